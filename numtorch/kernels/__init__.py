@@ -1,0 +1,1 @@
+"""Machine code. This layer knows addresses, strides and dtypes, never a Tensor."""

@@ -1,0 +1,1 @@
+"""Loop templates, tuned kernels and the thread pool for the CPU."""

@@ -1,0 +1,72 @@
+"""The map loop: a scalar program applied to every element of a strided space.
+
+With a displaced input it is a gather, and with a displaced output a scatter.
+"""
+
+from __future__ import annotations
+
+import math
+
+from numtorch.kernels.cpu import walk
+from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
+from numtorch.kernels.jit.arguments import BLOCK
+from numtorch.kernels.jit.body import Body
+from numtorch.kernels.jit.lang import lesser
+from numtorch.kernels.scalar import Program
+from numtorch.kernels.space import Space
+
+MAX_BLOCKS = 32  # per million elements; more would only add contention
+
+
+def map_loop(
+    block: int,
+    origin: tuple,
+    wide: Body,
+    single: Body,
+    steps: tuple,
+    width: int,
+    rows: Dimensions,
+    block_size: int,
+    total: int,
+) -> int:
+    start = block * block_size
+    row = start // width if start >= width else 0
+    column, left = start - row * width, lesser(block_size, total - start)
+    at, straight = locate(origin, rows, row)
+    status = 0
+    while True:
+        stop = lesser(width, column + left)
+        status |= run_row(wide, single, at, steps, column, stop)
+        left -= stop - column
+        if left == 0:
+            return status
+        row, column = row + 1, 0
+        at, straight = step(origin, rows, row, at, straight)
+
+
+def plan_map(program: Program, space: Space) -> Launch:
+    sizes, operands, outputs = space
+    streams = walk.streams_along(operands, 0)
+    statement = walk.statement(streams[:outputs], program, streams[outputs:], registers=2)
+    total = math.prod(sizes)
+    work = total * walk.cost(program)
+    blocks = max(1, min(work // walk.BLOCK_WORK, MAX_BLOCKS * ceil_div(total, 1 << 20)))
+    if scattered := [stream for stream in statement.outputs if stream.displaced_by is not None]:
+        blocks = 1  # two elements may have one destination, so they go in order
+        if any(walk.is_scattered(stream) or stream.pattern == "broadcast" for stream in scattered):
+            statement = statement._replace(lanes=1)
+    block_size = round_up(ceil_div(total, blocks), 64)
+    return prepare(
+        map_loop,
+        BLOCK,
+        walk.origins(operands),
+        *walk.row_bodies(len(operands), statement),
+        tuple(operand.strides[0] for operand in operands),
+        sizes[0],
+        walk.dimensions(sizes, operands, range(1, len(sizes))),
+        block_size,
+        total,
+        blocks=ceil_div(total, block_size),
+        work=work,
+    )

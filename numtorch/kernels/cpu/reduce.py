@@ -1,0 +1,182 @@
+"""The reduction loops.
+
+- Inner: the fastest dimension is reduced. Each output is folded in vector registers, then across their lanes.
+- Outer: the fastest dimension is kept. A strip of accumulators stays in the cache while rows stream past it.
+
+A long reduction with few outputs is cut into parts, which a second pass combines in order. The cuts depend on the
+shape alone, so the result does not depend on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from numtorch import dtypes
+from numtorch.kernels.cpu import heap, walk
+from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
+from numtorch.kernels.jit.arguments import BLOCK, Scratch
+from numtorch.kernels.jit.body import Body, Statement, Stream
+from numtorch.kernels.jit.lang import Pointer, Static, address_of, lane_count, lesser, run, stack_words
+from numtorch.kernels.scalar import Program, Scalar, trace
+from numtorch.kernels.space import Fold, Operand, Space
+
+ENOUGH_BLOCKS = 64
+SHORT_ROW = 8
+STRIP = 1024  # accumulators of an outer reduction: at most 16 KiB
+ACCUMULATOR_REGISTERS = 4  # hides the latency of an addition
+_ACCUMULATOR_WORDS = Static(2 * ACCUMULATOR_REGISTERS * 8)  # complex, in 512-bit registers
+
+
+class Split(NamedTuple):
+    """A block is one part of the reduced elements, for a group of neighbouring outputs."""
+
+    outputs: int
+    group: int
+    groups: int
+    reduced: int
+    part: int
+    part_stride: int  # from one part's results to the next's
+
+
+def inner_reduction(
+    block: int, origin: tuple, start: Body, wide: Body, across: Body, single: Body, finish: Body,
+    steps: tuple, width: int, rows: Dimensions, kept: Dimensions, split: Split,
+) -> None:  # fmt: skip
+    accumulators = (address_of(stack_words(_ACCUMULATOR_WORDS)),)
+    part = block // split.groups
+    first_output, first = (block - part * split.groups) * split.group, part * split.part
+    first_row = first // width
+    base, straight = locate((origin[0] + part * split.part_stride,) + origin[1:], kept, first_output)
+    for output in range(first_output, lesser(first_output + split.group, split.outputs)):
+        row, column, left = first_row, first - first_row * width, lesser(split.part, split.reduced - first)
+        run(start, base + accumulators, steps, 0)
+        while left:
+            at, stop = locate(base, rows, row)[0] + accumulators, lesser(width, column + left)
+            left -= stop - column
+            while column + lane_count(wide) <= stop:
+                run(wide, at, steps, column)
+                column += lane_count(wide)
+            while column < stop:
+                run(single, at, steps, column)
+                column += 1
+            row, column = row + 1, 0
+        run(across, base + accumulators, steps, 0)
+        run(finish, base + accumulators, steps, 0)
+        base, straight = step((origin[0] + part * split.part_stride,) + origin[1:], kept, output + 1, base, straight)
+
+
+def outer_reduction(
+    block: int, origin: tuple, strip: Pointer, start: tuple, fold: tuple, finish: tuple,
+    steps: tuple, rows: Dimensions, kept: Dimensions, strips: int, split: Split,
+) -> None:  # fmt: skip
+    part = block // split.groups
+    group, first = block - part * split.groups, part * split.part
+    begin = group % strips * split.group
+    end = lesser(begin + split.group, split.outputs)
+    base = locate((origin[0] + part * split.part_stride,) + origin[1:], kept, group // strips)[0]
+    accumulators = (address_of(strip) - begin * steps[-1],)
+    run_row(start[0], start[1], base + accumulators, steps, begin, end)
+    at, straight = locate(base, rows, first)
+    for row in range(first, lesser(first + split.part, split.reduced)):
+        run_row(fold[0], fold[1], at + accumulators, steps, begin, end)
+        at, straight = step(base, rows, row + 1, at, straight)
+    run_row(finish[0], finish[1], base + accumulators, steps, begin, end)
+
+
+def plan_reduce(fold: Fold, space: Space, reduced: frozenset[int]) -> Launch:
+    """Fold the inputs over the `reduced` dimensions, along which the one output has stride 0."""
+    space, reduced = _with_long_rows(space, reduced)
+    sizes, operands, _ = space
+    length = math.prod(sizes[dim] for dim in reduced)
+    kept = [dim for dim in range(len(sizes)) if dim not in reduced]
+    outputs = math.prod(sizes[dim] for dim in kept)
+    groups = outputs if 0 in reduced else ceil_div(sizes[0], STRIP) * (outputs // sizes[0])
+    # A part is long enough for its own result to cost little beside it.
+    parts = min(ENOUGH_BLOCKS // groups, outputs * length // (2 * walk.BLOCK_WORK), length // 64)
+    if parts <= 1:
+        return _plan_pass(fold, space, reduced, length, 0)
+
+    part = round_up(ceil_div(length, parts), 64)
+    parts = ceil_div(length, part)
+    accumulator = fold.start.output_dtypes[0]
+    strides, stride = [0] * len(sizes), accumulator.itemsize
+    for dim in kept:
+        strides[dim], stride = stride, stride * sizes[dim]
+    partials = Space(sizes, (Operand(accumulator, tuple(strides)), *operands[1:]), 1)
+    first_pass = _plan_pass(fold._replace(finish=trace(_same, [accumulator])), partials, reduced, part, stride)
+
+    def over_parts(operand: Operand, part_stride: int = 0) -> Operand:
+        return operand._replace(strides=(*(operand.strides[dim] for dim in kept), part_stride))
+
+    numbers = [over_parts(operand) for operand in operands if operand.source == "number"]
+    results = (over_parts(operands[0]), over_parts(partials.operands[0], stride), *numbers)
+    second_space = Space((*(sizes[dim] for dim in kept), parts), results, 1)
+    second_pass = _plan_pass(fold._replace(step=fold.combine), second_space, frozenset([len(kept)]), parts, 0)
+    allocate = heap.allocator()
+
+    def launch(output: int, *inputs: Any) -> int:
+        _owner, buffer = allocate(parts * stride)
+        return first_pass(buffer, *inputs) | second_pass(output, buffer, *inputs[len(inputs) - len(numbers) :])
+
+    return launch
+
+
+def _with_long_rows(space: Space, reduced: frozenset[int]) -> tuple[Space, frozenset[int]]:
+    """Strided vectors along the second dimension beat rows too short for any vector."""
+    sizes = space.sizes
+    if len(sizes) < 2 or sizes[0] >= SHORT_ROW or sizes[1] < 4 * SHORT_ROW:
+        return space, reduced
+    order = [1, 0, *range(2, len(sizes))]
+    operands = tuple(operand._replace(strides=tuple(operand.strides[d] for d in order)) for operand in space.operands)
+    return Space(tuple(sizes[d] for d in order), operands, 1), frozenset(order[d] for d in reduced)
+
+
+def _same(value: Scalar) -> Scalar:
+    return value
+
+
+def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, part_stride: int) -> Launch:
+    sizes, operands, _ = space
+    accumulator = fold.start.output_dtypes[0]
+    length = math.prod(sizes[dim] for dim in reduced)
+    parts = ceil_div(length, part) if length else 1
+    kept = [dim for dim in range(1, len(sizes)) if dim not in reduced]
+    rows = walk.dimensions(sizes, operands, sorted(reduced - {0}))
+    slower_outputs = math.prod(sizes[dim] for dim in kept)
+    output, *inputs = walk.streams_along(operands, 0)
+    numbers = [stream for stream in inputs if operands[stream.operand].source == "number"]
+    steps = (*(operand.strides[0] for operand in operands), accumulator.itemsize)
+    count = len(operands) + 1  # the accumulators are the last operand
+    held = Stream(len(operands), accumulator, "fixed" if 0 in reduced else "contiguous")
+    folding = walk.statement((held,), fold.step, (held, *inputs), ACCUMULATOR_REGISTERS if 0 in reduced else 2)
+    lanes, work = folding.lanes, math.prod(sizes) * walk.cost(fold.step) + slower_outputs
+
+    def body(outputs: Stream, program: Program, inputs: tuple[Stream, ...], lanes: int) -> Body:
+        return Body(count, (Statement((outputs,), program, inputs, lanes),))
+
+    if 0 in reduced:
+        halves = [lanes >> level for level in range(1, lanes.bit_length())]
+        across = Body(
+            count, tuple(Statement((held,), fold.combine, (held, held._replace(offset=n)), n) for n in halves)
+        )
+        wide, single = walk.row_bodies(count, folding)
+        group = ceil_div(2 * walk.BLOCK_WORK, part + 16)
+        split = Split(slower_outputs, group, ceil_div(slower_outputs, group), length, part, part_stride)
+        return prepare(
+            inner_reduction, BLOCK, walk.origins(operands),
+            body(held, fold.start, (), lanes), wide, across, single, body(output, fold.finish, (held, *numbers), 1),
+            steps, max(sizes[0], 1), rows, walk.dimensions(sizes, operands, kept), split,
+            blocks=split.groups * parts, work=work,
+        )  # fmt: skip
+    strips = ceil_div(sizes[0], STRIP)
+    split = Split(sizes[0], STRIP, strips * slower_outputs, length, part, part_stride)
+    return prepare(
+        outer_reduction, BLOCK, walk.origins(operands), Scratch(dtypes.uint8, STRIP * accumulator.itemsize),
+        walk.row_bodies(count, Statement((held,), fold.start, (), lanes)),
+        walk.row_bodies(count, folding),
+        walk.row_bodies(count, walk.statement((output,), fold.finish, (held, *numbers), registers=1)),
+        steps, rows, walk.dimensions(sizes, operands, kept), strips, split,
+        blocks=split.groups * parts, work=work,
+    )  # fmt: skip

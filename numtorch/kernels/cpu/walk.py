@@ -1,0 +1,121 @@
+"""Walking a strided space: what the map and reduction loops share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numtorch import dtypes
+from numtorch.kernels.jit import target
+from numtorch.kernels.jit.arguments import INT, Fixed, reference
+from numtorch.kernels.jit.body import Body, Statement, Stream
+from numtorch.kernels.jit.lang import advance, lane_count, routine, run
+from numtorch.kernels.scalar import Program, maths
+from numtorch.kernels.space import Operand
+
+BLOCK_WORK = 16_384  # the least that is worth handing to another thread
+MAX_SCATTERED_LANES = 8  # where lanes are loaded or stored one by one, more only make the code longer
+_NUMBER_TYPES = {dtypes.bool: int, dtypes.int64: int, dtypes.float64: float, dtypes.complex128: complex}
+
+
+class Dimensions(NamedTuple):
+    """Some dimensions of a loop, numbered as one. The fastest is kept apart, so that most steps need no division."""
+
+    size: int
+    strides: tuple[int, ...]
+    slower: int
+    table: Any  # for each slower dimension: its size, then a stride per operand
+
+
+def dimensions(sizes: Sequence[int], operands: Sequence[Operand], dims: Sequence[int]) -> Dimensions:
+    if not dims:
+        return Dimensions(1, (0,) * len(operands), 0, [])
+    table = [word for dim in dims[1:] for word in (sizes[dim], *(operand.strides[dim] for operand in operands))]
+    return Dimensions(sizes[dims[0]], tuple(operand.strides[dims[0]] for operand in operands), len(dims) - 1, table)
+
+
+@routine
+def locate(at: tuple, dims: Dimensions, index: int) -> tuple[tuple, int]:
+    """The addresses at `index`, and how many indices, this one included, lie along the fastest dimension from there."""
+    if index < dims.size:
+        return advance(at, dims.strides, index), dims.size - index
+    rest, row = index // dims.size, dims.table
+    index -= rest * dims.size
+    for _ in range(dims.slower):
+        carry = rest // row[0]
+        at = advance(at, row + 1, rest - carry * row[0])
+        rest, row = carry, row + 1 + len(at)
+    return advance(at, dims.strides, index), dims.size - index
+
+
+@routine
+def step(origin: tuple, dims: Dimensions, index: int, at: tuple, straight: int) -> tuple[tuple, int]:
+    """What `locate` gives for `index`, from what it gave for the index before."""
+    if straight > 1:
+        return advance(at, dims.strides, 1), straight - 1
+    return locate(origin, dims, index)
+
+
+@routine
+def run_row(wide: Body, single: Body, at: tuple, steps: tuple, start: int, stop: int) -> int:
+    """Elements `start` to `stop` of one row: whole vectors, then the rest one at a time."""
+    status, i = 0, start
+    while i + lane_count(wide) <= stop:
+        status |= run(wide, at, steps, i)
+        i += lane_count(wide)
+    while i < stop:
+        status |= run(single, at, steps, i)
+        i += 1
+    return status
+
+
+def streams_along(operands: Sequence[Operand], dim: int) -> tuple[Stream, ...]:
+    def stream(number: int) -> Stream:
+        dtype, strides, source, displaced_by = operands[number]
+        unit = 1 if source == "position" else dtype.itemsize
+        pattern = "contiguous" if strides[dim] == unit else "broadcast" if strides[dim] == 0 else "strided"
+        return Stream(
+            number, dtype, pattern, source == "position", None if displaced_by is None else stream(displaced_by)
+        )
+
+    return tuple(map(stream, range(len(operands))))
+
+
+def is_scattered(stream: Stream) -> bool:
+    """Whether each lane needs a load or store of its own."""
+    displaced = stream.displaced_by is not None and stream.displaced_by.pattern != "broadcast"
+    return displaced or (stream.pattern == "strided" and not stream.is_position)
+
+
+def row_bodies(operand_count: int, statement: Statement) -> tuple[Body, Body]:
+    """The two bodies that `run_row` takes."""
+    return Body(operand_count, (statement,)), Body(operand_count, (statement._replace(lanes=1),))
+
+
+def origins(operands: Sequence[Operand]) -> tuple[Any, ...]:
+    """The kernel argument that holds each operand's first address."""
+    return tuple(
+        INT
+        if operand.source == "memory"
+        else Fixed(0)
+        if operand.source == "position"
+        else reference(_NUMBER_TYPES[operand.dtype])
+        for operand in operands
+    )
+
+
+def statement(outputs: tuple[Stream, ...], program: Program, inputs: tuple[Stream, ...], registers: int) -> Statement:
+    """A statement whose lanes fill so many registers with the widest type that varies along the loop."""
+    varying: list[bool] = []
+    for op, _, operands, detail in program.instructions:
+        varying.append(inputs[detail[0]].pattern != "broadcast" if op == "input" else any(varying[i] for i in operands))
+    computed = [instruction.dtype for instruction, varies in zip(program.instructions, varying, strict=True) if varies]
+    lanes = registers * min(map(target.host().lanes, (*computed, *program.output_dtypes)))
+    if any(map(is_scattered, (*outputs, *inputs))):
+        lanes = min(lanes, MAX_SCATTERED_LANES)
+    return Statement(outputs, program, inputs, lanes)
+
+
+def cost(program: Program) -> int:
+    """Roughly, the time of one element in units of a copy."""
+    return 1 + sum(8 if instruction.op in maths.EXPANSIONS else 1 for instruction in program.instructions) // 6

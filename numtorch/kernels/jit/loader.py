@@ -1,0 +1,77 @@
+"""Get a kernel's machine code into this process: from memory, from the disk cache, or by compiling it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from numtorch.kernels.jit import cache, progress, target
+from numtorch.kernels.jit.arguments import Group
+
+ENTRY = "entry"
+
+# Every kernel that this process has loaded, with its address.
+LOADED: dict[tuple[Callable[..., Any], Group | None], int] = {}
+# How many of them were "compiled" and how many were "cached".
+ORIGINS: Counter[str] = Counter()
+
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+# A child must not inherit a compiler that another thread was in the middle of using.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def address(function: Callable[..., Any], signature: Group | None = None) -> int:
+    """The address of the kernel's entry point. It stays valid until the process ends."""
+    found = LOADED.get((function, signature))
+    if found is None:
+        with _lock:
+            found = LOADED[function, signature] = LOADED.get((function, signature)) or _load(function, signature)
+    return found
+
+
+def _load(function: Callable[..., Any], signature: Group | None) -> int:
+    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}", target.host())
+    if (code := cache.read(name)) is not None:
+        try:
+            entry = _link(code)
+        except RuntimeError:
+            pass  # it needs a symbol that this system lacks
+        else:
+            ORIGINS["cached"] += 1
+            return entry
+    with progress.compiling(function.__name__, ORIGINS["compiled"] + 1):
+        from numtorch.kernels.jit import compiler
+
+        code = compiler.compile_object(function, signature, target.host())
+    entry = _link(code)
+    cache.write(name, code)
+    ORIGINS["compiled"] += 1
+    return entry
+
+
+@functools.cache
+def _linker() -> Any:
+    """LLVM's ORC linker, which reports an undefined symbol where the older MCJIT aborts."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # never freed: the pool's threads outlive the interpreter
+    return linker
+
+
+def _link(code: bytes) -> int:
+    import llvmlite.binding as llvm
+
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+    linked = library.link(_linker(), f"kernel{next(_library_numbers)}")
+    linked.detach()  # never unloaded
+    return int(linked[ENTRY])

@@ -1,0 +1,55 @@
+"""Numba's view of the values in `lang`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_constant
+from numba.extending import models, register_model, typeof_impl
+
+from numtorch import dtypes
+from numtorch.dtypes import DType
+from numtorch.kernels.jit.lang import Static
+from numtorch.kernels.jit.llvm_printer import element_type
+
+NUMBER_TYPES = {
+    dtype: types.boolean if dtype is dtypes.bool else getattr(types, dtype._name)
+    for dtype in dtypes.ALL
+    if dtype not in dtypes.HALVES and not dtype.is_complex
+}
+DTYPES = {numba_type: dtype for dtype, numba_type in NUMBER_TYPES.items()}
+
+
+class VectorType(types.Type):
+    def __init__(self, element: DType, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"vector({element._name}, {lanes})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(element_type(vector.element), vector.lanes))
+
+
+class StaticType(types.Dummy):
+    def __init__(self, value: Hashable) -> None:
+        self.value = value
+        super().__init__(f"static({value!r})")
+
+
+class BodyType(types.Dummy):
+    """A loop body, known to Numba only by the name of its function."""
+
+    def __init__(self, symbol: str) -> None:
+        self.symbol = symbol
+        super().__init__(symbol)
+
+
+register_model(StaticType)(models.OpaqueModel)
+register_model(BodyType)(models.OpaqueModel)
+typeof_impl.register(Static)(lambda static, _: StaticType(static.value))
+lower_constant(StaticType)(lambda context, *_: context.get_dummy_value())

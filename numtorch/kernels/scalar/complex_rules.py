@@ -1,0 +1,57 @@
+"""Complex arithmetic in terms of real and imaginary parts."""
+
+from __future__ import annotations
+
+from numtorch.kernels.scalar.expression import COMPLEX_RULES, Scalar, make_complex, where
+from numtorch.kernels.scalar.functions import atan2, copysign, cos, exp, floating_function, hypot, log, sin, sqrt, tanh
+
+_sinh, _cosh, _tan = map(floating_function, ("sinh", "cosh", "tan"))
+
+
+def _divide(a: Scalar, b: Scalar) -> Scalar:
+    """Smith's method: scale by the larger part of the divisor, so that nothing overflows on the way."""
+    real_leads = abs(b.real) >= abs(b.imag)
+    large, small = where(real_leads, b.real, b.imag), where(real_leads, b.imag, b.real)
+    first, second = where(real_leads, a.real, a.imag), where(real_leads, a.imag, a.real)
+    ratio = where(large == 0, 0, small / large)
+    scale = large + small * ratio
+    imag = (second - first * ratio) / scale
+    return make_complex((first + second * ratio) / scale, where(real_leads, imag, -imag))
+
+
+def _exp(z: Scalar) -> Scalar:
+    length = exp(z.real)
+    return make_complex(length * cos(z.imag), where(z.imag == 0, z.imag, length * sin(z.imag)))
+
+
+def _sqrt(z: Scalar) -> Scalar:
+    large = sqrt(0.5 * abs(z) + 0.5 * abs(z.real))
+    small = where(large == 0, 0, abs(z.imag) / (2 * large))
+    return make_complex(where(z.real >= 0, large, small), copysign(where(z.real >= 0, small, large), z.imag))
+
+
+def _tanh(z: Scalar) -> Scalar:
+    """Kahan's form, which stays finite for a large real part."""
+    slope, hyperbolic, secant = _tan(z.imag), tanh(z.real), 1 / _cosh(z.real)
+    scale = 1 + (slope * hyperbolic) * (slope * hyperbolic)
+    return make_complex(hyperbolic * (1 + slope * slope) / scale, slope * secant * secant / scale)
+
+
+COMPLEX_RULES.update(
+    add=lambda a, b: make_complex(a.real + b.real, a.imag + b.imag),
+    sub=lambda a, b: make_complex(a.real - b.real, a.imag - b.imag),
+    mul=lambda a, b: make_complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real),
+    div=_divide,
+    neg=lambda z: make_complex(-z.real, -z.imag),
+    abs=lambda z: hypot(z.real, z.imag),
+    eq=lambda a, b: (a.real == b.real) & (a.imag == b.imag),
+    ne=lambda a, b: (a.real != b.real) | (a.imag != b.imag),
+    exp=_exp,
+    log=lambda z: make_complex(log(abs(z)), atan2(z.imag, z.real)),
+    sqrt=_sqrt,
+    pow=lambda a, b: where(b == 0, 1, where(a == 0, 0, exp(b * log(a)))),
+    sin=lambda z: make_complex(sin(z.real) * _cosh(z.imag), cos(z.real) * _sinh(z.imag)),
+    cos=lambda z: make_complex(cos(z.real) * _cosh(z.imag), -sin(z.real) * _sinh(z.imag)),
+    tanh=_tanh,
+    sigmoid=lambda z: 1 / (1 + exp(-z)),
+)
