@@ -1,0 +1,42 @@
+"""numtorch: PyTorch's system, rebuilt in Python on Numba.
+
+The public interface is PyTorch's own set of names. `numtorch.core`, `numtorch.kernels` and the modules inside
+`numtorch.ops` and `numtorch.autograd` are internal.
+"""
+
+import importlib as _importlib
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from numtorch import autograd
+from numtorch import dtypes as _dtypes
+from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtorch.core.device import Device as device
+from numtorch.core.formats import Layout as layout
+from numtorch.core.formats import MemoryFormat as memory_format
+from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
+from numtorch.core.shapes import Size
+from numtorch.core.storage import Storage as UntypedStorage
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import DType as dtype
+from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
+from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
+from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
+
+_DTYPE_ALIASES = {
+    "short": "int16", "int": "int32", "long": "int64", "half": "float16",
+    "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
+}  # fmt: skip
+# Imported on first use, so that `import numtorch` stays fast.
+_SUBPACKAGES = ("nn", "optim")
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _SUBPACKAGES:
+        return _importlib.import_module(f"numtorch.{name}")
+    raise AttributeError(f"module 'numtorch' has no attribute {name!r}")
+
+
+globals().update(_FUNCTIONS)
+globals().update(_dtypes.BY_NAME)
+globals().update({alias: _dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()})

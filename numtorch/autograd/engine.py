@@ -1,0 +1,150 @@
+"""The backward pass: count each node's dependencies, then run nodes from a ready queue, latest first.
+
+It runs on the calling thread, keeps all its state in locals, and never recurses over the graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from heapq import heappop, heappush
+
+from numtorch.autograd import grad_mode
+from numtorch.autograd.node import Edge, Gradients, Node, is_disposable
+from numtorch.core import shapes
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor
+
+
+class GraphRoot(Node):
+    """Feeds the given gradients into the graph."""
+
+    __slots__ = ()
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        return self._saved
+
+
+def _count_dependencies(root: Node) -> dict[Node, int]:
+    counts: dict[Node, int] = {}
+    pending = [root]
+    while pending:
+        for edge in pending.pop()._edges:
+            if edge is not None:
+                node = edge[0]
+                if node in counts:
+                    counts[node] += 1
+                else:
+                    counts[node] = 1
+                    pending.append(node)
+    return counts
+
+
+def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict[Node, list[Edge | None]]:
+    """For each node, its edges, less those that lead to no target."""
+    order, waiting = [root], dict(counts)
+    for node in order:
+        for edge in node._edges:
+            if edge is not None:
+                waiting[edge[0]] -= 1
+                if not waiting[edge[0]]:
+                    order.append(edge[0])
+    ends = {edge[0] for edge in targets}
+    kept: dict[Node, list[Edge | None]] = {}
+    for node in reversed(order):
+        kept[node] = [edge if edge and (edge[0] in ends or any(kept[edge[0]])) else None for edge in node._edges]
+    return kept
+
+
+def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
+    """Undo the forward op's broadcasting and promotion."""
+    given = gradient._spec
+    if given.shape != spec.shape:
+        if not shapes.expands_to(spec.shape, given.shape):
+            raise RuntimeError(
+                f"{node.name()} returned a gradient of shape {list(given.shape)} for an input of shape {list(spec.shape)}"
+            )
+        gradient = gradient.sum_to_size(spec.shape)
+    if given.dtype is not spec.dtype:
+        gradient = (gradient if spec.dtype.is_complex else gradient.real).to(spec.dtype)
+    return gradient
+
+
+def _run_hooks(node: Node, gradients: Gradients) -> None:
+    for index, hooks in (node._hooks or {}).items():
+        # Numbered hooks come first, so that `retain_grad` sees what they return.
+        for key in sorted(hooks, key=lambda key: isinstance(key, str)) if gradients[index] is not None else ():
+            replacement = hooks[key](gradients[index])
+            if replacement is not None:
+                if not isinstance(replacement, Tensor) or (replacement.shape, replacement.dtype) != (
+                    gradients[index].shape,
+                    gradients[index].dtype,
+                ):
+                    raise RuntimeError(
+                        "a gradient hook must return None, or a tensor of the gradient's shape and dtype"
+                    )
+                gradients[index] = replacement
+
+
+def execute(
+    roots: Sequence[Edge],
+    gradients: Sequence[Tensor],
+    retain_graph: bool,
+    create_graph: bool,
+    targets: Sequence[Edge] | None = None,
+) -> Gradients:
+    """Run the graph below `roots` into the leaves' `grad`. With `targets`, return their gradients instead."""
+    root = GraphRoot(tuple(roots), gradients)
+    counts = _count_dependencies(root)
+    pruned = None if targets is None else _prune(root, counts, targets)
+    captured: dict[Node, Gradients | None] = {edge[0]: None for edge in targets or ()}
+    buffers: dict[Node, Gradients] = {root: []}
+    ready: list[tuple[int, int, Node]] = [(0, 0, root)]
+    arrivals = 0  # breaks ties in the queue
+    was_enabled = grad_mode.switch(create_graph)
+    try:
+        while ready:
+            node = heappop(ready)[2]
+            inputs = buffers.pop(node, None)
+            edges = node._edges if pruned is None else pruned[node]
+            outputs: Gradients = []
+            if inputs is not None:
+                if node._hooks is not None:
+                    _run_hooks(node, inputs)
+                if node in captured:
+                    captured[node] = inputs
+                if pruned is None or any(edges):
+                    outputs += node._apply(inputs, edges)
+                    if node._holds_tensors and not retain_graph:
+                        node._saved = None
+                del inputs
+            for number, edge in enumerate(edges):
+                if edge is None:
+                    continue
+                target, index, spec = edge
+                if outputs and outputs[number] is not None:
+                    if outputs[number]._spec is not spec:
+                        outputs[number] = _fit(outputs[number], spec, node)
+                    buffer = buffers.get(target)
+                    if buffer is None:
+                        buffer = buffers[target] = [None] * target._result_count
+                    if buffer[index] is None:
+                        buffer[index] = outputs[number]
+                    else:
+                        buffer[index] = _add(buffer, index, outputs, number, create_graph)
+                counts[target] -= 1
+                if not counts[target]:
+                    arrivals += 1
+                    heappush(ready, (-target._sequence_number, arrivals, target))
+    finally:
+        grad_mode.switch(was_enabled)
+    return [found[index] if (found := captured[node]) else None for node, index, _ in targets or ()]
+
+
+def _add(buffer: Gradients, index: int, outputs: Gradients, number: int, create_graph: bool) -> Tensor:
+    """The sum of two gradients, in the memory of one of them if nothing else can see it."""
+    if not create_graph:
+        if outputs[number]._spec.is_dense and is_disposable(outputs, number):
+            return outputs[number].add_(buffer[index])
+        if buffer[index]._spec.is_dense and is_disposable(buffer, index):
+            return buffer[index].add_(outputs[number])
+    return buffer[index] + outputs[number]

@@ -1,0 +1,104 @@
+"""Whether ops record a graph on this thread. Turning it off excludes the Autograd key, so it costs ops nothing."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any
+
+from numtorch.core.dispatch_keys import AUTOGRAD, local
+
+
+def is_grad_enabled() -> bool:
+    """Whether ops on this thread record a graph."""
+    return bool(local.keys.allowed & AUTOGRAD)
+
+
+def switch(enabled: bool) -> bool:
+    """Set grad mode. Returns what it was."""
+    state = local.keys
+    before = state.allowed
+    state.allowed = before | AUTOGRAD if enabled else before & ~AUTOGRAD
+    return bool(before & AUTOGRAD)
+
+
+class _GradMode:
+    """A context manager and a decorator, with or without parentheses."""
+
+    _enabled: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return cls()(args[0]) if len(args) == 1 and callable(args[0]) else super().__new__(cls)
+
+    def __enter__(self) -> None:
+        self._before = switch(self._enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        switch(self._before)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        enabled = self._enabled
+
+        def in_mode(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            before = is_grad_enabled()
+            try:
+                switch(enabled)
+                return step(*args, **kwargs)
+            finally:
+                switch(before)
+
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            return in_mode(function, *args, **kwargs)
+
+        def decorated_generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, not while its consumer does."""
+            generator = function(*args, **kwargs)
+            resume, message = generator.send, None
+            while True:
+                try:
+                    item = in_mode(resume, message)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, message = generator.send, (yield item)
+                except BaseException as error:
+                    resume, message = generator.throw, error
+
+        return functools.wraps(function)(decorated_generator if inspect.isgeneratorfunction(function) else decorated)
+
+
+class no_grad(_GradMode):
+    """Record no graph inside."""
+
+    _enabled = False
+
+
+class enable_grad(_GradMode):
+    """Record a graph inside, even within `no_grad`."""
+
+    _enabled = True
+
+
+class inference_mode(_GradMode):
+    """Record no graph inside. Unlike PyTorch's, tensors made here may be used in a graph later."""
+
+    def __init__(self, mode: bool = True) -> None:
+        self._enabled = not mode
+
+
+class set_grad_enabled(_GradMode):
+    """Set grad mode at once. As a context manager or a decorator, restore it afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled(): argument 'mode' must be a bool, not {type(mode).__name__}")
+        self._enabled = mode
+        self._before = switch(mode)
+
+    def __enter__(self) -> None:
+        switch(self._enabled)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        switch(self._before)
+        return super().__call__(function)

@@ -1,0 +1,113 @@
+"""The autograd graph: nodes, and the edges along which gradients flow from an op's results back to its inputs.
+
+References run one way, from a tensor to its node to earlier nodes, and no node holds a tensor that leads back to it.
+So a graph has no cycles, and is freed when its last tensor is.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtorch.autograd.grad_mode import is_grad_enabled
+from numtorch.core.spec import Spec
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate
+
+# The node that takes a tensor's gradient, which of its op's results the tensor is, and the tensor's spec.
+Edge = tuple["Node", int, Spec]
+Gradients = list[Any]  # a Tensor or None for each result
+Hook = Callable[[Tensor], "Tensor | None"]
+
+next_sequence_number = itertools.count().__next__
+
+
+class Node:
+    """The backward step of one op."""
+
+    __slots__ = ("_edges", "_sequence_number", "_saved", "_result_count", "_hooks", "__weakref__")
+    _holds_tensors = False  # whether `_saved` is dropped after a backward pass
+
+    def __init__(self, edges: tuple[Edge | None, ...], saved: Any = (), result_count: int = 1) -> None:
+        self._edges = edges  # one for each differentiable input, None where no gradient is wanted
+        self._sequence_number = next_sequence_number()
+        self._saved = saved
+        self._result_count = result_count
+        self._hooks: dict[int, dict[Any, Hook]] | None = None  # by result
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        """From the results' gradients, a gradient for each of `edges` that is not None."""
+        raise NotImplementedError
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple((None, 0) if edge is None else edge[:2] for edge in self._edges)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+def _references(gradients: Gradients, index: int) -> tuple[int, int]:
+    return sys.getrefcount(gradients[index]), sys.getrefcount(gradients[index]._storage)
+
+
+class _Probe:
+    def __init__(self) -> None:
+        self._storage = object()
+
+
+_UNSHARED = _references([_Probe()], 0)  # measured, because Python versions count temporaries differently
+
+
+def is_disposable(gradients: Gradients, index: int) -> bool:
+    """Whether only this list can reach the gradient's memory, so that it may be kept or overwritten, not copied."""
+    return _references(gradients, index) == _UNSHARED and type(gradients[index]._storage) is Storage
+
+
+class AccumulateGrad(Node):
+    """The end of a path: adds what arrives to a leaf's `grad`."""
+
+    __slots__ = ("_leaf",)
+
+    def __init__(self, leaf: Tensor) -> None:
+        super().__init__(())
+        self._sequence_number = sys.maxsize  # as soon as it is ready, so that gradients do not pile up
+        self._leaf = weakref.ref(leaf)
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self._leaf()
+
+    def name(self) -> str:
+        return "torch::autograd::AccumulateGrad"
+
+    def __repr__(self) -> str:
+        return f"<AccumulateGrad object at {id(self):#x}>"
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        leaf = self._leaf()
+        if leaf is not None and leaf._edge is not None:
+            accumulate(leaf, gradients, 0)
+        return ()
+
+
+def accumulate(tensor: Tensor, gradients: Gradients, index: int) -> None:
+    """Add to `tensor.grad`, which gets the tensor's own strides and shares memory with nothing else."""
+    if tensor._grad is not None:
+        tensor._grad = tensor._grad + gradients[index] if is_grad_enabled() else tensor._grad.add_(gradients[index])
+        return
+    spec, given = tensor._spec, gradients[index]._spec
+    if spec.shape != given.shape:
+        raise RuntimeError(
+            f"a gradient of shape {list(given.shape)} reached a tensor whose shape is now {list(spec.shape)}"
+        )
+    if given is spec and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
+        tensor._grad = gradients[index]
+    else:
+        tensor._grad = allocate(spec if spec.is_dense else spec.reshaped(spec.shape)).copy_(gradients[index])

@@ -1,0 +1,244 @@
+"""From an op's derivative formulas to its `Node` class and its Autograd kernel, both generated.
+
+A derivative maps argument names to formulas: `{"input": lambda grad, other: grad * other, ...}`. A lone formula is for
+the first argument, and a tuple of names shares one formula that returns a tuple. Formulas are written in tensor ops,
+so they can be differentiated in turn. Their parameter names say what the node must save:
+
+| Parameter | Value |
+| --- | --- |
+| `grad` | the gradient of the result; of the first, if there are several |
+| `grads` | the gradients of all results, None where there is none; makes all of them differentiable |
+| `result`, `results` | the result, or the tuple of them |
+| an argument's name | that argument; for the tensor that an op writes to, its value before the write |
+| `<argument>_spec` | that tensor's spec, or a list of them, which keeps no memory alive |
+| `needs` | for a shared formula, whether each of its gradients is wanted |
+
+The engine sums a gradient over broadcast dimensions and converts its dtype, so formulas do neither.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from numtorch.autograd import saved, views
+from numtorch.autograd.node import Node, next_sequence_number
+from numtorch.core import codegen
+from numtorch.core.codegen import indent
+from numtorch.core.dispatch_keys import ALL_KEYS, AUTOGRAD, local
+from numtorch.core.dispatcher import Kernel
+from numtorch.core.entry_points import NUMBERS
+from numtorch.core.schema import Argument, Kind, Schema
+
+Formula = Callable[..., Any]
+Derivative = Formula | Mapping[Any, Formula]
+
+
+class _Formula(NamedTuple):
+    inputs: tuple[str, ...]
+    function: Formula
+    parameters: tuple[str, ...]
+
+
+class Recorder:
+    """Generates one op's autograd code. Calling it with the kernel below gives the Autograd kernel.
+
+    `writes` says that the op writes to its first argument. `is_flat` says that its kernels call no other op, so the
+    Autograd key need not be excluded around them.
+    """
+
+    def __init__(
+        self, read_schema: Callable[[], Schema], derivative: Derivative, node_name: str, writes: bool, is_flat: bool
+    ) -> None:
+        self._read_schema, self._derivative, self._node_name = read_schema, derivative, node_name
+        self._writes, self._is_flat = writes, is_flat
+
+    def __call__(self, below: Kernel) -> Kernel:
+        namespace = {
+            "below": below,
+            "Backward": self._node_class,
+            "local": local,
+            "NUMBERS": NUMBERS,
+            "new": object.__new__,
+        }
+        namespace |= {
+            "edge_of": views.edge_of,
+            "views": views,
+            "save": saved.save,
+            "next_sequence_number": next_sequence_number,
+        }
+        header = f"def {self._schema.name}({self._schema.names}):"
+        return codegen.generate(f"autograd {self._schema.name}", [header, *indent(self._kernel_lines())], namespace)
+
+    @functools.cached_property
+    def _schema(self) -> Schema:
+        return self._read_schema()
+
+    @functools.cached_property
+    def _arguments(self) -> dict[str, Argument]:
+        return {argument.name: argument for argument in self._schema.arguments}
+
+    @functools.cached_property
+    def _formulas(self) -> list[_Formula]:
+        given = (
+            self._derivative
+            if isinstance(self._derivative, Mapping)
+            else {self._schema.arguments[0].name: self._derivative}
+        )
+        return [
+            _Formula(
+                names if isinstance(names, tuple) else (names,),
+                function,
+                function.__code__.co_varnames[: function.__code__.co_argcount],
+            )
+            for names, function in given.items()
+        ]
+
+    @functools.cached_property
+    def _inputs(self) -> list[str]:
+        """The differentiable arguments, in the order of the node's edges."""
+        return [name for name in self._arguments if any(name in formula.inputs for formula in self._formulas)]
+
+    @functools.cached_property
+    def _saves(self) -> list[str]:
+        wanted = (name for formula in self._formulas for name in formula.parameters)
+        return [name for name in dict.fromkeys(wanted) if name not in ("grad", "grads", "needs")]
+
+    @property
+    def _takes_list(self) -> bool:
+        return any(self._arguments[name].kind is Kind.TENSORS for name in self._inputs)
+
+    def _uses(self, parameter: str) -> bool:
+        return any(parameter in formula.parameters for formula in self._formulas)
+
+    def _is_tensor(self, name: str) -> bool:
+        return name in ("result", "results") or (
+            name in self._arguments and self._arguments[name].kind is not Kind.VALUE
+        )
+
+    def _absent(self, name: str) -> str:
+        """The test for an argument that is not a tensor in this call."""
+        argument = self._arguments[name]
+        return " or ".join(
+            [f"{name} is None"] * argument.is_optional + [f"type({name}) in NUMBERS"] * (argument.kind is Kind.OPERAND)
+        )
+
+    def _wanted(self, inputs: tuple[str, ...]) -> str:
+        return "True" if self._takes_list else " or ".join(f"{name}_edge is not None" for name in inputs)
+
+    def _kernel_lines(self) -> list[str]:
+        if self._takes_list:
+            (name,) = self._inputs
+            lines, edges, unused = [f"edges = tuple(map(edge_of, {name}))"], "edges", "not any(edges)"
+        else:
+            lines = [self._edge_line(name) for name in self._inputs]
+            edges = f"({''.join(f'{name}_edge, ' for name in self._inputs)})"
+            unused = " and ".join(f"{name}_edge is None" for name in self._inputs)
+        first, call = self._schema.arguments[0].name, f"below({self._schema.names})"
+        if self._writes:  # a view made under no_grad has no edge, though its base has one
+            unused += f" and ({first}._base is None or {first}._base._edge is None)"
+        if self._inputs:
+            lines.append(f"if {unused}: return {call}")
+        if self._writes:
+            lines.append(f"views.check_in_place({self._schema.name!r}, {first})")
+        lines += [self._save_line(name) for name in self._saves if not name.startswith("result")]
+        if self._is_flat:
+            lines.append(f"result = {call}")
+        else:
+            lines += [
+                "state = local.keys",
+                "allowed = state.allowed",
+                f"state.allowed = allowed & {ALL_KEYS ^ AUTOGRAD}",
+            ]
+            lines += [f"try: result = {call}", "finally: state.allowed = allowed"]
+        return lines + (self._node_lines(edges) if self._inputs else []) + ["return result"]
+
+    def _edge_line(self, name: str) -> str:
+        absent = self._absent(name)
+        return (
+            f"{name}_edge = "
+            + f"None if {absent} else " * bool(absent)
+            + f"{name}._edge if {name}._base is None else edge_of({name})"
+        )
+
+    def _save_line(self, name: str) -> str:
+        if name.endswith("_spec") and name not in self._arguments:
+            source = name.removesuffix("_spec")
+            if self._arguments[source].kind is Kind.TENSORS:
+                return f"saved_{name} = [tensor._spec for tensor in {source}]"
+            return (
+                f"saved_{name} = "
+                + f"None if {self._absent(source)} else " * bool(self._absent(source))
+                + f"{source}._spec"
+            )
+        if not self._is_tensor(name):
+            return f"saved_{name} = {name}"
+        if self._arguments[name].kind is Kind.TENSORS:
+            return f"saved_{name} = [save(tensor, None) for tensor in {name}]"
+        history = f"{name}_edge" if name in self._inputs else "None"
+        value = saved.save_source(name, history)
+        if self._writes and name == self._schema.arguments[0].name:
+            value = f"save({name}.detach().clone(), {history})"
+        if absent := self._absent(name):
+            value = f"({name} if {absent} else {value})"
+        users = tuple(input for formula in self._formulas if name in formula.parameters for input in formula.inputs)
+        return f"saved_{name} = {value}" + f" if {self._wanted(users)} else None" * (len(users) < len(self._inputs))
+
+    def _node_lines(self, edges: str) -> list[str]:
+        """`Node.__init__`, inline, and the results' edges."""
+        several = self._uses("grads")
+        output = "result" if self._schema.returns == "Tensor" else "result[0]"
+        lines = [] if several else [f"output = {output}", "if not output._spec.is_differentiable: return result"]
+        if self._uses("result"):
+            lines.append(f"saved_result = {saved.save_source('output', '0')}")
+        if self._uses("results"):
+            history = "number" if several else "None if number else 0"
+            lines.append(f"saved_results = [save(tensor, {history}) for number, tensor in enumerate(result)]")
+        lines += [
+            "node = new(Backward)",
+            f"node._edges = {edges}",
+            "node._sequence_number = next_sequence_number()",
+            f"node._saved = ({''.join(f'saved_{name}, ' for name in self._saves)})",
+            f"node._result_count = {'len(result)' if several else 1}",
+            "node._hooks = None",
+        ]
+        if self._writes:
+            return [*lines, "views.record_in_place(output, node)"]
+        attach = [f"output._edge = (node, {'number' if several else 0}, output._spec)", f"output._keys |= {AUTOGRAD}"]
+        return lines + (["for number, output in enumerate(result):", *indent(attach)] if several else attach)
+
+    @functools.cached_property
+    def _node_class(self) -> type[Node]:
+        holds_tensors = any(map(self._is_tensor, self._saves))
+        lines = ["if self._saved is None: raise already_freed(self)"] * holds_tensors
+        lines += [f"[{', '.join(f'saved_{name}' for name in self._saves)}] = self._saved"]
+        if not self._takes_list:
+            lines += [f"[{', '.join(f'{name}_edge' for name in self._inputs)}] = edges"]
+            lines += [f"{name}_grad = None" for name in self._inputs]
+        for number, formula in enumerate(self._formulas):
+            values = ", ".join(self._parameter_source(name, formula) for name in formula.parameters)
+            targets = ", ".join(f"{name}_grad" for name in formula.inputs)
+            lines += [f"if {self._wanted(formula.inputs)}:", f"    {targets} = formula{number}({values})"]
+        lines.append(
+            "return "
+            + ", ".join(f"{name}_grad" for name in self._inputs)
+            + "," * (not self._takes_list and bool(self._inputs))
+        )
+        namespace: dict[str, Any] = {
+            f"formula{number}": formula.function for number, formula in enumerate(self._formulas)
+        }
+        namespace |= {"restore": saved.restore, "already_freed": saved.already_freed}
+        apply = codegen.generate(
+            f"{self._node_name} of {self._schema.name}", ["def _apply(self, grads, edges):", *indent(lines)], namespace
+        )
+        return type(self._node_name, (Node,), {"__slots__": (), "_holds_tensors": holds_tensors, "_apply": apply})
+
+    def _parameter_source(self, name: str, formula: _Formula) -> str:
+        if name == "needs":
+            return f"({''.join(f'{input}_edge is not None, ' for input in formula.inputs)})"
+        if name in ("grad", "grads"):
+            return "grads[0]" if name == "grad" else "grads"
+        if name == "results" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS):
+            return f"[restore(self, each) for each in saved_{name}]"
+        return f"restore(self, saved_{name})" if self._is_tensor(name) else f"saved_{name}"

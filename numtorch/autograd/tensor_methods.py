@@ -1,0 +1,160 @@
+"""The members of Tensor that concern autograd."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from typing import Any
+
+from numtorch.autograd.backward import Tensors
+from numtorch.autograd.backward import backward as run_backward
+from numtorch.autograd.node import AccumulateGrad, Hook, Node, accumulate
+from numtorch.autograd.views import RETAINS_GRAD, edge_of
+from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.tensor import Tensor, tensor_method, wrap
+
+_hook_numbers = itertools.count()
+
+
+def _requires_grad(self: Tensor) -> bool:
+    """Whether gradients are computed for this tensor."""
+    return (
+        self._edge is not None
+        if self._base is None
+        else edge_of(self) is not None or (self._base._edge is not None and self._spec.is_differentiable)
+    )
+
+
+def _grad_fn(self: Tensor) -> Node | None:
+    """The node of the op that made this tensor; None for a leaf."""
+    edge = edge_of(self)
+    return None if edge is None or type(edge[0]) is AccumulateGrad else edge[0]
+
+
+@tensor_method
+def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
+    """Start or stop computing gradients for this leaf."""
+    if not isinstance(requires_grad, bool):
+        raise TypeError(f"requires_grad must be a bool, not {type(requires_grad).__name__}")
+    if _grad_fn(self) is not None:
+        if not requires_grad:
+            raise RuntimeError("requires_grad can be turned off only for a leaf. Use detach() for a computed tensor.")
+    elif not requires_grad:
+        self._edge = None
+        self._keys = self._spec.keys if self._base is None else self._keys
+    elif not self._spec.is_differentiable:
+        raise RuntimeError(f"only tensors of floating point and complex dtype can require gradients, got {self.dtype}")
+    elif self._edge is None:
+        self._base = None  # a leaf is the base of its own views
+        self._edge = (AccumulateGrad(self), 0, self._spec)
+        self._keys |= AUTOGRAD
+    return self
+
+
+def _get_grad(self: Tensor) -> Tensor | None:
+    """The gradient that `backward` has accumulated, or None."""
+    return self._grad
+
+
+def _set_grad(self: Tensor, grad: Tensor | None = None) -> None:
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"grad must be a Tensor or None, not {type(grad).__name__}")
+        if grad is self:
+            raise RuntimeError("a tensor cannot be its own grad")
+        if (grad.shape, grad.dtype, grad.device) != (self.shape, self.dtype, self.device):
+            raise RuntimeError(f"cannot assign a grad of {grad._spec} to a tensor of {self._spec}")
+    self._grad = grad
+
+
+def _get_data(self: Tensor) -> Tensor:
+    """The same memory, with no history. Autograd does not notice writes through it."""
+    return wrap(self._spec, self._storage._with_own_version(), self._ptr)
+
+
+def _set_data(self: Tensor, data: Tensor) -> None:
+    if not isinstance(data, Tensor):
+        raise TypeError(f"data must be a Tensor, not {type(data).__name__}")
+    edge = edge_of(self)
+    if edge is not None and not data._spec.is_differentiable:
+        raise RuntimeError(f"a tensor that requires grad cannot take data of {data.dtype}")
+    if data._storage._root() is not self._storage._root():  # as after `p.data += x`, where it must keep its version
+        self._storage, self._base = data._storage, None
+    self._spec, self._ptr = data._spec, data._ptr
+    self._keys = data._spec.keys | (self._keys & AUTOGRAD)
+    if edge is not None and edge[2] is not data._spec and type(edge[0]) is AccumulateGrad:
+        self._edge = (edge[0], 0, data._spec)
+
+
+Tensor.requires_grad = property(_requires_grad, requires_grad_)  # type: ignore[attr-defined,arg-type]
+Tensor.grad = property(_get_grad, _set_grad, _set_grad)  # type: ignore[attr-defined]
+Tensor.data = property(_get_data, _set_data)  # type: ignore[attr-defined]
+Tensor.grad_fn = property(_grad_fn)  # type: ignore[attr-defined]
+Tensor.is_leaf = property(lambda self: _grad_fn(self) is None)  # type: ignore[attr-defined]
+
+
+@tensor_method
+def detach_(self: Tensor) -> Tensor:
+    """Forget this tensor's history."""
+    if self._base is not None:
+        raise RuntimeError("detach_(): cannot detach a view in place. Use detach().")
+    self._edge, self._keys = None, self._spec.keys
+    return self
+
+
+@tensor_method
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
+    run_backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+class RemovableHandle:
+    """Removes a hook: by `remove()`, or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
+        self._hooks, self.id = hooks, next(_hook_numbers)
+        hooks[self.id] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Hook]:
+    edge = edge_of(tensor)
+    if edge is None:
+        raise RuntimeError(f"{op}(): the tensor does not require grad")
+    node, index, _ = edge
+    node._hooks = node._hooks or {}
+    return node._hooks.setdefault(index, {})
+
+
+@tensor_method
+def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
+    """Call `hook(grad)` whenever this tensor's gradient is computed. It may return a replacement."""
+    return RemovableHandle(_hooks_of("register_hook", self), hook)
+
+
+def _retain(reference: weakref.ref[Tensor], gradient: Tensor) -> None:
+    if (tensor := reference()) is not None:
+        accumulate(tensor, [gradient], 0)
+
+
+@tensor_method
+def retain_grad(self: Tensor) -> None:
+    """Have `backward` fill this tensor's `grad`, although it is no leaf."""
+    hooks = _hooks_of("retain_grad", self)
+    if _grad_fn(self) is not None:
+        hooks[RETAINS_GRAD] = functools.partial(_retain, weakref.ref(self))

@@ -1,0 +1,88 @@
+"""History across views and in-place writes.
+
+A write through a view changes part of its base, so the base gets a `CopySlices` node. Its other views are not told.
+Each notices, when it is next used, that the base's edge is no longer the one it remembers, and derives a new history.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numtorch.autograd.grad_mode import enable_grad
+from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
+from numtorch.autograd.saved import already_freed
+from numtorch.core.dispatch_keys import AUTOGRAD, local
+from numtorch.core.dispatcher import OPERATORS
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor, allocate
+
+RETAINS_GRAD = "retains grad"  # the key of the hook that `retain_grad` adds, which follows a tensor through writes
+
+
+def _alias(tensor: Tensor, spec: Spec, offset: int) -> Tensor:
+    """Any view at all, differentiably. `ops` defines it, with its derivative."""
+    return OPERATORS["_alias"].redispatch(tensor._keys & local.keys.allowed, tensor, spec, offset)
+
+
+def edge_of(tensor: Tensor) -> Edge | None:
+    base = tensor._base
+    if base is not None and base._edge is not tensor._base_edge:
+        tensor._base_edge = base._edge
+        if base._storage is tensor._storage and tensor._spec.is_differentiable:  # else `base.data` was replaced
+            with enable_grad():
+                tensor._edge = _alias(base, tensor._spec, tensor._ptr - base._ptr)._edge
+    return tensor._edge
+
+
+def check_in_place(op: str, tensor: Tensor) -> None:
+    """Refuse a write that the graph could not account for. Called only where some operand requires grad."""
+    base = tensor._base
+    edge = (tensor if base is None else base)._edge
+    if edge is None:
+        return
+    if base is not None and tensor._edge is None:
+        raise RuntimeError(
+            f"{op}(): a view was created in no_grad mode and is being modified inplace with grad mode enabled. "
+            "Put both the view and the write inside no_grad, or both outside."
+        )
+    if type(edge[0]) is AccumulateGrad:
+        what = "a leaf Variable that requires grad" if base is None else "a view of a leaf Variable that requires grad"
+        raise RuntimeError(f"{op}(): {what} is being used in an in-place operation")
+
+
+def record_in_place(tensor: Tensor, node: Node) -> None:
+    """Make `node`, whose first edge is the tensor's old one, the history of what was written."""
+    base = tensor._base
+    if base is not None and base._storage is tensor._storage:
+        node, tensor = CopySlices(base, tensor, node), base
+    old, tensor._edge = tensor._edge, (node, 0, tensor._spec)
+    tensor._keys |= AUTOGRAD
+    if old is not None and (hooks := (old[0]._hooks or {}).get(old[1])) and RETAINS_GRAD in hooks:
+        node._hooks = {0: {RETAINS_GRAD: hooks.pop(RETAINS_GRAD)}}
+
+
+class CopySlices(Node):
+    """Runs an in-place op's node on the part of the base's gradient that the view covers, and passes the rest on."""
+
+    __slots__ = ("_base_spec", "_view_spec", "_offset")
+    _holds_tensors = True
+
+    def __init__(self, base: Tensor, view: Tensor, write: Node) -> None:
+        super().__init__((base._edge, *write._edges[1:]), write)
+        self._base_spec, self._view_spec, self._offset = base._spec, view._spec, view._ptr - base._ptr
+
+    def name(self) -> str:
+        return "torch::autograd::CopySlices"
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        write = self._saved
+        if write is None:
+            raise already_freed(self)
+        whole = allocate(self._base_spec).copy_(gradients[0])
+        part = _alias(whole, self._view_spec, self._offset)
+        written, *others = write._apply([part.clone()], (edges[0] and write._edges[0], *edges[1:]))
+        if written is None:
+            part.zero_()
+        else:
+            part.copy_(written if part.is_complex() else written.real)
+        return (whole, *others)

@@ -1,0 +1,1 @@
+"""Tensors, and the machinery between an op and its kernel. No op is defined here."""

@@ -1,0 +1,216 @@
+"""The functions that users call, generated from an op's schema.
+
+One parses its arguments, gathers their dispatch keys, and calls the kernel in the op's table. For `mul`, in essence:
+
+    def mul(input, other):
+        state = local.keys
+        keys = state.included
+        if type(input) not in NUMBERS: keys |= input._keys
+        if type(other) not in NUMBERS: keys |= other._keys
+        return table[keys & state.allowed](input, other)
+"""
+
+from __future__ import annotations
+
+import functools
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core import codegen, numpy_exchange
+from numtorch.core.device import as_device
+from numtorch.core.dispatch_keys import local
+from numtorch.core.dispatcher import OperatorEntry
+from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
+from numtorch.core.shapes import as_ints
+from numtorch.core.tensor import Tensor
+
+NUMBERS = frozenset(dtypes.OF_NUMBER)
+_NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
+
+
+def as_number(value: Any) -> Any:
+    """A Python number from anything that stands for one: a NumPy scalar, an IntEnum, a one-element tensor."""
+    if hasattr(value, "item") and getattr(value, "ndim", 1) == 0:
+        value = value.item()
+    for kind, plain in ((bool, bool), (numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+        if isinstance(value, kind):
+            return plain(value)
+    raise TypeError
+
+
+def _as_tensor(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError
+    return value
+
+
+def _as_operand(value: Any) -> Any:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray):
+        return numpy_exchange.from_numpy(value.copy())
+    return value if isinstance(value, Tensor) else as_number(value)
+
+
+def _as_tensors(values: Any) -> tuple[Tensor, ...]:
+    if not isinstance(values, list | tuple):
+        raise TypeError
+    return tuple(map(_as_tensor, values))
+
+
+def _as_dims(value: Any) -> tuple[int, ...]:
+    return as_ints(value) if isinstance(value, list | tuple) else (operator.index(value),)
+
+
+# For each annotation: when an argument needs converting, how, and what to call it in an error.
+_CONVERSIONS: dict[str, tuple[str, Callable[[Any], Any], str]] = {
+    "int": ("type({}) is not int", operator.index, "an int"),
+    "float": ("type({}) is not float", lambda value: float(as_number(value)), "a float"),
+    "bool": ("type({}) is not bool", lambda value: bool(operator.index(value)), "a bool"),
+    "Number": ("type({}) not in NUMBERS", as_number, "a number"),
+    "Dims": ("True", _as_dims, "an int or a tuple of ints"),
+    "Sizes": ("True", _as_dims, "a tuple of ints"),
+    "DType": ("type({}) is not DType", dtypes.as_dtype, "a dtype"),
+    "Device": ("True", as_device, "a device"),
+    Kind.TENSORS.value: ("True", _as_tensors, "a list or tuple of Tensors"),
+    # These two are converted only after reading `_keys` has failed.
+    Kind.TENSOR.value: ("", _as_tensor, "a Tensor"),
+    Kind.OPERAND.value: ("", _as_operand, "a Tensor or a number"),
+}
+
+
+def _convert(op: str, argument: Argument, value: Any) -> Any:
+    _, convert, wanted = _CONVERSIONS[argument.type]
+    try:
+        return None if value is None and argument.is_optional else convert(value)
+    except TypeError:
+        got = type(value).__name__
+        if isinstance(value, list | tuple):
+            got += f" of {', '.join(dict.fromkeys(type(item).__name__ for item in value))}"
+        raise TypeError(f"{op}(): argument '{argument.name}' must be {wanted}, not {got}") from None
+
+
+def _call_with_converted(op: OperatorEntry, refusal: Any, *values: Any) -> Any:
+    """The slow way in, for operands such as NumPy scalars and for the error when one is no operand at all."""
+    state, converted = local.keys, []
+    keys = state.included
+    for argument, value in zip(op.schema.arguments, values, strict=True):
+        if argument.kind in (Kind.TENSOR, Kind.OPERAND):
+            try:
+                value = _convert(op.name, argument, value)
+            except TypeError:
+                if refusal is NotImplemented:
+                    return NotImplemented
+                raise
+        for tensor in value if argument.kind is Kind.TENSORS else [value]:
+            keys |= tensor._keys if isinstance(tensor, Tensor) and argument.kind is not Kind.VALUE else 0
+        converted.append(value)
+    return op.redispatch(keys & state.allowed, *converted)
+
+
+def _dispatch_lines(schema: Schema) -> list[str]:
+    gather = []
+    for argument in schema.arguments:
+        name = argument.name
+        tests = [f"{name} is not None"] * argument.is_optional + [f"type({name}) not in NUMBERS"] * (
+            argument.kind is Kind.OPERAND
+        )
+        if argument.kind is Kind.TENSORS:
+            gather.append(f"for tensor in {name}: keys |= tensor._keys")
+        elif argument.kind is not Kind.VALUE:
+            gather.append(f"if {' and '.join(tests)}: " * bool(tests) + f"keys |= {name}._keys")
+    return [
+        "state = local.keys",
+        "keys = state.included",
+        "try:",
+        *codegen.indent([*gather, "kernel = table[keys & state.allowed]"]),
+        "except KeyError:",
+        "    kernel = None",
+        "except AttributeError:",
+        "    kernel = convert_and_call",
+        "if kernel is None:",
+        "    kernel = op.lookup(keys & state.allowed)",
+        f"return kernel({schema.names})",
+    ]
+
+
+def _spread_argument(schema: Schema) -> Argument | None:
+    positional = [
+        argument for argument in schema.arguments if not argument.is_keyword_only and argument.kind is not Kind.TENSOR
+    ]
+    return positional[0] if len(positional) == 1 and positional[0].type == "Sizes" else None
+
+
+def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
+    """The entry point's parameters, and the lines that bring them to the kernel's form."""
+    spread, positional, keywords, lines = _spread_argument(schema), [], [], []
+    for number, argument in enumerate(schema.arguments):
+        name, convert = argument.name, f"convert(op.name, op.schema.arguments[{number}], {argument.name})"
+        declared = name if argument.default is REQUIRED else f"{name}=op.schema.arguments[{number}].default"
+        if argument is spread:
+            keywords.append(f"{name}=None")
+            lines += [
+                f"if {name} is None: {name} = spread[0] if len(spread) == 1 else spread",
+                "elif spread: raise TypeError(f'{op.name}() got multiple values for its sizes')",
+            ]
+        else:
+            (keywords if argument.is_keyword_only else positional).append(declared)
+        if name in _NUMPY_NAMES and argument.default is not REQUIRED:
+            keywords.append(f"{_NUMPY_NAMES[name]}=None")
+            lines.append(f"if {_NUMPY_NAMES[name]} is not None: {name} = {_NUMPY_NAMES[name]}")
+        guard = f"if {name} is not None:" if argument.is_optional else None
+        if argument.type in ("Sizes", "Dims"):  # inline, because views and reductions are called often
+            inline = [
+                f"try: {name} = ({name},) if type({name}) is int else tuple(map(as_index, {name}))",
+                f"except TypeError: {name} = {convert}",
+            ]
+            lines += [guard, *codegen.indent(inline)] if guard else inline
+        elif test := _CONVERSIONS.get(argument.type, ("",))[0]:
+            lines.append(
+                f"if {f'{name} is not None and ' * argument.is_optional}{test.format(name)}: {name} = {convert}"
+            )
+    keywords += ["out=None"] * has_out
+    star = ["*spread"] if spread else ["*"] if keywords else []
+    return ", ".join(positional + star + keywords), lines
+
+
+def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) -> None:
+    namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, convert=_convert)
+    namespace.update(as_index=operator.index, convert_and_call=functools.partial(_call_with_converted, op, refusal))
+
+
+def function_entry(op: OperatorEntry, write_out: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """The op as a function or method. With `write_out(op name, result, out)`, it also takes `out=`."""
+
+    def build(namespace: dict[str, Any]) -> Any:
+        _fill_namespace(namespace, op, None)
+        parameters, parsing = _parsing_lines(op.schema, write_out is not None)
+        *dispatch, call = _dispatch_lines(op.schema)
+        if write_out:
+            namespace["write_out"] = write_out
+            dispatch.append(f"if out is not None: return write_out(op.name, kernel({op.schema.names}), out)")
+        return codegen.generate(
+            op.name, [f"def {op.name}({parameters}):", *codegen.indent([*parsing, *dispatch, call])], namespace
+        )
+
+    return codegen.on_first_call(op.name, build)
+
+
+def operator_entry(op: OperatorEntry, name: str, reflected: bool = False) -> Callable[..., Any]:
+    """The op as a Python operator: its required arguments only, and NotImplemented for a foreign operand."""
+
+    def build(namespace: dict[str, Any]) -> Any:
+        required = [argument.name for argument in op.schema.arguments if argument.default is REQUIRED]
+        _fill_namespace(namespace, op, NotImplemented)
+        defaults = [
+            f"{argument.name} = {argument.default!r}"
+            for argument in op.schema.arguments
+            if argument.name not in required
+        ]
+        header = f"def {name}({', '.join(required[::-1] if reflected else required)}):"
+        return codegen.generate(name, [header, *codegen.indent([*defaults, *_dispatch_lines(op.schema)])], namespace)
+
+    return codegen.on_first_call(name, build)

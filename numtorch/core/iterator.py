@@ -1,0 +1,176 @@
+"""TensorIterator: from the specs of an op's operands to a prepared loop.
+
+It broadcasts, promotes, lays out the result, orders the dimensions by their strides and merges those that it can, then
+asks the device for a loop. It sees no tensor and no address, so ops cache all of this with `planned`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numtorch import dtypes
+from numtorch.core import overlap, shapes
+from numtorch.core.device import CPU, Device
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, contiguous_spec, make_spec
+from numtorch.dtypes import DType, Priority
+from numtorch.kernels.cpu.launch import Launch, do_nothing
+from numtorch.kernels.scalar import Program, Scalar, UnsupportedDType, trace
+from numtorch.kernels.space import Fold, Operand, Space
+
+
+class Positions(NamedTuple):
+    """An int64 input that takes no memory: each element is its index, dotted with `strides`."""
+
+    shape: Shape
+    strides: Shape
+
+
+class Displaced(NamedTuple):
+    """An operand whose elements lie further on than `spec` says, by the byte offsets in input number `by`."""
+
+    spec: Spec
+    by: int
+
+
+# A Python number is given as its type, and passed at launch in the place of an address.
+Input = Spec | Positions | Displaced | type
+
+
+class Reduction(NamedTuple):
+    """A reduction as scalar bodies. `combine` must be associative, with `start()` as its identity."""
+
+    start: Callable[[], Scalar]
+    term: Callable[..., Scalar]  # (*inputs that are not numbers) -> accumulator
+    combine: Callable[[Scalar, Scalar], Scalar]
+    finish: Callable[..., Scalar]  # (accumulator, *numbers) -> output
+
+
+def _layout(operand: Input) -> Spec | Positions | None:
+    return None if isinstance(operand, type) else operand.spec if isinstance(operand, Displaced) else operand
+
+
+def dtype_of(operand: Input) -> DType:
+    if isinstance(operand, type):
+        return dtypes.OF_NUMBER[operand]
+    layout = _layout(operand)
+    return layout.dtype if isinstance(layout, Spec) else dtypes.int64
+
+
+def common_dtype(operands: Sequence[Input]) -> DType:
+    def priority(layout: Spec | Positions | None) -> Priority:
+        return Priority.NUMBER if layout is None else Priority.DIMENSIONED if layout.shape else Priority.ZERO_DIM
+
+    return dtypes.common_dtype((dtype_of(operand), priority(_layout(operand))) for operand in operands)
+
+
+class TensorIterator:
+    """A launch takes the outputs' addresses, then an address or a number for each input other than Positions."""
+
+    def __init__(self, op: str, *inputs: Input) -> None:
+        self.op = op
+        self.inputs = inputs
+        self._layouts = [layout for layout in map(_layout, inputs) if layout is not None]
+        self.shape = shapes.broadcast(op, *(layout.shape for layout in self._layouts))
+
+    def device(self, *outputs: Spec) -> Device:
+        """The one device of all operands. A 0-dim CPU input goes with any."""
+        inputs = [spec for spec in self._layouts if isinstance(spec, Spec) and (spec.ndim or spec.device is not CPU)]
+        devices = list(dict.fromkeys(spec.device for spec in (*outputs, *inputs)))
+        if len(devices) > 1:
+            raise RuntimeError(
+                f"{self.op}(): expected all tensors on one device, but found {devices[0]} and {devices[1]}"
+            )
+        return devices[0] if devices else CPU
+
+    def result_spec(self, dtype: DType) -> Spec:
+        """A dense result, with its dimensions in the order in which the inputs have theirs."""
+        specs = [layout for layout in self._layouts if isinstance(layout, Spec)]
+        if len(specs) == len(self.inputs) and all(spec.shape == self.shape for spec in specs):
+            if all(spec.is_contiguous for spec in specs):
+                return contiguous_spec(self.shape, dtype, self.device())
+            if all(spec.is_dense and spec.strides == specs[0].strides for spec in specs):
+                return make_spec(self.shape, specs[0].strides, dtype, self.device())
+        strides = [shapes.broadcast_strides(spec.shape, spec.strides, self.shape) for spec in specs]
+        order = shapes.memory_order(self.shape, strides)
+        return make_spec(self.shape, shapes.dense_strides(self.shape, order), dtype, self.device())
+
+    def trace(self, body: Callable[..., Any], input_dtypes: Sequence[DType] | None = None) -> Program:
+        try:
+            return trace(body, [dtype_of(operand) for operand in self.inputs] if input_dtypes is None else input_dtypes)
+        except UnsupportedDType:
+            raise NotImplementedError(f"{self.op}() is not implemented for {common_dtype(self.inputs)}") from None
+
+    def plan_map(self, body: Callable[..., Any] | Program, *outputs: Spec | Displaced) -> Launch:
+        """outputs = body(inputs), element by element. The inputs broadcast to the outputs' shape."""
+        specs = [output.spec if isinstance(output, Displaced) else output for output in outputs]
+        shape = specs[0].shape
+        for output in outputs:
+            if isinstance(output, Spec):
+                overlap.check_writable(self.op, output)
+        if not shapes.expands_to(self.shape, shape) or any(spec.shape != shape for spec in specs):
+            raise RuntimeError(
+                f"{self.op}(): inputs of shape {list(self.shape)} do not fit an output of shape {list(shape)}"
+            )
+        self.device(*specs)
+        program = body if isinstance(body, Program) else self.trace(body)
+        assert program.output_dtypes == tuple(spec.dtype for spec in specs), f"{self.op} writes the wrong dtypes"
+        if not specs[0].numel:
+            return do_nothing
+        operands = [_operand(operand, shape, len(outputs)) for operand in (*outputs, *self.inputs)]
+        order = shapes.memory_order(shape, [[abs(stride) for stride in operand.strides] for operand in operands])
+        return specs[0].templates.plan_map(program, _coalesce(shape, operands, order, len(outputs)))
+
+    def plan_reduce(self, reduction: Reduction, dims: Shape, keepdim: bool) -> tuple[Spec, Launch]:
+        """Reduce over `dims`, which are distinct and not negative, into a new contiguous result."""
+        start = self.trace(reduction.start, [])
+        (accumulator,) = start.output_dtypes
+        numbers = [dtype_of(operand) for operand in self.inputs if isinstance(operand, type)]
+        terms = [dtype_of(operand) for operand in self.inputs if not isinstance(operand, type)]
+        fold = Fold(
+            start,
+            self.trace(lambda total, *values: reduction.combine(total, reduction.term(*values)), [accumulator, *terms]),
+            self.trace(reduction.combine, [accumulator, accumulator]),
+            self.trace(reduction.finish, [accumulator, *numbers]),
+        )
+        kept_shape = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
+        kept = contiguous_spec(kept_shape, fold.finish.output_dtypes[0], self.device())
+        result = kept if keepdim else kept.reshaped([size for dim, size in enumerate(self.shape) if dim not in dims])
+        if not result.numel:
+            return result, do_nothing
+        operands = [_operand(operand, self.shape, 1) for operand in (kept, *self.inputs)]
+        order = shapes.memory_order(self.shape, [operand.strides for operand in operands[1:]])
+        space = _coalesce(self.shape, operands, order, 1)
+        reduced = frozenset(dim for dim, stride in enumerate(space.operands[0].strides) if stride == 0)
+        return result, result.templates.plan_reduce(fold, space, reduced)
+
+
+def _operand(operand: Input, shape: Shape, outputs: int) -> Operand:
+    layout, dtype = _layout(operand), dtype_of(operand)
+    if layout is None:
+        return Operand(dtype, (0,) * len(shape), "number")
+    strides = shapes.broadcast_strides(layout.shape, layout.strides, shape)
+    if isinstance(layout, Positions):
+        return Operand(dtype, strides, "position")
+    displaced_by = outputs + operand.by if isinstance(operand, Displaced) else None
+    return Operand(dtype, tuple(stride * dtype.itemsize for stride in strides), "memory", displaced_by)
+
+
+def _coalesce(shape: Shape, operands: list[Operand], order: list[int], outputs: int) -> Space:
+    """Drop dimensions of size 1, and merge each dimension into the one before where all operands run straight on."""
+    sizes: list[int] = []
+    strides: list[list[int]] = []
+    for dim in order:
+        if shape[dim] == 1:
+            continue
+        along = [operand.strides[dim] for operand in operands]
+        if sizes and along == [stride * sizes[-1] for stride in strides[-1]]:
+            sizes[-1] *= shape[dim]
+        else:
+            sizes.append(shape[dim])
+            strides.append(along)
+    if not sizes:  # one element: any strides will do, and these share a kernel with the commonest case
+        sizes, strides = [1], [[operand.dtype.itemsize * (operand.source == "memory") for operand in operands]]
+    merged = (operand._replace(strides=own) for operand, own in zip(operands, zip(*strides, strict=True), strict=True))
+    return Space(tuple(sizes), tuple(merged), outputs)

@@ -1,0 +1,63 @@
+"""Sharing memory with NumPy, both ways. NumPy is imported only when one of these is called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numtorch import dtypes
+from numtorch.core.device import CPU
+from numtorch.core.spec import make_spec
+from numtorch.core.storage import BorrowedStorage
+from numtorch.core.tensor import Tensor, wrap
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def from_numpy(ndarray: np.ndarray) -> Tensor:
+    """A tensor over the array's own memory. Writes to either show in the other."""
+    import numpy as np
+
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy(): expected an ndarray, got {type(ndarray).__name__}")
+    dtype = dtypes.BY_NAME.get(ndarray.dtype.name)
+    if dtype is None:
+        supported = ", ".join(name for name in dtypes.BY_NAME if name != "bfloat16")
+        raise TypeError(
+            f"from_numpy(): cannot convert an array of {ndarray.dtype}; the supported types are {supported}"
+        )
+    if not ndarray.dtype.isnative:
+        raise ValueError(f"from_numpy(): the array's byte order ({ndarray.dtype.str}) is not this machine's")
+    if any(stride < 0 or stride % dtype.itemsize for stride in ndarray.strides):
+        raise ValueError(
+            f"from_numpy(): strides {ndarray.strides} are not all non-negative multiples of the element size; "
+            "pass array.copy()"
+        )
+    spec = make_spec(ndarray.shape, tuple(stride // dtype.itemsize for stride in ndarray.strides), dtype, CPU)
+    address, read_only = ndarray.__array_interface__["data"]
+    return wrap(spec, BorrowedStorage(ndarray, address, spec.nbytes, CPU, read_only), address)
+
+
+class _Exported:
+    """What an array keeps as its base: the description of the memory, and the storage that owns it."""
+
+    def __init__(self, tensor: Tensor, typestr: str) -> None:
+        spec, self.storage = tensor._spec, tensor._storage
+        self.__array_interface__: dict[str, Any] = {
+            "version": 3,
+            "data": (tensor._ptr, self.storage._is_read_only),
+            "shape": spec.shape,
+            "strides": tuple(stride * spec.dtype.itemsize for stride in spec.strides),
+            "typestr": typestr,
+        }
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """An array over the tensor's own memory."""
+    import numpy as np
+
+    if tensor.device is not CPU:
+        raise TypeError(f"numpy(): cannot convert a tensor on {tensor.device}; call cpu() first")
+    if tensor.dtype is dtypes.bfloat16:
+        raise TypeError("numpy(): NumPy has no bfloat16; call float() first")
+    return np.asarray(_Exported(tensor, np.dtype(tensor.dtype._name).str))

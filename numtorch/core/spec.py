@@ -1,0 +1,113 @@
+"""Everything about a tensor but its address.
+
+Specs are immutable and shared, and hash by identity. So what an op works out from its arguments' specs (checks, result
+specs, a prepared launch) is cached under a key that costs almost nothing to build: see `planned`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from numtorch import dtypes
+from numtorch.core import shapes
+from numtorch.core.backend import BACKENDS
+from numtorch.core.device import Device
+from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.shapes import Shape, Size
+from numtorch.dtypes import DType
+
+F = TypeVar("F", bound=Callable[..., Any])
+_LIMIT = 2**63
+
+
+class Spec:
+    """Get one from `make_spec`. Equal specs are nearly always the same object, so `is` serves as a fast path only."""
+
+    __slots__ = (
+        "shape", "size", "strides", "dtype", "device", "ndim", "numel", "nbytes",
+        "is_contiguous", "is_dense", "repeats", "is_differentiable", "keys", "view_keys", "allocator", "templates",
+    )  # fmt: skip
+
+    def __init__(self, shape: Shape, strides: Shape, dtype: DType, device: Device) -> None:
+        self.shape = tuple(shape)
+        self.size = Size(shape)  # for users; a plain tuple is faster to index
+        self.strides = strides
+        self.dtype = dtype
+        self.device = device
+        self.ndim = len(shape)
+        self.numel = math.prod(shape)
+        reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        self.nbytes = (reach + 1) * dtype.itemsize if self.numel else 0  # from the first element to past the last
+        self._check()
+        self.is_contiguous = not self.numel or shapes.fills_in_order(shape, strides, reversed(range(self.ndim)))
+        # No gaps and no overlaps, in some order of dimensions.
+        self.is_dense = self.is_contiguous or shapes.fills_in_order(
+            shape, strides, sorted(range(self.ndim), key=strides.__getitem__)
+        )
+        self.repeats = self.numel > 0 and any(
+            size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)
+        )
+        self.is_differentiable = dtype.is_floating_point or dtype.is_complex
+        key, self.allocator, self.templates = BACKENDS[device]
+        self.keys = int(key)
+        # A view starts to require grad when its base does, without being told. So it always visits autograd.
+        self.view_keys = self.keys | AUTOGRAD if self.is_differentiable else self.keys
+
+    def _check(self) -> None:
+        if self.ndim > shapes.MAX_DIMS:
+            raise RuntimeError(f"a tensor has at most {shapes.MAX_DIMS} dimensions, got {self.ndim}")
+        if min(self.shape, default=0) < 0:
+            raise RuntimeError(f"a tensor cannot have a negative size, got {list(self.shape)}")
+        if min(self.strides, default=0) < 0:
+            raise RuntimeError(f"a tensor cannot have a negative stride, got {list(self.strides)}")
+        if max(self.numel, self.nbytes, *self.shape, *self.strides) >= _LIMIT:
+            raise RuntimeError(
+                f"a tensor of shape {list(self.shape)} and strides {list(self.strides)} overflows 64 bits"
+            )
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Spec:
+        return make_spec(tuple(shape), tuple(strides), self.dtype, self.device)
+
+    def reshaped(self, shape: Sequence[int], dtype: DType | None = None) -> Spec:
+        """A contiguous tensor on the same device."""
+        return contiguous_spec(tuple(shape), dtype or self.dtype, self.device)
+
+    def like(self, dtype: DType | None = None, device: Device | None = None) -> Spec:
+        """A dense tensor of the same shape, with its dimensions in the same order in memory."""
+        strides = self.strides
+        if not self.is_dense:
+            strides = shapes.dense_strides(self.shape, shapes.memory_order(self.shape, [strides]))
+        return make_spec(self.shape, strides, dtype or self.dtype, device or self.device)
+
+    def __repr__(self) -> str:
+        return f"Spec({list(self.shape)}, strides={self.strides}, {self.dtype}, {self.device})"
+
+
+make_spec: Callable[[Shape, Shape, DType, Device], Spec] = functools.lru_cache(maxsize=1 << 14)(Spec)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def contiguous_spec(shape: Shape, dtype: DType, device: Device) -> Spec:
+    return make_spec(shape, shapes.contiguous_strides(shape), dtype, device)
+
+
+def planned(plan: F) -> F:
+    """Cache a function of specs and plain settings. Ops do their checks in one, so a repeated call skips them."""
+    cached = functools.lru_cache(maxsize=1 << 10)(plan)
+    dtypes.ON_DEFAULT_CHANGE.append(cached.cache_clear)
+    return cast(F, cached)
+
+
+def check_same_device(op: str, *specs: Spec | None) -> None:
+    devices = {str(spec.device) for spec in specs if spec is not None}
+    if len(devices) > 1:
+        raise RuntimeError(f"{op}(): expected all tensors on one device, but found {' and '.join(sorted(devices))}")
+
+
+def check_same_dtype(op: str, *specs: Spec | None) -> None:
+    found = dict.fromkeys(str(spec.dtype) for spec in specs if spec is not None)
+    if len(found) > 1:
+        raise RuntimeError(f"{op}(): expected all tensors to have one dtype, but found {' and '.join(found)}")

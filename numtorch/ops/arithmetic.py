@@ -1,0 +1,405 @@
+"""Arithmetic on two or three operands."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.iterator import common_dtype
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import Category, DType, Number
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.define import composite, export, python_operator
+from numtorch.ops.pointwise import (
+    FIRST,
+    FLOATS,
+    INEXACT,
+    INT_TO_FLOAT,
+    NUMERIC,
+    REAL,
+    REAL_NUMBERS,
+    Coefficient,
+    Mask,
+    pointwise,
+)
+
+
+def conj(value: Any) -> Any:
+    """The conjugate of a tensor or a number; free for real ones."""
+    if isinstance(value, Tensor):
+        return value.conj() if value._spec.dtype.is_complex else value
+    return value.conjugate()
+
+
+def scaled(grad: Tensor, factor: Number) -> Tensor:
+    return grad if factor == 1 else grad * factor.conjugate()
+
+
+def zero_gradient(grad: Tensor) -> Tensor:
+    """The derivative of a step function, and with respect to what is overwritten."""
+    return grad.new_zeros(grad.shape)
+
+
+def spec_or_type(value: Tensor | Number) -> Any:
+    return value._spec if isinstance(value, Tensor) else type(value)
+
+
+@export
+def result_type(tensor1: Tensor | Number, tensor2: Tensor | Number) -> DType:
+    """The dtype of arithmetic on these two."""
+    return common_dtype([spec_or_type(tensor1), spec_or_type(tensor2)])
+
+
+@pointwise({"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}, operator="add")
+def add(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
+    """input + alpha * other"""
+    return _add_scaled(input, other, alpha)
+
+
+def _add_scaled(input: Scalar, other: Scalar, alpha: Scalar) -> Scalar:
+    if input.dtype.is_complex:  # a complex product would turn an infinite part into NaN
+        return input + scalar.where(alpha == 1, other, alpha * other)
+    return scalar.fma(other, alpha, input)
+
+
+@pointwise(
+    {"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, -alpha)},
+    operator="sub",
+    aliases=("subtract",),
+)
+def sub(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
+    """input - alpha * other"""
+    return _add_scaled(input, -other, alpha)
+
+
+@pointwise(
+    {"input": lambda grad, other: grad * conj(other), "other": lambda grad, input: grad * conj(input)},
+    operator="mul",
+    aliases=("multiply",),
+)
+def mul(input: Scalar, other: Scalar) -> Scalar:
+    """input * other"""
+    return input * other
+
+
+@pointwise(
+    {
+        "input": lambda grad, other: grad / conj(other),
+        "other": lambda grad, input, other: -grad * conj(input / other / other),
+    },
+    promotion=INT_TO_FLOAT,
+    operator="truediv",
+    node="DivBackward0",
+)
+def true_divide(input: Scalar, other: Scalar) -> Scalar:
+    """input / other, in floating point."""
+    return input / other
+
+
+@pointwise(
+    {"input": zero_gradient, "other": zero_gradient}, accepts=REAL_NUMBERS, operator="floordiv", node="DivBackward2"
+)
+def floor_divide(input: Scalar, other: Scalar) -> Scalar:
+    """input / other, rounded down. An integer divisor of zero raises."""
+    return scalar.floor_divide(input, other)
+
+
+@pointwise({"input": zero_gradient, "other": zero_gradient}, accepts=REAL_NUMBERS, node="DivBackward2")
+def _trunc_divide(input: Scalar, other: Scalar) -> Scalar:
+    return scalar.trunc_divide(input, other)
+
+
+def _division(rounding_mode: str | None) -> Any:
+    divisions = {None: true_divide, "floor": floor_divide, "trunc": _trunc_divide}
+    if rounding_mode not in divisions:
+        raise RuntimeError(f"div(): rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
+    return divisions[rounding_mode]
+
+
+@composite(aliases=("divide",), out=True)
+def div(input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
+    """input / other; rounded toward zero with "trunc", and down with "floor"."""
+    return _division(rounding_mode)(input, other)
+
+
+@composite(aliases=("divide_",))
+def div_(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
+    """`div`, in place."""
+    return _division(rounding_mode).in_place(input, other)
+
+
+@pointwise(
+    {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * floor_divide(input, other)},
+    accepts=REAL_NUMBERS,
+    operator="mod",
+)
+def remainder(input: Scalar, other: Scalar) -> Scalar:
+    """The remainder of division, with the sign of `other`."""
+    return scalar.remainder(input, other)
+
+
+@pointwise(
+    {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * _trunc_divide(input, other)},
+    accepts=REAL_NUMBERS,
+)
+def fmod(input: Scalar, other: Scalar) -> Scalar:
+    """The remainder of division, with the sign of `input`."""
+    return scalar.fmod(input, other)
+
+
+# Exponents that need no call of the C library.
+_CHEAP_POWERS = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    1: lambda x: x,
+    0.5: scalar.sqrt,
+    -0.5: lambda x: 1 / scalar.sqrt(x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+def _pow_base_gradient(grad: Tensor, input: Tensor, exponent: Any) -> Tensor:
+    if not isinstance(exponent, Tensor):
+        return zero_gradient(grad) if exponent == 0 else grad * conj(exponent * pow(input, exponent - 1))
+    exponent = exponent.to(grad.dtype)
+    return where(exponent == 0, 0, grad * conj(exponent * pow(input, exponent - 1)))
+
+
+def _pow_exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: Tensor) -> Tensor:
+    base = input.to(result.dtype) if isinstance(input, Tensor) else result.new_full((), input)
+    return where((base == 0) & (exponent.real >= 0), 0, grad * conj(result * base.log()))
+
+
+@pointwise({"input": _pow_base_gradient, "exponent": _pow_exponent_gradient}, accepts=NUMERIC, node="PowBackward1")
+def _pow(input: Scalar, exponent: Scalar) -> Scalar:
+    return scalar.power(input, exponent)
+
+
+@pointwise(lambda grad, input, power: _pow_base_gradient(grad, input, power), node="PowBackward0")
+def _cheap_pow(input: Scalar, power: float) -> Scalar:
+    return _CHEAP_POWERS[power](input)
+
+
+def _power(input: Tensor | Number, exponent: Tensor | Number) -> Any:
+    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
+        return _pow
+    category = input._spec.dtype._category
+    if category < Category.FLOATING and isinstance(exponent, int) and exponent < 0:
+        raise RuntimeError(f"pow(): integers to negative integer powers are not allowed, got exponent {exponent}")
+    keeps_dtype = dtypes.OF_NUMBER[type(exponent)]._category <= category
+    return _cheap_pow if keeps_dtype and exponent in _CHEAP_POWERS and not isinstance(exponent, complex) else _pow
+
+
+@composite(out=True)
+def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
+    """input ** exponent"""
+    return _power(input, exponent)(input, exponent)
+
+
+@composite()
+def pow_(input: Tensor, exponent: Tensor | Number) -> Tensor:
+    """`pow`, in place."""
+    return _power(input, exponent).in_place(input, exponent)
+
+
+python_operator("pow", pow)
+python_operator("rpow", pow, reflected=True)
+python_operator("ipow", pow_)
+
+
+@composite(out=True)
+def square(input: Tensor) -> Tensor:
+    """input ** 2"""
+    return pow(input, 2)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, grad / 2, grad))
+
+
+@pointwise(
+    {
+        "input": lambda grad, input, other: _share(grad, input < other, input == other),
+        "other": lambda grad, input, other: _share(grad, input > other, input == other),
+    },
+    accepts=REAL,
+    in_place=False,
+)
+def maximum(input: Scalar, other: Scalar) -> Scalar:
+    """The greater of each pair; NaN if either is. Ties share the gradient."""
+    return scalar.maximum(input, other)
+
+
+@pointwise(
+    {
+        "input": lambda grad, input, other: _share(grad, input > other, input == other),
+        "other": lambda grad, input, other: _share(grad, input < other, input == other),
+    },
+    accepts=REAL,
+    in_place=False,
+)
+def minimum(input: Scalar, other: Scalar) -> Scalar:
+    """The lesser of each pair; NaN if either is. Ties share the gradient."""
+    return scalar.minimum(input, other)
+
+
+def _bounds(min: Any, max: Any) -> tuple[Any, Any]:
+    return -math.inf if min is None else min, math.inf if max is None else max
+
+
+def _clamp_gradients(grad: Tensor, input: Tensor, min: Any, max: Any, needs: tuple[bool, ...]) -> tuple[Any, ...]:
+    low, high = _bounds(min, max)
+    return (
+        where((input >= low) & (input <= high), grad, 0) if needs[0] else None,
+        where((input < low) & (low < high), grad, 0) if needs[1] else None,
+        where((input > high) | (high < low), grad, 0) if needs[2] else None,
+    )
+
+
+@pointwise({("input", "min", "max"): _clamp_gradients}, accepts=REAL, aliases=("clip",), node="ClampBackward1")
+def clamp(input: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> Scalar:
+    """Limit each element to [min, max]. Where min exceeds max, the result is max."""
+    if min is None and max is None:
+        raise RuntimeError("clamp(): at least one of 'min' and 'max' must be given")
+    result = input if min is None else scalar.maximum(input, min)
+    return result if max is None else scalar.minimum(result, max)
+
+
+@composite(out=True)
+def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
+    """`clamp` from below."""
+    return clamp(input, min)
+
+
+@composite(out=True)
+def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
+    """`clamp` from above."""
+    return clamp(input, None, max)
+
+
+@pointwise(
+    {
+        "input": lambda grad, condition: where(condition, grad, 0),
+        "other": lambda grad, condition: where(condition, 0, grad),
+    },
+    in_place=False,
+    node="WhereBackward0",
+)
+def _where(condition: Mask, input: Scalar, other: Scalar) -> Scalar:
+    return scalar.where(condition, input, other)
+
+
+@composite(method=False, out=True)
+def where(condition: Tensor, input: Tensor | Number | None = None, other: Tensor | Number | None = None) -> Any:
+    """`input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return _where(condition, input, other)
+
+
+Tensor.where = lambda self, condition, other: _where(condition, self, other)  # type: ignore[attr-defined]
+
+
+@pointwise(
+    {"input": lambda grad, mask: where(mask, 0, grad), "value": lambda grad, mask: where(mask, grad, 0)},
+    promotion=FIRST,
+    node="MaskedFillBackward0",
+)
+def _masked_fill(input: Scalar, mask: Mask, value: Scalar) -> Scalar:
+    return scalar.where(mask, value, input)
+
+
+def check_fits(op: str, value: Tensor | Number, dtype: DType) -> None:
+    """Refuse a fill value that the dtype cannot hold."""
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(f"{op}(): the value must be a number or a 0-dim tensor, got shape {list(value.shape)}")
+        return
+    if dtype is dtypes.bool or (-1 <= value.real <= 1 and not value.imag):
+        return
+    if dtype._category is Category.INTEGER:
+        low, high = dtypes.integer_range(dtype)
+        fits = (low if dtype.is_signed or type(value) is not int else -high) <= value.real <= high
+    else:
+        fits = not math.isfinite(value.real) or abs(value.real) <= _LARGEST[dtype.to_real()]
+    if not fits or (value.imag and not dtype.is_complex):
+        raise RuntimeError(f"{op}(): value {value} cannot be converted to {dtype} without overflow")
+
+
+_LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in dtypes.MANTISSA_BITS}
+
+
+@composite()
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
+    """`value` where `mask` holds, else `input`."""
+    check_fits("masked_fill", value, input._spec.dtype)
+    return _masked_fill(input, mask, value).contiguous()
+
+
+@composite()
+def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
+    """`masked_fill`, in place."""
+    check_fits("masked_fill_", value, input._spec.dtype)
+    return _masked_fill.in_place(input, mask, value)  # type: ignore[attr-defined]
+
+
+@pointwise(
+    {
+        "input": lambda grad: grad,
+        "tensor1": lambda grad, tensor2, value: grad * conj(tensor2 * value),
+        "tensor2": lambda grad, tensor1, value: grad * conj(tensor1 * value),
+    },
+    accepts=NUMERIC,
+)
+def addcmul(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
+    """input + value * tensor1 * tensor2"""
+    return scalar.fma(value * tensor1, tensor2, input)
+
+
+@pointwise(
+    {
+        "input": lambda grad: grad,
+        "tensor1": lambda grad, tensor2, value: grad * conj(value / tensor2),
+        "tensor2": lambda grad, tensor1, tensor2, value: -grad * conj(value * tensor1 / (tensor2 * tensor2)),
+    },
+    accepts=INEXACT,
+)
+def addcdiv(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
+    """input + value * tensor1 / tensor2"""
+    return input + value * tensor1 / tensor2
+
+
+def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+    """Measured from the nearer end, so that weights 0 and 1 give the ends exactly."""
+    near_start = abs(weight) < 0.5
+    return scalar.fma(scalar.where(near_start, weight, weight - 1), end - start, scalar.where(near_start, start, end))
+
+
+@pointwise(
+    {
+        "input": lambda grad, weight: grad * conj(1 - weight),
+        "end": lambda grad, weight: grad * conj(weight),
+        "weight": lambda grad, input, end: grad * conj(end - input),
+    },
+    accepts=INEXACT,
+)
+def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+    """input + weight * (end - input)"""
+    return lerp_scalar(input, end, weight)
+
+
+@pointwise(
+    {
+        "input": lambda grad, input, other: grad * other / (input * input + other * other),
+        "other": lambda grad, input, other: -grad * input / (input * input + other * other),
+    },
+    promotion=INT_TO_FLOAT,
+    accepts=FLOATS,
+    aliases=("arctan2",),
+)
+def atan2(input: Scalar, other: Scalar) -> Scalar:
+    """The angle of the point (other, input)."""
+    return scalar.atan2(input, other)

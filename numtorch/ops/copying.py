@@ -1,0 +1,199 @@
+"""Copying, filling and converting."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core import formats, overlap
+from numtorch.core.device import META, Device, as_device
+from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
+from numtorch.core.iterator import TensorIterator
+from numtorch.core.schema import Sizes
+from numtorch.core.spec import Spec, make_spec, planned
+from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.dtypes import DType, Number
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.ops.arithmetic import check_fits, zero_gradient
+from numtorch.ops.define import composite, primitive
+
+_SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64, 16: dtypes.complex128}
+
+
+def as_bits(spec: Spec) -> Spec:
+    """Moving elements does not depend on what they mean, so dtypes of one size share their kernels."""
+    return make_spec(spec.shape, spec.strides, _SAME_SIZE[spec.dtype.itemsize], spec.device)
+
+
+@planned
+def plan_copy(target: Spec, source: Spec | type) -> Launch:
+    """Launched with the target's address, and the source's address or the number itself."""
+    if isinstance(source, Spec):
+        if source.device is META and target.device is not META:
+            raise NotImplementedError("cannot copy out of a meta tensor: it has no data")
+        source = make_spec(source.shape, source.strides, source.dtype, target.device)
+        if source.dtype is target.dtype:
+            source, target = as_bits(source), as_bits(target)
+    return TensorIterator("copy_", source).plan_map(lambda value: value.to(target.dtype), target)
+
+
+def copied(source: Tensor, spec: Spec) -> Tensor:
+    """A new tensor of `spec` with the source's values, unseen by autograd."""
+    result = allocate(spec)
+    plan_copy(spec, source._spec)(result._ptr, source._ptr)
+    return result
+
+
+@planned
+def _plan_fill(target: Spec, number: type) -> Launch:
+    """Filling may write one location twice, so it accepts an expanded tensor."""
+    shape = [min(size, 1) if stride == 0 else size for size, stride in zip(target.shape, target.strides, strict=True)]
+    return plan_copy(target.restrided(shape, target.strides), number)
+
+
+def filled(spec: Spec, value: Number) -> Tensor:
+    result = allocate(spec)
+    _plan_fill(spec, type(value))(result._ptr, value)
+    return result
+
+
+@primitive({"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True)
+def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
+    """Overwrite with `src`, which is broadcast and converted."""
+    if isinstance(src, Tensor):
+        src = overlap.readable_beside("copy_", input, src)
+        launch, source = plan_copy(input._spec, src._spec), src._ptr
+    else:
+        launch, source = plan_copy(input._spec, type(src)), src  # type: ignore[assignment]
+    overlap.begin_write("copy_", input)
+    launch(input._ptr, source)
+    return input
+
+
+@primitive({"input": zero_gradient, "value": lambda grad: grad})
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Set every element to a number, or to the value of a 0-dim tensor."""
+    check_fits("fill_", value, input._spec.dtype)
+    if isinstance(value, Tensor):
+        return copy_(input, value.clone())
+    overlap.begin_write("fill_", input)
+    _plan_fill(input._spec, type(value))(input._ptr, value)
+    return input
+
+
+@primitive(zero_gradient, is_flat=True)
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    overlap.begin_write("zero_", input)
+    _plan_fill(input._spec, int)(input._ptr, 0)
+    return input
+
+
+@primitive(lambda grad: grad, is_flat=True)
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
+    return copied(input, in_format(input._spec, memory_format))
+
+
+@tensor_method
+def is_contiguous(self: Tensor, memory_format: MemoryFormat = contiguous_format) -> bool:
+    """Whether the elements lie side by side, in row-major order or in that of `memory_format`."""
+    return self._spec.is_contiguous if memory_format is contiguous_format else has_format(self._spec, memory_format)
+
+
+@tensor_method
+def contiguous(self: Tensor, memory_format: MemoryFormat = contiguous_format) -> Tensor:
+    """This tensor if it `is_contiguous`, else a copy that is."""
+    if self._spec.is_contiguous if memory_format is contiguous_format else has_format(self._spec, memory_format):
+        return self
+    if memory_format is formats.preserve_format:
+        raise RuntimeError("contiguous(): preserve_format names no order to bring the tensor into")
+    return clone(self, memory_format=memory_format)
+
+
+@primitive(lambda grad, input_spec: grad.to(input_spec.device), is_flat=True)
+def _to_copy(input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat | None) -> Tensor:
+    return copied(input, in_format(input._spec, memory_format, dtype, device))
+
+
+def parse_to(
+    arguments: tuple[Any, ...], device: Any = None, dtype: Any = None
+) -> tuple[Device | None, DType | None, list[bool]]:
+    """Sort the positional arguments of `to` into a device, a dtype and the flags that follow them."""
+    flags = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            device, dtype = argument.device, argument.dtype
+        elif isinstance(argument, DType | type):
+            dtype = argument
+        elif isinstance(argument, bool):
+            flags.append(argument)
+        elif argument is not None:
+            device = argument
+    return None if device is None else as_device(device), None if dtype is None else dtypes.as_dtype(dtype), flags
+
+
+@tensor_method
+def to(
+    self: Tensor,
+    *arguments: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`to(dtype)`, `to(device, dtype)` or `to(other)`: this tensor if it is like that already, else a copy that is."""
+    spec = self._spec
+    device, dtype, flags = parse_to(arguments, device, dtype)
+    device, dtype = device or spec.device, dtype or spec.dtype
+    keeps_format = memory_format in (None, formats.preserve_format) or has_format(spec, memory_format)  # type: ignore[arg-type]
+    if dtype is spec.dtype and device is spec.device and keeps_format and not (copy or any(flags[1:])):
+        return self
+    return _to_copy(self, dtype, device, memory_format)
+
+
+CAST_METHODS = {
+    "bool": dtypes.bool,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+}
+for _name, _target in (*CAST_METHODS.items(), ("cpu", "cpu"), ("cuda", "cuda")):
+    setattr(Tensor, _name, functools.partialmethod(to, _target))
+
+
+@composite(function=False)
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """`to` the dtype and device of `other`."""
+    return to(input, other)
+
+
+@composite()
+def resize_(input: Tensor, size: Sizes) -> Tensor:
+    """Give the tensor a new contiguous shape. New elements are uninitialised.
+
+    If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old.
+    """
+    spec, storage = input._spec.reshaped(size), input._storage
+    if spec.shape == input._spec.shape:
+        return input
+    if input.requires_grad:
+        raise RuntimeError("resize_(): cannot resize a tensor that requires grad")
+    overlap.begin_write("resize_", input)
+    room = storage._address + storage._nbytes - input._ptr
+    if spec.nbytes > room:
+        grown, kept = allocate(spec), spec.reshaped([max(room, 0) // spec.dtype.itemsize])
+        copy_(wrap(kept, grown._storage, grown._ptr), wrap(kept, storage, input._ptr))
+        input._storage, input._ptr, input._base = grown._storage, grown._ptr, None
+    input._spec = spec
+    return input

@@ -1,0 +1,153 @@
+"""Decorators that turn one definition into an op: its schema, table entry, entry point, method and autograd node.
+
+A definition's signature is the op's schema (see `core.schema`), and its docstring the op's documentation. A name that
+starts with an underscore is not exported. One that ends with an underscore writes to its first argument, and is a
+method only. All others are a top-level function, and a method too if they start with a tensor; `function=False` and
+`method=False` say otherwise.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections import namedtuple
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.recording import Derivative, Recorder
+from numtorch.core import codegen, entry_points, schema
+from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core.dispatcher import Kernel, OperatorEntry
+from numtorch.core.spec import planned
+from numtorch.core.tensor import Tensor, view_of
+
+Op = Callable[..., Any]
+Decorator = Callable[[Callable[..., Any]], Op]
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what `numtorch` exports
+
+
+class Exposure(TypedDict, total=False):
+    name: str  # where it is not the definition's
+    function: bool
+    method: bool
+    aliases: tuple[str, ...]
+    out: bool  # whether it takes `out=`
+
+
+def export(function: Any) -> Any:
+    """Make a plain function a top-level name."""
+    FUNCTIONS[function.__name__] = function
+    return function
+
+
+def _write_out(op: str, result: Any, out: Any) -> Any:
+    if isinstance(result, tuple):
+        written = [_write_out(op, *pair) for pair in zip(result, out, strict=True)]
+        return getattr(result, "_make", tuple)(written)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{op}(): argument 'out' must be a Tensor, not {type(out).__name__}")
+    if is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise RuntimeError(f"{op}(): out= does not support autograd, but one of the arguments requires grad")
+    if not dtypes.can_cast(result.dtype, out.dtype) or result.device != out.device:
+        raise RuntimeError(f"{op}(): a result of {result._spec} cannot be stored in out={out._spec}")
+    if out.shape != result.shape:
+        if out.numel():
+            warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)
+        out.resize_(result.shape)
+    return out.copy_(result)
+
+
+def define(
+    definition: Callable[..., Any],
+    kernel: Kernel,
+    derivative: Derivative | None,
+    exposure: Exposure,
+    *,
+    node: str | None = None,
+    is_flat: bool = False,
+    synonyms: Mapping[str, str] | None = None,
+) -> Op:
+    """What all the decorators come down to. With no derivative at all, autograd falls through to `kernel`."""
+    name = exposure.get("name", definition.__name__)
+    writes, is_public = name.endswith("_"), not name.startswith("_")
+    op = OperatorEntry(name, lambda: schema.parse(name, definition, synonyms), kernel)
+    if derivative is not None:
+        node = node or "".join(word.capitalize() for word in name.split("_")) + "Backward0"
+        op.register_wrapper(DispatchKey.Autograd, Recorder(lambda: op.schema, derivative, node, writes, is_flat))
+    entry: Any = entry_points.function_entry(op, _write_out if exposure.get("out") else None)
+    entry.__doc__, entry.__module__, entry.__wrapped__, entry._op = (
+        definition.__doc__,
+        definition.__module__,
+        definition,
+        op,
+    )
+    first = next(iter(definition.__annotations__.values()))
+    starts_with_tensor = (synonyms or {}).get(first, first) in ("Tensor", "Tensor | Number")
+    for public_name in (name, *exposure.get("aliases", ())):
+        if exposure.get("function", is_public and not writes):
+            FUNCTIONS[public_name] = entry
+        if exposure.get("method", is_public and starts_with_tensor):
+            setattr(Tensor, public_name, entry)
+    return entry
+
+
+def composite(**exposure: Unpack[Exposure]) -> Decorator:
+    """An op written in other ops. It is differentiable, and runs on every device, because they are and do."""
+    return lambda definition: define(definition, codegen.all_positional(definition), None, exposure)
+
+
+def primitive(
+    derivative: Derivative | None = None,
+    *,
+    node: str | None = None,
+    is_flat: bool = False,
+    **exposure: Unpack[Exposure],
+) -> Decorator:
+    """An op that autograd does not look into. See `autograd.recording` for `derivative` and `is_flat`.
+
+    With no derivative, its results never require grad.
+    """
+    return lambda definition: define(
+        definition, codegen.all_positional(definition), derivative or {}, exposure, node=node, is_flat=is_flat
+    )
+
+
+def view(derivative: Derivative, *, node: str | None = None, **exposure: Unpack[Exposure]) -> Decorator:
+    """A view that starts where its input does, written as a function from the input's spec to its own."""
+
+    def decorate(definition: Callable[..., Any]) -> Op:
+        def build(namespace: dict[str, Any]) -> Any:
+            namespace.update(plan=planned(codegen.all_positional(definition)), view_of=view_of)
+            rest = "".join(f", {name}" for name in list(definition.__annotations__)[1:-1])
+            lines = [f"def kernel(input{rest}):", f"    return view_of(input, plan(input._spec{rest}))"]
+            return codegen.generate(f"{definition.__name__} kernel", lines, namespace)
+
+        kernel = codegen.on_first_call(definition.__name__, build)
+        return define(definition, kernel, derivative, exposure, node=node, is_flat=True, synonyms={"Spec": "Tensor"})
+
+    return decorate
+
+
+def python_operator(name: str, op: Any, *, reflected: bool = False) -> None:
+    """Make an op the Tensor method `__name__`."""
+    setattr(Tensor, f"__{name}__", entry_points.operator_entry(op._op, f"__{name}__", reflected))
+
+
+def unsupported(op: str, **arguments: tuple[Any, Any]) -> None:
+    """Raise for any argument, given as (value, the one value that works), that asks for something else."""
+    for name, (value, supported) in arguments.items():
+        if value != supported:
+            raise NotImplementedError(f"{op}(): {name}={value!r} is not supported by numtorch")
+
+
+@functools.cache
+def named_results(op: str, *fields: str) -> Any:
+    """The named tuple that an op with several results returns."""
+
+    def show(self: Any) -> str:
+        return f"torch.return_types.{op}(\n" + ",\n".join(f"{k}={v!r}" for k, v in self._asdict().items()) + ")"
+
+    return type(op, (namedtuple(op, fields),), {"__slots__": (), "__repr__": show})

@@ -1,0 +1,397 @@
+"""Reductions. Floating-point sums accumulate in double precision, so they stay accurate at any length."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core import shapes
+from numtorch.core.iterator import Positions, Reduction, TensorIterator
+from numtorch.core.schema import Dims, Sizes
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Category, DType
+from numtorch.kernels import scalar
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.scalar import Scalar, constant
+from numtorch.ops.arithmetic import conj, maximum, minimum, where
+from numtorch.ops.define import composite, named_results, primitive
+
+_WIDE = (dtypes.int64, dtypes.int64, dtypes.float64, dtypes.complex128)  # by Category
+
+
+def reduced_dims(op: str, ndim: int, dim: Shape | None) -> Shape:
+    """The dimensions to reduce, in order. None, or none at all, means all."""
+    return tuple(sorted(d for d in shapes.wrap_dims(op, dim, ndim) if d < ndim)) if dim else tuple(range(ndim))
+
+
+def reduced_count(spec: Spec, dim: Shape | None) -> int:
+    return math.prod(spec.shape[d] for d in reduced_dims("", spec.ndim, dim))
+
+
+@planned
+def _kept_shape(spec: Spec, dim: Shape | None) -> Shape:
+    dims = reduced_dims("", spec.ndim, dim)
+    return tuple(1 if d in dims else size for d, size in enumerate(spec.shape))
+
+
+def unreduced(tensor: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
+    """A reduction's result, or its gradient, with the reduced dimensions back in place at size 1."""
+    return tensor.reshape(_kept_shape(input_spec, dim))
+
+
+def _spread(grad: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
+    return unreduced(grad, input_spec, dim).expand(input_spec.shape)
+
+
+def _launch(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
+    result = allocate(plan[0])
+    plan[1](result._ptr, *inputs)
+    return result
+
+
+def _accumulation(identity: int, combine: Callable[..., Scalar], dtype: DType) -> Reduction:
+    """Inputs are converted to `dtype` first, as PyTorch's `dtype=` does, and then accumulated in a wider type."""
+    wide = _WIDE[dtype._category]
+    return Reduction(
+        lambda: constant(identity, wide), lambda x: x.to(dtype).to(wide), combine, lambda total: total.to(dtype)
+    )
+
+
+def _total_dtype(input: Spec, dtype: DType | None) -> DType:
+    return dtype or (input.dtype if input.dtype._category >= Category.FLOATING else dtypes.int64)
+
+
+@planned
+def _plan_sum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
+    reduction = _accumulation(0, Scalar.__add__, _total_dtype(input, dtype))
+    return TensorIterator("sum", input).plan_reduce(reduction, reduced_dims("sum", input.ndim, dim), keepdim)
+
+
+@primitive(_spread, is_flat=True, out=True)
+def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The sum over `dim`, or over everything. Integers and bools give int64."""
+    spec, launch = _plan_sum(input._spec, dim, keepdim, dtype)
+    result = allocate(spec)
+    launch(result._ptr, input._ptr)
+    return result
+
+
+@composite(function=False)
+def sum_to_size(input: Tensor, size: Sizes) -> Tensor:
+    """Sum over the dimensions along which `size` would broadcast to this tensor's shape."""
+    shape = input._spec.shape
+    if not shapes.expands_to(size, shape):
+        raise RuntimeError(f"sum_to_size(): size {list(size)} does not expand to shape {list(shape)}")
+    extra = len(shape) - len(size)
+    inner = [dim for dim, wanted in enumerate(size, extra) if wanted != shape[dim]]
+    if not inner:
+        return sum(input, range(extra)) if extra else input
+    total = sum(input, (*range(extra), *inner), True)
+    return total.view(size) if extra else total
+
+
+@planned
+def _plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[tuple[Spec, Launch], int]:
+    result = dtype or input.dtype
+    if result._category < Category.FLOATING:
+        raise RuntimeError(f"mean(): expected a floating point or complex dtype, got {result}")
+    reduction = _accumulation(0, Scalar.__add__, result)._replace(
+        finish=lambda total, count: (total / count.to(total.dtype)).to(result)
+    )
+    dims = reduced_dims("mean", input.ndim, dim)
+    return TensorIterator("mean", input, int).plan_reduce(reduction, dims, keepdim), reduced_count(input, dims)
+
+
+@primitive(
+    lambda grad, input_spec, dim: _spread(grad / reduced_count(input_spec, dim), input_spec, dim),
+    is_flat=True,
+    out=True,
+)
+def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean over `dim`, or over everything."""
+    plan, count = _plan_mean(input._spec, dim, keepdim, dtype)
+    return _launch(plan, input._ptr, count)
+
+
+@planned
+def _plan_prod(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
+    reduction = _accumulation(1, Scalar.__mul__, _total_dtype(input, dtype))
+    return TensorIterator("prod", input).plan_reduce(reduction, reduced_dims("prod", input.ndim, dim), keepdim)
+
+
+def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
+    """The product of the other elements, without dividing by a zero. Exact up to the second derivative."""
+    is_zero = input == 0
+    nonzero, zeroed = where(is_zero, 1, input), where(is_zero, input, 0)
+    other_zeros = sum(is_zero, dim, True) - is_zero.long()
+    zero_factor = where(other_zeros == 0, 1, where(other_zeros == 1, sum(zeroed, dim, True) - zeroed, 0))
+    return unreduced(grad, input._spec, dim) * conj(prod(nonzero, dim, True) / nonzero * zero_factor)
+
+
+@primitive(_prod_gradient, is_flat=True, out=True)
+def prod(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The product over `dim`, or over everything. Integers and bools give int64."""
+    return _launch(_plan_prod(input._spec, dim, keepdim, dtype), input._ptr)
+
+
+@planned
+def _plan_logical(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    result = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool
+    combine = Scalar.__and__ if op == "all" else Scalar.__or__
+    reduction = Reduction(
+        lambda: constant(op == "all", dtypes.bool), lambda x: x.to(dtypes.bool), combine, lambda x: x.to(result)
+    )
+    return TensorIterator(op, input).plan_reduce(
+        reduction, () if dim == () else reduced_dims(op, input.ndim, dim), keepdim
+    )
+
+
+@primitive(is_flat=True, out=True)
+def all(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is non-zero."""
+    return _launch(_plan_logical("all", input._spec, dim, keepdim), input._ptr)
+
+
+@primitive(is_flat=True, out=True)
+def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """Whether some element is non-zero."""
+    return _launch(_plan_logical("any", input._spec, dim, keepdim), input._ptr)
+
+
+@composite()
+def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
+    """How many elements are non-zero."""
+    return sum(input != 0, dim)
+
+
+@planned
+def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    dims, greatest = reduced_dims(op, input.ndim, dim), op.endswith("max")
+    if not reduced_count(input, dims):
+        raise (IndexError if dim or op.startswith("arg") else RuntimeError)(
+            f"{op}(): cannot reduce over no elements, in dimensions {list(dims)} of shape {list(input.shape)}"
+        )
+    compute = dtypes.compute_dtype(input.dtype)
+    low, high = dtypes.integer_range(compute) if compute._category < Category.FLOATING else (-math.inf, math.inf)
+    reduction = Reduction(
+        lambda: constant(low if greatest else high, compute),
+        lambda x: x.to(compute),
+        scalar.maximum if greatest else scalar.minimum,
+        lambda x: x.to(input.dtype),
+    )
+    return TensorIterator(op, input).plan_reduce(reduction, dims, keepdim)
+
+
+def _shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
+    extreme = unreduced(result, input._spec, dim)
+    ties = (input == extreme) | (input.isnan() & extreme.isnan())
+    return unreduced(grad, input._spec, dim) / sum(ties, dim, True) * ties
+
+
+@primitive(_shared_among_ties, is_flat=True, out=True)
+def amax(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """The greatest value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
+    return _launch(_plan_extreme("amax", input._spec, dim, keepdim), input._ptr)
+
+
+@primitive(_shared_among_ties, is_flat=True, out=True)
+def amin(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """The least value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
+    return _launch(_plan_extreme("amin", input._spec, dim, keepdim), input._ptr)
+
+
+@planned
+def _plan_first_match(op: str, input: Spec, values: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    dims, compute = reduced_dims(op, input.ndim, dim), dtypes.compute_dtype(input.dtype)
+    never = dtypes.integer_range(dtypes.int64)[1]
+
+    def place_if_equal(x: Scalar, wanted: Scalar, place: Scalar) -> Scalar:
+        return scalar.where((x.to(compute) == wanted.to(compute)) | scalar.isnan(x.to(compute)), place, never)
+
+    strides = (
+        shapes.contiguous_strides(input.shape) if dim is None else tuple(int(d in dims) for d in range(input.ndim))
+    )
+    iterator = TensorIterator(op, input, input.reshaped(_kept_shape(input, dim)), Positions(input.shape, strides))
+    return iterator.plan_reduce(
+        Reduction(lambda: constant(never, dtypes.int64), place_if_equal, scalar.minimum, lambda x: x), dims, keepdim
+    )
+
+
+def _locate_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    """Two vectorised passes: find the value, then the first place that has it."""
+    dims = None if dim is None else (dim,)
+    values = _launch(_plan_extreme(op, input._spec, dims, keepdim), input._ptr)
+    return values, _launch(_plan_first_match(op, input._spec, values._spec, dims, keepdim), input._ptr, values._ptr)
+
+
+@primitive(is_flat=True, out=True)
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Where the greatest value first stands along `dim`, or in the flattened tensor. NaN counts as greatest."""
+    return _locate_extreme("argmax", input, dim, keepdim)[1]
+
+
+@primitive(is_flat=True, out=True)
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Where the least value first stands along `dim`, or in the flattened tensor. NaN counts as least."""
+    return _locate_extreme("argmin", input, dim, keepdim)[1]
+
+
+def _to_chosen(grad: Tensor, input_spec: Spec, results: list[Tensor], dim: int) -> Tensor:
+    indices, values = (unreduced(tensor, input_spec, (dim,)) for tensor in (results[1], grad))
+    return grad.new_zeros(input_spec.shape).scatter_(dim, indices, values)
+
+
+@primitive(_to_chosen, node="MaxBackward0", is_flat=True)
+def _max_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return named_results("max", "values", "indices")(*_locate_extreme("max", input, dim, keepdim))
+
+
+@primitive(_to_chosen, node="MinBackward0", is_flat=True)
+def _min_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return named_results("min", "values", "indices")(*_locate_extreme("min", input, dim, keepdim))
+
+
+@composite(out=True)
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The greatest element; or (values, indices) along `dim`; or, given a second tensor, `maximum`."""
+    if other is not None or isinstance(dim, Tensor):
+        return maximum(input, dim if other is None else other)
+    return amax(input) if dim is None else _max_along(input, dim, keepdim)
+
+
+@composite(out=True)
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The least element; or (values, indices) along `dim`; or, given a second tensor, `minimum`."""
+    if other is not None or isinstance(dim, Tensor):
+        return minimum(input, dim if other is None else other)
+    return amin(input) if dim is None else _min_along(input, dim, keepdim)
+
+
+def _squared_magnitude(x: Scalar) -> Scalar:
+    return x.real * x.real + x.imag * x.imag if x.dtype.is_complex else x * x
+
+
+@planned
+def _plan_variance(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
+    """Two passes, both in double precision: the mean, then the squared distances from it."""
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"var(): expected a floating point or complex dtype, got {input.dtype}")
+    wide, dims = _WIDE[input.dtype._category], reduced_dims("var", input.ndim, dim)
+    centre = _plan_mean(input, dim, True, wide)[0]
+    reduction = Reduction(
+        lambda: constant(0, dtypes.float64),
+        lambda x, mean: _squared_magnitude(x.to(wide) - mean),
+        Scalar.__add__,
+        lambda total, freedom: (total / freedom).to(input.dtype.to_real()),
+    )
+    return centre, TensorIterator("var", input, centre[0], float).plan_reduce(reduction, dims, keepdim)
+
+
+def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, freedom: float) -> Tensor:
+    return 2 * unreduced(grad, input._spec, dim) / freedom * (input - mean(input, dim, True))
+
+
+@primitive(_variance_gradient, is_flat=True)
+def _var(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
+    centre_plan, plan = _plan_variance(input._spec, dim, keepdim)
+    centre = _launch(centre_plan, input._ptr, reduced_count(input._spec, dim))
+    return _launch(plan, input._ptr, centre._ptr, freedom)
+
+
+@composite(out=True)
+def var(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
+    correction = float(unbiased is not False) if correction is None else correction
+    freedom = reduced_count(input._spec, reduced_dims("var", input.ndim, dims)) - correction
+    if freedom <= 0:
+        warnings.warn(f"var(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3)
+    return _var(input, dims, keepdim, builtins.max(freedom, 0))
+
+
+@composite(out=True)
+def std(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`. Where it is zero, so is its gradient."""
+    variance = var(input, dim, unbiased, keepdim, correction=correction)
+    flat = variance == 0
+    return where(flat, 0, where(flat, 1, variance).sqrt())
+
+
+@planned
+def _plan_euclidean(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    reduction = Reduction(
+        lambda: constant(0, dtypes.float64),
+        lambda x: _squared_magnitude(x.to(_WIDE[input.dtype._category])),
+        Scalar.__add__,
+        lambda total: scalar.sqrt(total).to(input.dtype.to_real()),
+    )
+    return TensorIterator("norm", input).plan_reduce(reduction, reduced_dims("norm", input.ndim, dim), keepdim)
+
+
+def _euclidean_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
+    return input * unreduced(grad / where(result == 0, math.inf, result), input._spec, dim)
+
+
+@primitive(_euclidean_gradient, node="LinalgVectorNormBackward0", is_flat=True)
+def _euclidean_norm(input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
+    return _launch(_plan_euclidean(input._spec, dim, keepdim), input._ptr)
+
+
+@composite(out=True)
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm."""
+    input = input.to(dtype) if dtype else input
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"norm(): expected a floating point or complex dtype, got {input.dtype}")
+    if p is None or p in ("fro", 2):
+        return _euclidean_norm(input, dim, keepdim)
+    if isinstance(p, str):
+        raise NotImplementedError(f"norm(): p={p!r} is not supported by numtorch")
+    if math.isinf(p):
+        return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
+    if p in (0, 1):
+        return sum(input.abs() if p else input.abs().sign(), dim, keepdim)
+    # Zeros are kept out of both powers, whose slopes there may be infinite.
+    powers = where(input == 0, 0 if p > 0 else math.inf, where(input == 0, 1, input.abs()) ** p)
+    total = sum(powers, dim, keepdim)
+    return where(total == 0, 0 if p > 0 else math.inf, where(total == 0, 1, total) ** (1 / p))
+
+
+@composite(out=True)
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))), without overflow."""
+    if not input.numel():
+        return sum(input.exp(), dim, keepdim).log()
+    shift = amax(input.detach().real, dim, True)
+    shift = where(shift.isinf(), 0, shift)
+    total = sum((input - shift).exp(), dim, keepdim).log()
+    return total + shift.reshape(total.shape)

@@ -1,0 +1,164 @@
+"""Functions of one operand."""
+
+from __future__ import annotations
+
+import builtins
+import math
+
+from numtorch.core.tensor import Tensor
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.arithmetic import conj as conjugate
+from numtorch.ops.arithmetic import where, zero_gradient
+from numtorch.ops.define import composite
+from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, NUMERIC, REAL, REAL_NUMBERS, pointwise
+
+
+@pointwise(lambda grad: -grad, operator="neg", aliases=("negative",))
+def neg(input: Scalar) -> Scalar:
+    """-input"""
+    return -input
+
+
+@pointwise(lambda grad, input: grad * sgn(input), operator="abs", aliases=("absolute",))
+def abs(input: Scalar) -> Scalar:
+    """The magnitude of each element."""
+    return builtins.abs(input)
+
+
+@pointwise(zero_gradient, accepts=REAL)
+def sign(input: Scalar) -> Scalar:
+    """-1, 0 or 1. NaN gives 0."""
+    return scalar.where(input < 0, -1, (input > 0).to(input.dtype))
+
+
+@composite(out=True)
+def sgn(input: Tensor) -> Tensor:
+    """`sign`; for a complex number, the one of magnitude 1 in its direction."""
+    return input / where(input == 0, 1, abs(input)) if input.is_complex() else sign(input)
+
+
+@pointwise(lambda grad: grad.conj(), in_place=False, node="ConjBackward0")
+def _conj(input: Scalar) -> Scalar:
+    return input.conj()
+
+
+@composite(aliases=("conj_physical",))
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
+    return _conj(input) if input.is_complex() else input
+
+
+@pointwise(lambda grad, result: -grad * conjugate(result * result), promotion=INT_TO_FLOAT)
+def reciprocal(input: Scalar) -> Scalar:
+    """1 / input"""
+    return 1 / input
+
+
+@pointwise(lambda grad, result: grad / (2 * conjugate(result)), promotion=INT_TO_FLOAT)
+def sqrt(input: Scalar) -> Scalar:
+    """The square root, correctly rounded."""
+    return scalar.sqrt(input)
+
+
+@pointwise(lambda grad, result: -0.5 * grad * conjugate(result**3), promotion=INT_TO_FLOAT)
+def rsqrt(input: Scalar) -> Scalar:
+    """1 / sqrt(input)"""
+    return 1 / scalar.sqrt(input)
+
+
+@pointwise(lambda grad, result: grad * conjugate(result), promotion=INT_TO_FLOAT)
+def exp(input: Scalar) -> Scalar:
+    """e ** input, within 4 ulp."""
+    return scalar.exp(input)
+
+
+@pointwise(lambda grad, result: grad * (result + 1), promotion=INT_TO_FLOAT, accepts=FLOATS)
+def expm1(input: Scalar) -> Scalar:
+    """exp(input) - 1, accurate near zero."""
+    return scalar.expm1(input)
+
+
+@pointwise(lambda grad, input: grad / conjugate(input), promotion=INT_TO_FLOAT)
+def log(input: Scalar) -> Scalar:
+    """The natural logarithm, within 4 ulp."""
+    return scalar.log(input)
+
+
+@pointwise(lambda grad, input: grad / (input + 1), promotion=INT_TO_FLOAT, accepts=FLOATS)
+def log1p(input: Scalar) -> Scalar:
+    """log(1 + input), accurate near zero."""
+    return scalar.log1p(input)
+
+
+@pointwise(lambda grad, input: grad / (input * math.log(2)), promotion=INT_TO_FLOAT, accepts=FLOATS)
+def log2(input: Scalar) -> Scalar:
+    """The logarithm to base 2."""
+    return scalar.floating_function("log2")(input)
+
+
+@pointwise(lambda grad, input: grad / (input * math.log(10)), promotion=INT_TO_FLOAT, accepts=FLOATS)
+def log10(input: Scalar) -> Scalar:
+    """The logarithm to base 10."""
+    return scalar.floating_function("log10")(input)
+
+
+@pointwise(lambda grad, input: grad * conjugate(input.cos()), promotion=INT_TO_FLOAT)
+def sin(input: Scalar) -> Scalar:
+    """The sine, within 4 ulp at any magnitude."""
+    return scalar.sin(input)
+
+
+@pointwise(lambda grad, input: -grad * conjugate(input.sin()), promotion=INT_TO_FLOAT)
+def cos(input: Scalar) -> Scalar:
+    """The cosine, within 4 ulp at any magnitude."""
+    return scalar.cos(input)
+
+
+@pointwise(lambda grad, result: grad * (1 + result * result), promotion=INT_TO_FLOAT, accepts=FLOATS)
+def tan(input: Scalar) -> Scalar:
+    """The tangent."""
+    return scalar.floating_function("tan")(input)
+
+
+@pointwise(
+    lambda grad, input: grad * (-input * input).exp() * (2 / math.sqrt(math.pi)), promotion=INT_TO_FLOAT, accepts=FLOATS
+)
+def erf(input: Scalar) -> Scalar:
+    """The error function, within 4 ulp."""
+    return scalar.erf(input)
+
+
+@pointwise(zero_gradient, accepts=REAL_NUMBERS)
+def floor(input: Scalar) -> Scalar:
+    """Round down."""
+    return scalar.floor(input) if input.dtype.is_floating_point else input
+
+
+@pointwise(zero_gradient, accepts=REAL_NUMBERS)
+def ceil(input: Scalar) -> Scalar:
+    """Round up."""
+    return scalar.ceil(input) if input.dtype.is_floating_point else input
+
+
+@pointwise(zero_gradient, accepts=REAL_NUMBERS, aliases=("fix",))
+def trunc(input: Scalar) -> Scalar:
+    """Round toward zero."""
+    return scalar.trunc(input) if input.dtype.is_floating_point else input
+
+
+@pointwise(zero_gradient, accepts=REAL_NUMBERS)
+def round(input: Scalar, *, decimals: int = 0) -> Scalar:
+    """Round to so many decimal places, ties to even."""
+    if not input.dtype.is_floating_point:
+        if decimals:
+            raise NotImplementedError(f"round(): decimals={decimals} is not implemented for {input.dtype}")
+        return input
+    scale = 10.0 ** builtins.abs(decimals)
+    return scalar.rint(input * scale) / scale if decimals >= 0 else scalar.rint(input / scale) * scale
+
+
+@pointwise(lambda grad: grad, accepts=NUMERIC, operator="pos", in_place=False, node="AliasBackward0")
+def positive(input: Scalar) -> Scalar:
+    """+input"""
+    return input
