@@ -1,24 +1,252 @@
-"""Factories."""
+"""Factories of tensors whose elements are all the same, or uninitialised."""
 
 from __future__ import annotations
 
+from numtorch import dtypes
+from numtorch.core.device import Device
+from numtorch.core.formats import Layout, MemoryFormat
 from numtorch.core.schema import Dims, Sizes
-from numtorch.core.tensor import Tensor
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
+from numtorch.ops.arithmetic import check_fits
 from numtorch.ops.copying import filled
 from numtorch.ops.define import primitive
+from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec, new_spec
+
+
+def _full(op: str, spec: Spec, value: Number) -> Tensor:
+    check_fits(op, value, spec.dtype)
+    return filled(spec, value)
+
+
+def _restrided(op: str, spec: Spec, stride: Dims) -> Spec:
+    if len(stride) != spec.ndim:
+        raise RuntimeError(f"{op}(): size {list(spec.shape)} and stride {list(stride)} differ in length")
+    return spec.restrided(spec.shape, stride)
+
+
+@primitive(is_flat=True, out=True)
+def empty(
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """An uninitialised tensor."""
+    spec = fresh_spec("empty", size, dtype, layout, device, pin_memory, memory_format)
+    return as_leaf(allocate(spec), requires_grad)
+
+
+@primitive(method=False, is_flat=True)
+def empty_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`empty`, by default with all the properties of `input`."""
+    spec = like_spec("empty_like", input._spec, dtype, layout, device, pin_memory, memory_format)
+    return as_leaf(allocate(spec), requires_grad)
 
 
 @primitive(function=False, is_flat=True)
-def new_zeros(input: Tensor, size: Sizes, *, dtype: DType | None = None) -> Tensor:
-    return filled(input._spec.reshaped(size, dtype), 0)
+def new_empty(
+    input: Tensor,
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`empty`, by default with this tensor's dtype and device."""
+    spec = new_spec("new_empty", input._spec, size, dtype, layout, device, pin_memory)
+    return as_leaf(allocate(spec), requires_grad)
+
+
+@primitive(is_flat=True, out=True)
+def zeros(
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A tensor of zeros."""
+    spec = fresh_spec("zeros", size, dtype, layout, device, pin_memory)
+    return as_leaf(filled(spec, 0), requires_grad)
+
+
+@primitive(method=False, is_flat=True)
+def zeros_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`zeros`, by default with all the properties of `input`."""
+    spec = like_spec("zeros_like", input._spec, dtype, layout, device, pin_memory, memory_format)
+    return as_leaf(filled(spec, 0), requires_grad)
 
 
 @primitive(function=False, is_flat=True)
-def new_ones(input: Tensor, size: Sizes, *, dtype: DType | None = None) -> Tensor:
-    return filled(input._spec.reshaped(size, dtype), 1)
+def new_zeros(
+    input: Tensor,
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`zeros`, by default with this tensor's dtype and device."""
+    spec = new_spec("new_zeros", input._spec, size, dtype, layout, device, pin_memory)
+    return as_leaf(filled(spec, 0), requires_grad)
+
+
+@primitive(is_flat=True, out=True)
+def ones(
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A tensor of ones."""
+    spec = fresh_spec("ones", size, dtype, layout, device, pin_memory)
+    return as_leaf(filled(spec, 1), requires_grad)
+
+
+@primitive(method=False, is_flat=True)
+def ones_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`ones`, by default with all the properties of `input`."""
+    spec = like_spec("ones_like", input._spec, dtype, layout, device, pin_memory, memory_format)
+    return as_leaf(filled(spec, 1), requires_grad)
 
 
 @primitive(function=False, is_flat=True)
-def new_full(input: Tensor, size: Dims, fill_value: Number, *, dtype: DType | None = None) -> Tensor:
-    return filled(input._spec.reshaped(size, dtype), fill_value)
+def new_ones(
+    input: Tensor,
+    size: Sizes,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`ones`, by default with this tensor's dtype and device."""
+    spec = new_spec("new_ones", input._spec, size, dtype, layout, device, pin_memory)
+    return as_leaf(filled(spec, 1), requires_grad)
+
+
+@primitive(is_flat=True, out=True)
+def full(
+    size: Dims,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A tensor with `fill_value` everywhere. By default, the kind of that number decides the dtype."""
+    dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[type(fill_value)]._category)
+    spec = fresh_spec("full", size, dtype, layout, device, pin_memory)
+    return as_leaf(_full("full", spec, fill_value), requires_grad)
+
+
+@primitive(method=False, is_flat=True)
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`full`, by default with all the properties of `input`."""
+    spec = like_spec("full_like", input._spec, dtype, layout, device, pin_memory, memory_format)
+    return as_leaf(_full("full_like", spec, fill_value), requires_grad)
+
+
+@primitive(function=False, is_flat=True)
+def new_full(
+    input: Tensor,
+    size: Dims,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`full`, by default with this tensor's dtype and device."""
+    spec = new_spec("new_full", input._spec, size, dtype, layout, device, pin_memory)
+    return as_leaf(_full("new_full", spec, fill_value), requires_grad)
+
+
+@primitive(method=False, is_flat=True)
+def empty_strided(
+    size: Dims,
+    stride: Dims,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """An uninitialised tensor with these strides."""
+    spec = fresh_spec("empty_strided", size, dtype, layout, device, pin_memory)
+    return as_leaf(allocate(_restrided("empty_strided", spec, stride)), requires_grad)
+
+
+@primitive(function=False, is_flat=True)
+def new_empty_strided(
+    input: Tensor,
+    size: Dims,
+    stride: Dims,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`empty_strided`, by default with this tensor's dtype and device."""
+    spec = new_spec("new_empty_strided", input._spec, size, dtype, layout, device, pin_memory)
+    return as_leaf(allocate(_restrided("new_empty_strided", spec, stride)), requires_grad)

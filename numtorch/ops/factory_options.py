@@ -1,0 +1,72 @@
+"""The options that all factories take: `dtype`, `layout`, `device`, `requires_grad`, `pin_memory`, `memory_format`.
+
+A factory gets its result's spec from one of the three plans, fills a tensor, and returns it through `as_leaf`.
+"""
+
+from __future__ import annotations
+
+from numtorch import dtypes
+from numtorch.core.device import CPU, Device
+from numtorch.core.formats import Layout, MemoryFormat, in_format, preserve_format, strided
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, contiguous_spec, planned
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import DType
+
+
+def check_options(op: str, layout: Layout | None, pin_memory: bool | None) -> None:
+    if layout is not None and layout is not strided:
+        raise TypeError(f"{op}(): argument 'layout' must be a layout, not {type(layout).__name__}")
+    if pin_memory:
+        raise RuntimeError(f"{op}(): pin_memory=True needs an accelerator, and numtorch has found none")
+
+
+@planned
+def fresh_spec(
+    op: str,
+    size: Shape,
+    dtype: DType | None,
+    layout: Layout | None,
+    device: Device | None,
+    pin_memory: bool | None,
+    memory_format: MemoryFormat | None = None,
+) -> Spec:
+    """For `zeros` and its kin: of the default dtype and on the CPU, unless the options say otherwise."""
+    check_options(op, layout, pin_memory)
+    if memory_format is preserve_format:
+        raise RuntimeError(f"{op}(): there is no input whose memory format could be preserved")
+    spec = contiguous_spec(size, dtype or dtypes.get_default_dtype(), device or CPU)
+    return spec if memory_format is None else in_format(spec, memory_format)
+
+
+@planned
+def new_spec(
+    op: str,
+    input: Spec,
+    size: Shape,
+    dtype: DType | None,
+    layout: Layout | None,
+    device: Device | None,
+    pin_memory: bool | None,
+) -> Spec:
+    """For `new_zeros` and its kin: the input's dtype and device are the defaults."""
+    return fresh_spec(op, size, dtype or input.dtype, layout, device or input.device, pin_memory)
+
+
+@planned
+def like_spec(
+    op: str,
+    input: Spec,
+    dtype: DType | None,
+    layout: Layout | None,
+    device: Device | None,
+    pin_memory: bool | None,
+    memory_format: MemoryFormat | None,
+) -> Spec:
+    """For `zeros_like` and its kin: the input's shape, and by default its order of dimensions too."""
+    check_options(op, layout, pin_memory)
+    return in_format(input, memory_format, dtype, device)
+
+
+def as_leaf(result: Tensor, requires_grad: bool) -> Tensor:
+    return result.requires_grad_() if requires_grad else result
