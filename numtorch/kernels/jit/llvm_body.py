@@ -43,9 +43,7 @@ class _Streams:
     def read(self, stream: Stream) -> Parts:
         builder, lanes, parts = self.builder, self.lanes, 1 + stream.dtype.is_complex
         if stream.is_position:
-            start = builder.add(
-                builder.extract_value(self.addresses, stream.operand), builder.mul(self.index, self._step(stream))
-            )
+            start = self._position(stream, self.index)
             numbers = ir.VectorType(I64, lanes)([I64(lane) for lane in range(lanes)])
             return (
                 builder.add(
@@ -89,6 +87,15 @@ class _Streams:
             return self.builder.extract_value(self.steps, stream.operand)
         return I64(0 if stream.pattern != "contiguous" else 1 if stream.is_position else stream.dtype.itemsize)
 
+    def _position(self, stream: Stream, index: ir.Value) -> ir.Value:
+        first = self.builder.extract_value(self.addresses, stream.operand)
+        return self.builder.add(first, self.builder.mul(index, self._step(stream)))
+
+    def _displacement(self, by: Stream, index: ir.Value) -> ir.Value:
+        if by.is_position:
+            return self._position(by, index)
+        return self.builder.extract_element(self._load(by, index, 1), I32(0))
+
     def _load(self, stream: Stream, index: ir.Value, count: int) -> ir.Value:
         value = self.builder.load(self._pointer(stream, index, count), align=1)
         if stream.pattern == "broadcast" and stream.displaced_by is None:
@@ -100,7 +107,7 @@ class _Streams:
         builder = self.builder
         offset = builder.add(builder.mul(index, self._step(stream)), I64(stream.offset * stream.dtype.itemsize))
         if stream.displaced_by is not None:
-            offset = builder.add(offset, builder.extract_element(self._load(stream.displaced_by, index, 1), I32(0)))
+            offset = builder.add(offset, self._displacement(stream.displaced_by, index))
         start = builder.inttoptr(builder.extract_value(self.addresses, stream.operand), I8.as_pointer())
         element = I8 if stream.dtype is dtypes.bool else element_type(stream.dtype)
         return builder.bitcast(builder.gep(start, [offset]), ir.VectorType(element, count).as_pointer())
