@@ -46,6 +46,19 @@ def has_format(spec: Spec, memory_format: MemoryFormat) -> bool:
     return spec.ndim == len(order) and shapes.fills_in_order(spec.shape, spec.strides, order)
 
 
+def suggested_format(spec: Spec) -> MemoryFormat:
+    """The format for a result of another shape: channels last if the strides, gaps aside, lie in that order."""
+    for memory_format, order in _CHANNELS_LAST_ORDERS.items():
+        if len(order) == spec.ndim and spec.numel and spec.strides[1]:
+            reaches = [spec.strides[dim] * spec.shape[dim] for dim in order]
+            is_ambiguous = reaches[-2] == spec.strides[1]  # each sample is one element
+            if not is_ambiguous and all(
+                spec.strides[dim] >= reach for dim, reach in zip(order[1:], reaches, strict=False)
+            ):
+                return memory_format
+    return contiguous_format
+
+
 @planned
 def in_format(
     spec: Spec, memory_format: MemoryFormat | None, dtype: DType | None = None, device: Device | None = None

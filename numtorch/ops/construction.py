@@ -1,27 +1,113 @@
-"""Tensors from Python data and arrays."""
+"""Tensors from Python data, arrays and buffers."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from numtorch.core.numpy_exchange import from_numpy, to_numpy
-from numtorch.core.tensor import Tensor
+from numtorch import dtypes
+from numtorch.core.device import DeviceLike, as_device
+from numtorch.core.formats import Layout
+from numtorch.core.numpy_exchange import from_numpy
+from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.dtypes import DType
+from numtorch.ops.copying import copied
 from numtorch.ops.define import export
+from numtorch.ops.factory_options import as_leaf, check_options
+from numtorch.ops.python_data import from_python, is_array
 
 export(from_numpy)
 
 
 @export
-def tensor(data: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor."""
+    check_options("tensor", None, pin_memory)
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    target = None if device is None else as_device(device)
+    if isinstance(data, Tensor) or is_array(data):
+        source = data if isinstance(data, Tensor) else from_numpy(data)
+        result = copied(source, source._spec.like(dtype, target))
+    else:
+        result = from_python(data, dtype)
+    return as_leaf(result if target is None else result.to(target), requires_grad)
+
+
+@export
+def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+    """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
+    if is_array(data):
+        data = from_numpy(data)
+    return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@tensor_method
+def new_tensor(
+    self: Tensor,
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    layout: Layout | None = None,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`tensor`, by default with this tensor's dtype and device."""
+    check_options("new_tensor", layout, pin_memory)
+    device = self.device if device is None else device
+    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+
+
+@export
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector over the buffer's own memory: `count` elements, or all, from byte `offset` on."""
     import numpy as np
 
-    array = np.array(data)
-    result = from_numpy(array)
-    if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray):
-        result = result.float()
-    return result.to(dtype).requires_grad_(requires_grad)
+    dtype = dtypes.as_dtype(dtype)
+    try:
+        memory = np.frombuffer(buffer, np.uint8)
+    except TypeError:
+        raise ValueError(f"frombuffer(): {type(buffer).__name__} does not have the buffer protocol") from None
+    nbytes = len(memory) - offset if count < 0 else count * dtype.itemsize
+    if offset < 0 or not 0 < nbytes <= len(memory) - offset or nbytes % dtype.itemsize:
+        raise ValueError(
+            f"frombuffer(): a buffer of {len(memory)} bytes, with offset={offset} and count={count}, "
+            f"does not give a whole, positive number of {dtype} elements"
+        )
+    return as_leaf(from_numpy(memory[offset : offset + nbytes]).view(dtype), requires_grad)
 
 
-Tensor.numpy = to_numpy
-Tensor.tolist = lambda self: to_numpy(self).tolist()
-Tensor.item = lambda self: to_numpy(self).item()
+@export
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a Tensor."""
+    return isinstance(obj, Tensor)
+
+
+def _checked(op: str, input: Any) -> Tensor:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"{op}(): argument 'input' must be a Tensor, not {type(input).__name__}")
+    return input
+
+
+@export
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the tensor's dtype is a real floating-point one."""
+    return _checked("is_floating_point", input).is_floating_point()
+
+
+@export
+def is_complex(input: Tensor) -> bool:
+    """Whether the tensor's dtype is a complex one."""
+    return _checked("is_complex", input).is_complex()
+
+
+@export
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return _checked("numel", input).numel()

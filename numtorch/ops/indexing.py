@@ -97,7 +97,8 @@ def _plan_aligned(op: str, input: Spec, dim: int, index: Spec) -> Lookup:
     shape, wanted = input.shape or (1,), index.shape or (1,)
     if index.numel and (len(shape) != len(wanted) or any(wanted[d] > shape[d] for d in range(len(shape)) if d != dim)):
         raise RuntimeError(
-            f"{op}(): an index of shape {list(index.shape)} does not fit shape {list(input.shape)} outside dimension {dim}"
+            f"{op}(): an index of shape {list(index.shape)} does not fit shape {list(input.shape)} "
+            f"outside dimension {dim}"
         )
     strides = [0 if d == dim or not index.numel else input.strides[d] for d in range(index.ndim)]
     return _lookup(op, input, (dim,), [index], input.restrided(index.shape, strides), 0, False, RuntimeError)

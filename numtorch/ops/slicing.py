@@ -161,7 +161,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     lambda grad, input_spec, offset, dim1, dim2: _padded(grad, input_spec, diagonal, offset, dim1, dim2), is_flat=True
 )
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A diagonal of the matrices in `dim1` and `dim2`, as a new last dimension. A positive offset is above the main one."""
+    """A diagonal of the matrices in `dim1` and `dim2`, as a new last dimension. Offsets count upward."""
     spec = input._spec
     rows, columns = wrap_dims("diagonal", (dim1, dim2), spec.ndim)
     length = max(0, min(spec.shape[rows] + min(offset, 0), spec.shape[columns] - max(offset, 0)))

@@ -36,7 +36,8 @@ def _normalised(item: Any) -> Any:
         return operator.index(item)
     except TypeError:
         raise IndexError(
-            f"only integers, slices, ..., None, and tensors of integers or bools are valid indices, got {type(item).__name__}"
+            "only integers, slices, ..., None, and tensors of integers or bools are valid indices, "
+            f"got {type(item).__name__}"
         ) from None
 
 
@@ -73,7 +74,8 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
                 tensor, item = unsqueeze(tensor, dim), item.reshape(1)
             if item.shape != tensor.shape[dim : dim + item.ndim]:
                 raise IndexError(
-                    f"a mask of shape {list(item.shape)} does not match shape {list(tensor.shape)} from dimension {dim} on"
+                    f"a mask of shape {list(item.shape)} does not match shape {list(tensor.shape)} "
+                    f"from dimension {dim} on"
                 )
             found[dim], dim = item, dim + item.ndim
     return tensor, found

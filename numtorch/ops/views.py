@@ -186,14 +186,17 @@ def squeeze(input: Spec, dim: Dims | None = None) -> Spec:
     return _picked(input, [each for each, size in enumerate(input.shape) if size != 1 or each not in chosen])
 
 
-@define.view(lambda grad, dim: squeeze(grad, dim))
-def unsqueeze(input: Spec, dim: int) -> Spec:
-    """Insert a dimension of size 1."""
-    dim = wrap_dim("unsqueeze", dim, input.ndim + 1)
+def unsqueezed(input: Spec, dim: int) -> Spec:
     stride = input.shape[dim] * input.strides[dim] if dim < input.ndim else 1
     return input.restrided(
         (*input.shape[:dim], 1, *input.shape[dim:]), (*input.strides[:dim], stride, *input.strides[dim:])
     )
+
+
+@define.view(lambda grad, dim: squeeze(grad, dim))
+def unsqueeze(input: Spec, dim: int) -> Spec:
+    """Insert a dimension of size 1."""
+    return unsqueezed(input, wrap_dim("unsqueeze", dim, input.ndim + 1))
 
 
 @define.view(lambda grad: grad, function=False)

@@ -1,0 +1,34 @@
+"""A CPU tensor's bytes as a Python buffer, and back."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor, allocate
+
+# The letters by which `array`, `struct` and `memoryview` know these dtypes.
+TYPECODES = {
+    dtypes.bool: "?", dtypes.uint8: "B", dtypes.int8: "b", dtypes.int16: "h", dtypes.int32: "i", dtypes.int64: "q",
+    dtypes.float32: "f", dtypes.float64: "d",
+}  # fmt: skip
+
+_PYBUF_WRITE = 0x200
+_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+
+
+def memory_of(tensor: Tensor) -> memoryview:
+    """From the first element to the last, gaps included. It does not keep the tensor alive: the caller must."""
+    nbytes = tensor._spec.nbytes
+    return _memory_at(tensor._ptr, nbytes, _PYBUF_WRITE) if nbytes else memoryview(bytearray())
+
+
+def from_bytes(spec: Spec, buffer: Any) -> Tensor:
+    """A new CPU tensor with a copy of the buffer, which must have exactly the spec's length."""
+    result = allocate(spec)
+    memory_of(result)[:] = memoryview(buffer).cast("B")
+    return result

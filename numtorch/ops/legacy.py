@@ -1,0 +1,109 @@
+"""The constructors and type names from before `dtype=`: `Tensor(2, 3)`, `LongTensor([1])`, `x.type()`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.device import CPU, Device, DeviceLike, as_device
+from numtorch.core.formats import MemoryFormat, strided
+from numtorch.core.shapes import Size
+from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.dtypes import DType
+from numtorch.ops.construction import as_tensor
+from numtorch.ops.creation import empty
+from numtorch.ops.define import FUNCTIONS
+from numtorch.ops.views import alias
+
+_PREFIXES = {
+    dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
+    dtypes.int64: "Long", dtypes.float16: "Half", dtypes.bfloat16: "BFloat16", dtypes.float32: "Float",
+    dtypes.float64: "Double", dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble",
+}  # fmt: skip
+_BY_TYPE_NAME = {f"torch.{prefix}Tensor": dtype for dtype, prefix in _PREFIXES.items()}
+
+
+def _construct(op: str, dtype: DType, home: Device, arguments: tuple[Any, ...], device: DeviceLike | None) -> Tensor:
+    """Integers or a Size give an uninitialised tensor, a tensor gives a view, and any other sequence is data."""
+    if device is not None and as_device(device) is not home:
+        raise RuntimeError(f"{op}(): this constructor makes tensors on {home} only, got device={device!r}")
+    if len(arguments) != 1:
+        return empty(arguments or (0,), dtype=dtype, device=home)
+    (only,) = arguments
+    if isinstance(only, Tensor):
+        if only.dtype is not dtype or only.device is not home:
+            raise TypeError(f"{op}(): expected a tensor of {dtype} on {home}, got {only.dtype} on {only.device}")
+        return alias(only)
+    if isinstance(only, Size) or not hasattr(only, "__len__"):
+        return empty(only, dtype=dtype, device=home)
+    return as_tensor(only, dtype, home)
+
+
+def _new_tensor_object(cls: type[Tensor], *arguments: Any, device: DeviceLike | None = None) -> Tensor:
+    if len(arguments) == 1 and isinstance(arguments[0], Tensor) and device is None:
+        result = alias(arguments[0])
+    else:
+        result = _construct(cls.__name__, dtypes.get_default_dtype(), CPU, arguments, device)
+    if cls is Tensor:
+        return result
+    instance = object.__new__(cls)
+    for field in Tensor.__slots__:
+        if not field.startswith("__") and hasattr(result, field):
+            setattr(instance, field, getattr(result, field))
+    return instance
+
+
+@tensor_method
+def new(self: Tensor, *arguments: Any, device: DeviceLike | None = None) -> Tensor:
+    """`Tensor(...)`, with this tensor's dtype and device."""
+    return _construct("new", self.dtype, self.device, arguments, device)
+
+
+class TensorType(type):
+    """The class of `FloatTensor` and its kin. They make plain Tensors, and count those of their dtype as instances."""
+
+    dtype: DType
+    layout, is_cuda, is_sparse = strided, False, False
+
+    def __call__(cls, *arguments: Any, device: DeviceLike | None = None) -> Tensor:
+        return _construct(cls.__name__, cls.dtype, CPU, arguments, device)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.device is CPU
+
+    def __repr__(cls) -> str:
+        return f"<class 'torch.{cls.__name__}'>"
+
+
+def _type(
+    self: Tensor, dtype: Any = None, non_blocking: bool = False, *, memory_format: MemoryFormat | None = None
+) -> Any:
+    """The name of this tensor's type; or the tensor converted to a dtype, a tensor type or the name of one."""
+    if dtype is None:
+        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{_PREFIXES[self.dtype]}Tensor"
+    if isinstance(dtype, DType):
+        return self.to(dtype, memory_format=memory_format)
+    if dtype is Tensor or dtype == "torch.Tensor":
+        target = dtypes.get_default_dtype()
+    elif isinstance(dtype, TensorType):
+        target = dtype.dtype
+    elif not isinstance(dtype, str):
+        raise TypeError(f"type(): expected a dtype, a tensor type or its name, got {dtype!r}")
+    elif dtype in _BY_TYPE_NAME:
+        target = _BY_TYPE_NAME[dtype]
+    else:
+        raise ValueError(f"type(): {dtype!r} is not the name of a tensor type")
+    return self.to(CPU, target, memory_format=memory_format)
+
+
+for _name, _member in {
+    "__new__": staticmethod(_new_tensor_object),
+    "type": _type,
+    "layout": property(lambda self: strided, doc="Always `strided`."),
+    "is_sparse": property(lambda self: False, doc="Always False."),
+}.items():
+    setattr(Tensor, _name, _member)
+
+for _dtype, _prefix in _PREFIXES.items():
+    if not _dtype.is_complex:
+        FUNCTIONS[f"{_prefix}Tensor"] = TensorType(f"{_prefix}Tensor", (), {"dtype": _dtype, "__module__": "numtorch"})

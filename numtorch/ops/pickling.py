@@ -1,0 +1,84 @@
+"""`pickle`, `copy.copy` and `copy.deepcopy` of tensors."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.device import META, as_device
+from numtorch.core.shapes import Shape, as_ints
+from numtorch.core.spec import contiguous_spec, make_spec
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.ops.copying import copied
+from numtorch.ops.define import export
+from numtorch.ops.factory_options import as_leaf
+from numtorch.ops.host_memory import from_bytes, memory_of
+
+
+@export
+def _rebuild_tensor_v1(
+    data: bytes, shape: Shape, strides: Shape, dtype: str, device: str, requires_grad: bool, cls: type[Tensor] | None
+) -> Tensor:
+    """Users' pickles call `numtorch._rebuild_tensor_v1`, so neither that name nor these arguments may ever change.
+
+    `data` is little-endian, and runs from the first element to the last. `cls` is None for a plain Tensor.
+    """
+    if dtype not in dtypes.BY_NAME or len(shape) != len(strides):
+        raise ValueError(f"a pickled tensor is damaged: dtype {dtype!r}, shape {shape}, strides {strides}")
+    if cls is not None and not issubclass(cls, Tensor):
+        raise TypeError(f"a pickled tensor's class, {cls.__name__}, is not a Tensor class")
+    spec = make_spec(as_ints(shape), as_ints(strides), dtypes.BY_NAME[dtype], as_device(device))
+    expected = 0 if spec.device is META else spec.nbytes
+    if len(data) != expected:
+        raise ValueError(f"a pickled tensor is damaged: {spec} takes {expected} bytes, but there are {len(data)}")
+    plain = allocate(spec) if spec.device is META else from_bytes(spec, data)
+    return as_leaf(wrap(spec, plain._storage, plain._ptr, cls or Tensor), requires_grad)
+
+
+_rebuild_tensor_v1.__module__ = "numtorch"
+
+
+@tensor_method
+def __getstate__(self: Tensor) -> dict[str, Any] | None:
+    return self.__dict__ or None
+
+
+@tensor_method
+def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    """Each tensor is stored by itself, without its `grad`, and without the gaps between its elements."""
+    spec = self._spec
+    stored = self if spec.nbytes <= self.nbytes else copied(self, spec.like())
+    data = b"" if self.is_meta else bytes(memory_of(stored))
+    cls = None if type(self) is Tensor else type(self)
+    fields = data, spec.shape, stored._spec.strides, spec.dtype._name, str(spec.device), self.requires_grad, cls
+    return _rebuild_tensor_v1, fields, self.__getstate__()
+
+
+@tensor_method
+def __copy__(self: Tensor) -> Tensor:
+    result = as_leaf(wrap(self._spec, self._storage, self._ptr, type(self)), self.requires_grad)
+    result.__dict__.update(self.__dict__)
+    return result
+
+
+def _storage_copy(storage: Storage, memo: dict[Any, Any]) -> Storage:
+    """One copy for all the tensors that share the storage."""
+    key = Storage, storage  # holding it, so that no other storage can take its identity
+    if key not in memo:
+        spec = contiguous_spec((storage._nbytes,), dtypes.uint8, storage.device)
+        memo[key] = copied(wrap(spec, storage, storage._address), spec)._storage
+    return memo[key]
+
+
+@tensor_method
+def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy(): only a leaf can be copied, and this tensor has a history. Detach it first.")
+    original = self.untyped_storage()
+    storage = _storage_copy(original, memo)
+    result = memo[id(self)] = wrap(self._spec, storage, storage._address + self._ptr - original._address, type(self))
+    result._grad = copy.deepcopy(self._grad, memo)
+    result.__dict__.update(copy.deepcopy(self.__dict__, memo))
+    return as_leaf(result, self.requires_grad)

@@ -1,0 +1,134 @@
+"""Factories of tensors whose elements follow from their positions."""
+
+from __future__ import annotations
+
+import math
+
+from numtorch import dtypes
+from numtorch.core.device import Device
+from numtorch.core.formats import Layout
+from numtorch.core.iterator import Positions, TensorIterator
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Category, DType, Number
+from numtorch.kernels import scalar
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.define import primitive
+from numtorch.ops.factory_options import as_leaf, fresh_spec
+
+
+@planned
+def _plan_arange(result: Spec) -> Launch:
+    if result.dtype._category not in (Category.INTEGER, Category.FLOATING):
+        raise NotImplementedError(f"arange() is not implemented for {result.dtype}")
+    kind = float if result.dtype.is_floating_point else int
+    return TensorIterator("arange", Positions(result.shape, (1,)), kind, kind).plan_map(
+        lambda place, start, step: (start + step * place.to(step.dtype)).to(result.dtype), result
+    )
+
+
+def _range_length(start: float, end: float, step: float) -> int:
+    if isinstance(start + end + step, complex) or not (math.isfinite(start) and math.isfinite(end) and abs(step) > 0):
+        raise RuntimeError(f"arange(): expected finite real bounds and a non-zero step, got {start}, {end} and {step}")
+    if (end < start) if step > 0 else (end > start):
+        raise RuntimeError(f"arange(): steps of {step} do not lead from {start} to {end}")
+    if isinstance(start + end + step, int):
+        return int(-((start - end) // step))
+    return math.ceil(min((end - start) / step, 2.0**63))
+
+
+@primitive(is_flat=True, out=True)
+def arange(
+    start: Number | None = None,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """start, start + step, ..., up to but not including `end`. A lone argument is the end, and the start is 0."""
+    if end is None:
+        start, end = None, start
+    if end is None:
+        raise TypeError("arange(): the argument 'end' is missing")
+    start = 0 if start is None else start
+    length = _range_length(start, end, step)  # type: ignore[arg-type]
+    dtype = dtype or (dtypes.int64 if isinstance(start + end + step, int) else None)
+    result = allocate(fresh_spec("arange", (length,), dtype, layout, device, pin_memory))
+    if not result._spec.dtype.is_floating_point:
+        if dtype is dtypes.int64 and abs(step) < 1:
+            raise ValueError(f"arange(): a step of {step} is zero in {dtype}")
+        start, step = int(start.real), int(step.real)
+    _plan_arange(result._spec)(result._ptr, start, step)
+    return as_leaf(result, requires_grad)
+
+
+@planned
+def _plan_linspace(result: Spec, kind: type) -> Launch:
+    dtype = result.dtype
+    if dtype is dtypes.bool:
+        raise NotImplementedError(f"linspace() is not implemented for {dtype}")
+    if kind is complex and not dtype.is_complex:
+        raise RuntimeError(f"linspace(): complex ends do not fit {dtype}")
+    compute = dtypes.float64 if dtype._category is Category.INTEGER else dtypes.compute_dtype(dtype)
+
+    def point(place: Scalar, start: Scalar, end: Scalar, last: Scalar) -> Scalar:
+        """Measured from the nearer end, so that both ends are exact."""
+        start, end = start.to(dtype).to(compute), end.to(dtype).to(compute)
+        step, near_start = (end - start) / scalar.at_least(last, 1).to(compute), (2 * place < last) | (last == 0)
+        steps_away = scalar.where(near_start, place, place - last).to(compute)
+        return scalar.fma(step, steps_away, scalar.where(near_start, start, end)).to(dtype)
+
+    return TensorIterator("linspace", Positions(result.shape, (1,)), kind, kind, int).plan_map(point, result)
+
+
+@primitive(is_flat=True, out=True)
+def linspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    kind = complex if isinstance(start + end, complex) else float
+    dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[kind]._category)
+    result = allocate(fresh_spec("linspace", (steps,), dtype, layout, device, pin_memory))
+    _plan_linspace(result._spec, kind)(result._ptr, start, end, steps - 1)
+    return as_leaf(result, requires_grad)
+
+
+def diagonal_numbers(matrices: Spec) -> Positions:
+    """For each element, its column less its row."""
+    return Positions(matrices.shape[-2:], (-1, 1))
+
+
+@planned
+def _plan_eye(result: Spec) -> Launch:
+    iterator = TensorIterator("eye", diagonal_numbers(result))
+    return iterator.plan_map(lambda diagonal: (diagonal == 0).to(result.dtype), result)
+
+
+@primitive(is_flat=True, out=True)
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
+    result = allocate(fresh_spec("eye", (n, n if m is None else m), dtype, layout, device, pin_memory))
+    _plan_eye(result._spec)(result._ptr)
+    return as_leaf(result, requires_grad)
