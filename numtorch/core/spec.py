@@ -18,6 +18,7 @@ from numtorch.core.device import Device
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.shapes import Shape, Size
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu import pool
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LIMIT = 2**63
@@ -98,6 +99,7 @@ def planned(plan: F) -> F:
     """Cache a function of specs and plain settings. Ops do their checks in one, so a repeated call skips them."""
     cached = functools.lru_cache(maxsize=1 << 10)(plan)
     dtypes.ON_DEFAULT_CHANGE.append(cached.cache_clear)
+    pool.ON_RESIZE.append(cached.cache_clear)
     return cast(F, cached)
 
 

@@ -32,3 +32,17 @@ class Fold(NamedTuple):
     step: Program  # (accumulator, *inputs that are not numbers) -> accumulator
     combine: Program  # (accumulator, accumulator) -> accumulator
     finish: Program  # (accumulator, *numbers) -> output
+
+
+class Product(NamedTuple):
+    """result = A @ B (+ addend), with strides in elements. The result's and the addend's rows are contiguous."""
+
+    rows: int
+    columns: int
+    depth: int
+    a_row: int
+    a_column: int
+    b_row: int
+    b_column: int
+    has_addend: int
+    addend_row: int

@@ -1,6 +1,7 @@
 """The operators, a file per family. Importing a family defines its ops and attaches its methods to Tensor."""
 
 from numtorch.ops import (  # noqa: F401
+    activations,
     arithmetic,
     comparison,
     construction,
@@ -11,6 +12,8 @@ from numtorch.ops import (  # noqa: F401
     indexing,
     joining,
     legacy,
+    matmul,
+    normalization,
     padding,
     pickling,
     printing,
@@ -18,6 +21,7 @@ from numtorch.ops import (  # noqa: F401
     rearranging,
     reductions,
     slicing,
+    softmax,
     subscripts,
     triangles,
     unary,

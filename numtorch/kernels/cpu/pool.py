@@ -13,6 +13,7 @@ from __future__ import annotations
 import ctypes
 import os
 import time
+from collections.abc import Callable
 
 from numtorch.kernels.cpu import libc
 from numtorch.kernels.jit import cpython, loader
@@ -135,6 +136,7 @@ def run(
 
 _state = (ctypes.c_int64 * (CURSORS + MAX_THREADS * LINE))()
 STATE = cpython.immortal(_state)
+ON_RESIZE: list[Callable[[], None]] = []
 
 
 def _forget_workers() -> None:
@@ -157,7 +159,10 @@ def set_num_threads(count: int, /) -> None:
     """Set the number of threads that a CPU kernel may use, up to 256. Results do not depend on it."""
     if not isinstance(count, int) or count < 1:
         raise RuntimeError(f"set_num_threads() expects a positive integer, got {count!r}")
-    _state[THREADS] = min(count, MAX_THREADS)
+    if _state[THREADS] != min(count, MAX_THREADS):
+        _state[THREADS] = min(count, MAX_THREADS)
+        for callback in ON_RESIZE:
+            callback()
 
 
 def _default_threads() -> int:

@@ -119,3 +119,9 @@ def statement(outputs: tuple[Stream, ...], program: Program, inputs: tuple[Strea
 def cost(program: Program) -> int:
     """Roughly, the time of one element in units of a copy."""
     return 1 + sum(8 if instruction.op in maths.EXPANSIONS else 1 for instruction in program.instructions) // 6
+
+
+def batch_dimensions(shape: Sequence[int], *strides: Sequence[int]) -> Dimensions:
+    """The leading dimensions of some operands, numbered in row-major order."""
+    operands = [Operand(dtypes.uint8, tuple(each)) for each in strides]
+    return dimensions(shape, operands, range(len(shape))[::-1])

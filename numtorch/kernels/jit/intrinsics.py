@@ -31,7 +31,9 @@ def _primitive(function: Callable[..., Resolved]) -> Callable[..., Resolved]:
 
 def _vector_of(pointer: Any, width: Any) -> VectorType:
     dtype = DTYPES[pointer.dtype]
-    return VectorType(dtype, TARGET.get().lanes(dtype) * width.value)
+    return VectorType(
+        dtype, width.value[1] if isinstance(width.value, tuple) else TARGET.get().lanes(dtype) * width.value
+    )
 
 
 def _vector_pointer(builder: Builder, pointer: ir.Value, lanes: int) -> ir.Value:
@@ -43,8 +45,9 @@ def _counting(element: ir.Type, lanes: int) -> ir.Value:
 
 
 def _lanes_before(builder: Builder, count: ir.Value, lanes: int) -> ir.Value:
-    clamped = call(builder, "llvm.smin.i64", I64, [call(builder, "llvm.smax.i64", I64, [count, I64(0)]), I64(lanes)])
-    return builder.icmp_signed("<", _counting(I32, lanes), repeat(builder, builder.trunc(clamped, I32), lanes))
+    """A mask, for a count below `lanes`."""
+    clamped = builder.trunc(call(builder, "llvm.smax.i64", I64, [count, I64(0)]), I32)
+    return builder.icmp_signed("<", _counting(I32, lanes), repeat(builder, clamped, lanes))
 
 
 def apply_elementwise(body: Callable[..., Any], arguments: tuple[Any, ...]) -> Resolved:
@@ -97,9 +100,16 @@ def load_first(pointer: Any, count: Any, fill: Any, width: Any = _ONE) -> Resolv
     vector = _vector_of(pointer, width)
 
     def emit(context: Any, builder: Builder, at: ir.Value, n: ir.Value, filler: ir.Value, *_: Any) -> ir.Value:
+        source = _vector_pointer(builder, at, vector.lanes)
         rest = repeat(builder, context.cast(builder, filler, fill, pointer.dtype), vector.lanes)
-        arguments = [_vector_pointer(builder, at, vector.lanes), _lanes_before(builder, n, vector.lanes), rest]
-        return call(builder, f"llvm.masked.load.{mangle(rest.type)}.p0", rest.type, arguments)
+        result = cgutils.alloca_once(builder, rest.type)
+        with builder.if_else(builder.icmp_signed(">=", n, I64(vector.lanes)), likely=True) as (whole, ragged):
+            with whole:
+                builder.store(builder.load(source, align=1), result)
+            with ragged:
+                arguments = [source, _lanes_before(builder, n, vector.lanes), rest]
+                builder.store(call(builder, f"llvm.masked.load.{mangle(rest.type)}.p0", rest.type, arguments), result)
+        return builder.load(result)
 
     return vector, emit
 
@@ -122,8 +132,13 @@ def store_first(pointer: Any, count: Any, vector: Any) -> Resolved:
     _check_element(pointer, vector)
 
     def emit(_: Any, builder: Builder, at: ir.Value, n: ir.Value, value: ir.Value) -> None:
-        arguments = [value, _vector_pointer(builder, at, vector.lanes), _lanes_before(builder, n, vector.lanes)]
-        call(builder, f"llvm.masked.store.{mangle(value.type)}.p0", ir.VoidType(), arguments)
+        target = _vector_pointer(builder, at, vector.lanes)
+        with builder.if_else(builder.icmp_signed(">=", n, I64(vector.lanes)), likely=True) as (whole, ragged):
+            with whole:
+                builder.store(value, target, align=1)
+            with ragged:
+                arguments = [value, target, _lanes_before(builder, n, vector.lanes)]
+                call(builder, f"llvm.masked.store.{mangle(value.type)}.p0", ir.VoidType(), arguments)
 
     return types.none, emit
 

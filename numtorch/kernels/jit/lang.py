@@ -6,7 +6,7 @@ declarations; `intrinsics` gives them their meaning when a kernel is compiled.
 - A `Pointer` is indexed like an array, and `pointer + n` moves it by n elements.
 - A `Vector` holds several lanes of one dtype. It has the operators of a `Scalar`. Plain numbers and one-lane vectors
   are converted and repeated to match it, so `vector * 0.5` never widens to float64.
-- A `width` is a `Static` number of vector registers. The default is one.
+- A `width` is a `Static` number of vector registers, by default one, or `exactly` so many lanes.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -68,6 +68,11 @@ def _primitive(function: F) -> F:
     return cast(F, Native(function, "primitive"))
 
 
+def exactly(lanes: int) -> Static:
+    """A width that does not depend on the target."""
+    return Static(("lanes", lanes))
+
+
 CInt = int
 Address = Any
 ONE, TWO, FOUR = Static(1), Static(2), Static(4)
@@ -114,7 +119,10 @@ def load(pointer: Pointer, width: Static = ONE) -> Vector:
 
 @_primitive
 def load_first(pointer: Pointer, count: int, fill: float, width: Static = ONE) -> Vector:
-    """Like `load`, but lanes from `count` on are `fill` and their memory is not touched."""
+    """Like `load`, but lanes from `count` on are `fill` and their memory is not touched.
+
+    A whole vector costs only a branch more than `load`, so one loop can serve a row and its ragged end.
+    """
 
 
 @_primitive

@@ -17,6 +17,7 @@ from numtorch.kernels.scalar.functions import (
     floor_divide,
     fma,
     fmod,
+    gaussian,
     hypot,
     isinf,
     isnan,
@@ -40,6 +41,6 @@ from numtorch.kernels.scalar.program import Program, trace
 __all__ = [
     "Program", "Scalar", "UnsupportedDType", "constant", "make_complex", "require", "trace", "where",
     "at_least", "at_most", "atan2", "ceil", "copysign", "cos", "erf", "exp", "expm1", "floating_function", "floor",
-    "floor_divide", "fma", "fmod", "hypot", "isinf", "isnan", "log", "log1p", "maximum", "minimum", "normal_cdf",
+    "floor_divide", "fma", "fmod", "gaussian", "hypot", "isinf", "isnan", "log", "log1p", "maximum", "minimum", "normal_cdf",
     "power", "remainder", "rint", "sigmoid", "sin", "sqrt", "tanh", "trunc", "trunc_divide",
 ]  # fmt: skip

@@ -26,7 +26,7 @@ exp, log, tanh, erf, sigmoid = map(floating_function, ("exp", "log", "tanh", "er
 sin, cos, sqrt, copysign = map(floating_function, ("sin", "cos", "sqrt", "copysign"))
 floor, ceil, trunc, rint = map(floating_function, ("floor", "ceil", "trunc", "rint"))
 expm1, log1p, hypot, atan2 = map(floating_function, ("expm1", "log1p", "hypot", "atan2"))
-normal_cdf = floating_function("normal_cdf")
+normal_cdf, gaussian = map(floating_function, ("normal_cdf", "gaussian"))  # the second is exp(-x * x / 2)
 
 
 def fma(a: Scalar | Number, b: Scalar | Number, c: Scalar | Number) -> Scalar:

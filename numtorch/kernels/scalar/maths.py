@@ -109,10 +109,20 @@ def normal_cdf(x: Scalar) -> Scalar:
     if x.dtype is not float32:
         return fma(erf(x * math.sqrt(0.5)), 0.5, 0.5)
     # One polynomial gives log2 of the tail. It keeps falling past the fitted range, so the tail ends at zero.
-    exponent = at_least(_polynomial(abs(x), coefficients.LOG2_NORMAL_TAIL), -exponent_bias(float32))
-    n, bits = _round_product(exponent, 1, exponent_bias(float32))
-    tail = fma(_polynomial(exponent - n, coefficients.EXP2), exponent - n, 1) * _power_of_two(bits, float32)
+    tail = _exp2_of_nonpositive(_polynomial(abs(x), coefficients.LOG2_NORMAL_TAIL))
     return where(x > 0, 1 - tail, tail)
+
+
+def gaussian(x: Scalar) -> Scalar:
+    if x.dtype is not float32:
+        return exp_of_nonpositive(x * x * -0.5)
+    return _exp2_of_nonpositive(x * x * (-0.5 / math.log(2)))
+
+
+def _exp2_of_nonpositive(x: Scalar) -> Scalar:
+    x = at_least(x, -exponent_bias(float32))
+    n, bits = _round_product(x, 1, exponent_bias(float32))
+    return fma(_polynomial(x - n, coefficients.EXP2), x - n, 1) * _power_of_two(bits, float32)
 
 
 def _sine_of_quadrant(x: Scalar, name: str, quarter_turns: int) -> Scalar:
@@ -150,5 +160,5 @@ def round_to_bfloat16(x: Scalar) -> Scalar:
 
 # What the CPU printer puts in the place of these ops.
 EXPANSIONS: dict[str, Callable[[Scalar], Scalar]] = {
-    function.__name__: function for function in (exp, log, tanh, sigmoid, erf, normal_cdf, sin, cos)
+    function.__name__: function for function in (exp, log, tanh, sigmoid, erf, normal_cdf, gaussian, sin, cos)
 }

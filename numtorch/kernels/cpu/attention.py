@@ -1,0 +1,312 @@
+"""Fused scaled dot-product attention, and its gradients, in memory linear in the sequence length.
+
+Scores are held transposed: a row per key, and a vector lane per query. Softmax then runs down the rows, with no sums
+across lanes and no ragged ends, and a causal mask skips the keys that a whole panel of queries cannot see. The forward
+pass keeps only each query's peak and reciprocal sum, from which the backward pass computes the probabilities again.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu import pool, walk
+from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.rows import exp_of_nonpositive
+from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel
+from numtorch.kernels.cpu.walk import Dimensions, locate
+from numtorch.kernels.jit import target
+from numtorch.kernels.jit.arguments import BLOCK, FLOAT, Scratch, pointer
+from numtorch.kernels.jit.lang import (
+    TWO,
+    Pointer,
+    address_of,
+    at_least,
+    fma,
+    greater,
+    lane_numbers,
+    lanes,
+    lesser,
+    load,
+    load_first,
+    outlined,
+    routine,
+    splat,
+    store,
+    store_first,
+    where,
+)
+
+GROUP = 64  # queries whose gradients for the keys and values are summed in registers
+
+
+class Shape(NamedTuple):
+    queries: int
+    keys: int
+    features: int
+    value_features: int
+    is_causal: int
+    mask_row: int
+    mask_column: int
+
+
+class Padded(NamedTuple):
+    """Row lengths rounded up to whole panels."""
+
+    features: int
+    value_features: int
+
+
+@outlined
+def _copy_rows(to: Pointer, padded: int, source: Pointer, step: int, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for i in range(0, padded, lanes(to, TWO)):
+            store(to + row * padded + i, load_first(source + row * step + i, columns - i, 0, TWO))
+
+
+@outlined
+def _multiply(
+    c: Pointer,
+    c_row: int,
+    rows: int,
+    columns: int,
+    a: Pointer,
+    a_row: int,
+    a_step: int,
+    b: Pointer,
+    b_step: int,
+    depth: int,
+) -> None:
+    for row in range(0, rows, ROWS):
+        multiply_rows(
+            c + row * c_row,
+            c_row,
+            lesser(ROWS, rows - row),
+            columns,
+            a + row * a_row,
+            a_row,
+            a_step,
+            b,
+            b_step,
+            lanes(c, TWO),
+            depth,
+            c,
+            0,
+            False,
+            TWO,
+        )
+
+
+@routine
+def _scores(
+    scores: Pointer, step: int, spare: Pointer, q: Pointer, q_row: int, keys: Pointer, key_row: int,
+    mask: Pointer, has_mask: bool, first: int, scale: float, shape: Shape,
+) -> int:  # fmt: skip
+    """Masked scores for the panel of queries from `first` on. Returns how many keys any of them sees."""
+    panel = lanes(q, TWO)
+    count = lesser(panel, shape.queries - first)
+    seen = lesser(shape.keys, first + count) if shape.is_causal else shape.keys
+    pack_panel(spare, q + first * q_row, 1, q_row, shape.features, count, TWO)
+    for i in range(shape.features):
+        store(spare + i * panel, load(spare + i * panel, TWO) * scale)
+    _multiply(scores, step, seen, panel, keys, key_row, 1, spare, panel, shape.features)
+    if has_mask:
+        pack_panel(spare, mask + first * shape.mask_row, shape.mask_column, shape.mask_row, seen, count, TWO)
+        for key in range(seen):
+            store(scores + key * step, load(scores + key * step, TWO) + load(spare + key * panel, TWO))
+    if shape.is_causal:
+        for key in range(first + 1, seen):
+            store(
+                scores + key * step,
+                where(lane_numbers(q, TWO) < key - first, -math.inf, load(scores + key * step, TWO)),
+            )
+    return seen
+
+
+def attention(
+    block: int, out: Pointer, q: Pointer, k: Pointer, v: Pointer, mask: Pointer, stats: Pointer, scale: float,
+    keys: Pointer, values: Pointer, scores: Pointer, spare: Pointer,
+    shape: Shape, padded: Padded, steps: tuple, heads: Dimensions, chunks: int,
+) -> None:  # fmt: skip
+    head, chunk = divmod(block, chunks)
+    at, panel = locate((0, 0, 0, 0, 0), heads, head)[0], lanes(q, TWO)
+    out_row, q_row, k_row, v_row = steps
+    _copy_rows(keys, padded.features, k + at[2], k_row, shape.keys, shape.features)
+    _copy_rows(values, padded.value_features, v + at[3], v_row, shape.keys, shape.value_features)
+    stats += 2 * head * shape.queries
+    first = chunk * panel
+    while first < shape.queries:  # chunks take turns, so that causal ones have equal work
+        count = lesser(panel, shape.queries - first)
+        seen = _scores(
+            scores,
+            panel,
+            spare,
+            q + at[1],
+            q_row,
+            keys,
+            padded.features,
+            mask + at[4],
+            address_of(mask) != 0,
+            first,
+            scale,
+            shape,
+        )
+        peak, total = splat(-math.inf, q, TWO), splat(0, q, TWO)
+        for key in range(seen):
+            peak = at_least(peak, load(scores + key * panel, TWO))
+        peak = where(peak == -math.inf, 0, peak)
+        for key in range(seen):
+            weight = exp_of_nonpositive(load(scores + key * panel, TWO) - peak)
+            store(scores + key * panel, weight)
+            total += weight
+        share = where(total == 0, 0, 1 / total)  # a query that sees no key gives zeros
+        for key in range(seen):
+            store(scores + key * panel, load(scores + key * panel, TWO) * share)
+        store_first(stats + first, count, peak)
+        store_first(stats + shape.queries + first, count, share)
+        _multiply(
+            out + at[0] + first * out_row,
+            out_row,
+            count,
+            shape.value_features,
+            scores,
+            1,
+            panel,
+            values,
+            padded.value_features,
+            seen,
+        )
+        first += chunks * panel
+
+
+@routine
+def _add_key_gradients(
+    to: Pointer, to_row: int, columns: int, weights: Pointer, step: int, rows: Pointer, padded: int,
+    start: int, count: int, is_first: bool, shape: Shape,
+) -> None:  # fmt: skip
+    """to[key] += sum over the group's queries of weights[key, query] * rows[query]"""
+    for key in range(0, shape.keys if is_first or not shape.is_causal else lesser(shape.keys, start + count), ROWS):
+        skipped = lesser(count, greater(0, key - start)) if shape.is_causal else 0
+        c = to + key * to_row
+        multiply_rows(
+            c, to_row, lesser(ROWS, shape.keys - key), columns, weights + key * step + skipped, step, 1,
+            rows + skipped * padded, padded, lanes(c, TWO), count - skipped, c, to_row, not is_first, TWO,
+        )  # fmt: skip
+
+
+def attention_gradient(
+    head: int, dq: Pointer, dk: Pointer, dv: Pointer, grad: Pointer, q: Pointer, k: Pointer, v: Pointer, mask: Pointer,
+    stats: Pointer, scale: float,
+    keys: Pointer, values: Pointer, probabilities: Pointer, slopes: Pointer, spare: Pointer, group_rows: Pointer,
+    shape: Shape, padded: Padded, steps: tuple, heads: Dimensions,
+) -> None:  # fmt: skip
+    at, panel = locate((0, 0, 0, 0, 0, 0, 0, 0), heads, head)[0], lanes(q, TWO)
+    dq, dk, dv, grad, q = dq + at[0], dk + at[1], dv + at[2], grad + at[3], q + at[4]
+    dq_row, dk_row, dv_row, grad_row, q_row, k_row, v_row = steps
+    _copy_rows(keys, padded.features, k + at[5], k_row, shape.keys, shape.features)
+    _copy_rows(values, padded.value_features, v + at[6], v_row, shape.keys, shape.value_features)
+    stats += 2 * head * shape.queries
+    step = GROUP + panel  # not a power of two, or a column would fall into a few cache sets
+    last_start = (shape.queries - 1) // GROUP * GROUP
+    for start in range(last_start, -1, -GROUP):
+        in_group = lesser(GROUP, shape.queries - start)
+        for first in range(start, start + in_group, panel):
+            count, p, ds = (
+                lesser(panel, shape.queries - first),
+                probabilities + (first - start),
+                slopes + (first - start),
+            )
+            seen = _scores(
+                p,
+                step,
+                spare,
+                q,
+                q_row,
+                keys,
+                padded.features,
+                mask + at[7],
+                address_of(mask) != 0,
+                first,
+                scale,
+                shape,
+            )
+            pack_panel(spare, grad + first * grad_row, 1, grad_row, shape.value_features, count, TWO)
+            _multiply(ds, step, seen, panel, values, padded.value_features, 1, spare, panel, shape.value_features)
+            peak, share = (
+                load_first(stats + first, count, 0, TWO),
+                load_first(stats + shape.queries + first, count, 0, TWO),
+            )
+            mean = splat(0, q, TWO)
+            for key in range(seen):
+                probability = exp_of_nonpositive(load(p + key * step, TWO) - peak) * share
+                store(p + key * step, probability)
+                mean = fma(probability, load(ds + key * step, TWO), mean)
+            for key in range(seen):
+                store(ds + key * step, (load(ds + key * step, TWO) - mean) * load(p + key * step, TWO) * scale)
+            for key in range(seen, lesser(seen + ROWS, shape.keys)):  # a tile of keys may straddle the diagonal
+                store(p + key * step, splat(0, q, TWO))
+                store(ds + key * step, splat(0, q, TWO))
+            _multiply(dq + first * dq_row, dq_row, count, shape.features, ds, 1, step, keys, padded.features, seen)
+        is_first = start == last_start
+        _copy_rows(group_rows, padded.value_features, grad + start * grad_row, grad_row, in_group, shape.value_features)
+        _add_key_gradients(
+            dv,
+            dv_row,
+            shape.value_features,
+            probabilities,
+            step,
+            group_rows,
+            padded.value_features,
+            start,
+            in_group,
+            is_first,
+            shape,
+        )
+        _copy_rows(group_rows, padded.features, q + start * q_row, q_row, in_group, shape.features)
+        _add_key_gradients(
+            dk, dk_row, shape.features, slopes, step, group_rows, padded.features, start, in_group, is_first, shape
+        )
+
+
+def plan_attention(
+    dtype: DType, shape: Shape, heads: tuple[int, ...], strides: list[tuple[int, ...]], gradient: bool
+) -> Launch:
+    """`strides` has those of each tensor up to the mask, in the kernel's order. Features lie side by side."""
+    panel, count = 2 * target.host().lanes(dtype), math.prod(heads)
+    padded = Padded(round_up(shape.features, panel), round_up(shape.value_features, panel))
+    tensors = [pointer(dtype)] * (len(strides) + 1)
+    copies = [Scratch(dtype, shape.keys * length) for length in padded]
+    spare = Scratch(dtype, panel * max(shape.keys, *padded))
+    geometry = (shape, padded, tuple(each[-2] for each in strides[:-1]), walk.batch_dimensions(heads, *strides))
+    work = count * shape.queries * shape.keys * shape.features
+    if gradient:
+        scores, group_rows = Scratch(dtype, shape.keys * (GROUP + panel)), Scratch(dtype, GROUP * max(padded))
+        return prepare(
+            attention_gradient,
+            BLOCK,
+            *tensors,
+            FLOAT,
+            *copies,
+            scores,
+            scores,
+            spare,
+            group_rows,
+            *geometry,
+            blocks=count,
+            work=work,
+        )
+    chunks = min(ceil_div(2 * pool.get_num_threads(), count), ceil_div(shape.queries, 4 * panel))
+    return prepare(
+        attention,
+        BLOCK,
+        *tensors,
+        FLOAT,
+        *copies,
+        Scratch(dtype, shape.keys * panel),
+        spare,
+        *geometry,
+        chunks,
+        blocks=count * chunks,
+        work=work,
+    )

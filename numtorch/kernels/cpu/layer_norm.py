@@ -1,0 +1,82 @@
+"""Fused layer normalisation over contiguous rows, and its gradients. A null weight or bias is an absent one."""
+
+from __future__ import annotations
+
+from numtorch.kernels.cpu.rows import RUN, Rows, row_sum, rows_of
+from numtorch.kernels.jit.lang import (
+    TWO,
+    Pointer,
+    Vector,
+    add,
+    address_of,
+    elementwise,
+    exactly,
+    first,
+    fma,
+    fold,
+    lanes,
+    lesser,
+    load,
+    load_first,
+    routine,
+    splat,
+    sqrt,
+    store_first,
+)
+
+_SINGLE = exactly(1)
+_distance = elementwise(lambda x, _, centre: x - centre)
+_squared_distance = elementwise(lambda x, _, centre: (x - centre) * (x - centre))
+
+
+@routine
+def _weighted(value: Vector, weight: Pointer, i: int, n: int) -> Vector:
+    return value * load_first(weight + i, n - i, 0, TWO) if address_of(weight) else value
+
+
+def layer_norm(
+    block: int, rows: Rows, result: Pointer, stats: Pointer, input: Pointer, weight: Pointer, bias: Pointer, eps: float
+) -> None:
+    """Keeps each row's mean and reciprocal standard deviation in `stats`."""
+    n = rows.length
+    for row in rows_of(block, rows):
+        x, y = input + row * n, result + row * n
+        # Summing distances from the first element keeps the digits that a large mean would take.
+        origin = load(x, _SINGLE)
+        mean = origin + row_sum(_distance, x, x, n, origin) / n
+        scale = 1 / sqrt(row_sum(_squared_distance, x, x, n, mean) / n + eps)
+        stats[2 * row], stats[2 * row + 1] = first(mean), first(scale)
+        for i in range(0, n, lanes(x, TWO)):
+            value = _weighted((load_first(x + i, n - i, 0, TWO) - mean) * scale, weight, i, n)
+            if address_of(bias):
+                value += load_first(bias + i, n - i, 0, TWO)
+            store_first(y + i, n - i, value)
+
+
+def layer_norm_gradient(
+    block: int, rows: Rows, input_grad: Pointer, weight_sums: Pointer, bias_sums: Pointer,
+    grad: Pointer, input: Pointer, stats: Pointer, weight: Pointer,
+) -> None:  # fmt: skip
+    """Each block sums the weight's and the bias's gradient over its own rows, into its own row of the two `sums`."""
+    n, width = rows.length, lanes(input, TWO)
+    dw, db = weight_sums + block * n, bias_sums + block * n
+    for i in range(0, n, width):
+        store_first(dw + i, n - i, splat(0, dw, TWO))
+        store_first(db + i, n - i, splat(0, db, TWO))
+    for row in rows_of(block, rows):
+        g, x, dx = grad + row * n, input + row * n, input_grad + row * n
+        mean, scale = stats[2 * row], stats[2 * row + 1]
+        total = along = splat(0, x, TWO)
+        for start in range(0, n, RUN):
+            run_total = run_along = splat(0, x, TWO)
+            for i in range(start, lesser(start + RUN, n), width):
+                given, normal = load_first(g + i, n - i, 0, TWO), (load_first(x + i, n - i, mean, TWO) - mean) * scale
+                store_first(dw + i, n - i, fma(given, normal, load_first(dw + i, n - i, 0, TWO)))
+                store_first(db + i, n - i, given + load_first(db + i, n - i, 0, TWO))
+                weighted = _weighted(given, weight, i, n)
+                run_total, run_along = run_total + weighted, fma(weighted, normal, run_along)
+            total, along = total + run_total, along + run_along
+        shift, slope = fold(add, total) / n, fold(add, along) / n * scale
+        for i in range(0, n, width):
+            weighted = _weighted(load_first(g + i, n - i, 0, TWO), weight, i, n)
+            store_first(dx + i, n - i, fma(mean - load_first(x + i, n - i, 0, TWO), slope, weighted - shift) * scale)

@@ -1,0 +1,86 @@
+"""What the fused kernels over contiguous rows share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare
+from numtorch.kernels.jit.arguments import BLOCK
+from numtorch.kernels.jit.lang import (
+    TWO,
+    Pointer,
+    Vector,
+    add,
+    at_least,
+    elementwise,
+    fold,
+    lane_numbers,
+    lanes,
+    lesser,
+    load,
+    load_first,
+    routine,
+    splat,
+    where,
+)
+from numtorch.kernels.scalar import maths
+
+BLOCK_ELEMENTS = 8192
+MAX_BLOCKS = 64
+RUN = 2048  # elements that are summed apart from the rest, so that a long sum stays accurate
+
+exp_of_nonpositive = elementwise(maths.exp_of_nonpositive)
+
+
+class Rows(NamedTuple):
+    count: int
+    length: int
+    per_block: int
+
+
+def divide_rows(count: int, length: int) -> Rows:
+    return Rows(count, length, max(ceil_div(BLOCK_ELEMENTS, length), ceil_div(count, MAX_BLOCKS)))
+
+
+def block_count(rows: Rows) -> int:
+    return ceil_div(rows.count, rows.per_block)
+
+
+def plan_rows(kernel: Callable[..., Any], rows: Rows, *arguments: Any) -> Launch:
+    return prepare(kernel, BLOCK, rows, *arguments, blocks=block_count(rows), work=4 * rows.count * rows.length)
+
+
+@routine
+def rows_of(block: int, rows: Rows) -> range:
+    return range(block * rows.per_block, lesser((block + 1) * rows.per_block, rows.count))
+
+
+@routine
+def row_max(x: Pointer, length: int) -> Vector:
+    """The greatest element that is not NaN."""
+    best = splat(-math.inf, x, TWO)
+    for i in range(0, length, lanes(x, TWO)):
+        best = at_least(best, load_first(x + i, length - i, -math.inf, TWO))
+    return fold(at_least, best)
+
+
+@routine
+def row_sum(term: Any, x: Pointer, y: Pointer, length: int, shift: Vector) -> Vector:
+    """The sum of `term(x[i], y[i], shift)`."""
+    total, width = splat(0, x, TWO), lanes(x, TWO)
+    whole = length & -width
+    for start in range(0, whole, RUN):
+        run = splat(0, x, TWO)
+        for i in range(start, lesser(start + RUN, whole), width):
+            run += term(load(x + i, TWO), load(y + i, TWO), shift)
+        total += run
+    if left := length - whole:
+        rest = term(load_first(x + whole, left, 0, TWO), load_first(y + whole, left, 0, TWO), shift)
+        total += where(lane_numbers(x, TWO) < left, rest, 0)
+    return fold(add, total)
+
+
+itself = elementwise(lambda x, _, __: x)
+product = elementwise(lambda x, y, _: x * y)

@@ -1,0 +1,96 @@
+"""Fused softmax, log-softmax and cross entropy over contiguous rows, and their gradients."""
+
+from __future__ import annotations
+
+from numtorch.kernels.cpu.rows import Rows, exp_of_nonpositive, itself, product, row_max, row_sum, rows_of
+from numtorch.kernels.jit.lang import TWO, Pointer, elementwise, first, lanes, load_first, log, splat, store_first
+from numtorch.kernels.scalar import maths
+
+_shifted_exp = elementwise(lambda x, _, peak: maths.exp_of_nonpositive(x - peak))
+
+
+def softmax(block: int, rows: Rows, result: Pointer, input: Pointer) -> None:
+    n, width = rows.length, lanes(input, TWO)
+    for row in rows_of(block, rows):
+        x, y = input + row * n, result + row * n
+        peak = row_max(x, n)
+        for i in range(0, n, width):
+            store_first(y + i, n - i, exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
+        scale = 1 / row_sum(itself, y, y, n, peak)
+        for i in range(0, n, width):
+            store_first(y + i, n - i, load_first(y + i, n - i, 0, TWO) * scale)
+
+
+def log_softmax(block: int, rows: Rows, result: Pointer, input: Pointer) -> None:
+    n = rows.length
+    for row in rows_of(block, rows):
+        x, y = input + row * n, result + row * n
+        peak = row_max(x, n)
+        log_total = log(row_sum(_shifted_exp, x, x, n, peak))
+        for i in range(0, n, lanes(x, TWO)):
+            store_first(y + i, n - i, (load_first(x + i, n - i, 0, TWO) - peak) - log_total)
+
+
+def softmax_gradient(block: int, rows: Rows, input_grad: Pointer, grad: Pointer, result: Pointer) -> None:
+    n = rows.length
+    for row in rows_of(block, rows):
+        g, y, dx = grad + row * n, result + row * n, input_grad + row * n
+        mean = row_sum(product, g, y, n, splat(0, g, TWO))
+        for i in range(0, n, lanes(g, TWO)):
+            store_first(dx + i, n - i, (load_first(g + i, n - i, 0, TWO) - mean) * load_first(y + i, n - i, 0, TWO))
+
+
+def log_softmax_gradient(block: int, rows: Rows, input_grad: Pointer, grad: Pointer, result: Pointer) -> None:
+    n = rows.length
+    for row in rows_of(block, rows):
+        g, y, dx = grad + row * n, result + row * n, input_grad + row * n
+        total = row_sum(itself, g, g, n, splat(0, g, TWO))
+        for i in range(0, n, lanes(g, TWO)):
+            probability = exp_of_nonpositive(load_first(y + i, n - i, 0, TWO))
+            store_first(dx + i, n - i, load_first(g + i, n - i, 0, TWO) - probability * total)
+
+
+def cross_entropy(
+    block: int, rows: Rows, losses: Pointer, stats: Pointer, input: Pointer, targets: Pointer, ignored: int
+) -> int:
+    """Keeps each row's peak and sum of exponentials in `stats`. Fails on a target that is no class."""
+    n = rows.length
+    for row in rows_of(block, rows):
+        x, target = input + row * n, targets[row]
+        if target == ignored:
+            losses[row] = 0
+            continue
+        if target < 0 or target >= n:
+            return 1
+        peak = row_max(x, n)
+        total = row_sum(_shifted_exp, x, x, n, peak)
+        stats[2 * row], stats[2 * row + 1] = first(peak), first(total)
+        losses[row] = first(log(total) - (x[target] - peak))
+    return 0
+
+
+def cross_entropy_gradient(
+    block: int,
+    rows: Rows,
+    input_grad: Pointer,
+    grad: Pointer,
+    grad_step: int,
+    stats: Pointer,
+    input: Pointer,
+    targets: Pointer,
+    ignored: int,
+) -> int:
+    n = rows.length
+    for row in rows_of(block, rows):
+        x, dx, target, g = input + row * n, input_grad + row * n, targets[row], grad[row * grad_step]
+        if target == ignored:
+            for i in range(0, n, lanes(x, TWO)):
+                store_first(dx + i, n - i, splat(0, x, TWO))
+            continue
+        if target < 0 or target >= n:
+            return 1
+        peak, scale = stats[2 * row], g / stats[2 * row + 1]
+        for i in range(0, n, lanes(x, TWO)):
+            store_first(dx + i, n - i, exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak) * scale)
+        dx[target] -= g
+    return 0

@@ -1,0 +1,182 @@
+"""Activation functions.
+
+A gradient that training loops need is one fused kernel, itself an op with a derivative, so that any order works.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch.core.tensor import Tensor
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.arithmetic import conj, where, zero_gradient
+from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL_NUMBERS, Coefficient, pointwise
+
+_FUNCTIONAL: Any = {"function": False, "method": False, "out": False}  # exported by nn.functional alone
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+
+
+@pointwise(
+    {
+        "gradient": lambda grad, output: _tanh_backward(grad, conj(output)),
+        "output": lambda grad, gradient, output: -2 * conj(grad * output) * gradient,
+    },
+    in_place=False,
+)
+def _tanh_backward(gradient: Scalar, output: Scalar) -> Scalar:
+    return gradient * (1 - output * output).conj()
+
+
+@pointwise(lambda grad, result: _tanh_backward(grad, result), promotion=INT_TO_FLOAT)
+def tanh(input: Scalar) -> Scalar:
+    """The hyperbolic tangent, within 4 ulp."""
+    return scalar.tanh(input)
+
+
+@pointwise(
+    {
+        "gradient": lambda grad, output: _sigmoid_backward(grad, conj(output)),
+        "output": lambda grad, gradient, output: conj(grad * (1 - 2 * output)) * gradient,
+    },
+    in_place=False,
+)
+def _sigmoid_backward(gradient: Scalar, output: Scalar) -> Scalar:
+    return gradient * (output * (1 - output)).conj()
+
+
+@pointwise(lambda grad, result: _sigmoid_backward(grad, result), promotion=INT_TO_FLOAT)
+def sigmoid(input: Scalar) -> Scalar:
+    """1 / (1 + exp(-input)), within 4 ulp."""
+    return scalar.sigmoid(input)
+
+
+@pointwise(
+    {"gradient": lambda grad, output: _threshold_backward(grad, output), "output": zero_gradient}, in_place=False
+)
+def _threshold_backward(gradient: Scalar, output: Scalar) -> Scalar:
+    return scalar.where(output <= 0, 0, gradient)
+
+
+@pointwise(lambda grad, result: _threshold_backward(grad, result), accepts=REAL_NUMBERS, out=False)
+def relu(input: Scalar) -> Scalar:
+    """max(input, 0); NaN stays NaN."""
+    return scalar.at_least(input, 0)
+
+
+@pointwise(
+    lambda grad, input, negative_slope: where(input > 0, grad, grad * negative_slope), accepts=FLOATS, **_FUNCTIONAL
+)
+def leaky_relu(input: Scalar, negative_slope: Coefficient = 0.01) -> Scalar:  # type: ignore[assignment]
+    """input where it is positive, else negative_slope * input."""
+    return scalar.where(input > 0, input, input * negative_slope)
+
+
+@pointwise(
+    lambda grad, input, min_val, max_val: where((input <= min_val) | (input >= max_val), 0, grad),
+    accepts=REAL_NUMBERS,
+    **_FUNCTIONAL,
+)
+def hardtanh(input: Scalar, min_val: Coefficient = -1, max_val: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
+    """input, limited to [min_val, max_val]."""
+    return scalar.at_most(scalar.at_least(input, min_val), max_val)
+
+
+@pointwise(
+    lambda grad, input: where((input <= 0) | (input >= 6), 0, grad),
+    accepts=REAL_NUMBERS,
+    node="HardtanhBackward0",
+    **_FUNCTIONAL,
+)
+def relu6(input: Scalar) -> Scalar:
+    """input, limited to [0, 6]."""
+    return scalar.at_most(scalar.at_least(input, 0), 6)
+
+
+@pointwise(
+    lambda grad, input, alpha: where(input > 0, grad, grad * alpha * input.clamp(max=0).exp()),
+    accepts=FLOATS,
+    **_FUNCTIONAL,
+)
+def elu(input: Scalar, alpha: Coefficient = 1.0) -> Scalar:  # type: ignore[assignment]
+    """input where it is positive, else alpha * (exp(input) - 1)."""
+    return scalar.where(input > 0, input, alpha * scalar.expm1(input))
+
+
+def _softplus(x: Scalar) -> Scalar:
+    return scalar.at_least(x, 0) + scalar.log1p(scalar.exp(-abs(x)))
+
+
+@pointwise(
+    lambda grad, input, beta, threshold: where(input * beta > threshold, grad, grad * sigmoid(input * beta)),
+    accepts=FLOATS,
+    **_FUNCTIONAL,
+)
+def softplus(input: Scalar, beta: Coefficient = 1.0, threshold: Coefficient = 20.0) -> Scalar:  # type: ignore[assignment]
+    """log(1 + exp(beta * input)) / beta; input itself where beta * input exceeds `threshold`."""
+    return scalar.where(input * beta > threshold, input, _softplus(input * beta) / beta)
+
+
+def _mish_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    gate = tanh(softplus(input))
+    return grad * (gate + input * sigmoid(input) * (1 - gate * gate))
+
+
+@pointwise(_mish_gradient, accepts=FLOATS, **_FUNCTIONAL)
+def mish(input: Scalar) -> Scalar:
+    """input * tanh(softplus(input))"""
+    return input * scalar.tanh(_softplus(input))
+
+
+def _silu_curvature(grad: Tensor, gradient: Tensor, input: Tensor) -> Tensor:
+    gate = sigmoid(input)
+    return grad * gradient * gate * (1 - gate) * (2 + input * (1 - 2 * gate))
+
+
+@pointwise({"gradient": lambda grad, input: _silu_backward(grad, input), "input": _silu_curvature}, in_place=False)
+def _silu_backward(gradient: Scalar, input: Scalar) -> Scalar:
+    gate = scalar.sigmoid(input)
+    return gradient * gate * scalar.fma(input, 1 - gate, 1)
+
+
+@pointwise(lambda grad, input: _silu_backward(grad, input), accepts=FLOATS, **_FUNCTIONAL)
+def silu(input: Scalar) -> Scalar:
+    """input * sigmoid(input)"""
+    return input * scalar.sigmoid(input)
+
+
+def _tanh_argument(x: Any) -> tuple[Any, Any]:
+    """u(x) and u'(x), where the approximate GELU is x * (1 + tanh(u)) / 2, which is x * sigmoid(2u)."""
+    return x * (_TANH_SCALE + _TANH_SCALE * _TANH_CUBIC * (x * x)), _TANH_SCALE + 3 * _TANH_SCALE * _TANH_CUBIC * (
+        x * x
+    )
+
+
+def _gelu_curvature(grad: Tensor, gradient: Tensor, input: Tensor, approximate: str) -> Tensor:
+    if approximate == "none":
+        return grad * gradient * (-0.5 * input * input).exp() * _NORMAL_PEAK * (2 - input * input)
+    u, slope = _tanh_argument(input)
+    gate, bend = sigmoid(2 * u), 6 * _TANH_SCALE * _TANH_CUBIC * input
+    return grad * gradient * gate * (1 - gate) * (4 * slope + input * (4 * slope * slope * (1 - 2 * gate) + 2 * bend))
+
+
+@pointwise(
+    {"gradient": lambda grad, input, approximate: _gelu_backward(grad, input, approximate), "input": _gelu_curvature},
+    in_place=False,
+)
+def _gelu_backward(gradient: Scalar, input: Scalar, approximate: str) -> Scalar:
+    if approximate == "none":
+        return gradient * scalar.fma(input * _NORMAL_PEAK, scalar.gaussian(input), scalar.normal_cdf(input))
+    u, slope = _tanh_argument(input)
+    gate = scalar.sigmoid(2 * u)
+    return gradient * scalar.fma(gate * (1 - gate) * slope, 2 * input, gate)
+
+
+@pointwise(lambda grad, input, approximate: _gelu_backward(grad, input, approximate), accepts=FLOATS, **_FUNCTIONAL)
+def gelu(input: Scalar, approximate: str = "none") -> Scalar:
+    """input times the normal distribution function of input; or, with "tanh", the usual approximation of that."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu(): approximate must be 'none' or 'tanh', got {approximate!r}")
+    return input * (scalar.normal_cdf(input) if approximate == "none" else scalar.sigmoid(2 * _tanh_argument(input)[0]))

@@ -1,0 +1,32 @@
+"""What ops with a hand-tuned kernel share.
+
+Each such op is also written in other ops. That form serves the devices, dtypes and shapes that the kernel does not,
+and the kernel is tested against it. Likewise its gradient kernel gives way to tensor ops under `create_graph`.
+"""
+
+from __future__ import annotations
+
+from numtorch import dtypes
+from numtorch.core.device import CPU
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor
+
+enabled = True  # tests turn this off, to compare each kernel with its composite
+
+
+def can_fuse(spec: Spec) -> bool:
+    return enabled and spec.device is CPU and spec.numel > 0 and spec.dtype in (dtypes.float32, dtypes.float64)
+
+
+def require_floating(op: str, spec: Spec) -> None:
+    if not spec.dtype.is_floating_point:
+        raise NotImplementedError(f"{op}() is not implemented for {spec.dtype}")
+
+
+def widened(tensor: Tensor | None) -> Tensor | None:
+    """Halves are computed in float32 throughout, and rounded once at the end."""
+    return tensor.float() if tensor is not None and tensor._spec.dtype in dtypes.HALVES else tensor
+
+
+def address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor._ptr

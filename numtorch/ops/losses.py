@@ -1,0 +1,211 @@
+"""Loss functions."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
+from numtorch.core.spec import Spec, check_same_device, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.cpu import rows
+from numtorch.kernels.cpu import softmax as kernels
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.jit.arguments import INT, pointer
+from numtorch.ops.activations import softplus
+from numtorch.ops.arithmetic import where
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import can_fuse, require_floating
+from numtorch.ops.softmax import log_softmax, softmax
+
+_FUNCTIONAL: Any = {"function": False, "method": False}  # exported by nn.functional alone
+
+
+def _reduced(op: str, losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
+    if reduction == "mean":
+        return losses.mean() if total_weight is None else losses.sum() / total_weight
+    if reduction not in ("none", "sum"):
+        raise ValueError(f"{op}(): reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+    return losses.sum() if reduction == "sum" else losses
+
+
+def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is not None and weight.shape != input.shape:
+        raise ValueError(f"{op}(): expected a weight of shape {list(input.shape)}, got {list(weight.shape)}")
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of shape {list(input.shape)}",
+            stacklevel=4,
+        )
+    return input - target
+
+
+def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
+    return _reduced(op, losses, reduction) if weight is None else _reduced(op, losses * weight, reduction, weight.sum())
+
+
+@composite(**_FUNCTIONAL)
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
+    """The squared differences."""
+    difference = _difference("mse_loss", input, target, weight)
+    require_floating("mse_loss", difference._spec)
+    return _weighted_mean("mse_loss", difference.square(), reduction, weight)
+
+
+@composite(**_FUNCTIONAL)
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
+    """The absolute differences."""
+    return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
+
+
+@composite(**_FUNCTIONAL)
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """The cross entropy between `target` and sigmoid(input), computed without overflow."""
+    op = "binary_cross_entropy_with_logits"
+    if input.shape != target.shape:
+        raise ValueError(f"{op}(): the target's shape, {list(target.shape)}, must be the input's, {list(input.shape)}")
+    positive = target if pos_weight is None else target * pos_weight
+    losses = positive * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
+    return _reduced(op, losses if weight is None else losses * weight, reduction)
+
+
+@planned
+def _check_classes(op: str, input: Spec, target: Spec, weight: Spec | None) -> None:
+    require_floating(op, input)
+    check_same_device(op, input, target, weight)
+    if not input.ndim:
+        raise IndexError(f"{op}(): the input needs a dimension of classes")
+    if weight is not None and (weight.shape != (input.shape[input.ndim > 1],) or weight.dtype is not input.dtype):
+        raise RuntimeError(
+            f"{op}(): expected one weight of {input.dtype} for each class of {list(input.shape)}, got {weight}"
+        )
+    if target.shape == input.shape and target.dtype.is_floating_point and op == "cross_entropy":
+        return
+    expected = input.shape[:1] + input.shape[2:] if input.ndim > 1 else ()
+    if target.shape != expected and not (input.ndim == 1 and target.shape == (1,)):
+        raise (ValueError if target.shape[:1] != expected[:1] else RuntimeError)(
+            f"{op}(): for an input of shape {list(input.shape)}, expected a target of shape {list(expected)}, got {list(target.shape)}"
+        )
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise RuntimeError(f"{op}(): expected class indices of {dtypes.int64}, got {target.dtype}")
+
+
+def _bad_target(op: str, target: Tensor, classes: int, ignore_index: int) -> IndexError:
+    used = target.masked_fill(target == ignore_index, 0)
+    value = used.max().item() if used.max().item() >= classes else used.min().item()
+    return IndexError(f"{op}(): target {value} is out of bounds for {classes} classes")
+
+
+def _picked(
+    op: str, log_p: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted losses, the weight of each, and whether each counts."""
+    dim = int(log_p.ndim > 1)
+    target = target.long() if dim else target.long().reshape(())
+    counts = target != ignore_index
+    classes = target * counts
+    try:
+        chosen = log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
+    except RuntimeError:
+        raise _bad_target(op, target, log_p.shape[dim], ignore_index) from None
+    weights = counts.to(log_p.dtype) if weight is None else weight[classes] * counts
+    return where(counts, -chosen * weights, 0), weights, counts
+
+
+@composite(**_FUNCTIONAL)
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """Minus the log-probability of each target class. The mean is weighted, and leaves out `ignore_index`."""
+    _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
+    losses, weights, _ = _picked("nll_loss", input, target, weight, ignore_index)
+    return _reduced("nll_loss", losses, reduction, weights.sum())
+
+
+@planned
+def _plan_fused(input: Spec) -> tuple[Spec, Spec, Launch]:
+    real, divided = pointer(input.dtype), rows.divide_rows(*input.shape)
+    launch = rows.plan_rows(kernels.cross_entropy, divided, real, real, real, pointer(dtypes.int64), INT)
+    return input.reshaped(input.shape[:1]), input.reshaped((input.shape[0], 2)), launch
+
+
+@planned
+def _plan_fused_gradient(input: Spec) -> Launch:
+    real, divided = pointer(input.dtype), rows.divide_rows(*input.shape)
+    return rows.plan_rows(
+        kernels.cross_entropy_gradient, divided, real, real, INT, real, real, pointer(dtypes.int64), INT
+    )
+
+
+def _fused_gradient(
+    grad: Tensor, input: Tensor, target: Tensor, results: list[Tensor], ignore_index: int, reduction: str
+) -> Tensor:
+    grad = grad / results[2] if reduction == "mean" else grad
+    if is_grad_enabled():
+        counts = (target != ignore_index).unsqueeze(1)
+        slopes = softmax(input, 1).scatter_add(1, target.unsqueeze(1) * counts, input.new_full(counts.shape, -1))
+        return where(counts, slopes * grad.unsqueeze(-1), 0)
+    result, step = allocate(input._spec), grad._spec.strides[0] if reduction == "none" else 0
+    if _plan_fused_gradient(input._spec)(
+        result._ptr, grad._ptr, step, results[1]._ptr, input._ptr, target._ptr, ignore_index
+    ):
+        raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
+    return result
+
+
+@primitive(_fused_gradient, node="NllLossBackward0")
+def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Over contiguous tensors. Returns the loss, and for the gradient, the rows' statistics and the targets' count."""
+    losses_spec, stats_spec, launch = _plan_fused(input._spec)
+    losses, stats = allocate(losses_spec), allocate(stats_spec)
+    if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
+        raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
+    count = (target != ignore_index).sum()
+    return _reduced("cross_entropy", losses, reduction, count), stats, count
+
+
+@composite(**_FUNCTIONAL)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of `log_softmax` over dimension 1. The target holds class indices, or probabilities in the input's shape."""
+    op, spec = "cross_entropy", input._spec
+    _check_classes(op, spec, target._spec, None if weight is None else weight._spec)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"{op}(): label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if (
+        spec.ndim == 2
+        and target._spec.dtype is dtypes.int64
+        and weight is None
+        and not label_smoothing
+        and can_fuse(spec)
+    ):
+        return _cross_entropy(input.contiguous(), target.contiguous(), ignore_index, reduction)[0]
+    if spec.dtype in dtypes.HALVES:
+        wide_weight = None if weight is None else weight.float()
+        return cross_entropy(input.float(), target, wide_weight, ignore_index, reduction, label_smoothing).to(
+            spec.dtype
+        )
+    dim = int(spec.ndim > 1)
+    log_p, spread = log_softmax(input, dim), label_smoothing / max(spec.shape[dim], 1)
+    weighted = log_p if weight is None else log_p * weight.reshape(-1, *[1] * (spec.ndim - 2))
+    if target.is_floating_point():
+        if ignore_index >= 0:
+            raise RuntimeError(f"{op}(): ignore_index={ignore_index} has no meaning for a target of probabilities")
+        return _reduced(op, -(weighted * (target * (1 - label_smoothing) + spread)).sum(dim), reduction)
+    losses, weights, counts = _picked(op, log_p, target, weight, ignore_index)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses - spread * where(counts, weighted.sum(dim), 0)
+    return _reduced(op, losses, reduction, weights.sum())

@@ -1,0 +1,121 @@
+"""Normalisation over trailing dimensions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
+from numtorch.core.schema import Dims
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, check_same_device, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.cpu import layer_norm as kernels
+from numtorch.kernels.cpu import rows
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.jit.arguments import FLOAT, pointer
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import address, can_fuse, require_floating, widened
+
+
+@planned
+def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
+    require_floating(op, input)
+    check_same_device(op, input, *affine)
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"{op}(): normalized_shape {list(shape)} must be the end of the input's shape, {list(input.shape)}"
+        )
+    for spec in filter(None, affine):
+        if spec.shape != shape:
+            raise RuntimeError(f"{op}(): expected a weight and bias of shape {list(shape)}, got {list(spec.shape)}")
+        if op == "layer_norm" and spec.dtype not in (input.dtype, dtypes.compute_dtype(input.dtype)):
+            raise RuntimeError(f"{op}(): a weight or bias of {spec.dtype} does not go with an input of {input.dtype}")
+
+
+def _standardised(input: Tensor, dims: range, eps: float) -> tuple[Tensor, Tensor]:
+    centred = input - input.mean(dims, True)
+    scale = ((centred * centred).mean(dims, True) + eps).rsqrt()
+    return centred * scale, scale
+
+
+def _rows_of(spec: Spec, rank: int) -> rows.Rows:
+    return rows.divide_rows(math.prod(spec.shape[:-rank]), math.prod(spec.shape[-rank:]))
+
+
+@planned
+def _plan_forward(spec: Spec, rank: int) -> tuple[Spec, Spec, Launch]:
+    divided = _rows_of(spec, rank)
+    launch = rows.plan_rows(kernels.layer_norm, divided, *[pointer(spec.dtype)] * 5, FLOAT)
+    return spec.reshaped(spec.shape), spec.reshaped((divided.count, 2)), launch
+
+
+@planned
+def _plan_backward(spec: Spec, rank: int) -> tuple[Spec, Spec, Launch]:
+    divided = _rows_of(spec, rank)
+    launch = rows.plan_rows(kernels.layer_norm_gradient, divided, *[pointer(spec.dtype)] * 7)
+    return spec.reshaped(spec.shape), spec.reshaped((rows.block_count(divided), *spec.shape[-rank:])), launch
+
+
+def _layer_norm_gradients(
+    grad: Tensor, input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float
+) -> tuple[Any, ...]:
+    """The engine sums the last two over their leading dimensions."""
+    if is_grad_enabled():
+        dims = range(-rank, 0)
+        normal, scale = _standardised(input, dims, eps)
+        weighted = grad if weight is None else grad * weight
+        return (
+            (weighted - weighted.mean(dims, True) - normal * (weighted * normal).mean(dims, True)) * scale,
+            grad * normal,
+            grad,
+        )
+    spec, sums, launch = _plan_backward(input._spec, rank)
+    results, grad = (allocate(spec), allocate(sums), allocate(sums)), grad.contiguous()
+    launch(*[result._ptr for result in results], grad._ptr, input._ptr, stats._ptr, address(weight))
+    return results
+
+
+@primitive({("input", "weight", "bias"): _layer_norm_gradients}, node="NativeLayerNormBackward0", is_flat=True)
+def _layer_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, stats: Tensor, rank: int, eps: float
+) -> Tensor:
+    """Over contiguous tensors. Fills `stats`, for the gradient to use."""
+    spec, _, launch = _plan_forward(input._spec, rank)
+    result = allocate(spec)
+    launch(result._ptr, stats._ptr, input._ptr, address(weight), address(bias), eps)
+    return result
+
+
+@composite(method=False)
+def layer_norm(
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions that have `normalized_shape`."""
+    spec, rank = input._spec, len(normalized_shape)
+    _check(
+        "layer_norm",
+        spec,
+        normalized_shape,
+        None if weight is None else weight._spec,
+        None if bias is None else bias._spec,
+    )
+    if can_fuse(spec):
+        weight, bias = None if weight is None else weight.contiguous(), None if bias is None else bias.contiguous()
+        return _layer_norm(input.contiguous(), weight, bias, allocate(_plan_forward(spec, rank)[1]), rank, eps)
+    if spec.dtype in dtypes.HALVES:
+        return layer_norm(widened(input), normalized_shape, widened(weight), widened(bias), eps).to(spec.dtype)
+    result = _standardised(input.contiguous(), range(-rank, 0), eps)[0]
+    result = result if weight is None else result * weight
+    return result if bias is None else result + bias
+
+
+@composite(method=False)
+def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the dtype that it is computed in."""
+    _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
+    wide = input.to(dtypes.compute_dtype(input.dtype))
+    eps = dtypes.finfo(wide.dtype).eps if eps is None else eps
+    result = wide * ((wide * wide).mean(range(-len(normalized_shape), 0), True) + eps).rsqrt()
+    return (result if weight is None else result * weight).to(input.dtype)
