@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import shapes
 from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.dtypes import Number
 from numtorch.kernels.cpu.launch import Launch, do_nothing
 from numtorch.kernels.scalar import Scalar, constant
@@ -55,6 +56,16 @@ def _reducing_launch(a: Spec, b: Spec) -> Launch:
     return iterator.plan_reduce(reduction, (len(iterator.shape) - 2,), False)[1]
 
 
+def _plan_in_float32(op: str, result: Spec, *operands: Spec | None) -> Multiply:
+    wide = [spec and spec.like(dtypes.float32) for spec in operands]
+    multiply = _plan(op, *wide)
+
+    def widen(tensor: Tensor | None, spec: Any, wide_spec: Any) -> Any:
+        return None if tensor is None else copied(wrap(spec, tensor._storage, tensor._ptr), wide_spec)
+
+    return lambda *tensors: copied(multiply(*map(widen, tensors, operands, wide)), result)
+
+
 @planned
 def _plan(op: str, a: Spec, b: Spec, bias: Spec | None) -> Multiply:
     """a @ b + bias, for two or more dimensions each, and a bias that is a contiguous row."""
@@ -69,12 +80,7 @@ def _plan(op: str, a: Spec, b: Spec, bias: Spec | None) -> Multiply:
     spec = a.reshaped((*shapes.broadcast(op, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
     if a.dtype in dtypes.HALVES:
-        wide = [each and each.like(dtypes.float32) for each in (a, b, bias)]
-        in_float32 = _plan(op, *wide)
-        return lambda *given: copied(
-            in_float32(*(None if x is None else copied(x, s) for x, s in zip(given, wide, strict=True))), spec
-        )
-
+        return _plan_in_float32(op, spec, a, b, bias)
     is_tuned = a.dtype in TUNED_DTYPES
     launch = _tuned_launch(spec, a, b, bias) if is_tuned else _reducing_launch(a, b)
 

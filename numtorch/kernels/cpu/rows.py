@@ -76,7 +76,8 @@ def row_sum(term: Any, x: Pointer, y: Pointer, length: int, shift: Vector) -> Ve
         for i in range(start, lesser(start + RUN, whole), width):
             run += term(load(x + i, TWO), load(y + i, TWO), shift)
         total += run
-    if left := length - whole:
+    left = length - whole
+    if left:
         rest = term(load_first(x + whole, left, 0, TWO), load_first(y + whole, left, 0, TWO), shift)
         total += where(lane_numbers(x, TWO) < left, rest, 0)
     return fold(add, total)
