@@ -29,8 +29,10 @@ from numtorch.kernels.scalar.functions import (
     power,
     remainder,
     rint,
+    shift_right_logical,
     sigmoid,
     sin,
+    small_divmod,
     sqrt,
     tanh,
     trunc,
@@ -41,6 +43,7 @@ from numtorch.kernels.scalar.program import Program, trace
 __all__ = [
     "Program", "Scalar", "UnsupportedDType", "constant", "make_complex", "require", "trace", "where",
     "at_least", "at_most", "atan2", "ceil", "copysign", "cos", "erf", "exp", "expm1", "floating_function", "floor",
-    "floor_divide", "fma", "fmod", "gaussian", "hypot", "isinf", "isnan", "log", "log1p", "maximum", "minimum", "normal_cdf",
-    "power", "remainder", "rint", "sigmoid", "sin", "sqrt", "tanh", "trunc", "trunc_divide",
+    "floor_divide", "fma", "fmod", "gaussian", "hypot", "isinf", "isnan", "log", "log1p", "maximum", "minimum",
+    "normal_cdf", "power", "remainder", "rint", "shift_right_logical", "sigmoid", "sin", "small_divmod", "sqrt", "tanh",
+    "trunc", "trunc_divide",
 ]  # fmt: skip

@@ -72,6 +72,17 @@ def _truncating_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return quotient, a - quotient * b
 
 
+def small_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """`divmod` of int64s in [0, 2**53), through float64, which is exact there. No vector unit divides integers."""
+    quotient = (a.to(dtypes.float64) / b.to(dtypes.float64)).to(dtypes.int64)
+    return quotient, a - quotient * b
+
+
+def shift_right_logical(x: Scalar, count: int) -> Scalar:
+    """`x >> count`, with zeros shifted in whatever the sign."""
+    return (x >> count) & (2 ** (8 * x.dtype.itemsize - count) - 1)
+
+
 def trunc_divide(a: Scalar, b: Scalar) -> Scalar:
     return trunc(a / b) if a.dtype.is_floating_point else _truncating_divmod(a, b)[0]
 
