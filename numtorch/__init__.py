@@ -22,6 +22,7 @@ from numtorch.dtypes import DType as dtype
 from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
+from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",

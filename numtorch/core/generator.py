@@ -1,0 +1,134 @@
+"""`Generator`: a stream of random words, with PyTorch's seeding and PyTorch's saved form."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import struct
+import threading
+import weakref
+from array import array
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.device import CPU, Device, DeviceLike, as_device
+from numtorch.core.spec import contiguous_spec
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.cpu import twister
+from numtorch.kernels.cpu.twister import NEXT, UNREAD, WORDS
+
+_UNSEEDED = 67280421310721  # what a new PyTorch generator starts from
+# The seed, 1 + the unread words, "is seeded", the next word; the words; the spare normal, and whether there is one.
+# The last 8 bytes hold a single-precision spare that no op here uses, and are only carried along.
+_SAVED = struct.Struct(f"<QiiQ{WORDS}Q8xd8xi4x8s")
+_ALIVE: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+class Generator:
+    """A source of random numbers. After `manual_seed` it gives what PyTorch's CPU generator does.
+
+    Threads may share one: an op holds `_lock` for all of its draws, and so gets an unbroken run of the stream.
+    """
+
+    __slots__ = ("_lock", "_state", "_address", "_seed", "_spare_normal", "_carried", "__weakref__")
+    _spare_normal: float | None  # normals come in pairs
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        if as_device(device) is not CPU:
+            raise RuntimeError(f"Generator(): device '{device}' has no random numbers")
+        self._lock = threading.RLock()
+        self._state = array("I", [0]) * twister.STATE_WORDS
+        self._address = self._state.buffer_info()[0]
+        self.manual_seed(_UNSEEDED)
+        _ALIVE.add(self)
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Restart the stream. A negative seed stands for its 64-bit two's complement."""
+        if isinstance(seed, bool) or not hasattr(seed, "__index__"):
+            raise RuntimeError(f"manual_seed(): expected an int, got {type(seed).__name__}")
+        seed = operator.index(seed)
+        if not -(2**63) <= seed < 2**64:
+            raise ValueError(f"manual_seed(): {seed} does not fit in 64 bits")
+        self._restore(seed % 2**64, twister.initial_words(seed), 0, 0, None, bytes(8))
+        return self
+
+    def seed(self) -> int:
+        """Restart the stream from a seed that the operating system picks, and return that."""
+        seed = int.from_bytes(os.urandom(8))
+        self.manual_seed(seed)
+        return seed
+
+    def initial_seed(self) -> int:
+        """The seed that the stream last started from."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The state as a uint8 tensor, which PyTorch's `set_state` also takes."""
+        state = allocate(contiguous_spec((_SAVED.size,), dtypes.uint8, CPU))
+        ctypes.memmove(state._ptr, self.__getstate__(), _SAVED.size)
+        return state
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go on from where `get_state` was called, here or in PyTorch."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8 or not new_state.is_cpu:
+            got = new_state._spec if isinstance(new_state, Tensor) else type(new_state).__name__
+            raise TypeError(f"set_state(): expected a uint8 tensor on the CPU, got {got}")
+        if new_state.numel() != _SAVED.size or not new_state._spec.is_contiguous:
+            raise RuntimeError(f"set_state(): expected {_SAVED.size} contiguous bytes, got {new_state._spec}")
+        self.__setstate__(ctypes.string_at(new_state._ptr, _SAVED.size))
+        return self
+
+    def clone_state(self) -> Generator:
+        """A generator of its own that goes on from the same place."""
+        return Generator().set_state(self.get_state())
+
+    def _restore(
+        self, seed: int, words: list[int], next_word: int, unread: int, spare: float | None, carried: bytes
+    ) -> None:
+        with self._lock:
+            self._state[:WORDS] = array("I", words)
+            self._state[NEXT : UNREAD + 1] = array("I", [next_word, unread])
+            self._seed, self._spare_normal, self._carried = seed, spare, carried
+
+    def __getstate__(self) -> bytes:
+        with self._lock:
+            state, spare = self._state, self._spare_normal
+            normal = (0.0, False) if spare is None else (spare, True)
+            return _SAVED.pack(self._seed, state[UNREAD] + 1, 1, state[NEXT], *state[:WORDS], *normal, self._carried)
+
+    def __setstate__(self, saved: bytes) -> None:
+        seed, left, is_seeded, next_word, *words, spare, has_spare, carried = _SAVED.unpack(saved)
+        if not is_seeded or not 1 <= left <= WORDS or next_word + left - 1 > WORDS:
+            raise RuntimeError(f"set_state(): the state is damaged (seeded={is_seeded}, left={left}, next={next_word})")
+        words = [word & 0xFFFFFFFF for word in words]
+        self._restore(seed, words, next_word, left - 1, spare if has_spare else None, carried)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (), self.__getstate__()
+
+
+Generator.__module__ = "numtorch"  # pickles name the public class
+default_generator = Generator()
+default_generator.seed()
+
+
+def generator_or_default(op: str, generator: Generator | None) -> Generator:
+    if generator is None:
+        return default_generator
+    if not isinstance(generator, Generator):
+        raise TypeError(f"{op}(): argument 'generator' must be a Generator, not {type(generator).__name__}")
+    return generator
+
+
+def _release_locks() -> None:
+    """The thread that held one does not exist in a forked child."""
+    for generator in _ALIVE:
+        generator._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_release_locks)

@@ -1,0 +1,214 @@
+"""Filling a tensor from a distribution. Each op takes from the stream what PyTorch's does, so seeded programs agree."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from numtorch import dtypes
+from numtorch.core import overlap
+from numtorch.core.device import META
+from numtorch.core.generator import Generator, generator_or_default
+from numtorch.core.spec import check_same_device
+from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.dtypes import MANTISSA_BITS, Category, DType, Number
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops import draws
+from numtorch.ops.arithmetic import zero_gradient
+from numtorch.ops.define import primitive
+from numtorch.ops.draws import BITS_32, BITS_64, NORMAL_GROUP, as_fraction, fill
+from numtorch.ops.views import view_as_real
+
+_LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in MANTISSA_BITS}
+_INT64_MIN, _INT64_MAX = dtypes.integer_range(dtypes.int64)
+_WIDE_SPAN = 2**28  # from here on, an integer takes 64 bits of the stream
+
+
+def _real_parts(op: str, input: Tensor) -> Tensor:
+    """The floating-point numbers that make up the tensor, unseen by autograd."""
+    spec = input._spec
+    if spec.dtype.is_floating_point:
+        return input
+    if not spec.dtype.is_complex:
+        raise NotImplementedError(f"{op}() is not implemented for {spec.dtype}")
+    return view_as_real(input.detach())
+
+
+def _uniform(dtype: DType, bits: Scalar, low: Scalar, high: Scalar) -> Scalar:
+    fraction = as_fraction(bits)
+    low, high = low.to(fraction.dtype), high.to(fraction.dtype)
+    value = scalar.fma(fraction, high - low, low)
+    rounds_up_to_end = value.to(dtype).to(fraction.dtype) == high.to(dtype).to(fraction.dtype)
+    return scalar.where(rounds_up_to_end, low, value)
+
+
+@primitive(zero_gradient)
+def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers spread evenly over [from_, to); for complex dtypes, each part."""
+    target = _real_parts("uniform_", input)
+    dtype = target._spec.dtype
+    largest = _LARGEST[dtype]
+    if not (-largest <= from_ <= to <= largest and to - from_ <= largest):
+        raise RuntimeError(f"uniform_(): [{from_}, {to}) is not a range that {dtype} can hold")
+    fill("uniform_", target, generator_or_default("uniform_", generator), draws.bits_for(dtype), _uniform, (from_, to))
+    return input
+
+
+def _normal(dtype: DType, standard: Scalar, mean: Scalar, std: Scalar) -> Scalar:
+    return scalar.fma(standard, std.to(standard.dtype), mean.to(standard.dtype))
+
+
+def _normal_in_groups(target: Tensor, generator: Generator, mean: float, std: float) -> None:
+    """Whole groups first. If that leaves some elements over, one more group overwrites the tensor's end."""
+    spec = target._spec
+    source, extra = draws.GROUPED_NORMALS[dtypes.compute_dtype(spec.dtype)], spec.numel % NORMAL_GROUP
+
+    def fill_run(start: int, count: int) -> None:
+        run = wrap(spec.reshaped((count,)), target._storage, target._ptr + start * spec.dtype.itemsize)
+        fill("normal_", run, generator, source, _normal, (mean, std))
+
+    with generator._lock:
+        fill_run(0, spec.numel - extra)
+        if extra:
+            if spec.dtype not in dtypes.HALVES:  # PyTorch draws for those elements too, and never uses the draws
+                draws.bits_for(spec.dtype).draw(generator, extra)
+            fill_run(spec.numel - NORMAL_GROUP, NORMAL_GROUP)
+
+
+@primitive(zero_gradient)
+def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normally distributed numbers. The two parts of a complex one share the variance."""
+    if not std >= 0:
+        raise RuntimeError(f"normal_(): expected std >= 0, got {std}")
+    target, generator = _real_parts("normal_", input), generator_or_default("normal_", generator)
+    spec, std = target._spec, std if target is input else std / math.sqrt(2)
+    if spec.is_contiguous and spec.numel >= NORMAL_GROUP and spec.device is not META:
+        _normal_in_groups(target, generator, mean, std)
+    else:
+        fill("normal_", target, generator, draws.PAIRED_NORMALS, _normal, (mean, std))
+    return input
+
+
+def _exponential(dtype: DType, bits: Scalar, mean: Scalar) -> Scalar:
+    return abs(scalar.log(1 - as_fraction(bits))) * mean
+
+
+@primitive(zero_gradient, is_flat=True)
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with exponentially distributed numbers, of mean 1 / lambd."""
+    if not input._spec.dtype.is_floating_point:
+        raise RuntimeError(f"exponential_(): expected a floating-point tensor, got {input.dtype}")
+    if not lambd > 0:
+        raise RuntimeError(f"exponential_(): expected lambd > 0, got {lambd}")
+    generator = generator_or_default("exponential_", generator)
+    return fill("exponential_", input, generator, BITS_64, _exponential, (1 / lambd,))
+
+
+def _integer(dtype: DType, bits: Scalar, low: Scalar, span: Scalar) -> Scalar:
+    return draws.as_remainder(bits, span) + low
+
+
+def _spacing(value: int, dtype: DType) -> int:
+    """The distance between the whole numbers that a floating-point dtype holds, around `value`."""
+    return 1 << max(abs(value).bit_length() - MANTISSA_BITS[dtype] - 1, 0)
+
+
+def _rounded(value: int, dtype: DType) -> int:
+    spacing = _spacing(value, dtype)
+    steps, rest = divmod(value, spacing)
+    return (steps + (2 * rest + steps % 2 > spacing)) * spacing  # ties go to even
+
+
+def last_exact_integer(dtype: DType) -> int:
+    """The end of the unbroken run of whole numbers that the dtype holds."""
+    return 2 ** (MANTISSA_BITS[dtype] + 1) if dtype.is_floating_point else dtypes.integer_range(dtype)[1]
+
+
+def _integer_bounds(dtype: DType, low: int, high: int | None) -> tuple[int, int]:
+    """The checked range. Its ends move inwards where rounding to a floating-point dtype would cross them."""
+    given = f"[{low}, {high})"
+    if not all(_INT64_MIN <= end <= _INT64_MAX for end in (low, high or 0)):
+        raise ValueError(f"random_(): the ends of {given} do not fit in int64")
+    high = last_exact_integer(dtype) + 1 if high is None else high
+    if dtype.is_floating_point:
+        least, greatest = -_LARGEST[dtype], _LARGEST[dtype]
+        if (rounded := _rounded(low + 1, dtype)) < low:
+            low = rounded + _spacing(low + 1, dtype)
+        if (rounded := _rounded(high - 1, dtype)) >= high:
+            high = rounded - _spacing(high - 1, dtype)
+    else:
+        least, greatest = dtypes.integer_range(dtype)
+    if low >= high:
+        raise RuntimeError(f"random_(): the range {given} holds no value of {dtype}")
+    if low < least or high - 1 > greatest:
+        raise RuntimeError(f"random_(): the range {given} is out of bounds for {dtype}")
+    if dtype.is_floating_point and max(-low, high - 1) > last_exact_integer(dtype):
+        warnings.warn(f"random_(): {dtype} does not hold every whole number in {given}", stacklevel=4)
+    return low, high
+
+
+@primitive(zero_gradient, is_flat=True)
+def _random_(input: Tensor, low: int | None, high: int | None, generator: Generator | None) -> Tensor:
+    dtype = input._spec.dtype
+    if dtype.is_complex:
+        raise NotImplementedError(f"random_() is not implemented for {dtype}")
+    if low is None:
+        source, low, span = draws.bits_for(dtype), 0, last_exact_integer(dtype) + 1
+    elif (
+        low == _INT64_MIN and high is None and dtype in (dtypes.int64, dtypes.bfloat16, dtypes.float32, dtypes.float64)
+    ):
+        source, low, span = BITS_64, 0, 2**64
+    else:
+        low, high = _integer_bounds(dtype, low, high)
+        source, span = BITS_64 if high - low >= _WIDE_SPAN else BITS_32, high - low
+    signed_span = span - 2**64 if span > _INT64_MAX else span
+    return fill("random_", input, generator_or_default("random_", generator), source, _integer, (low, signed_span))
+
+
+@tensor_method
+def random_(self: Tensor, *bounds: int | None, generator: Generator | None = None, **named: int | None) -> Tensor:
+    """`random_(to)` or `random_(from, to)`: fill with whole numbers spread evenly over [from, to).
+
+    With no upper end, they go as far as the dtype holds every whole number.
+    """
+    bounds += tuple(named.pop(name) for name in ("from", "to")[len(bounds) :] if name in named)
+    if named or len(bounds) > 2 or bounds[:1] == (None,):
+        raise TypeError(f"random_(): expected (), (to) or (from, to), got {bounds}" + f" and {named}" * bool(named))
+    low, high = (None, None) if not bounds else (0, *bounds)[-2:]
+    return _random_(self, low, high, generator)
+
+
+def _bernoulli(dtype: DType, bits: Scalar, p: Scalar) -> Scalar:
+    fraction = as_fraction(bits)
+    return fraction < p.to(fraction.dtype)
+
+
+def _fill_bernoulli(op: str, target: Tensor, p: Tensor | Number, generator: Generator | None) -> Tensor:
+    generator = generator_or_default(op, generator)
+    if target._spec.dtype._category is Category.COMPLEX:
+        raise NotImplementedError(f"{op}() is not implemented for {target.dtype}")
+    if not isinstance(p, Tensor):
+        if isinstance(p, complex) or not 0 <= p <= 1:
+            raise RuntimeError(f"{op}(): expected a probability in [0, 1], got {p}")
+        return fill(op, target, generator, BITS_64, _bernoulli, (float(p),))
+    if not p.dtype.is_floating_point:
+        raise NotImplementedError(f"{op}() is not implemented for probabilities of {p.dtype}")
+    check_same_device(op, target._spec, p._spec if p.ndim or p.is_meta else None)
+    if p.numel() and not p.is_meta and not 0 <= p.amin().item() <= p.amax().item() <= 1:
+        raise RuntimeError(f"{op}(): expected probabilities in [0, 1], got {p.amin().item()} to {p.amax().item()}")
+    p = p.clone() if overlap.shares_memory(target, p) else p
+    return fill(op, target, generator, draws.bits_for(p.dtype), _bernoulli, (), p.expand(target.shape))
+
+
+@primitive({"input": zero_gradient, "p": zero_gradient})
+def bernoulli_(input: Tensor, p: Tensor | Number = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with ones, with probability `p`, and zeros."""
+    return _fill_bernoulli("bernoulli_", input, p, generator)
+
+
+@primitive(zero_gradient, out=True)
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Ones and zeros. The probability of each one is the element of `input` at its place, or else `p`."""
+    result = allocate(input._spec.reshaped(input._spec.shape))
+    return _fill_bernoulli("bernoulli", result, input if p is None else p, generator)

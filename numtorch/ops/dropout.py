@@ -1,0 +1,85 @@
+"""Dropout with no stored mask.
+
+Whether an element is kept is a hash of its row-major position and of a key, drawn once per call. So the mask does not
+depend on strides or threads, and the backward pass is the same op with the same key.
+"""
+
+from __future__ import annotations
+
+from numtorch import dtypes
+from numtorch.core import overlap, shapes
+from numtorch.core.device import META
+from numtorch.core.generator import default_generator
+from numtorch.core.iterator import Positions, TensorIterator
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.scalar import Scalar, shift_right_logical, where
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.draws import draw_key
+
+
+def _mixed(word: Scalar) -> Scalar:
+    """The finaliser of Austin Appleby's MurmurHash3: a bijection in which each bit flips about half of the others."""
+    word = (word ^ shift_right_logical(word, 16)) * 0x85EBCA6B
+    word = (word ^ shift_right_logical(word, 13)) * 0xC2B2AE35
+    return word ^ shift_right_logical(word, 16)
+
+
+def keyed_hash(position: Scalar, key: Scalar) -> Scalar:
+    """An int32 from two int64s. With one round, the masks of two keys would be shifted copies of each other."""
+    low, high = (position + key).to(dtypes.int32), ((position >> 32) + (key >> 32)).to(dtypes.int32)
+    return _mixed(_mixed(low) ^ high)
+
+
+@planned
+def _plan(input: Spec, writes: bool) -> tuple[Spec, Launch]:
+    compute = dtypes.compute_dtype(input.dtype)
+
+    def body(value: Scalar, position: Scalar, key: Scalar, threshold: Scalar, scale: Scalar) -> Scalar:
+        is_kept = keyed_hash(position, key) >= threshold.to(dtypes.int32)
+        return (value.to(compute) * where(is_kept, scale.to(compute), 0)).to(input.dtype)
+
+    result, positions = (
+        input if writes else input.like(),
+        Positions(input.shape, shapes.contiguous_strides(input.shape)),
+    )
+    return result, TensorIterator("dropout", input, positions, int, int, float).plan_map(body, result)
+
+
+def _threshold_and_scale(p: float) -> tuple[int, float]:
+    return min(round(p * 2**32), 2**32 - 1) - 2**31, 1 / (1 - p) if p < 1 else 0.0
+
+
+def _gradient(grad: Tensor, p: float, key: int) -> Tensor:
+    return _dropout(grad, p, key)
+
+
+@primitive(_gradient, is_flat=True)
+def _dropout(input: Tensor, p: float, key: int) -> Tensor:
+    spec, launch = _plan(input._spec, False)
+    result = allocate(spec)
+    launch(result._ptr, input._ptr, key, *_threshold_and_scale(p))
+    return result
+
+
+@primitive(_gradient, is_flat=True)
+def _dropout_(input: Tensor, p: float, key: int) -> Tensor:
+    _, launch = _plan(input._spec, True)
+    overlap.begin_write("dropout", input)
+    launch(input._ptr, input._ptr, key, *_threshold_and_scale(p))
+    return input
+
+
+@composite(function=False, method=False)
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout(): expected a probability in [0, 1], got {p}")
+    spec = input._spec
+    if not (training and p and spec.numel):
+        return input
+    if not spec.dtype.is_floating_point:
+        raise NotImplementedError(f"dropout() is not implemented for {spec.dtype}")
+    key = 0 if spec.device is META else draw_key(default_generator)
+    return (_dropout_ if inplace else _dropout)(input, p, key)

@@ -1,0 +1,243 @@
+"""Factories of random tensors. With `out=`, its dtype is the default, since that decides what is drawn."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core import shapes
+from numtorch.core.device import META, Device
+from numtorch.core.formats import Layout, MemoryFormat
+from numtorch.core.generator import Generator, generator_or_default
+from numtorch.core.iterator import Positions, TensorIterator
+from numtorch.core.schema import Dims, Sizes
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import DType, Number
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops import draws
+from numtorch.ops.arithmetic import zero_gradient
+from numtorch.ops.define import _write_out, composite, primitive
+from numtorch.ops.distributions import _random_, last_exact_integer, normal_, uniform_
+from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec
+
+_LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, remainders of 32-bit draws would be too uneven
+
+
+def _dtype(dtype: DType | None, out: Tensor | None) -> DType | None:
+    return dtype if dtype or out is None else out.dtype
+
+
+def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool) -> Tensor:
+    return as_leaf(result if out is None else _write_out(op, result, out), requires_grad)
+
+
+@composite()
+def rand(
+    size: Sizes,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Numbers spread evenly over [0, 1)."""
+    result = allocate(fresh_spec("rand", size, _dtype(dtype, out), layout, device, pin_memory))
+    return _deliver("rand", uniform_(result, generator=generator), out, requires_grad)
+
+
+@composite(method=False)
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`rand`, by default with all the properties of `input`."""
+    result = allocate(like_spec("rand_like", input._spec, dtype, layout, device, pin_memory, memory_format))
+    return as_leaf(uniform_(result, generator=generator), requires_grad)
+
+
+@composite()
+def randn(
+    size: Sizes,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Normally distributed numbers, of mean 0 and variance 1."""
+    result = allocate(fresh_spec("randn", size, _dtype(dtype, out), layout, device, pin_memory))
+    return _deliver("randn", normal_(result, generator=generator), out, requires_grad)
+
+
+@composite(method=False)
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`randn`, by default with all the properties of `input`."""
+    result = allocate(like_spec("randn_like", input._spec, dtype, layout, device, pin_memory, memory_format))
+    return as_leaf(normal_(result, generator=generator), requires_grad)
+
+
+def _ends(op: str, low: int | None, high: Any) -> tuple[int, Any]:
+    """One end alone is the upper one."""
+    if low is None and high is None:
+        raise TypeError(f"{op}(): argument 'high' is missing")
+    return (0, low) if high is None else (low or 0, high)
+
+
+@composite()
+def randint(
+    low: int | None = None,
+    high: Any = None,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`randint(high, size)` or `randint(low, high, size)`: whole numbers spread evenly over [low, high)."""
+    if size is None:
+        if not isinstance(high, list | tuple):
+            raise TypeError(f"randint(): the last argument must be a tuple of sizes, not {type(high).__name__}")
+        high, size = None, shapes.as_ints(high)
+    result = allocate(fresh_spec("randint", size, _dtype(dtype, out) or dtypes.int64, layout, device, pin_memory))
+    return _deliver("randint", _random_(result, *_ends("randint", low, high), generator), out, requires_grad)
+
+
+@composite(method=False)
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`randint`, by default with all the properties of `input`."""
+    result = allocate(like_spec("randint_like", input._spec, dtype, layout, device, pin_memory, memory_format))
+    return as_leaf(_random_(result, *_ends("randint_like", low, high), generator), requires_grad)
+
+
+@planned
+def _plan_identity(items: Spec) -> Launch:
+    return TensorIterator("randperm", Positions(items.shape, (1,))).plan_map(lambda place: place, items)
+
+
+@planned
+def _plan_shuffle(items: Spec, count: int, source: DType) -> tuple[Spec, Launch, Launch]:
+    """Fisher and Yates's shuffle: each item swaps with one from itself on; or, for 64-bit draws, up to itself."""
+
+    def partner(bits: Scalar, step: Scalar, start: Scalar, length: Scalar) -> Scalar:
+        place = start + step
+        if source is dtypes.int64:
+            return draws.as_remainder(bits, place + 1)
+        return place + draws.as_remainder(bits, length - place)
+
+    partners = items.reshaped((count,))
+    iterator = TensorIterator("randperm", items.reshaped((count,), source), Positions((count,), (1,)), int, int)
+    return partners, iterator.plan_map(partner, partners), items.templates.plan_swaps(count)
+
+
+def _permutation(spec: Spec, generator: Generator) -> Tensor:
+    items, n = allocate(spec), spec.numel
+    _plan_identity(spec)(items._ptr)
+    source, swaps = (draws.BITS_32, n - 1) if n < _LONG_PERMUTATION else (draws.BITS_64, n)
+    with generator._lock:
+        for start in range(0, swaps, draws.PIECE):
+            count = min(draws.PIECE, swaps - start)
+            partners_spec, pick, swap = _plan_shuffle(spec, count, source.dtype)
+            bits, partners = source.draw(generator, count), allocate(partners_spec)
+            pick(partners._ptr, bits._ptr, start, n)
+            swap(items._ptr, partners._ptr, start)
+    return items
+
+
+@composite()
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """0 to n - 1, in a random order."""
+    spec = fresh_spec("randperm", (n,), _dtype(dtype, out) or dtypes.int64, layout, device, pin_memory)
+    if spec.dtype is dtypes.bool or spec.dtype.is_complex:
+        raise NotImplementedError(f"randperm() is not implemented for {spec.dtype}")
+    if n - 1 > last_exact_integer(spec.dtype):
+        raise RuntimeError(f"randperm(): {spec.dtype} does not hold every whole number below n={n}")
+    generator = generator_or_default("randperm", generator)
+    result = allocate(spec) if spec.device is META else _permutation(spec.like(dtypes.int64), generator).to(spec.dtype)
+    return _deliver("randperm", result, out, requires_grad)
+
+
+@primitive({"mean": zero_gradient, "std": zero_gradient})
+def _normal(mean: Tensor | Number, std: Tensor | Number, generator: Generator | None) -> Tensor:
+    specs = [value._spec for value in (mean, std) if isinstance(value, Tensor)]
+    result = allocate(specs[0].reshaped(shapes.broadcast("normal", *(spec.shape for spec in specs))))
+    if not isinstance(std, Tensor):
+        return normal_(result, 0.0, std, generator=generator).add_(mean)
+    if std.is_complex() or (std.numel() and not std.is_meta and not std.amin().item() >= 0):
+        raise RuntimeError("normal(): expected every element of std to be real and at least 0")
+    return normal_(result, generator=generator).mul_(std).add_(mean)
+
+
+@composite(method=False)
+def normal(
+    mean: Tensor | Number = 0.0,
+    std: Tensor | Number = 1.0,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Normally distributed numbers. Either `mean` and `std` are numbers and there is a `size`, or one is a tensor."""
+    if isinstance(mean, Tensor) or isinstance(std, Tensor):
+        if (size, dtype, layout, device) != (None,) * 4 or requires_grad or pin_memory:
+            raise TypeError("normal(): with a tensor for 'mean' or 'std', the only options are 'generator' and 'out'")
+        return _deliver("normal", _normal(mean, std, generator), out, False)
+    if size is None:
+        raise TypeError("normal(): with numbers for 'mean' and 'std', 'size' is needed")
+    result = allocate(fresh_spec("normal", size, _dtype(dtype, out), layout, device, pin_memory))
+    return _deliver("normal", normal_(result, mean, std, generator=generator), out, requires_grad)

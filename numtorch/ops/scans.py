@@ -1,0 +1,102 @@
+"""Running sums and products. Like reductions, they accumulate in double precision."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from numtorch import dtypes
+from numtorch.core.shapes import wrap_dim
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu.launch import Launch, do_nothing
+from numtorch.kernels.scalar import Scalar, constant, trace
+from numtorch.ops.arithmetic import conj, where
+from numtorch.ops.copying import copied
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.reductions import _WIDE, _total_dtype
+
+_MONOIDS: dict[str, tuple[int, Callable[[Scalar, Scalar], Scalar]]] = {
+    "cumsum": (0, Scalar.__add__),
+    "cumprod": (1, Scalar.__mul__),
+}
+
+
+@planned
+def _plan_scan(op: str, input: Spec, dim: int, dtype: DType | None, accumulator: DType | None) -> tuple[Spec, Launch]:
+    dim, result = wrap_dim(op, dim, input.ndim), input.reshaped(input.shape, _total_dtype(input, dtype))
+    if result.dtype is dtypes.bool:
+        raise NotImplementedError(f"{op}() is not implemented for {result.dtype}")
+    if not result.numel:
+        return result, do_nothing
+    (identity, combine), wide = _MONOIDS[op], accumulator or _WIDE[result.dtype._category]
+
+    def step(total: Scalar, value: Scalar) -> tuple[Scalar, Scalar]:
+        total = combine(total, value.to(result.dtype).to(wide))
+        return total, total.to(result.dtype)
+
+    shape = input.shape or (1,)
+    programs = trace(lambda: constant(identity, wide), []), trace(step, [wide, input.dtype])
+    sizes = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
+    return result, result.templates.plan_scan(*programs, input.dtype, *sizes)
+
+
+def scan(op: str, input: Tensor, dim: int, dtype: DType | None, accumulator: DType | None = None) -> Tensor:
+    """`cumsum` or `cumprod`, unseen by autograd."""
+    spec, launch = _plan_scan(op, input._spec, dim, dtype, accumulator)
+    if not input._spec.is_contiguous:
+        input = copied(input, input._spec.reshaped(spec.shape))
+    result = allocate(spec)
+    launch(result._ptr, input._ptr)
+    return result
+
+
+def _sums_from_end(values: Tensor, dim: int) -> Tensor:
+    return cumsum(values.flip(dim), dim).flip(dim)
+
+
+@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=True)
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The sum of the elements up to each one along `dim`. Integers and bools give int64."""
+    return scan("cumsum", input, dim, dtype)
+
+
+def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
+    """The products of the other elements, without dividing by a zero. Exact up to the second derivative.
+
+    Only the first two zeros matter: the products from a third on have no first or second derivative.
+    """
+    input = conj(input.to(grad.dtype))
+    is_zero = input == 0
+    zeros, nonzero = cumsum(is_zero, dim), where(is_zero, 1, input)
+    is_first, is_second = is_zero & (zeros == 1), is_zero & (zeros == 2)
+    first, second = (where(mask, input, 0).sum(dim, True) for mask in (is_first, is_second))
+    terms = grad * cumprod(nonzero, dim)
+    past_none, past_one, past_two = (_sums_from_end(where(zeros == n, terms, 0), dim) for n in range(3))
+    at_zeros = where(is_first, past_one + second * past_two, where(is_second, first * past_two, 0))
+    return where(is_zero, at_zeros, (past_none + first * past_one) / nonzero)
+
+
+@primitive(_cumprod_gradient, is_flat=True, out=True)
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The product of the elements up to each one along `dim`. Integers and bools give int64."""
+    return scan("cumprod", input, dim, dtype)
+
+
+def _check_in_place(op: str, input: Tensor, dtype: DType | None) -> DType:
+    if dtype not in (None, input.dtype):
+        raise RuntimeError(f"{op}(): dtype={dtype} is not that of the tensor, {input.dtype}")
+    return input.dtype
+
+
+@composite()
+def cumsum_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """`cumsum`, in place."""
+    return input.copy_(cumsum(input, dim, dtype=_check_in_place("cumsum_", input, dtype)))
+
+
+@composite()
+def cumprod_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """`cumprod`, in place."""
+    return input.copy_(cumprod(input.clone(), dim, dtype=_check_in_place("cumprod_", input, dtype)))
