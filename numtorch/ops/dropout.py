@@ -28,8 +28,9 @@ def _mixed(word: Scalar) -> Scalar:
 
 def keyed_hash(position: Scalar, key: Scalar) -> Scalar:
     """An int32 from two int64s. With one round, the masks of two keys would be shifted copies of each other."""
-    low, high = (position + key).to(dtypes.int32), ((position >> 32) + (key >> 32)).to(dtypes.int32)
-    return _mixed(_mixed(low) ^ high)
+    low, high = key.to(dtypes.int32), (key >> 32).to(dtypes.int32)
+    first_round = _mixed(position.to(dtypes.int32) + low)
+    return _mixed(first_round ^ (_mixed(low) + high + (position >> 32).to(dtypes.int32)))
 
 
 @planned
