@@ -1,0 +1,58 @@
+"""Whole programs, each in a new process with a warm kernel cache."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from harness import Row
+
+RUNNERS = {"numtorch": [sys.executable, "-m", "numtorch", "run"], "PyTorch": [sys.executable]}
+GPT = Path(__file__).parents[1] / "examples" / "train_gpt.py"
+FIRST_GRADIENT = """
+import torch
+
+x = torch.ones(16, requires_grad=True)
+(x * x).sum().backward()
+print(x.grad.sum().item())
+"""
+# A child's peak starts at its parent's, so a small process stands between this one and the one that is measured.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+@pytest.fixture
+def run(threads):
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    return lambda *command: subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
+
+
+def test_start_to_first_gradient(report, run, tmp_path):
+    script = tmp_path / "first_gradient.py"
+    script.write_text(FIRST_GRADIENT)
+    samples = {name: [] for name in RUNNERS}
+    for _ in range(8):
+        for name, runner in RUNNERS.items():
+            start = time.perf_counter()
+            assert run(*runner, script) == "32.0\n"
+            samples[name].append(time.perf_counter() - start)
+    ours, theirs = (statistics.median(seconds[1:]) for seconds in samples.values())
+    report(Row("process start to first gradient", ours, "PyTorch", theirs), limit=0.4)
+
+
+def test_peak_memory_of_the_gpt_run(report, run):
+    arguments = [GPT, "--steps", "50", "--log-every", "10"]
+    run(*RUNNERS["numtorch"], *arguments)  # fills the cache
+    outputs = [run(sys.executable, "-c", PEAK_MEMORY, *runner, *arguments) for runner in RUNNERS.values()]
+    losses = [[float(part.split()[0]) for part in output.split(" loss ")[1:7]] for output in outputs]
+    assert len(losses[0]) == 6
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+    ours, theirs = (int(output.split()[-1]) for output in outputs)
+    report(Row("peak memory of the GPT run", ours, "PyTorch", theirs, is_memory=True), limit=1.0)

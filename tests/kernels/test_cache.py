@@ -1,0 +1,111 @@
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+from processes import finish, run_python, start_python
+
+from numtorch.kernels.jit import cache, loader, target
+
+PROGRAM = """
+import sys
+import numtorch
+from numtorch.kernels.jit import loader
+
+print((numtorch.ones(5) * 3).tolist(), "numba" in sys.modules, loader.ORIGINS["compiled"])
+"""
+ANSWER = "[3.0, 3.0, 3.0, 3.0, 3.0]"
+
+
+@pytest.fixture(scope="module")
+def raced(tmp_path_factory):
+    """A folder that three processes filled at once."""
+    folder = tmp_path_factory.mktemp("raced") / "new" / "cache"
+    for process in [start_python(PROGRAM, NUMTORCH_CACHE_DIR=folder) for _ in range(3)]:
+        output, errors = finish(process)
+        assert output.startswith(ANSWER)
+        assert not errors
+    return folder
+
+
+@pytest.fixture
+def warm(raced, tmp_path):
+    return shutil.copytree(raced, tmp_path / "cache")
+
+
+def test_racing_writers_leave_whole_entries_in_a_private_folder(raced):
+    assert {entry.suffix for entry in raced.iterdir()} == {".kernel"}
+    assert raced.stat().st_mode & 0o077 == 0
+
+
+def test_a_warm_process_compiles_nothing_and_never_imports_numba(raced):
+    assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=raced) == f"{ANSWER} False 0"
+
+
+def test_damaged_entries_are_misses_and_are_repaired(warm):
+    empty, truncated, flipped, swapped, writable, *_ = entries = sorted(warm.iterdir())
+    swapped.write_bytes(empty.read_bytes())
+    empty.write_bytes(b"")
+    truncated.write_bytes(truncated.read_bytes()[:-20])
+    flipped.write_bytes(flipped.read_bytes().replace(b"ELF", b"ELG")[:-1] + b"\xff")
+    writable.chmod(0o666)
+    assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} True 5"
+    assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} False 0"
+    assert sorted(warm.iterdir()) == entries
+
+
+def test_an_entry_that_needs_a_missing_symbol_is_a_miss(warm, monkeypatch):
+    monkeypatch.setenv("NUMTORCH_CACHE_DIR", str(warm))
+    (entry,) = (entry for entry in warm.iterdir() if b"pthread_cond_wait" in entry.read_bytes())
+    cache.write(entry.stem, cache.read(entry.stem).replace(b"pthread_cond_wait", b"pthread_cond_gone"))
+    assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} True 1"
+
+
+def test_an_unusable_folder_warns_once_and_works_from_memory(tmp_path):
+    (tmp_path / "file").touch()
+    output, errors = finish(start_python(PROGRAM, NUMTORCH_CACHE_DIR=tmp_path / "file" / "cache"))
+    assert output.startswith(ANSWER)
+    assert errors.count("cannot write its kernel cache") == 1
+
+
+def test_the_key_covers_the_kernel_and_the_processor():
+    host = target.host()
+    others = [host._replace(cpu="other"), host._replace(features=""), host._replace(simd=target.Simd("other", 8, 8))]
+    keys = [cache.key("a", host), cache.key("b", host), *(cache.key("a", other) for other in others)]
+    assert len(set(keys)) == len(keys)
+
+
+def test_an_edit_to_a_helper_changes_the_key(tmp_path):
+    package = shutil.copytree(os.path.dirname(sys.modules["numtorch"].__file__), tmp_path / "numtorch")
+    program = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path)!r})
+        from numtorch.kernels.jit import cache, target
+        print(cache.key("kernel", target.host()))
+    """
+    assert run_python(program) == cache.key("kernel", target.host())
+    with open(package / "kernels" / "cpu" / "walk.py", "a") as helper:
+        helper.write("EDITED = True\n")
+    assert run_python(program) != cache.key("kernel", target.host())
+
+
+def test_signatures_are_described_without_addresses():
+    """A description with an address in it would miss in every process."""
+    import numtorch
+
+    (numtorch.ones(3, 3) @ numtorch.ones(3, 3)).softmax(1).sum()
+    assert not [signature for _, signature in loader.LOADED if " at 0x" in repr(signature)]
+
+
+def test_a_terminal_is_told_of_compilation(warm):
+    next(warm.iterdir()).unlink()
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"NUMTORCH_CACHE_DIR": str(warm)}
+    subprocess.run(
+        [sys.executable, "-c", PROGRAM], env=environment, stderr=terminal, stdout=subprocess.DEVNULL, check=True
+    )
+    assert b"numtorch: compiling kernel 1" in os.read(reader, 4096)
+    os.close(reader)
+    os.close(terminal)
