@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 from numtorch.autograd.backward import Tensors
@@ -158,3 +159,12 @@ def retain_grad(self: Tensor) -> None:
     hooks = _hooks_of("retain_grad", self)
     if _grad_fn(self) is not None:
         hooks[RETAINS_GRAD] = functools.partial(_retain, weakref.ref(self))
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    """What `zero_grad` does, for modules and optimizers alike."""
+    for tensor in tensors:
+        if set_to_none:
+            tensor._grad = None
+        elif tensor._grad is not None:
+            tensor._grad.detach_().zero_()

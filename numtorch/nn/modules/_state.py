@@ -1,0 +1,137 @@
+"""A module's tensors as one flat dict, and back."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from numtorch.autograd import no_grad
+from numtorch.core.tensor import Tensor
+from numtorch.nn.modules._members import Members
+from numtorch.nn.parameter import Parameter
+
+EXTRA_STATE = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+class Stateful(Members):
+    """The part of `Module` that saves and loads. Subclasses override the per-module steps, as they do PyTorch's."""
+
+    _version = 1  # of the class's saved form; `_load_from_state_dict` is told which one it is reading
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to keep any picklable object in the state dict."""
+        raise RuntimeError(f"{self._get_name()} does not define get_extra_state()")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Receives what `get_extra_state` returned."""
+        raise RuntimeError(f"{self._get_name()} does not define set_extra_state()")
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for name, tensor in (*self._parameters.items(), *self._buffers.items())
+            if tensor is not None and name not in self._non_persistent_buffers_set
+        }
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._saved_tensors().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if type(self).get_extra_state is not Stateful.get_extra_state:
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
+        """The parameters and persistent buffers by dotted path. They share memory with the module's own."""
+        if destination is None:
+            destination = OrderedDict()
+            vars(destination)["_metadata"] = OrderedDict()
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return destination
+
+    def _load_tensor(self, name: str, tensor: Tensor, value: Any, assign: bool) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"expected a Tensor, got {type(value).__name__}")
+        if tensor.ndim == 0 and value.shape == (1,):
+            value = value[0]
+        if value.shape != tensor.shape:
+            raise ValueError(f"size mismatch: the shape is {list(value.shape)}, and the model's {list(tensor.shape)}")
+        if not assign:
+            with no_grad():
+                tensor.copy_(value)
+        elif isinstance(tensor, Parameter):
+            parameter = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
+            setattr(self, name, parameter.requires_grad_(tensor.requires_grad))
+        else:
+            setattr(self, name, value)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own entries, not its children's, and append to the lists what does not fit."""
+        tensors, assign = self._saved_tensors(), local_metadata.get("assign_to_params_buffers", False)
+        for name, tensor in tensors.items():
+            if prefix + name in state_dict:
+                try:
+                    self._load_tensor(name, tensor, state_dict[prefix + name], assign)
+                except (TypeError, ValueError, RuntimeError) as error:
+                    error_msgs.append(f'"{prefix}{name}": {error}.')
+        expected = list(tensors)
+        if type(self).set_extra_state is not Stateful.set_extra_state:
+            expected.append(EXTRA_STATE)
+            if prefix + EXTRA_STATE in state_dict:
+                self.set_extra_state(state_dict[prefix + EXTRA_STATE])
+        if strict:
+            missing_keys += [prefix + name for name in expected if prefix + name not in state_dict]
+            for key in state_dict:
+                name, dot, _ = key.removeprefix(prefix).partition(".")
+                if key.startswith(prefix) and name not in (self._modules if dot else expected):
+                    unexpected_keys.append(key)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy in the values of a `state_dict`; with `assign`, take its tensors themselves.
+
+        If `strict`, the keys must be exactly this module's. Otherwise those that are not are returned.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict(): expected a mapping, got {type(state_dict).__name__}")
+        keys, metadata = IncompatibleKeys([], []), getattr(state_dict, "_metadata", None) or {}
+        errors: list[str] = []
+        pending = [(self, "", dict(state_dict))]
+        while pending:
+            module, prefix, entries = pending.pop()
+            local_metadata = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
+            module._load_from_state_dict(entries, prefix, local_metadata, True, *keys, errors)
+            for name, child in reversed(module._modules.items()):
+                if child is not None:
+                    path = f"{prefix}{name}."
+                    pending.append((child, path, {k: v for k, v in entries.items() if k.startswith(path)}))
+        for kind, found in (("Unexpected", keys.unexpected_keys), ("Missing", keys.missing_keys)):
+            if strict and found:
+                errors.insert(0, f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in found) + ".")
+        if errors:
+            raise RuntimeError("\n\t".join([f"load_state_dict(): cannot load into {self._get_name()}:", *errors]))
+        return keys
