@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from numtorch.core.tensor import Tensor, wrap
@@ -26,11 +25,8 @@ class Parameter(Tensor):
         """The values alone: no gradient, and no attributes."""
         return type(self)(self.detach().clone(), self.requires_grad)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Parameter, (self.detach(), self.requires_grad), copy.copy(vars(self)) or None
-
     def __repr__(self) -> str:
-        return "Parameter containing:\n" + repr(self.detach().requires_grad_(self.requires_grad))
+        return "Parameter containing:\n" + super().__repr__()
 
 
 class _BufferType(type):

@@ -124,7 +124,9 @@ class Optimizer:
             numbers.setdefault(id(parameter), number)
         return {
             "state": {numbers[id(key)] if isinstance(key, Tensor) else key: kept for key, kept in self.state.items()},
-            "param_groups": [{**group, "params": [numbers[id(p)] for p in group["params"]]} for group in self.param_groups],
+            "param_groups": [
+                {**group, "params": [numbers[id(p)] for p in group["params"]]} for group in self.param_groups
+            ],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -133,7 +135,7 @@ class Optimizer:
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved_sizes != sizes:
             raise ValueError(f"load_state_dict(): the saved groups have {saved_sizes} parameters, and these {sizes}")
-        parameters = {}
+        parameters: dict[int, Tensor] = {}
         for saved, group in zip(groups, self.param_groups, strict=True):
             parameters.update(zip(saved["params"], group["params"], strict=True))
             saved["params"] = group["params"]
