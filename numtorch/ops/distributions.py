@@ -9,7 +9,7 @@ from numtorch import dtypes
 from numtorch.core import overlap
 from numtorch.core.device import META
 from numtorch.core.generator import Generator, generator_or_default
-from numtorch.core.spec import check_same_device
+from numtorch.core.spec import check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
 from numtorch.dtypes import MANTISSA_BITS, Category, DType, Number
 from numtorch.kernels import scalar
@@ -22,6 +22,7 @@ from numtorch.ops.views import view_as_real
 
 _LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in MANTISSA_BITS}
 _INT64_MIN, _INT64_MAX = dtypes.integer_range(dtypes.int64)
+_HOLD_ANY_INT64 = (dtypes.int64, dtypes.bfloat16, dtypes.float32, dtypes.float64)
 _WIDE_SPAN = 2**28  # from here on, an integer takes 64 bits of the stream
 
 
@@ -68,12 +69,14 @@ def _normal_in_groups(target: Tensor, generator: Generator, mean: float, std: fl
         run = wrap(spec.reshaped((count,)), target._storage, target._ptr + start * spec.dtype.itemsize)
         fill("normal_", run, generator, source, _normal, (mean, std))
 
+    if not extra:
+        fill("normal_", target, generator, source, _normal, (mean, std))
+        return
     with generator._lock:
         fill_run(0, spec.numel - extra)
-        if extra:
-            if spec.dtype not in dtypes.HALVES:  # PyTorch draws for those elements too, and never uses the draws
-                draws.bits_for(spec.dtype).draw(generator, extra)
-            fill_run(spec.numel - NORMAL_GROUP, NORMAL_GROUP)
+        if spec.dtype not in dtypes.HALVES:  # PyTorch draws for those elements too, and never uses the draws
+            draws.bits_for(spec.dtype).draw(generator, extra)
+        fill_run(spec.numel - NORMAL_GROUP, NORMAL_GROUP)
 
 
 @primitive(zero_gradient)
@@ -131,39 +134,42 @@ def _integer_bounds(dtype: DType, low: int, high: int | None) -> tuple[int, int]
     if not all(_INT64_MIN <= end <= _INT64_MAX for end in (low, high or 0)):
         raise ValueError(f"random_(): the ends of {given} do not fit in int64")
     high = last_exact_integer(dtype) + 1 if high is None else high
+    least, greatest = (-_LARGEST[dtype], _LARGEST[dtype]) if dtype.is_floating_point else dtypes.integer_range(dtype)
+    if low < least or high - 1 > greatest:
+        raise RuntimeError(f"random_(): the range {given} is out of bounds for {dtype}")
     if dtype.is_floating_point:
-        least, greatest = -_LARGEST[dtype], _LARGEST[dtype]
         if (rounded := _rounded(low + 1, dtype)) < low:
             low = rounded + _spacing(low + 1, dtype)
         if (rounded := _rounded(high - 1, dtype)) >= high:
             high = rounded - _spacing(high - 1, dtype)
-    else:
-        least, greatest = dtypes.integer_range(dtype)
     if low >= high:
         raise RuntimeError(f"random_(): the range {given} holds no value of {dtype}")
-    if low < least or high - 1 > greatest:
-        raise RuntimeError(f"random_(): the range {given} is out of bounds for {dtype}")
-    if dtype.is_floating_point and max(-low, high - 1) > last_exact_integer(dtype):
-        warnings.warn(f"random_(): {dtype} does not hold every whole number in {given}", stacklevel=4)
     return low, high
 
 
-@primitive(zero_gradient, is_flat=True)
-def _random_(input: Tensor, low: int | None, high: int | None, generator: Generator | None) -> Tensor:
-    dtype = input._spec.dtype
+@planned
+def _plan_integers(dtype: DType, low: int | None, high: int | None) -> tuple[draws.Source, tuple[int, int], bool]:
+    """The source, the numbers that `_integer` takes, and whether the dtype has gaps in the range that was asked for."""
     if dtype.is_complex:
         raise NotImplementedError(f"random_() is not implemented for {dtype}")
+    has_gaps = False
     if low is None:
         source, low, span = draws.bits_for(dtype), 0, last_exact_integer(dtype) + 1
-    elif (
-        low == _INT64_MIN and high is None and dtype in (dtypes.int64, dtypes.bfloat16, dtypes.float32, dtypes.float64)
-    ):
+    elif low == _INT64_MIN and high is None and dtype in _HOLD_ANY_INT64:
         source, low, span = BITS_64, 0, 2**64
     else:
         low, high = _integer_bounds(dtype, low, high)
         source, span = BITS_64 if high - low >= _WIDE_SPAN else BITS_32, high - low
-    signed_span = span - 2**64 if span > _INT64_MAX else span
-    return fill("random_", input, generator_or_default("random_", generator), source, _integer, (low, signed_span))
+        has_gaps = dtype.is_floating_point and max(-low, high - 1) > last_exact_integer(dtype)
+    return source, (low, span - 2**64 if span > _INT64_MAX else span), has_gaps
+
+
+@primitive(zero_gradient, is_flat=True)
+def _random_(input: Tensor, low: int | None, high: int | None, generator: Generator | None) -> Tensor:
+    source, numbers, has_gaps = _plan_integers(input._spec.dtype, low, high)
+    if has_gaps:
+        warnings.warn(f"random_(): {input.dtype} does not hold every whole number in [{low}, {high})", stacklevel=4)
+    return fill("random_", input, generator_or_default("random_", generator), source, _integer, numbers)
 
 
 @tensor_method

@@ -23,7 +23,7 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, float32, float64, int32, int64
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.launch import Launch
-from numtorch.kernels.scalar import Scalar, shift_right_logical, where
+from numtorch.kernels.scalar import Scalar, maths, shift_right_logical, where
 
 PIECE = 1 << 16  # elements
 NORMAL_GROUP = 16
@@ -98,8 +98,8 @@ def _plan_box_muller(dtype: DType, count: int, distance: int, angle_first: bool)
         is_first = (place.to(own.dtype) & distance) == 0
         pair = as_fraction(where(is_first, own, before)), as_fraction(where(is_first, after, own))
         for_radius, for_angle = reversed(pair) if angle_first else pair
-        angle = for_angle * math.tau
-        return scalar.sqrt(-2 * scalar.log(1 - for_radius)) * where(is_first, scalar.cos(angle), scalar.sin(angle))
+        cosine_or_sine = maths.turned_sine(for_angle * math.tau, is_first.to(own.dtype))
+        return scalar.sqrt(-2 * scalar.log(1 - for_radius)) * cosine_or_sine
 
     bits = _vector(count, bits_for(dtype).dtype)
     iterator = TensorIterator("normal_", bits, bits, bits, Positions((count,), (1,)))
@@ -137,7 +137,7 @@ PAIRED_NORMALS = Source(float64, _paired_normals)
 
 
 class Piece(NamedTuple):
-    count: int
+    size: int
     launch: Launch
     offset: int  # in bytes, into the target
     parameter_offset: int

@@ -10,9 +10,10 @@ from numtorch import dtypes
 from numtorch.core import shapes
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar, small_divmod
+from numtorch.ops.copying import copied
 from numtorch.ops.define import _write_out, composite, primitive
 
 
@@ -40,15 +41,18 @@ def _plan_coordinate(places: Spec) -> Launch:
     return TensorIterator("nonzero", places, int, int).plan_map(coordinate, places)
 
 
-@primitive()
+@primitive(is_flat=True)
 def _nonzero(input: Tensor) -> Tensor:
     spec = input._spec
     if input.is_meta:
         raise NotImplementedError("nonzero(): the result's size depends on the data, and a meta tensor has none")
     if not spec.numel:
         return allocate(spec.reshaped((0, spec.ndim), dtypes.int64))
-    places = _places(input.to(dtypes.bool).contiguous())
+    mask = spec.reshaped(spec.shape, dtypes.bool)
+    places = _places(input if spec is mask else copied(input, mask))
     count = places._spec.numel
+    if spec.ndim == 1:
+        return wrap(places._spec.restrided((count, 1), (1, count)), places._storage, places._ptr)
     result = allocate(places._spec.restrided((count, spec.ndim), (1, count)))  # each coordinate is contiguous
     launch = _plan_coordinate(places._spec)
     for dim, (stride, size) in enumerate(zip(shapes.contiguous_strides(spec.shape), spec.shape, strict=True)):

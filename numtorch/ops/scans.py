@@ -34,7 +34,7 @@ def _plan_scan(op: str, input: Spec, dim: int, dtype: DType | None, accumulator:
 
     def step(total: Scalar, value: Scalar) -> tuple[Scalar, Scalar]:
         total = combine(total, value.to(result.dtype).to(wide))
-        return total, total.to(result.dtype)
+        return total.to(result.dtype), total
 
     shape = input.shape or (1,)
     programs = trace(lambda: constant(identity, wide), []), trace(step, [wide, input.dtype])

@@ -229,6 +229,7 @@ def test_temporary_memory_is_bounded(monkeypatch):
         lambda lib: lib.randint(257, (2,), dtype=lib.uint8),
         lambda lib: lib.randint(-1, 2, (2,), dtype=lib.bool),
         lambda lib: lib.randint(10**5, (2,), dtype=lib.float16),
+        lambda lib: lib.randint(-65530, 0, (2,), dtype=lib.float16),
         lambda lib: lib.randint(3, (2,), dtype=lib.complex64),
         lambda lib: lib.randint(3, (2,), requires_grad=True),
         lambda lib: lib.randperm(-1),

@@ -58,13 +58,14 @@ def outer_scan(
 def plan_scan(start: Program, step: Program, input: DType, outer: int, length: int, inner: int) -> Launch:
     """Along the middle dimension of a contiguous (outer, length, inner) input and output, launched output first.
 
-    `start` is () -> accumulator, and `step` is (accumulator, input) -> (accumulator, output). Each run of `length`
+    `start` is () -> accumulator, and `step` is (accumulator, input) -> (output, accumulator). Each run of `length`
     elements is taken in order by one thread, so nothing depends on the number of threads.
     """
-    accumulator, output = step.output_dtypes
+    output, accumulator = step.output_dtypes
     written, read = Stream(0, output, "contiguous"), Stream(1, input, "contiguous")
     held = Stream(2, accumulator, "fixed" if inner == 1 else "contiguous")
-    stepping = walk.statement((held, written), step, (held, read), registers=1)
+    # The accumulator is stored last, so LLVM sees that nothing overwrites it and keeps it in a register.
+    stepping = walk.statement((written, held), step, (held, read), registers=1)
     starts, steps = walk.row_bodies(3, Statement((held,), start, (), stepping.lanes)), walk.row_bodies(3, stepping)
     strips = ceil_div(inner, STRIP)
     tasks, group = outer * strips, ceil_div(walk.BLOCK_WORK, length * min(inner, STRIP))

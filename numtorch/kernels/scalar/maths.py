@@ -125,18 +125,22 @@ def _exp2_of_nonpositive(x: Scalar) -> Scalar:
     return fma(_polynomial(x - n, coefficients.EXP2), x - n, 1) * _power_of_two(bits, float32)
 
 
-def _sine_of_quadrant(x: Scalar, name: str, quarter_turns: int) -> Scalar:
-    n, quadrant = _round_product(x, 2 / math.pi, quarter_turns)
-    r = x
+def turned_sine(x: Scalar, quarter_turns: Scalar | int) -> Scalar:
+    """sin(x + quarter_turns * pi / 2), for an `x` that is not huge."""
+    n, quadrant = _round_product(x, 2 / math.pi)
+    r, quadrant = x, quadrant + quarter_turns
     for piece in coefficients.HALF_PI[x.dtype._name]:
         r = apply("fma", n, -piece, r)  # must be fused: the product is exact only inside an FMA
     square = r * r
     sine = fma(_polynomial(square, coefficients.SIN) * square, r, r)
     cosine = fma(_polynomial(square, coefficients.COS), square, 1)
     value = where((quadrant & 1) == 0, sine, cosine)
-    value = where((quadrant & 2) == 0, value, -value)
+    return where((quadrant & 2) == 0, value, -value)
+
+
+def _sine_of_quadrant(x: Scalar, name: str, quarter_turns: int) -> Scalar:
     # Three pieces of pi are too few for huge arguments.
-    return rarely(abs(x) > (4e4 if x.dtype is float32 else 1e9), name, x, value)
+    return rarely(abs(x) > (4e4 if x.dtype is float32 else 1e9), name, x, turned_sine(x, quarter_turns))
 
 
 def sin(x: Scalar) -> Scalar:
