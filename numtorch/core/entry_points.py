@@ -153,7 +153,7 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
         if argument is spread:
             keywords.append(f"{name}=None")
             lines += [
-                f"if {name} is None: {name} = spread[0] if len(spread) == 1 else spread",
+                f"if {name} is None: {name} = spread[0] if len(spread) == 1 else spread or None",
                 "elif spread: raise TypeError(f'{op.name}() got multiple values for its sizes')",
             ]
         else:
@@ -173,13 +173,17 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
                 f"if {f'{name} is not None and ' * argument.is_optional}{test.format(name)}: {name} = {convert}"
             )
     keywords += ["out=None"] * has_out
+    if has_out and {"dtype", "device"} <= {argument.name for argument in schema.arguments}:  # a factory
+        lines.append("if isinstance(out, Tensor): dtype, device = dtype or out.dtype, device or out.device")
     star = ["*spread"] if spread else ["*"] if keywords else []
     return ", ".join(positional + star + keywords), lines
 
 
 def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) -> None:
     namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, convert=_convert)
-    namespace.update(as_index=operator.index, convert_and_call=functools.partial(_call_with_converted, op, refusal))
+    namespace.update(
+        Tensor=Tensor, as_index=operator.index, convert_and_call=functools.partial(_call_with_converted, op, refusal)
+    )
 
 
 def function_entry(op: OperatorEntry, write_out: Callable[..., Any] | None = None) -> Callable[..., Any]:

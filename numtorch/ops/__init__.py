@@ -3,6 +3,7 @@
 from numtorch.ops import (  # noqa: F401
     activations,
     arithmetic,
+    clamping,
     comparison,
     construction,
     conversion,
@@ -29,6 +30,7 @@ from numtorch.ops import (  # noqa: F401
     slicing,
     softmax,
     sorting,
+    statistics,
     subscripts,
     triangles,
     unary,

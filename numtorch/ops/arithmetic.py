@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.iterator import common_dtype
+from numtorch.core.iterator import common_dtype, dtype_of
+from numtorch.core.spec import Spec, check_same_dtype
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
@@ -18,11 +19,11 @@ from numtorch.ops.pointwise import (
     INEXACT,
     INT_TO_FLOAT,
     NUMERIC,
-    REAL,
     REAL_NUMBERS,
     Coefficient,
     Mask,
     pointwise,
+    tensors_only,
 )
 
 
@@ -52,7 +53,19 @@ def result_type(tensor1: Tensor | Number, tensor2: Tensor | Number) -> DType:
     return common_dtype([spec_or_type(tensor1), spec_or_type(tensor2)])
 
 
-@pointwise({"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}, operator="add")
+def _check_add(op: str, input: Spec | type, other: Spec | type, alpha: type) -> None:
+    if alpha is bool and common_dtype([input, other]) is not dtypes.bool:
+        raise RuntimeError(f"{op}(): 'alpha' may be a bool only if the result is")
+
+
+def _check_sub(op: str, input: Spec | type, other: Spec | type, alpha: type) -> None:
+    if dtypes.bool in map(dtype_of, (input, other, alpha)):
+        raise NotImplementedError(f"{op}() does not take bools. Use `~mask` to invert a mask, and `^` to compare two.")
+
+
+@pointwise(
+    {"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}, check=_check_add, operator="add"
+)
 def add(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input + alpha * other"""
     return _add_scaled(input, other, alpha)
@@ -66,6 +79,7 @@ def _add_scaled(input: Scalar, other: Scalar, alpha: Scalar) -> Scalar:
 
 @pointwise(
     {"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, -alpha)},
+    check=_check_sub,
     operator="sub",
     aliases=("subtract",),
 )
@@ -216,68 +230,10 @@ def square(input: Tensor) -> Tensor:
     return pow(input, 2)
 
 
-def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
-    return where(loses, 0, where(ties, grad / 2, grad))
-
-
-@pointwise(
-    {
-        "input": lambda grad, input, other: _share(grad, input < other, input == other),
-        "other": lambda grad, input, other: _share(grad, input > other, input == other),
-    },
-    accepts=REAL,
-    in_place=False,
-)
-def maximum(input: Scalar, other: Scalar) -> Scalar:
-    """The greater of each pair; NaN if either is. Ties share the gradient."""
-    return scalar.maximum(input, other)
-
-
-@pointwise(
-    {
-        "input": lambda grad, input, other: _share(grad, input > other, input == other),
-        "other": lambda grad, input, other: _share(grad, input < other, input == other),
-    },
-    accepts=REAL,
-    in_place=False,
-)
-def minimum(input: Scalar, other: Scalar) -> Scalar:
-    """The lesser of each pair; NaN if either is. Ties share the gradient."""
-    return scalar.minimum(input, other)
-
-
-def _bounds(min: Any, max: Any) -> tuple[Any, Any]:
-    return -math.inf if min is None else min, math.inf if max is None else max
-
-
-def _clamp_gradients(grad: Tensor, input: Tensor, min: Any, max: Any, needs: tuple[bool, ...]) -> tuple[Any, ...]:
-    low, high = _bounds(min, max)
-    return (
-        where((input >= low) & (input <= high), grad, 0) if needs[0] else None,
-        where((input < low) & (low < high), grad, 0) if needs[1] else None,
-        where((input > high) | (high < low), grad, 0) if needs[2] else None,
-    )
-
-
-@pointwise({("input", "min", "max"): _clamp_gradients}, accepts=REAL, aliases=("clip",), node="ClampBackward1")
-def clamp(input: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> Scalar:
-    """Limit each element to [min, max]. Where min exceeds max, the result is max."""
-    if min is None and max is None:
-        raise RuntimeError("clamp(): at least one of 'min' and 'max' must be given")
-    result = input if min is None else scalar.maximum(input, min)
-    return result if max is None else scalar.minimum(result, max)
-
-
-@composite(out=True)
-def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
-    """`clamp` from below."""
-    return clamp(input, min)
-
-
-@composite(out=True)
-def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
-    """`clamp` from above."""
-    return clamp(input, None, max)
+@composite()
+def square_(input: Tensor) -> Tensor:
+    """`square`, in place."""
+    return pow_(input, 2)
 
 
 @pointwise(
@@ -372,6 +328,11 @@ def addcdiv(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficie
     return input + value * tensor1 / tensor2
 
 
+def _check_lerp(op: str, input: Spec, end: Spec, weight: Spec | type) -> None:
+    tensors_only(op, input, end)
+    check_same_dtype(op, input, end, weight if isinstance(weight, Spec) and weight.ndim else None)
+
+
 def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     """Measured from the nearer end, so that weights 0 and 1 give the ends exactly."""
     near_start = abs(weight) < 0.5
@@ -385,6 +346,7 @@ def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
         "weight": lambda grad, input, end: grad * conj(end - input),
     },
     accepts=INEXACT,
+    check=_check_lerp,
 )
 def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     """input + weight * (end - input)"""
@@ -398,6 +360,7 @@ def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     },
     promotion=INT_TO_FLOAT,
     accepts=FLOATS,
+    check=tensors_only,
     aliases=("arctan2",),
 )
 def atan2(input: Scalar, other: Scalar) -> Scalar:

@@ -10,7 +10,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite
-from numtorch.ops.pointwise import COMPARISON, INTEGRAL, Coefficient, pointwise
+from numtorch.ops.pointwise import COMPARISON, INTEGRAL, Coefficient, pointwise, tensors_only
 
 
 @pointwise(zero_gradient, promotion=COMPARISON, operator="eq")
@@ -103,19 +103,19 @@ def logical_not(input: Scalar) -> Scalar:
     return input == 0
 
 
-@pointwise(zero_gradient)
+@pointwise(zero_gradient, check=tensors_only)
 def logical_and(input: Scalar, other: Scalar) -> Scalar:
     """Whether both are non-zero."""
     return (input != 0) & (other != 0)
 
 
-@pointwise(zero_gradient)
+@pointwise(zero_gradient, check=tensors_only)
 def logical_or(input: Scalar, other: Scalar) -> Scalar:
     """Whether either is non-zero."""
     return (input != 0) | (other != 0)
 
 
-@pointwise(zero_gradient)
+@pointwise(zero_gradient, check=tensors_only)
 def logical_xor(input: Scalar, other: Scalar) -> Scalar:
     """Whether exactly one is non-zero."""
     return (input != 0) ^ (other != 0)

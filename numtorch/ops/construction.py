@@ -40,7 +40,7 @@ def tensor(
 
 
 @export
-def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
+def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
     if is_array(data):
         data = from_numpy(data)

@@ -148,7 +148,7 @@ def to(
     spec = self._spec
     device, dtype, flags = parse_to(arguments, device, dtype)
     device, dtype = device or spec.device, dtype or spec.dtype
-    keeps_format = memory_format in (None, formats.preserve_format) or has_format(spec, memory_format)  # type: ignore[arg-type]
+    keeps_format = memory_format in (None, formats.preserve_format) or memory_format is formats.suggested_format(spec)
     if dtype is spec.dtype and device is spec.device and keeps_format and not (copy or any(flags[1:])):
         return self
     return _to_copy(self, dtype, device, memory_format)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
+from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, TensorIterator
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, wrap_dim
@@ -30,6 +31,7 @@ class Lookup(NamedTuple):
 
     op: str
     picked: Spec  # in the shape of what is picked, with stride 0 where the indices decide
+    result: Spec  # of a copy of them
     offsets: Spec  # contiguous, and broadcasts to that shape
     find_offsets: Launch
     dims: Shape
@@ -50,7 +52,7 @@ def _lookup(
 ) -> Lookup:
     """`trailing` dimensions of `picked` follow those that the indices span."""
     for index in indices:
-        if index.dtype not in (dtypes.int64, dtypes.int32):
+        if index.dtype not in (dtypes.int64, dtypes.int32) and (index.numel or error is IndexError):
             raise (IndexError if counts_from_end else RuntimeError)(
                 f"{op}(): indices must be int64 or int32, got {index.dtype}"
             )
@@ -71,7 +73,8 @@ def _lookup(
     shape, strides = input.shape or (1,), input.strides or (0,)
     bounds = tuple(number for dim in dims for number in (shape[dim], strides[dim] * input.dtype.itemsize))
     aligned = input.reshaped(iterator.shape + (1,) * trailing, dtypes.int64)
-    return Lookup(op, picked, aligned, iterator.plan_map(offset, offsets), dims, bounds, counts_from_end, error)
+    result, find_offsets = picked.reshaped(picked.shape), iterator.plan_map(offset, offsets)
+    return Lookup(op, picked, result, aligned, find_offsets, dims, bounds, counts_from_end, error)
 
 
 @planned
@@ -88,6 +91,15 @@ def plan_outer(op: str, input: Spec, dims: Shape, indices: tuple[Spec, ...], cou
     return _lookup(
         op, input, dims, indices, input.restrided(shape, strides), len(others) - place, counts_from_end, IndexError
     )
+
+
+@planned
+def _plan_subscript(input: Spec, dims: Shape, indices: tuple[Spec, ...]) -> Lookup:
+    """The result of a subscript has its dimensions in the order in which the input and the indices have theirs."""
+    lookup = plan_outer("index", input, dims, indices, True)
+    trailing = lookup.offsets.ndim - max(index.ndim for index in indices)
+    aligned = (input.restrided(index.shape + (1,) * trailing, index.strides + (0,) * trailing) for index in indices)
+    return lookup._replace(result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
 
 
 @planned
@@ -120,18 +132,14 @@ def _offsets(lookup: Lookup, indices: Sequence[Tensor]) -> Tensor:
 
 
 @planned
-def _plan_read(op: str, picked: Spec, offsets: Spec) -> tuple[Spec, Launch]:
-    result = picked.reshaped(picked.shape)
-    return result, TensorIterator(op, Displaced(as_bits(picked), 1), offsets).plan_map(
-        lambda value, _: value, as_bits(result)
-    )
+def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
+    return TensorIterator(op, Displaced(as_bits(picked), 1), offsets).plan_map(lambda value, _: value, as_bits(result))
 
 
 def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
     offsets = _offsets(lookup, indices)
-    spec, launch = _plan_read(lookup.op, lookup.picked, lookup.offsets)
-    result = allocate(spec)
-    launch(result._ptr, input._ptr, offsets._ptr)
+    result = allocate(lookup.result)
+    _plan_read(lookup.op, lookup.picked, lookup.offsets, lookup.result)(result._ptr, input._ptr, offsets._ptr)
     return result
 
 
@@ -167,7 +175,7 @@ def _specs(tensors: Sequence[Tensor]) -> tuple[Spec, ...]:
     lambda grad, input_spec, dims, indices: _index_put_(grad.new_zeros(input_spec.shape), dims, indices, grad, True)
 )
 def _index(input: Tensor, dims: Dims, indices: Sequence[Tensor]) -> Tensor:
-    return read(plan_outer("index", input._spec, dims, _specs(indices), True), input, indices)
+    return read(_plan_subscript(input._spec, dims, _specs(indices)), input, indices)
 
 
 @primitive(
@@ -217,7 +225,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 @composite(out=True)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """`index_add_` on a copy."""
-    return index_add_(input.clone(), dim, index, source, alpha=alpha)
+    return index_add_(input.clone(memory_format=contiguous_format), dim, index, source, alpha=alpha)
 
 
 @primitive(
@@ -297,13 +305,13 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """`scatter_` on a copy."""
-    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
+    return scatter_(input.clone(memory_format=contiguous_format), dim, index, src, value=value, reduce=reduce)
 
 
 @composite(out=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add_` on a copy."""
-    return scatter_add_(input.clone(), dim, index, src)
+    return scatter_add_(input.clone(memory_format=contiguous_format), dim, index, src)
 
 
 def _embedding_gradient(grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int) -> Tensor:

@@ -81,7 +81,11 @@ def _plan_stack(dim: int, *inputs: Spec) -> _Plan:
     if len(shapes) != 1:
         raise RuntimeError(f"stack(): expected tensors of one shape, got {[list(shape) for shape in shapes]}")
     dim = wrap_dim("stack", dim, inputs[0].ndim + 1)
-    return _plan_join("stack", [unsqueezed(spec, dim) for spec in inputs], dim)
+    if dim == inputs[0].ndim:
+        return _plan_join("stack", [unsqueezed(spec, dim) for spec in inputs], dim)
+    (joined, copies), (shape,) = _plan_join("stack", inputs, dim), shapes
+    strides = (*joined.strides[:dim], max(shape[dim], 1) * joined.strides[dim], *joined.strides[dim:])
+    return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), copies
 
 
 @primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=True)

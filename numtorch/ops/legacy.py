@@ -36,7 +36,7 @@ def _construct(op: str, dtype: DType, home: Device, arguments: tuple[Any, ...], 
         return alias(only)
     if isinstance(only, Size) or not hasattr(only, "__len__"):
         return empty(only, dtype=dtype, device=home)
-    return as_tensor(only, dtype, home)
+    return as_tensor(only, dtype=dtype, device=home)
 
 
 def _new_tensor_object(cls: type[Tensor], *arguments: Any, device: DeviceLike | None = None) -> Tensor:

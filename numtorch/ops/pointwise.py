@@ -34,6 +34,8 @@ from numtorch.ops.define import Decorator, Exposure, Op, define, python_operator
 
 Coefficient = Mask = Scalar
 _ROLES = ("Scalar", "Coefficient", "Mask")
+# (op, *arguments), with specs for tensors and types for numbers. It raises for those that the op refuses.
+Check = Callable[..., None]
 
 FLOATS = (Category.FLOATING,)
 INEXACT = (Category.FLOATING, Category.COMPLEX)
@@ -57,9 +59,14 @@ class PointwiseKernel:
     """The kernels of one scalar body: `functional` makes a result, and `in_place` writes to the first operand."""
 
     def __init__(
-        self, name: str, body: Callable[..., Scalar], promotion: Promotion, accepts: Collection[Category]
+        self,
+        name: str,
+        body: Callable[..., Scalar],
+        promotion: Promotion,
+        accepts: Collection[Category],
+        check: Check | None = None,
     ) -> None:
-        self.name, self.body, self.promotion, self.accepts = name, body, promotion, accepts
+        self.name, self.body, self.promotion, self.accepts, self.check = name, body, promotion, accepts, check
         self.functional = codegen.on_first_call(name, functools.partial(self._generate, writes=False))
         self.in_place = codegen.on_first_call(name + "_", functools.partial(self._generate, writes=True))
 
@@ -116,6 +123,8 @@ class PointwiseKernel:
 
     def _plan(self, writes: bool, *given: Any) -> tuple[Spec, Launch]:
         op, keys = self.name + "_" * writes, dict(zip(self._arguments, given, strict=True))
+        if self.check:
+            self.check(op, *given)
         common = self._common_dtype(op, keys)
         compute = dtypes.compute_dtype(common)
 
@@ -140,8 +149,22 @@ class PointwiseKernel:
 
         iterator = TensorIterator(op, *(key or int for argument, key in keys.items() if argument.type in _ROLES))
         program = iterator.trace(body)
-        result = given[0] if writes else iterator.result_spec(program.output_dtypes[0])
+        if writes:
+            return given[0], iterator.plan_map(program, given[0])
+        converted = (_as_converted(argument, key, common) for argument, key in keys.items() if argument.type in _ROLES)
+        result = TensorIterator(op, *converted).result_spec(program.output_dtypes[0])
         return result, iterator.plan_map(program, result)
+
+
+def _as_converted(argument: schema.Argument, key: Any, common: DType) -> Any:
+    """PyTorch makes a dense copy of an operand of another dtype, and the copy decides the result's strides."""
+    return key.like() if argument.type == "Scalar" and isinstance(key, Spec) and key.dtype is not common else key or int
+
+
+def tensors_only(op: str, *operands: Spec | type) -> None:
+    for operand in operands:
+        if isinstance(operand, type):
+            raise TypeError(f"{op}(): expected a Tensor, not {operand.__name__}")
 
 
 def pointwise(
@@ -149,6 +172,7 @@ def pointwise(
     *,
     promotion: Promotion = COMMON,
     accepts: Collection[Category] = tuple(Category),
+    check: Check | None = None,
     node: str | None = None,
     in_place: bool = True,
     operator: str | None = None,
@@ -161,7 +185,7 @@ def pointwise(
 
     def decorate(body: Callable[..., Scalar]) -> Op:
         name = exposure.get("name", body.__name__)
-        kernel = PointwiseKernel(name.lstrip("_"), body, promotion, accepts)
+        kernel = PointwiseKernel(name.lstrip("_"), body, promotion, accepts, check)
         has_several = sum(annotation.startswith("Scalar") for annotation in body.__annotations__.values()) > 2
         synonyms = {"Scalar": "Tensor | Number" if has_several else "Tensor", "Coefficient": "Number", "Mask": "Tensor"}
         register = functools.partial(define, body, derivative=derivative or {}, node=node, synonyms=synonyms)

@@ -125,7 +125,7 @@ def _suffixes(tensor: Tensor) -> Iterator[str]:
     shows_values = not tensor.is_meta and tensor.numel()
     if not tensor.is_cpu:
         yield f"device='{tensor.device}'"
-    if tensor.is_meta or (not shows_values and tensor.ndim != 1):
+    if tensor.is_meta or (not _options.edgeitems if shows_values else tensor.ndim != 1):
         yield f"size={tuple(tensor.shape)}"
     if tensor.dtype is not dtypes.default_for(tensor.dtype._category if shows_values else dtypes.Category.FLOATING):
         yield f"dtype={tensor.dtype}"

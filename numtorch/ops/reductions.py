@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import builtins
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +17,8 @@ from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar, constant
-from numtorch.ops.arithmetic import conj, maximum, minimum, where
+from numtorch.ops.arithmetic import conj, where
+from numtorch.ops.clamping import maximum, minimum
 from numtorch.ops.define import composite, named_results, primitive
 
 _WIDE = (dtypes.int64, dtypes.int64, dtypes.float64, dtypes.complex128)  # by Category
@@ -49,7 +48,7 @@ def _spread(grad: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
     return unreduced(grad, input_spec, dim).expand(input_spec.shape)
 
 
-def _launch(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
+def run_plan(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
     result = allocate(plan[0])
     plan[1](result._ptr, *inputs)
     return result
@@ -97,7 +96,7 @@ def sum_to_size(input: Tensor, size: Sizes) -> Tensor:
 
 
 @planned
-def _plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[tuple[Spec, Launch], int]:
+def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[tuple[Spec, Launch], int]:
     result = dtype or input.dtype
     if result._category < Category.FLOATING:
         raise RuntimeError(f"mean(): expected a floating point or complex dtype, got {result}")
@@ -115,8 +114,8 @@ def _plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | Non
 )
 def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
-    plan, count = _plan_mean(input._spec, dim, keepdim, dtype)
-    return _launch(plan, input._ptr, count)
+    plan, count = plan_mean(input._spec, dim, keepdim, dtype)
+    return run_plan(plan, input._ptr, count)
 
 
 @planned
@@ -137,7 +136,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
 @primitive(_prod_gradient, is_flat=True, out=True)
 def prod(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product over `dim`, or over everything. Integers and bools give int64."""
-    return _launch(_plan_prod(input._spec, dim, keepdim, dtype), input._ptr)
+    return run_plan(_plan_prod(input._spec, dim, keepdim, dtype), input._ptr)
 
 
 @planned
@@ -155,13 +154,13 @@ def _plan_logical(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tup
 @primitive(is_flat=True, out=True)
 def all(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is non-zero."""
-    return _launch(_plan_logical("all", input._spec, dim, keepdim), input._ptr)
+    return run_plan(_plan_logical("all", input._spec, dim, keepdim), input._ptr)
 
 
 @primitive(is_flat=True, out=True)
 def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """Whether some element is non-zero."""
-    return _launch(_plan_logical("any", input._spec, dim, keepdim), input._ptr)
+    return run_plan(_plan_logical("any", input._spec, dim, keepdim), input._ptr)
 
 
 @composite()
@@ -197,13 +196,13 @@ def _shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape |
 @primitive(_shared_among_ties, is_flat=True, out=True)
 def amax(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The greatest value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
-    return _launch(_plan_extreme("amax", input._spec, dim, keepdim), input._ptr)
+    return run_plan(_plan_extreme("amax", input._spec, dim, keepdim), input._ptr)
 
 
 @primitive(_shared_among_ties, is_flat=True, out=True)
 def amin(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The least value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
-    return _launch(_plan_extreme("amin", input._spec, dim, keepdim), input._ptr)
+    return run_plan(_plan_extreme("amin", input._spec, dim, keepdim), input._ptr)
 
 
 @planned
@@ -225,9 +224,11 @@ def _plan_first_match(op: str, input: Spec, values: Spec, dim: Shape | None, kee
 
 def _locate_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     """Two vectorised passes: find the value, then the first place that has it."""
+    if input.dtype is dtypes.bool and op.startswith("arg"):
+        raise RuntimeError(f"{op}() is not implemented for {input.dtype}")
     dims = None if dim is None else (dim,)
-    values = _launch(_plan_extreme(op, input._spec, dims, keepdim), input._ptr)
-    return values, _launch(_plan_first_match(op, input._spec, values._spec, dims, keepdim), input._ptr, values._ptr)
+    values = run_plan(_plan_extreme(op, input._spec, dims, keepdim), input._ptr)
+    return values, run_plan(_plan_first_match(op, input._spec, values._spec, dims, keepdim), input._ptr, values._ptr)
 
 
 @primitive(is_flat=True, out=True)
@@ -257,12 +258,22 @@ def _min_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return named_results("min", "values", "indices")(*_locate_extreme("min", input, dim, keepdim))
 
 
+@primitive(lambda grad, input, result: _shared_among_ties(grad, input, result, None), node="MaxBackward1", is_flat=True)
+def _max_of_all(input: Tensor) -> Tensor:
+    return run_plan(_plan_extreme("max", input._spec, None, False), input._ptr)
+
+
+@primitive(lambda grad, input, result: _shared_among_ties(grad, input, result, None), node="MinBackward1", is_flat=True)
+def _min_of_all(input: Tensor) -> Tensor:
+    return run_plan(_plan_extreme("min", input._spec, None, False), input._ptr)
+
+
 @composite(out=True)
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The greatest element; or (values, indices) along `dim`; or, given a second tensor, `maximum`."""
     if other is not None or isinstance(dim, Tensor):
         return maximum(input, dim if other is None else other)
-    return amax(input) if dim is None else _max_along(input, dim, keepdim)
+    return _max_of_all(input) if dim is None else _max_along(input, dim, keepdim)
 
 
 @composite(out=True)
@@ -270,128 +281,4 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *
     """The least element; or (values, indices) along `dim`; or, given a second tensor, `minimum`."""
     if other is not None or isinstance(dim, Tensor):
         return minimum(input, dim if other is None else other)
-    return amin(input) if dim is None else _min_along(input, dim, keepdim)
-
-
-def _squared_magnitude(x: Scalar) -> Scalar:
-    return x.real * x.real + x.imag * x.imag if x.dtype.is_complex else x * x
-
-
-@planned
-def _plan_variance(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
-    """Two passes, both in double precision: the mean, then the squared distances from it."""
-    if input.dtype._category < Category.FLOATING:
-        raise RuntimeError(f"var(): expected a floating point or complex dtype, got {input.dtype}")
-    wide, dims = _WIDE[input.dtype._category], reduced_dims("var", input.ndim, dim)
-    centre = _plan_mean(input, dim, True, wide)[0]
-    reduction = Reduction(
-        lambda: constant(0, dtypes.float64),
-        lambda x, mean: _squared_magnitude(x.to(wide) - mean),
-        Scalar.__add__,
-        lambda total, freedom: (total / freedom).to(input.dtype.to_real()),
-    )
-    return centre, TensorIterator("var", input, centre[0], float).plan_reduce(reduction, dims, keepdim)
-
-
-def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, freedom: float) -> Tensor:
-    return 2 * unreduced(grad, input._spec, dim) / freedom * (input - mean(input, dim, True))
-
-
-@primitive(_variance_gradient, is_flat=True)
-def _var(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
-    centre_plan, plan = _plan_variance(input._spec, dim, keepdim)
-    centre = _launch(centre_plan, input._ptr, reduced_count(input._spec, dim))
-    return _launch(plan, input._ptr, centre._ptr, freedom)
-
-
-@composite(out=True)
-def var(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
-    correction = float(unbiased is not False) if correction is None else correction
-    freedom = reduced_count(input._spec, reduced_dims("var", input.ndim, dims)) - correction
-    if freedom <= 0:
-        warnings.warn(f"var(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3)
-    return _var(input, dims, keepdim, builtins.max(freedom, 0))
-
-
-@composite(out=True)
-def std(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`. Where it is zero, so is its gradient."""
-    variance = var(input, dim, unbiased, keepdim, correction=correction)
-    flat = variance == 0
-    return where(flat, 0, where(flat, 1, variance).sqrt())
-
-
-@planned
-def _plan_euclidean(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
-    reduction = Reduction(
-        lambda: constant(0, dtypes.float64),
-        lambda x: _squared_magnitude(x.to(_WIDE[input.dtype._category])),
-        Scalar.__add__,
-        lambda total: scalar.sqrt(total).to(input.dtype.to_real()),
-    )
-    return TensorIterator("norm", input).plan_reduce(reduction, reduced_dims("norm", input.ndim, dim), keepdim)
-
-
-def _euclidean_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
-    return input * unreduced(grad / where(result == 0, math.inf, result), input._spec, dim)
-
-
-@primitive(_euclidean_gradient, node="LinalgVectorNormBackward0", is_flat=True)
-def _euclidean_norm(input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
-    return _launch(_plan_euclidean(input._spec, dim, keepdim), input._ptr)
-
-
-@composite(out=True)
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Dims | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: DType | None = None,
-) -> Tensor:
-    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm."""
-    input = input.to(dtype) if dtype else input
-    if input.dtype._category < Category.FLOATING:
-        raise RuntimeError(f"norm(): expected a floating point or complex dtype, got {input.dtype}")
-    if p is None or p in ("fro", 2):
-        return _euclidean_norm(input, dim, keepdim)
-    if isinstance(p, str):
-        raise NotImplementedError(f"norm(): p={p!r} is not supported by numtorch")
-    if math.isinf(p):
-        return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
-    if p in (0, 1):
-        return sum(input.abs() if p else input.abs().sign(), dim, keepdim)
-    # Zeros are kept out of both powers, whose slopes there may be infinite.
-    powers = where(input == 0, 0 if p > 0 else math.inf, where(input == 0, 1, input.abs()) ** p)
-    total = sum(powers, dim, keepdim)
-    return where(total == 0, 0 if p > 0 else math.inf, where(total == 0, 1, total) ** (1 / p))
-
-
-@composite(out=True)
-def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    """log(sum(exp(input))), without overflow."""
-    if not input.numel():
-        return sum(input.exp(), dim, keepdim).log()
-    shift = amax(input.detach().real, dim, True)
-    shift = where(shift.isinf(), 0, shift)
-    total = sum((input - shift).exp(), dim, keepdim).log()
-    return total + shift.reshape(total.shape)
+    return _min_of_all(input) if dim is None else _min_along(input, dim, keepdim)

@@ -49,9 +49,20 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Tensor) and item.dtype in _MASK_DTYPES
 
 
+def _items(subscript: Any) -> Sequence[Any]:
+    """PyTorch keeps NumPy's old rule: a short list that holds more than numbers stands for a tuple."""
+    if isinstance(subscript, tuple):
+        return subscript
+    if isinstance(subscript, list) and len(subscript) < 32:
+        for item in subscript:
+            if item is None or item is Ellipsis or isinstance(item, slice) or hasattr(item, "__len__"):
+                return subscript
+    return (subscript,)
+
+
 def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic items make, and the tensor items by the dimension of that view at which they start."""
-    items = [_normalised(item) for item in (subscript if isinstance(subscript, tuple) else (subscript,))]
+    items = [_normalised(item) for item in _items(subscript)]
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
     if used > tensor._spec.ndim:
         raise IndexError(f"too many indices: got {used} for a tensor of shape {list(tensor.shape)}")
@@ -122,15 +133,21 @@ def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
             raise TypeError(f"cannot assign a {type(value).__name__} to a tensor; convert it with tensor()") from None
     view, found = _apply_basic(self, subscript)
     if isinstance(value, Tensor):
-        _put(view, found, value if value.ndim else value.to(view.dtype), False) if found else view.copy_(
-            _without_leading_ones(value, view.ndim)
-        )
+        if found:
+            _put(view, found, value if value.ndim else value.to(view.dtype), False)
+        else:
+            view.copy_(_without_leading_ones(value, view.ndim))
     elif not found:
         view.fill_(value)
     elif len(found) == 1 and (mask := next(iter(found.values()))).dtype is dtypes.bool:
         view.masked_fill_(mask.reshape(mask.shape + (1,) * (view.ndim - min(found) - mask.ndim)), value)
     else:
         _put(view, found, view.new_full((), value), False)
+
+
+@tensor_method
+def __delitem__(self: Tensor, subscript: Any) -> None:
+    raise TypeError("a tensor's elements cannot be deleted")
 
 
 @composite()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 import math
 
+from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import conj as conjugate
 from numtorch.ops.arithmetic import where, zero_gradient
-from numtorch.ops.define import composite
-from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, NUMERIC, REAL, REAL_NUMBERS, pointwise
+from numtorch.ops.define import composite, python_operator
+from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL, REAL_NUMBERS, pointwise
 
 
 @pointwise(lambda grad: -grad, operator="neg", aliases=("negative",))
@@ -36,6 +37,12 @@ def sign(input: Scalar) -> Scalar:
 def sgn(input: Tensor) -> Tensor:
     """`sign`; for a complex number, the one of magnitude 1 in its direction."""
     return input / where(input == 0, 1, abs(input)) if input.is_complex() else sign(input)
+
+
+@composite()
+def sgn_(input: Tensor) -> Tensor:
+    """`sgn`, in place."""
+    return input.copy_(sgn(input.clone())) if input.is_complex() else input.sign_()
 
 
 @pointwise(lambda grad: grad.conj(), in_place=False, node="ConjBackward0")
@@ -73,7 +80,7 @@ def exp(input: Scalar) -> Scalar:
     return scalar.exp(input)
 
 
-@pointwise(lambda grad, result: grad * (result + 1), promotion=INT_TO_FLOAT, accepts=FLOATS)
+@pointwise(lambda grad, result: grad * conjugate(result + 1), promotion=INT_TO_FLOAT)
 def expm1(input: Scalar) -> Scalar:
     """exp(input) - 1, accurate near zero."""
     return scalar.expm1(input)
@@ -85,19 +92,19 @@ def log(input: Scalar) -> Scalar:
     return scalar.log(input)
 
 
-@pointwise(lambda grad, input: grad / (input + 1), promotion=INT_TO_FLOAT, accepts=FLOATS)
+@pointwise(lambda grad, input: grad / conjugate(input + 1), promotion=INT_TO_FLOAT)
 def log1p(input: Scalar) -> Scalar:
     """log(1 + input), accurate near zero."""
     return scalar.log1p(input)
 
 
-@pointwise(lambda grad, input: grad / (input * math.log(2)), promotion=INT_TO_FLOAT, accepts=FLOATS)
+@pointwise(lambda grad, input: grad / conjugate(input * math.log(2)), promotion=INT_TO_FLOAT)
 def log2(input: Scalar) -> Scalar:
     """The logarithm to base 2."""
     return scalar.floating_function("log2")(input)
 
 
-@pointwise(lambda grad, input: grad / (input * math.log(10)), promotion=INT_TO_FLOAT, accepts=FLOATS)
+@pointwise(lambda grad, input: grad / conjugate(input * math.log(10)), promotion=INT_TO_FLOAT)
 def log10(input: Scalar) -> Scalar:
     """The logarithm to base 10."""
     return scalar.floating_function("log10")(input)
@@ -115,7 +122,7 @@ def cos(input: Scalar) -> Scalar:
     return scalar.cos(input)
 
 
-@pointwise(lambda grad, result: grad * (1 + result * result), promotion=INT_TO_FLOAT, accepts=FLOATS)
+@pointwise(lambda grad, result: grad * conjugate(1 + result * result), promotion=INT_TO_FLOAT)
 def tan(input: Scalar) -> Scalar:
     """The tangent."""
     return scalar.floating_function("tan")(input)
@@ -158,7 +165,12 @@ def round(input: Scalar, *, decimals: int = 0) -> Scalar:
     return scalar.rint(input * scale) / scale if decimals >= 0 else scalar.rint(input / scale) * scale
 
 
-@pointwise(lambda grad: grad, accepts=NUMERIC, operator="pos", in_place=False, node="AliasBackward0")
-def positive(input: Scalar) -> Scalar:
-    """+input"""
+@composite()
+def positive(input: Tensor) -> Tensor:
+    """+input, which is the tensor itself."""
+    if input.dtype is dtypes.bool:
+        raise RuntimeError(f"positive() is not implemented for {input.dtype}")
     return input
+
+
+python_operator("pos", positive)

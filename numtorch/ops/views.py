@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from numtorch.core import shapes
+from numtorch.core.formats import contiguous_format
 from numtorch.core.schema import Dims, Sizes
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
@@ -230,9 +231,10 @@ def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
 @define.export
 def broadcast_shapes(*given: int | Shape) -> shapes.Size:
     """The shape that tensors of these shapes broadcast to."""
-    return shapes.Size(
-        shapes.broadcast("broadcast_shapes", *((each,) if isinstance(each, int) else each for each in given))
-    )
+    listed = [shapes.as_ints([each] if isinstance(each, int) else each) for each in given]
+    if any(size < 0 for shape in listed for size in shape):
+        raise ValueError(f"broadcast_shapes(): a size cannot be negative, got {listed}")
+    return shapes.Size(shapes.broadcast("broadcast_shapes", *listed))
 
 
 @define.export
@@ -254,7 +256,7 @@ def detach(input: Tensor) -> Tensor:
     return wrap(input._spec, input._storage, input._ptr)
 
 
-@define.view(lambda grad: view_as_complex(grad.contiguous()), method=False)
+@define.view(lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)), method=False)
 def view_as_real(input: Spec) -> Spec:
     """A complex tensor as pairs of reals, along a new last dimension."""
     if not input.dtype.is_complex:
@@ -264,9 +266,16 @@ def view_as_real(input: Spec) -> Spec:
     )
 
 
-@define.view(lambda grad: view_as_real(grad), method=False)
-def view_as_complex(input: Spec) -> Spec:
+@composite(method=False)
+def view_as_complex(input: Tensor) -> Tensor:
     """Pairs of reals along the last dimension as complex numbers."""
+    if input.storage_offset() % 2:
+        raise RuntimeError(f"view_as_complex(): the storage offset must be even, got {input.storage_offset()}")
+    return _view_as_complex(input)
+
+
+@define.view(lambda grad: view_as_real(grad))
+def _view_as_complex(input: Spec) -> Spec:
     pairs_are_whole = input.shape[-1:] == (2,) and input.strides[-1] == 1
     leading = zip(input.shape[:-1], input.strides[:-1], strict=True)
     if (

@@ -2,8 +2,23 @@
 
 from __future__ import annotations
 
+import math
+
 from numtorch.kernels.scalar.expression import COMPLEX_RULES, Scalar, make_complex, where
-from numtorch.kernels.scalar.functions import atan2, copysign, cos, exp, floating_function, hypot, log, sin, sqrt, tanh
+from numtorch.kernels.scalar.functions import (
+    atan2,
+    copysign,
+    cos,
+    exp,
+    expm1,
+    floating_function,
+    hypot,
+    log,
+    log1p,
+    sin,
+    sqrt,
+    tanh,
+)
 
 _sinh, _cosh, _tan = map(floating_function, ("sinh", "cosh", "tan"))
 
@@ -22,6 +37,24 @@ def _divide(a: Scalar, b: Scalar) -> Scalar:
 def _exp(z: Scalar) -> Scalar:
     length = exp(z.real)
     return make_complex(length * cos(z.imag), where(z.imag == 0, z.imag, length * sin(z.imag)))
+
+
+def _expm1(z: Scalar) -> Scalar:
+    half_sine = sin(0.5 * z.imag)
+    return make_complex(expm1(z.real) * cos(z.imag) - 2 * half_sine * half_sine, _exp(z).imag)
+
+
+def _log1p(z: Scalar) -> Scalar:
+    near_zero = 0.5 * log1p(z.real * (2 + z.real) + z.imag * z.imag)
+    return make_complex(where(abs(z) < 0.5, near_zero, log(abs(1 + z))), atan2(z.imag, 1 + z.real))
+
+
+def _log_to_base(z: Scalar, base: int) -> Scalar:
+    return make_complex(*(part / math.log(base) for part in log(z).parts))
+
+
+def _swapped(z: Scalar) -> Scalar:
+    return make_complex(z.imag, z.real)
 
 
 def _sqrt(z: Scalar) -> Scalar:
@@ -48,10 +81,15 @@ COMPLEX_RULES.update(
     ne=lambda a, b: (a.real != b.real) | (a.imag != b.imag),
     exp=_exp,
     log=lambda z: make_complex(log(abs(z)), atan2(z.imag, z.real)),
+    expm1=_expm1,
+    log1p=_log1p,
+    log2=lambda z: _log_to_base(z, 2),
+    log10=lambda z: _log_to_base(z, 10),
     sqrt=_sqrt,
-    pow=lambda a, b: where(b == 0, 1, where(a == 0, 0, exp(b * log(a)))),
+    pow=lambda a, b: where(b == 0, 1, where((a == 0) & (b.real > 0), 0, exp(b * log(a)))),
     sin=lambda z: make_complex(sin(z.real) * _cosh(z.imag), cos(z.real) * _sinh(z.imag)),
     cos=lambda z: make_complex(cos(z.real) * _cosh(z.imag), -sin(z.real) * _sinh(z.imag)),
+    tan=lambda z: _swapped(_tanh(_swapped(z))),
     tanh=_tanh,
     sigmoid=lambda z: 1 / (1 + exp(-z)),
 )

@@ -1,0 +1,174 @@
+"""Reductions that measure spread and size: variances, norms and `logsumexp`."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core import shapes
+from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core.schema import Dims
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import Category, DType
+from numtorch.kernels import scalar
+from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.scalar import Scalar, constant
+from numtorch.ops.arithmetic import conj, where
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.reductions import (
+    _WIDE,
+    amax,
+    amin,
+    mean,
+    plan_mean,
+    reduced_count,
+    reduced_dims,
+    run_plan,
+    sum,
+    unreduced,
+)
+
+
+def _squared_magnitude(x: Scalar) -> Scalar:
+    return x.real * x.real + x.imag * x.imag if x.dtype.is_complex else x * x
+
+
+@planned
+def _plan_variance(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
+    """Two passes, both in double precision: the mean, then the squared distances from it."""
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"var(): expected a floating point or complex dtype, got {input.dtype}")
+    wide, dims = _WIDE[input.dtype._category], reduced_dims("var", input.ndim, dim)
+    centre = plan_mean(input, dim, True, wide)[0]
+    reduction = Reduction(
+        lambda: constant(0, dtypes.float64),
+        lambda x, mean: _squared_magnitude(x.to(wide) - mean),
+        Scalar.__add__,
+        lambda total, freedom: (total / freedom).to(input.dtype.to_real()),
+    )
+    return centre, TensorIterator("var", input, centre[0], float).plan_reduce(reduction, dims, keepdim)
+
+
+def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, freedom: float) -> Tensor:
+    return 2 * unreduced(grad, input._spec, dim) / freedom * (input - mean(input, dim, True))
+
+
+@primitive(_variance_gradient, is_flat=True)
+def _var(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
+    centre_plan, plan = _plan_variance(input._spec, dim, keepdim)
+    centre = run_plan(centre_plan, input._ptr, reduced_count(input._spec, dim))
+    return run_plan(plan, input._ptr, centre._ptr, freedom)
+
+
+@composite(out=True)
+def var(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError("var(): give 'unbiased' or 'correction', not both")
+    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
+    correction = float(unbiased is not False) if correction is None else correction
+    freedom = reduced_count(input._spec, reduced_dims("var", input.ndim, dims)) - correction
+    if freedom <= 0:
+        warnings.warn(f"var(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3)
+    return _var(input, dims, keepdim, max(freedom, 0))
+
+
+@composite(out=True)
+def std(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`. Where it is zero, so is its gradient."""
+    return _std(var(input, dim, unbiased, keepdim, correction=correction))
+
+
+@primitive(lambda grad, result: grad / where(result == 0, math.inf, 2 * result))
+def _std(variance: Tensor) -> Tensor:
+    return variance.sqrt()
+
+
+@planned
+def _plan_euclidean(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    reduction = Reduction(
+        lambda: constant(0, dtypes.float64),
+        lambda x: _squared_magnitude(x.to(_WIDE[input.dtype._category])),
+        Scalar.__add__,
+        lambda total: scalar.sqrt(total).to(input.dtype.to_real()),
+    )
+    return TensorIterator("norm", input).plan_reduce(reduction, reduced_dims("norm", input.ndim, dim), keepdim)
+
+
+def _euclidean_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
+    return input * unreduced(grad / where(result == 0, math.inf, result), input._spec, dim)
+
+
+@primitive(_euclidean_gradient, node="LinalgVectorNormBackward0", is_flat=True)
+def _euclidean_norm(input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
+    return run_plan(_plan_euclidean(input._spec, dim, keepdim), input._ptr)
+
+
+@composite(out=True)
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm."""
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"norm(): expected a floating point or complex dtype, got {input.dtype}")
+    if dtype and dtypes.promote_types(input.dtype, dtype) is not dtype:
+        raise RuntimeError(f"norm(): dtype={dtype} cannot hold the values of {input.dtype}")
+    input = input.to(dtype) if dtype else input
+    if p is None or p in ("fro", 2):
+        return _euclidean_norm(input, dim, keepdim)
+    if isinstance(p, str):
+        raise NotImplementedError(f"norm(): p={p!r} is not supported by numtorch")
+    if (p < 0 or p == math.inf) and not reduced_count(input._spec, reduced_dims("norm", input.ndim, dim)):
+        raise RuntimeError(f"norm(): p={p} has no value over no elements, in shape {list(input.shape)}")
+    if math.isinf(p):
+        return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
+    if p in (0, 1):
+        return sum(input.abs() if p else input.abs().sign(), dim, keepdim)
+    if input.dtype in dtypes.HALVES:  # whose powers overflow long before their norm does
+        return norm(input.float(), p, dim, keepdim).to(input.dtype)
+    # Zeros are kept out of both powers, whose slopes there may be infinite.
+    powers = where(input == 0, 0 if p > 0 else math.inf, where(input == 0, 1, input.abs()) ** p)
+    total = sum(powers, dim, keepdim)
+    return where(total == 0, 0 if p > 0 else math.inf, where(total == 0, 1, total) ** (1 / p))
+
+
+def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape) -> Tensor:
+    return unreduced(grad, input._spec, dim) * conj((input - unreduced(result, input._spec, dim)).exp())
+
+
+@primitive(_logsumexp_gradient, out=True)
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(input))), without overflow."""
+    if input.dtype._category < Category.FLOATING:
+        input = input.to(dtypes.get_default_dtype())
+    if not input.numel():
+        return sum(input.exp(), dim, keepdim).log()
+    shift = amax(input.real, dim, True)
+    shift = where(shift.isinf(), 0, shift)
+    total = sum((input - shift).exp(), dim, keepdim).log()
+    return total + shift.reshape(total.shape)
