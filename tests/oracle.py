@@ -61,10 +61,7 @@ def carry(value, lib):
 
 
 def to_array(tensor):
-    tensor = tensor.detach()
-    if isinstance(tensor, torch.Tensor):
-        tensor = tensor.resolve_conj().resolve_neg()
-    return (tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy()
+    return (tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy(force=True)
 
 
 def assert_same(got, want, *, strides=True, slack=1, what="result"):
