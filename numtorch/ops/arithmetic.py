@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numtorch import dtypes
@@ -13,11 +12,13 @@ from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.define import composite, export, python_operator
+from numtorch.ops.overflow import check_fits
 from numtorch.ops.pointwise import (
     FIRST,
     FLOATS,
     INEXACT,
     INT_TO_FLOAT,
+    NO_WRAP,
     NUMERIC,
     REAL_NUMBERS,
     Coefficient,
@@ -187,7 +188,12 @@ def _pow_exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: T
     return where((base == 0) & (exponent.real >= 0), 0, grad * conj(result * base.log()))
 
 
-@pointwise({"input": _pow_base_gradient, "exponent": _pow_exponent_gradient}, accepts=NUMERIC, node="PowBackward1")
+@pointwise(
+    {"input": _pow_base_gradient, "exponent": _pow_exponent_gradient},
+    promotion=NO_WRAP,
+    accepts=NUMERIC,
+    node="PowBackward1",
+)
 def _pow(input: Scalar, exponent: Scalar) -> Scalar:
     return scalar.power(input, exponent)
 
@@ -241,6 +247,7 @@ def square_(input: Tensor) -> Tensor:
         "input": lambda grad, condition: where(condition, grad, 0),
         "other": lambda grad, condition: where(condition, 0, grad),
     },
+    promotion=NO_WRAP,
     in_place=False,
     node="WhereBackward0",
 )
@@ -266,26 +273,6 @@ Tensor.where = lambda self, condition, other: _where(condition, self, other)  # 
 )
 def _masked_fill(input: Scalar, mask: Mask, value: Scalar) -> Scalar:
     return scalar.where(mask, value, input)
-
-
-def check_fits(op: str, value: Tensor | Number, dtype: DType) -> None:
-    """Refuse a fill value that the dtype cannot hold."""
-    if isinstance(value, Tensor):
-        if value.ndim:
-            raise RuntimeError(f"{op}(): the value must be a number or a 0-dim tensor, got shape {list(value.shape)}")
-        return
-    if dtype is dtypes.bool or (0 <= value.real <= 1 and not value.imag):
-        return
-    if dtype._category is Category.INTEGER:
-        low, high = dtypes.integer_range(dtype)
-        fits = (low if dtype.is_signed or type(value) is not int else -high) <= value.real <= high
-    else:
-        fits = not math.isfinite(value.real) or abs(value.real) <= _LARGEST[dtype.to_real()]
-    if not fits or (value.imag and not dtype.is_complex):
-        raise RuntimeError(f"{op}(): value {value} cannot be converted to {dtype} without overflow")
-
-
-_LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in dtypes.MANTISSA_BITS}
 
 
 @composite()

@@ -11,7 +11,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite
-from numtorch.ops.pointwise import REAL, pointwise, tensors_only
+from numtorch.ops.pointwise import NO_WRAP, REAL, pointwise, tensors_only
 
 
 def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
@@ -59,7 +59,13 @@ def _clamp_gradients(grad: Tensor, input: Tensor, min: Any, max: Any, needs: tup
     )
 
 
-@pointwise({("input", "min", "max"): _clamp_gradients}, accepts=REAL, aliases=("clip",), node="ClampBackward1")
+@pointwise(
+    {("input", "min", "max"): _clamp_gradients},
+    promotion=NO_WRAP,
+    accepts=REAL,
+    aliases=("clip",),
+    node="ClampBackward1",
+)
 def clamp(input: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> Scalar:
     """Limit each element to [min, max]. Where min exceeds max, the result is max."""
     if min is None and max is None:

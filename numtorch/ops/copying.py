@@ -15,8 +15,9 @@ from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
 from numtorch.dtypes import DType, Number
 from numtorch.kernels.cpu.launch import Launch
-from numtorch.ops.arithmetic import check_fits, zero_gradient
+from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.overflow import check_fits
 
 _SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64, 16: dtypes.complex128}
 

@@ -9,10 +9,10 @@ from numtorch.core.schema import Dims, Sizes
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
-from numtorch.ops.arithmetic import check_fits
 from numtorch.ops.copying import filled
 from numtorch.ops.define import primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec, new_spec
+from numtorch.ops.overflow import check_fits
 
 
 def _full(op: str, spec: Spec, value: Number) -> Tensor:

@@ -21,9 +21,11 @@ from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
-from numtorch.ops.arithmetic import check_fits, scaled
+from numtorch.ops.arithmetic import scaled
 from numtorch.ops.copying import as_bits
 from numtorch.ops.define import composite, primitive, unsupported
+from numtorch.ops.overflow import check_fits
+from numtorch.ops.views import viewed_spec
 
 
 class Lookup(NamedTuple):
@@ -97,8 +99,12 @@ def plan_outer(op: str, input: Spec, dims: Shape, indices: tuple[Spec, ...], cou
 def _plan_subscript(input: Spec, dims: Shape, indices: tuple[Spec, ...]) -> Lookup:
     """The result of a subscript has its dimensions in the order in which the input and the indices have theirs."""
     lookup = plan_outer("index", input, dims, indices, True)
-    trailing = lookup.offsets.ndim - max(index.ndim for index in indices)
-    aligned = (input.restrided(index.shape + (1,) * trailing, index.strides + (0,) * trailing) for index in indices)
+    common = shapes.broadcast("index", *(index.shape for index in indices))
+    spanned = (1,) * (lookup.picked.ndim - lookup.offsets.ndim) + lookup.offsets.shape
+    expanded = (
+        input.restrided(common, shapes.broadcast_strides(index.shape, index.strides, common)) for index in indices
+    )
+    aligned = (viewed_spec("index", index, spanned) or lookup.offsets for index in expanded)
     return lookup._replace(result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
 
 
@@ -219,6 +225,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
         raise RuntimeError(
             f"index_add_(): expected a source of shape {list(lookup.picked.shape)}, got {list(source.shape)}"
         )
+    check_fits("index_add_", alpha, input.dtype)
     return write(lookup, input, indices, source if alpha == 1 else (source * alpha).to(source.dtype), True)
 
 

@@ -6,9 +6,9 @@ from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.schema import Dims
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
-from numtorch.ops.arithmetic import check_fits
 from numtorch.ops.copying import filled
 from numtorch.ops.define import composite, primitive, unsupported
+from numtorch.ops.overflow import check_fits
 
 
 @primitive(lambda grad, pad: _constant_pad_nd(grad, [-amount for amount in pad], 0))

@@ -31,8 +31,10 @@ from numtorch.dtypes import Category, DType
 from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.define import Decorator, Exposure, Op, define, python_operator
+from numtorch.ops.overflow import check_fits
 
-Coefficient = Mask = Scalar
+Coefficient = Scalar
+Mask = Scalar
 _ROLES = ("Scalar", "Coefficient", "Mask")
 # (op, *arguments), with specs for tensors and types for numbers. It raises for those that the op refuses.
 Check = Callable[..., None]
@@ -50,9 +52,10 @@ class Promotion(enum.Enum):
     INT_TO_FLOAT = "the same, but integers and bools become the default float"
     COMPARISON = "the same as COMMON, but a number is first rounded to it, so that `half == 0.1` can hold"
     FIRST = "compute in the dtype of the first operand"
+    NO_WRAP = "the same as COMMON, but a number that an integer dtype cannot hold is refused, not wrapped around"
 
 
-COMMON, INT_TO_FLOAT, COMPARISON, FIRST = Promotion
+COMMON, INT_TO_FLOAT, COMPARISON, FIRST, NO_WRAP = Promotion
 
 
 class PointwiseKernel:
@@ -147,13 +150,29 @@ class PointwiseKernel:
                 )
             return result.to(given[0].dtype) if writes else result
 
-        iterator = TensorIterator(op, *(key or int for argument, key in keys.items() if argument.type in _ROLES))
+        operands = [(argument, key) for argument, key in keys.items() if argument.type in _ROLES]
+        iterator = TensorIterator(op, *(key or int for _, key in operands))
         program = iterator.trace(body)
         if writes:
-            return given[0], iterator.plan_map(program, given[0])
-        converted = (_as_converted(argument, key, common) for argument, key in keys.items() if argument.type in _ROLES)
-        result = TensorIterator(op, *converted).result_spec(program.output_dtypes[0])
-        return result, iterator.plan_map(program, result)
+            result = given[0]
+        else:
+            converted = (_as_converted(argument, key, common) for argument, key in operands)
+            result = TensorIterator(op, *converted).result_spec(program.output_dtypes[0])
+        launch = iterator.plan_map(program, result)
+        must_fit = [
+            place
+            for place, (argument, key) in enumerate(operands, 1)
+            if key is int and (argument.type == "Coefficient" or self.promotion is NO_WRAP)
+        ]
+        if must_fit and common._category is Category.INTEGER and common is not dtypes.int64:
+            launch = functools.partial(_launch_if_fits, launch, op, common, must_fit)
+        return result, launch
+
+
+def _launch_if_fits(launch: Launch, op: str, dtype: DType, places: list[int], *arguments: Any) -> int:
+    for place in places:
+        check_fits(op, arguments[place], dtype)
+    return launch(*arguments)
 
 
 def _as_converted(argument: schema.Argument, key: Any, common: DType) -> Any:

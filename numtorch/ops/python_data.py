@@ -22,9 +22,9 @@ from numtorch.core.shapes import MAX_DIMS, Shape
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType
-from numtorch.ops.arithmetic import check_fits
 from numtorch.ops.copying import copied
 from numtorch.ops.host_memory import TYPECODES, from_bytes
+from numtorch.ops.overflow import check_fits
 
 _PARTS = operator.attrgetter("real", "imag")
 

@@ -16,6 +16,7 @@ from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.define import primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec
+from numtorch.ops.overflow import check_fits
 
 
 @planned
@@ -101,6 +102,8 @@ def linspace(
     """`steps` evenly spaced values from `start` to `end`, both included."""
     kind = complex if isinstance(start + end, complex) else float
     dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[kind]._category)
+    check_fits("linspace", start, dtype)
+    check_fits("linspace", end, dtype)
     result = allocate(fresh_spec("linspace", (steps,), dtype, layout, device, pin_memory))
     _plan_linspace(result._spec, kind)(result._ptr, start, end, steps - 1)
     return as_leaf(result, requires_grad)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -142,7 +143,7 @@ def prod(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype
 @planned
 def _plan_logical(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
     result = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool
-    combine = Scalar.__and__ if op == "all" else Scalar.__or__
+    combine = operator.and_ if op == "all" else operator.or_
     reduction = Reduction(
         lambda: constant(op == "all", dtypes.bool), lambda x: x.to(dtypes.bool), combine, lambda x: x.to(result)
     )

@@ -94,7 +94,7 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
 
 def _as_indices(found: dict[int, Tensor]) -> tuple[tuple[int, ...], list[Tensor]]:
     """Replace each mask by the coordinates of its true elements."""
-    indices = {}
+    indices: dict[int, Tensor] = {}
     for dim, item in found.items():
         indices.update(enumerate(item.nonzero(as_tuple=True) if _is_mask(item) else [item], dim))
     return tuple(indices), list(indices.values())

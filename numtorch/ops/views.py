@@ -31,7 +31,7 @@ def _fill_in_size(op: str, shape: Shape, numel: int) -> Shape:
 
 
 @planned
-def _viewed(op: str, input: Spec, shape: Shape) -> Spec | None:
+def viewed_spec(op: str, input: Spec, shape: Shape) -> Spec | None:
     """The same elements in a new shape, if strides can express it."""
     shape = _fill_in_size(op, shape, input.numel)
     if not input.numel or not input.ndim:
@@ -56,7 +56,7 @@ def _viewed(op: str, input: Spec, shape: Shape) -> Spec | None:
 
 @define.view(_unshape)
 def _view(input: Spec, size: Sizes) -> Spec:
-    viewed = _viewed("view", input, size)
+    viewed = viewed_spec("view", input, size)
     if viewed is None:
         raise RuntimeError(
             f"view(): shape {list(size)} is not compatible with the input's shape {list(input.shape)} and strides "
@@ -90,7 +90,7 @@ Tensor.view = _view_method  # type: ignore[attr-defined]
 @composite()
 def reshape(input: Tensor, shape: Sizes) -> Tensor:
     """The same elements in another shape: a view where strides allow it, else a copy."""
-    return _view(input if _viewed("reshape", input._spec, shape) else input.contiguous(), shape)
+    return _view(input if viewed_spec("reshape", input._spec, shape) else input.contiguous(), shape)
 
 
 @composite(function=False)

@@ -106,7 +106,7 @@ def test_the_default_dtype_is_followed():
     torch.empty(2, memory_format=torch.channels_last)  |  torch.arange(0, 1, 0)  |  torch.arange(1, 0)
     torch.arange(inf)  |  torch.arange(nan)  |  torch.arange(1j)  |  torch.arange(1e30)
     torch.arange(0, 2, 0.5, dtype=torch.int64)  |  torch.arange()  |  torch.linspace(0, 1, -1)  |  torch.eye(-1)
-    torch.linspace(0, 1j, 2, dtype=torch.float32)
+    torch.linspace(0, 300, 3, dtype=torch.uint8)  |  torch.linspace(0, 1j, 2, dtype=torch.float32)
 """)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_errors(line):

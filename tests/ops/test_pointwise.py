@@ -110,11 +110,12 @@ def test_derivatives(line):
     (0 ** positive).detach()  |  ties.abs() ** positive.ceil().detach()  |  ties.abs()
     torch.maximum(ties, ties.flip(0))  |  ties.minimum(ties[0])  |  x.clamp(-1, 1)  |  x.clamp(min=0)
     ties.clamp(0, 2)  |  x.clamp(row, y)  |  x.clamp(max=y)  |  x.clamp_min(0)  |  x.clamp_max(y)  |  (x * 1).clamp_(0)
-    (x * 1).clamp_min_(0)  |  (x * 1).clamp_max_(0)  |  ints.clamp(0.5)  |  torch.where(mask, x, row)
-    torch.where(mask, x, 0)  |  torch.where(mask, 1, 2.5)  |  x.where(mask, y)  |  x.masked_fill(mask, -inf)
-    row.masked_fill(mask, point)  |  (x * 1).masked_fill_(mask[0], 2)  |  xt.masked_fill(mask, 1)
-    ints.masked_fill(mask, 2.7)  |  x.addcmul(y, row, value=2)  |  x.addcdiv(y, positive, value=-2)  |  z.addcmul(w, z)
-    z.addcdiv(z, w)  |  x.lerp(y, 0.3)  |  x.lerp(y, positive)  |  (x * 1).lerp_(y, 0.9)  |  x.round(decimals=1)
+    (x * 1).clamp_min_(0)  |  (x * 1).clamp_max_(0)  |  ints.clamp(0.5)  |  ints.byte().clamp(2, 255)
+    ints.char().add(1, alpha=-128)  |  torch.where(mask, x, row)  |  torch.where(mask, x, 0)
+    torch.where(mask, 1, 2.5)  |  x.where(mask, y)  |  x.masked_fill(mask, -inf)  |  row.masked_fill(mask, point)
+    (x * 1).masked_fill_(mask[0], 2)  |  xt.masked_fill(mask, 1)  |  ints.masked_fill(mask, 2.7)
+    x.addcmul(y, row, value=2)  |  x.addcdiv(y, positive, value=-2)  |  z.addcmul(w, z)  |  z.addcdiv(z, w)
+    x.lerp(y, 0.3)  |  x.lerp(y, positive)  |  (x * 1).lerp_(y, 0.9)  |  x.round(decimals=1)
     (x * 99).round(decimals=-1)  |  x.div(y, rounding_mode='floor')  |  x.div(y, rounding_mode='trunc')
     ints.div(-3, rounding_mode='floor')  |  7 // (ints * 2 + 1)  |  -7 % (ints * 2 + 1)  |  ints ** 3  |  2 ** ints
     ints ** 0.5  |  ints << 62  |  ints >> 70  |  mask & mask[0]  |  ~mask  |  mask + True  |  True ^ mask  |  mask ** 2
@@ -150,8 +151,9 @@ def test_results_that_need_data(line):
     a.isclose(x)  |  a.isclose(a, rtol=-1)  |  a + a.to('meta')  |  x.add_(1)  |  x[0].mul_(2)  |  a.lerp(x, 0.5)
     a[:1].expand(3, 4).add_(1)  |  a[1:].add_(a[:-1])  |  a.add_(a[0])  |  a[:, :3].clone().add_(a)
     torch.add(a, b, out=ints)  |  torch.add(x, y, out=a)  |  torch.add(a, b, out='text')
-    torch.add(a, b, out=a[:1].expand(3, 4))  |  torch.maximum(a, 1)  |  torch.atan2(a, 1)
-    a.logical_and(1)  |  a.lerp(b, x)  |  1 - mask  |  a - True
+    torch.add(a, b, out=a[:1].expand(3, 4))  |  torch.maximum(a, 1)  |  torch.atan2(a, 1)  |  a.logical_and(1)
+    a.lerp(b, x)  |  ints.byte().clamp(0, 300)  |  ints.char().clamp_(max=300)  |  torch.where(mask, ints.byte(), 300)
+    ints.byte().add(1, alpha=300)  |  ints.byte() ** 300  |  1 - mask  |  a - True
 """)
 def test_errors(line):
     check_error(line)

@@ -1,0 +1,28 @@
+"""Numbers that a tensor's dtype cannot hold."""
+
+from __future__ import annotations
+
+import math
+
+from numtorch import dtypes
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import Category, DType, Number
+
+_LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in dtypes.MANTISSA_BITS}
+
+
+def check_fits(op: str, value: Tensor | Number, dtype: DType) -> None:
+    """Refuse a value that the dtype cannot hold."""
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(f"{op}(): the value must be a number or a 0-dim tensor, got shape {list(value.shape)}")
+        return
+    if dtype is dtypes.bool or (0 <= value.real <= 1 and not value.imag):
+        return
+    if dtype._category is Category.INTEGER:
+        low, high = dtypes.integer_range(dtype)
+        fits = (low if dtype.is_signed or type(value) is not int else -high) <= value.real <= high
+    else:
+        fits = not math.isfinite(value.real) or abs(value.real) <= _LARGEST[dtype.to_real()]
+    if not fits or (value.imag and not dtype.is_complex):
+        raise RuntimeError(f"{op}(): value {value} cannot be converted to {dtype} without overflow")
