@@ -11,6 +11,7 @@ from typing import Any as _Any
 from numtorch import autograd
 from numtorch import dtypes as _dtypes
 from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtorch.compat.version import TORCH_VERSION as _TORCH_VERSION
 from numtorch.core.device import Device as device
 from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
@@ -24,12 +25,14 @@ from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
+__version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
+
 _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
 # Imported on first use, so that `import numtorch` stays fast.
-_SUBPACKAGES = ("nn", "optim")
+_SUBPACKAGES = ("cuda", "nn", "optim")
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,0 +1,96 @@
+"""`numtorch warmup`: fill the kernel cache by running the workloads in a process per core."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import multiprocessing
+import signal
+import tempfile
+import time
+from collections.abc import Collection
+from concurrent.futures import ProcessPoolExecutor, as_completed
+
+from tqdm import tqdm
+
+import numtorch
+from numtorch import dtypes
+from numtorch.cli.workloads import WORKLOADS, Maker
+from numtorch.core.device import as_device
+from numtorch.kernels.jit import cache, loader, progress
+
+Job = tuple[str, str, str]  # the names of a workload, a dtype and a device
+
+
+def _start_worker() -> None:
+    progress.enabled = False
+    numtorch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, without a traceback
+
+
+def _compile(workload: str, dtype: str, device: str) -> int:
+    """Returns how many kernels it had to compile."""
+    before = loader.ORIGINS["compiled"]
+    numtorch.manual_seed(0)
+    WORKLOADS[workload].run(Maker(dtypes.BY_NAME[dtype], device))
+    return loader.ORIGINS["compiled"] - before
+
+
+def _chosen(flag: str, given: list[list[str]], valid: Collection[str]) -> list[str]:
+    names = list(dict.fromkeys(itertools.chain(*given)))
+    if unknown := [name for name in names if name not in valid]:
+        raise ValueError(f"{flag}: unknown name {unknown[0]!r}; choose from {', '.join(valid)}")
+    return names
+
+
+def _jobs(arguments: argparse.Namespace) -> list[Job]:
+    device = str(as_device(arguments.device))
+    if device == "meta":
+        raise ValueError("--device: meta tensors run no kernels; choose cpu")
+    workloads = _chosen("--ops", arguments.ops or [list(WORKLOADS)], WORKLOADS)
+    names = _chosen("--dtypes", arguments.dtypes or [["float32"]], dtypes.BY_NAME)
+    jobs = [
+        (workload, name, device)
+        for workload, name in itertools.product(workloads, names)
+        if dtypes.BY_NAME[name]._category in WORKLOADS[workload].categories
+    ]
+    if not jobs:
+        raise ValueError(f"none of {', '.join(workloads)} applies to {', '.join(names)}")
+    return jobs
+
+
+def _require_writable_cache() -> None:
+    """Elsewhere an unusable cache only slows a program down. Here all the work would be lost."""
+    try:
+        cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache.folder()).close()
+    except OSError as error:
+        raise SystemExit(
+            f"numtorch warmup: cannot write to {cache.folder()} ({error.strerror}). "
+            "Set NUMTORCH_CACHE_DIR to a writable folder."
+        ) from None
+
+
+def _run(jobs: list[Job]) -> int:
+    processes = min(numtorch.get_num_threads(), len(jobs))
+    workers = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        finished = as_completed([workers.submit(_compile, *job) for job in jobs])
+        return sum(job.result() for job in tqdm(finished, "Compiling", len(jobs), unit="workload", disable=None))
+    finally:
+        workers.shutdown(cancel_futures=True)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    try:
+        jobs = _jobs(arguments)
+    except (ValueError, RuntimeError) as error:
+        arguments.error(str(error))
+    _require_writable_cache()
+    start = time.perf_counter()
+    try:
+        compiled = _run(jobs)
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None  # what has been compiled stays in the cache
+    seconds = time.perf_counter() - start
+    print(f"Compiled {compiled} kernels in {seconds:.1f} s. {cache.folder()} holds {len(cache.entries())}.")

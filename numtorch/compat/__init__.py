@@ -1,0 +1,1 @@
+"""Lets programs that were written for PyTorch find numtorch under its name."""

@@ -1,0 +1,53 @@
+"""`import torch` gives numtorch, and `torch.x` is the very module `numtorch.x`.
+
+The folder `shim` holds a module named `torch` and PyTorch's package metadata. Being found on the path, and not set up
+in memory, the alias reaches child processes however they are started.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+SHIM = os.path.join(os.path.dirname(__file__), "shim")
+
+
+def enable() -> None:
+    """Put the shim ahead of any installed PyTorch, for this process and for those that it starts."""
+    sys.path.insert(0, SHIM)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [SHIM, os.environ.get("PYTHONPATH")]))
+    os.environ.setdefault("USE_HUB_KERNELS", "0")  # or transformers fetches binaries that are linked to PyTorch
+
+
+class _SubmoduleImporter:
+    """Without this, `import torch.nn` would run the files of `numtorch.nn` again, and make a second `Module` class."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if not name.startswith("torch."):
+            return None
+        if (real := importlib.util.find_spec("num" + name)) is not None:
+            is_package = real.submodule_search_locations is not None
+            return ModuleSpec(name, self, origin=real.origin, is_package=is_package)  # type: ignore[arg-type]
+        if sys._getframe(2).f_code is importlib.util.find_spec.__code__:
+            return None  # a package that only probes for the module expects no exception
+        raise ModuleNotFoundError(f"No module named {name!r}: numtorch lacks this part of PyTorch", name=name)
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes a placeholder. Given the real module, it would overwrite its `__spec__`."""
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        sys.modules[placeholder.__name__] = importlib.import_module("num" + placeholder.__name__)
+
+
+_IMPORTER = _SubmoduleImporter()
+
+
+def install() -> None:
+    """Called by the shim. An import returns what is in `sys.modules` when the module has run."""
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
+    sys.modules["torch"] = sys.modules["numtorch"]
