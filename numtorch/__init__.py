@@ -32,7 +32,7 @@ _DTYPE_ALIASES = {
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
 # Imported on first use, so that `import numtorch` stays fast.
-_SUBPACKAGES = ("cuda", "nn", "optim")
+_SUBPACKAGES = ("cuda", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> _Any:
