@@ -103,6 +103,6 @@ def grad(
             gradients[number] = allocate(tensor._spec.like()).zero_().requires_grad_(create_graph)
         elif gradients[number] is None and not allow_unused:
             raise RuntimeError(
-                f"grad(): input {number} appears to not have been used in the graph. Pass allow_unused=True to get None."
+                f"grad(): input {number} appears to not have been used in the graph. For None, pass allow_unused=True."
             )
     return tuple(gradients)

@@ -61,7 +61,7 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
     if given.shape != spec.shape:
         if not shapes.expands_to(spec.shape, given.shape):
             raise RuntimeError(
-                f"{node.name()} returned a gradient of shape {list(given.shape)} for an input of shape {list(spec.shape)}"
+                f"{node.name()} returned a gradient of shape {list(given.shape)} for an input of {list(spec.shape)}"
             )
         gradient = gradient.sum_to_size(spec.shape)
     if given.dtype is not spec.dtype:

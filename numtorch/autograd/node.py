@@ -7,7 +7,9 @@ So a graph has no cycles, and is freed when its last tensor is.
 from __future__ import annotations
 
 import itertools
+import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +25,10 @@ Gradients = list[Any]  # a Tensor or None for each result
 Hook = Callable[[Tensor], "Tensor | None"]
 
 next_sequence_number = itertools.count().__next__
+
+# Threads may run backward passes into one leaf, and the kernel that adds to its gradient releases the GIL.
+_accumulating = threading.RLock()
+os.register_at_fork(after_in_child=_accumulating._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Node:
@@ -99,15 +105,15 @@ class AccumulateGrad(Node):
 
 def accumulate(tensor: Tensor, gradients: Gradients, index: int) -> None:
     """Add to `tensor.grad`, which gets the tensor's own strides and shares memory with nothing else."""
-    if tensor._grad is not None:
-        tensor._grad = tensor._grad + gradients[index] if is_grad_enabled() else tensor._grad.add_(gradients[index])
-        return
     spec, given = tensor._spec, gradients[index]._spec
     if spec.shape != given.shape:
         raise RuntimeError(
             f"a gradient of shape {list(given.shape)} reached a tensor whose shape is now {list(spec.shape)}"
         )
-    if given is spec and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
-        tensor._grad = gradients[index]
-    else:
-        tensor._grad = allocate(spec if spec.is_dense else spec.reshaped(spec.shape)).copy_(gradients[index])
+    with _accumulating:
+        if (total := tensor._grad) is not None:
+            tensor._grad = total + gradients[index] if is_grad_enabled() else total.add_(gradients[index])
+        elif given is spec and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
+            tensor._grad = gradients[index]
+        else:
+            tensor._grad = allocate(spec if spec.is_dense else spec.reshaped(spec.shape)).copy_(gradients[index])

@@ -29,6 +29,7 @@ from numtorch.core.shapes import as_ints
 from numtorch.core.tensor import Tensor
 
 NUMBERS = frozenset(dtypes.OF_NUMBER)
+_PLAIN_NUMBERS: dict[type, Any] = {bool: bool, numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
 _NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
 
 
@@ -36,7 +37,7 @@ def as_number(value: Any) -> Any:
     """A Python number from anything that stands for one: a NumPy scalar, an IntEnum, a one-element tensor."""
     if hasattr(value, "item") and getattr(value, "ndim", 1) == 0:
         value = value.item()
-    for kind, plain in ((bool, bool), (numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)):
+    for kind, plain in _PLAIN_NUMBERS.items():
         if isinstance(value, kind):
             return plain(value)
     raise TypeError
@@ -146,7 +147,8 @@ def _spread_argument(schema: Schema) -> Argument | None:
 
 def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
     """The entry point's parameters, and the lines that bring them to the kernel's form."""
-    spread, positional, keywords, lines = _spread_argument(schema), [], [], []
+    spread, keywords, lines = _spread_argument(schema), [], []
+    positional: list[str] = []
     for number, argument in enumerate(schema.arguments):
         name, convert = argument.name, f"convert(op.name, op.schema.arguments[{number}], {argument.name})"
         declared = name if argument.default is REQUIRED else f"{name}=op.schema.arguments[{number}].default"

@@ -35,7 +35,7 @@ def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -
         raise ValueError(f"{op}(): expected a weight of shape {list(input.shape)}, got {list(weight.shape)}")
     if input.shape != target.shape:
         warnings.warn(
-            f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of shape {list(input.shape)}",
+            f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of {list(input.shape)}",
             stacklevel=4,
         )
     return input - target
@@ -91,7 +91,8 @@ def _check_classes(op: str, input: Spec, target: Spec, weight: Spec | None) -> N
     expected = input.shape[:1] + input.shape[2:] if input.ndim > 1 else ()
     if target.shape != expected and not (input.ndim == 1 and target.shape == (1,)):
         raise (ValueError if target.shape[:1] != expected[:1] else RuntimeError)(
-            f"{op}(): for an input of shape {list(input.shape)}, expected a target of shape {list(expected)}, got {list(target.shape)}"
+            f"{op}(): for an input of shape {list(input.shape)}, expected a target of shape {list(expected)}, "
+            f"got {list(target.shape)}"
         )
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"{op}(): expected class indices of {dtypes.int64}, got {target.dtype}")
@@ -180,7 +181,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of `log_softmax` over dimension 1. The target holds class indices, or probabilities in the input's shape."""
+    """`nll_loss` of `log_softmax` over dimension 1. The target holds class indices, or probabilities."""
     op, spec = "cross_entropy", input._spec
     _check_classes(op, spec, target._spec, None if weight is None else weight._spec)
     if not 0 <= label_smoothing <= 1:

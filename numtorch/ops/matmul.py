@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.autograd.recording import Derivative
 from numtorch.core import shapes
 from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
@@ -40,7 +41,8 @@ def _tuned_launch(result: Spec, a: Spec, b: Spec, bias: Spec | None) -> Launch:
     if math.prod(b.shape[:-2]) == 1 and (stride := _row_stride(a)) is not None:  # one tall product packs B once
         batch, rows, a_row = (), math.prod(a.shape[:-1]), stride
     a_batch, b_batch = (shapes.broadcast_strides(s.shape[:-2], s.strides[:-2], batch) if batch else () for s in (a, b))
-    product = Product(rows, b.shape[-1], a.shape[-1], a_row, a.strides[-1], *b.strides[-2:], bias is not None, 0)
+    b_row, b_column = b.strides[-2:]
+    product = Product(rows, b.shape[-1], a.shape[-1], a_row, a.strides[-1], b_row, b_column, bias is not None, 0)
     return result.templates.plan_matmul(result.dtype, product, batch, a_batch, b_batch)
 
 
@@ -57,7 +59,7 @@ def _reducing_launch(a: Spec, b: Spec) -> Launch:
 
 
 def _plan_in_float32(op: str, result: Spec, *operands: Spec | None) -> Multiply:
-    wide = [spec and spec.like(dtypes.float32) for spec in operands]
+    wide: list[Any] = [spec and spec.like(dtypes.float32) for spec in operands]
     multiply = _plan(op, *wide)
 
     def widen(tensor: Tensor | None, spec: Any, wide_spec: Any) -> Any:
@@ -112,7 +114,7 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_spec: Spec) -> Tensor:
     return _mm(_adjoint(_rows(input)), _rows(grad))
 
 
-_DERIVATIVE = {"input": lambda grad, mat2: matmul(grad, _adjoint(mat2)), "mat2": _right_gradient}
+_DERIVATIVE: Derivative = {"input": lambda grad, mat2: matmul(grad, _adjoint(mat2)), "mat2": _right_gradient}
 
 
 @primitive(_DERIVATIVE, is_flat=True)

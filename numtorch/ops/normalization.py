@@ -48,7 +48,7 @@ def _rows_of(spec: Spec, rank: int) -> rows.Rows:
 def _plan_forward(spec: Spec, rank: int) -> tuple[Spec, Spec, Launch]:
     divided = _rows_of(spec, rank)
     launch = rows.plan_rows(kernels.layer_norm, divided, *[pointer(spec.dtype)] * 5, FLOAT)
-    return spec.reshaped(spec.shape), spec.reshaped((divided.count, 2)), launch
+    return spec.reshaped(spec.shape), spec.reshaped((divided.total, 2)), launch
 
 
 @planned
@@ -92,7 +92,7 @@ def _layer_norm(
 def layer_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions that have `normalized_shape`."""
+    """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
     spec, rank = input._spec, len(normalized_shape)
     _check(
         "layer_norm",
@@ -113,7 +113,7 @@ def layer_norm(
 
 @composite(method=False)
 def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the dtype that it is computed in."""
+    """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
     _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
     wide = input.to(dtypes.compute_dtype(input.dtype))
     eps = dtypes.finfo(wide.dtype).eps if eps is None else eps

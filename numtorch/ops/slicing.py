@@ -12,6 +12,7 @@ from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, view_of
+from numtorch.kernels.cpu.launch import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.views import view_as_complex, view_as_real
 
@@ -175,11 +176,18 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     )
 
 
+@planned
+def _plan_element_numbers(spec: Spec) -> tuple[Spec, Launch]:
+    numbers = spec.reshaped(spec.shape, dtypes.int64)
+    iterator = TensorIterator("as_strided", Positions(spec.shape, spec.strides), int)
+    return numbers, iterator.plan_map(lambda place, start: place + start, numbers)
+
+
 def _element_numbers(spec: Spec, first: int) -> Tensor:
     """For each element, its place in the storage."""
-    numbers = allocate(spec.reshaped(spec.shape, dtypes.int64))
-    iterator = TensorIterator("as_strided", Positions(spec.shape, spec.strides), int)
-    iterator.plan_map(lambda place, start: place + start, numbers._spec)(numbers._ptr, first)
+    numbers_spec, launch = _plan_element_numbers(spec)
+    numbers = allocate(numbers_spec)
+    launch(numbers._ptr, first)
     return numbers
 
 

@@ -42,6 +42,8 @@ def test_random_writes_through_views(steps, base_requires_grad, transposed):
         base = base.t().clone() if transposed else base
         earlier = [view(base) for view, _, _ in steps]
         for made_before, (view, write, use_earlier) in zip(earlier, steps, strict=True):
+            # PyTorch takes a view that was made before its base required grad for a leaf, until this is read.
+            assert made_before.grad_fn is not None or not base.requires_grad
             write(made_before if use_earlier else view(base), y)
         return [tensor * tensor for tensor in (base, *earlier)]
 

@@ -127,5 +127,6 @@ def test_bad_arguments_are_named(call, message):
 
 
 def test_importing_loads_nothing_heavy():
-    program = "import sys, numtorch; print([name for name in ('numba', 'llvmlite', 'numpy', 'torch', 'numtorch.nn') if name in sys.modules])"
-    assert run_python(program) == "[]"
+    loaded = run_python("import sys, numtorch; print(*sys.modules)").split()
+    assert "numtorch" in loaded
+    assert not {"numba", "llvmlite", "numpy", "torch", "numtorch.nn"} & set(loaded)

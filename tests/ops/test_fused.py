@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from oracle import assert_same, carry, compare, compare_errors, sample
@@ -45,7 +46,7 @@ class TestSoftmax:
     def test_a_million_equal_elements(self, name):
         x = torch.cat([torch.ones(1), torch.zeros(1_000_000)])
         got = getattr(carry(x, numtorch), name)(0).double().numpy()
-        assert got == pytest.approx(getattr(x.double(), name)(0).numpy(), rel=1e-5)
+        np.testing.assert_allclose(got, getattr(x.double(), name)(0).numpy(), rtol=1e-5)
 
 
 class TestLayerNorm:

@@ -35,7 +35,7 @@ exp_of_nonpositive = elementwise(maths.exp_of_nonpositive)
 
 
 class Rows(NamedTuple):
-    count: int
+    total: int
     length: int
     per_block: int
 
@@ -45,16 +45,16 @@ def divide_rows(count: int, length: int) -> Rows:
 
 
 def block_count(rows: Rows) -> int:
-    return ceil_div(rows.count, rows.per_block)
+    return ceil_div(rows.total, rows.per_block)
 
 
 def plan_rows(kernel: Callable[..., Any], rows: Rows, *arguments: Any) -> Launch:
-    return prepare(kernel, BLOCK, rows, *arguments, blocks=block_count(rows), work=4 * rows.count * rows.length)
+    return prepare(kernel, BLOCK, rows, *arguments, blocks=block_count(rows), work=4 * rows.total * rows.length)
 
 
 @routine
 def rows_of(block: int, rows: Rows) -> range:
-    return range(block * rows.per_block, lesser((block + 1) * rows.per_block, rows.count))
+    return range(block * rows.per_block, lesser((block + 1) * rows.per_block, rows.total))
 
 
 @routine

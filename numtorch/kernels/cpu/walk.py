@@ -69,16 +69,16 @@ def run_row(wide: Body, single: Body, at: tuple, steps: tuple, start: int, stop:
     return status
 
 
-def streams_along(operands: Sequence[Operand], dim: int) -> tuple[Stream, ...]:
-    def stream(number: int) -> Stream:
-        dtype, strides, source, displaced_by = operands[number]
-        unit = 1 if source == "position" else dtype.itemsize
-        pattern = "contiguous" if strides[dim] == unit else "broadcast" if strides[dim] == 0 else "strided"
-        return Stream(
-            number, dtype, pattern, source == "position", None if displaced_by is None else stream(displaced_by)
-        )
+def _stream(operands: Sequence[Operand], number: int, dim: int) -> Stream:
+    dtype, strides, source, displaced_by = operands[number]
+    unit = 1 if source == "position" else dtype.itemsize
+    pattern = "contiguous" if strides[dim] == unit else "broadcast" if strides[dim] == 0 else "strided"
+    displacement = None if displaced_by is None else _stream(operands, displaced_by, dim)
+    return Stream(number, dtype, pattern, source == "position", displacement)
 
-    return tuple(map(stream, range(len(operands))))
+
+def streams_along(operands: Sequence[Operand], dim: int) -> tuple[Stream, ...]:
+    return tuple(_stream(operands, number, dim) for number in range(len(operands)))
 
 
 def is_scattered(stream: Stream) -> bool:

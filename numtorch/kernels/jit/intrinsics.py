@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder as Builder
 from numba import types
 from numba.core import cgutils
 
@@ -19,7 +20,6 @@ from numtorch.kernels.jit.lowering import TARGET
 from numtorch.kernels.jit.numba_types import DTYPES, NUMBER_TYPES, StaticType, VectorType
 
 Resolved = tuple[Any, Callable[..., Any]]
-Builder = ir.IRBuilder
 PRIMITIVES: dict[str, Callable[..., Resolved]] = {}
 _ONE = StaticType(1)
 

@@ -1,0 +1,60 @@
+"""Whole training steps: forward, backward and the optimizer."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from harness import random_array
+
+WARM_STEPS = 3  # the result that is checked then depends on the gradients and the optimizer too
+
+
+def gpt_example(lib):
+    """examples/train_gpt.py, with `torch` standing for `lib`."""
+    spec = importlib.util.spec_from_file_location("train_gpt", Path(__file__).parents[1] / "examples" / "train_gpt.py")
+    module = importlib.util.module_from_spec(spec)
+    with mock.patch.dict(sys.modules, {"torch": lib, "torch.nn": lib.nn, "torch.nn.functional": lib.nn.functional}):
+        spec.loader.exec_module(module)
+    return module
+
+
+def warmed(step):
+    for _ in range(WARM_STEPS):
+        step()
+    return step
+
+
+@pytest.mark.parametrize("manual_attention", [False, True])
+def test_gpt(bench, manual_attention):
+    def build(lib):
+        example = gpt_example(lib)
+        lib.manual_seed(0)
+        model = example.GPT(
+            vocabulary=100, layers=4, width=128, heads=4, context=128, manual_attention=manual_attention
+        )
+        optimizer, text = example.make_optimizer(model), lib.randint(100, (100_000,))
+        batch = example.sample_batch(text, batch=16, context=128)
+        return warmed(lambda: example.train_step(model, optimizer, *batch))
+
+    bench("GPT training step" + ", hand-written attention" * manual_attention, build, limit=1.0)
+
+
+def test_mlp(bench):
+    def build(lib):
+        lib.manual_seed(0)
+        model = lib.nn.Sequential(lib.nn.Linear(784, 256), lib.nn.ReLU(), lib.nn.Linear(256, 10))
+        optimizer = lib.optim.AdamW(model.parameters(), lr=1e-5)
+        inputs, targets = lib.from_numpy(random_array(64, 784)).clone(), lib.randint(10, (64,))
+
+        def step():
+            optimizer.zero_grad()
+            loss = lib.nn.functional.cross_entropy(model(inputs), targets)
+            loss.backward()
+            optimizer.step()
+            return loss
+
+        return warmed(step)
+
+    bench("MLP training step", build, limit=1.0)
