@@ -64,11 +64,12 @@ def _run(target: str, is_module: bool) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    if not arguments.program:
+    program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not program:
         arguments.error("name a script, or a module after -m")
-    sys.argv[:] = arguments.program
+    sys.argv[:] = program
     try:
         _run(sys.argv[0], arguments.is_module)
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:
         _hide_own_frames(error)
         raise

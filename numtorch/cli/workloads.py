@@ -1,6 +1,6 @@
 """Small programs that between them use the common kernels, forward and backward.
 
-A kernel depends on the op, the dtypes and the pattern of strides, but not on sizes. So these are written as real
+A kernel depends on the op, the dtypes and the pattern of strides, but seldom on sizes. So these are written as real
 programs are, only smaller.
 """
 
@@ -84,7 +84,7 @@ def layers(make: Maker) -> None:
 
 @_workload(_FLOATS)
 def optimizers(make: Maker) -> None:
-    parameters = [make.values(8, 16), make.values(16)]
+    parameters = [make.values(512, 128), make.values(16)]  # a long reduction takes two more kernels
     for optimizer in (optim.AdamW(parameters), optim.Adam(parameters), optim.SGD(parameters, momentum=0.9)):
         for _ in range(2):
             for parameter in parameters:
