@@ -36,9 +36,13 @@ class Members:
         return type(self).__name__
 
     def _registry(self, registry: str, name: str) -> dict[str, Any]:
+        """The registry, made ready for a change to `name`."""
         if registry not in vars(self):
             raise AttributeError(f"cannot assign {name!r} before Module.__init__() has been called")
-        return vars(self)[registry]
+        entries = vars(self)[registry]
+        if isinstance(entries, Registry) and not entries.belongs_to(self):
+            drop_mirrors(vars(self), entries)  # they came with another module's `__dict__`, and would go stale
+        return entries
 
     def _register(self, registry: str, name: str, value: Any, kind: type, what: str) -> None:
         entries = self._registry(registry, name)
@@ -116,7 +120,7 @@ class Members:
     def __delattr__(self, name: str) -> None:
         for registry in REGISTRIES:
             if name in vars(self).get(registry, ()):
-                del vars(self)[registry][name]
+                del self._registry(registry, name)[name]
                 self._non_persistent_buffers_set.discard(name)
                 return
         super().__delattr__(name)

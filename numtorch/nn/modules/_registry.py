@@ -42,6 +42,9 @@ class Registry(dict[str, Any]):
         if entries:
             self.update(entries)
 
+    def belongs_to(self, module: object) -> bool:
+        return self._module() is module
+
     def _mirror(self, name: str, old: Any, new: Any) -> None:
         """Ordinary attributes, of the module or of its class, hide an entry of the same name."""
         module = self._module()

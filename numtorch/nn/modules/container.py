@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
 from numtorch.core.tensor import Tensor
@@ -106,6 +106,9 @@ class Sequential(_ModuleSequence):
 
     __rmul__ = __mul__
 
+    def __imul__(self, count: int) -> Self:
+        return self.extend(list(self * count)[len(self) :])
+
 
 class ModuleList(_ModuleSequence):
     """A list of modules."""
@@ -180,11 +183,11 @@ def _as_parameter(value: Any) -> Any:
     return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
 
 
-def _describe(items: Iterable[tuple[Any, Any]]) -> str:
+def _describe(items: Iterable[tuple[Any, Any]], kind: Callable[[Tensor], object]) -> str:
     def line(key: Any, value: Any) -> str:
         if not isinstance(value, Tensor):
             return f"  ({key}): Object of type: {type(value).__name__}"
-        return f"  ({key}): Parameter containing: [{value.dtype} of size {'x'.join(map(str, value.shape))}]"
+        return f"  ({key}): Parameter containing: [{kind(value)} of size {'x'.join(map(str, value.shape))}]"
 
     return "\n".join(itertools.starmap(line, items))
 
@@ -225,7 +228,7 @@ class ParameterList(Module):
     __iadd__ = extend
 
     def extra_repr(self) -> str:
-        return _describe(enumerate(self))
+        return _describe(enumerate(self), lambda tensor: tensor.dtype)
 
 
 class ParameterDict(Module):
@@ -308,4 +311,4 @@ class ParameterDict(Module):
         return self
 
     def extra_repr(self) -> str:
-        return _describe(self.items())
+        return _describe(self.items(), lambda tensor: tensor.type())

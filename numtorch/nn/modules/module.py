@@ -155,7 +155,7 @@ class Module(Stateful):
                         tensor.data = fn(tensor)
         for name, buffer in self._buffers.items():
             if buffer is not None:
-                self._buffers[name] = fn(buffer)
+                self._registry("_buffers", name)[name] = fn(buffer)
         return self
 
     def to(
