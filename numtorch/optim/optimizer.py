@@ -26,6 +26,8 @@ required = _Required()  # the default of an option that every group must set
 
 def _check_not_negative(optimizer: Optimizer, **options: float | Tensor) -> None:
     for name, value in options.items():
+        if isinstance(value, str):  # as YAML reads 1e-3
+            raise TypeError(f"{type(optimizer).__name__}(): {name} must be a number, got the string {value!r}")
         if isinstance(value, Tensor) and value.numel() != 1:
             raise ValueError(f"{type(optimizer).__name__}(): a tensor {name} must have one element")
         if not float(value) >= 0:
