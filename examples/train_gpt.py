@@ -5,6 +5,7 @@ By default the text is the documentation topics that ship with Python.
 
 import argparse
 import math
+import sys
 import time
 from pathlib import Path
 
@@ -176,6 +177,7 @@ def parse_arguments():
 
 def main():
     args = parse_arguments()
+    sys.stdout.reconfigure(errors="replace")  # the sample may hold characters that the terminal's encoding lacks
     if args.threads:
         torch.set_num_threads(args.threads)
     text = read_text(args.text, args.context)
