@@ -42,7 +42,7 @@ class Adam(Optimizer):
         name = type(self).__name__
         _check_not_negative(self, lr=lr, eps=eps, weight_decay=weight_decay)
         unsupported(name, capturable=(capturable, False), differentiable=(differentiable, False))
-        if len(betas) != 2 or not all(0 <= float(beta) < 1 for beta in betas):
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}(): betas must be two numbers in [0, 1), got {betas}")
         defaults = {
             "lr": lr,
