@@ -82,5 +82,5 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         return input
     if not spec.dtype.is_floating_point:
         raise NotImplementedError(f"dropout() is not implemented for {spec.dtype}")
-    key = 0 if spec.device is META else draw_key(default_generator)
+    key = 0 if spec.device is META or p == 1 else draw_key(default_generator)
     return (_dropout_ if inplace else _dropout)(input, p, key)
