@@ -30,7 +30,8 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 
 @pytest.fixture
 def run(threads):
-    environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+    # An editable install has no bytecode until Python may write some, while PyTorch's came with it.
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONDONTWRITEBYTECODE": ""}
     return lambda *command: subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
 
 

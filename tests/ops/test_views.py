@@ -104,3 +104,8 @@ def test_read_only_memory_is_not_written():
         with pytest.raises(RuntimeError, match="read-only"):
             write()
     assert bytes(values.tolist()) == b"abcd"
+
+
+@lines("wide.mT.contiguous()  |  wide.permute(2, 0, 1).contiguous()  |  wide.mT.contiguous() + wide.mT")
+def test_transposing_copies_in_tiles(line):
+    check(line, wide=sample(3, 48, 144))

@@ -2,7 +2,7 @@
 
 A block of work is a rectangle of the result. For each slice of the inner dimension, it packs its part of B into panels
 that stay in the L2 cache, and sweeps rows of A across them. Row-major A is read where it lies. Column-major A would
-use a few bytes of each cache line and alias in the cache, so it is packed too.
+alias in the cache, so a band of its rows is copied side by side first.
 
 Each element is summed in the same order however the result is divided, so the division may follow the thread count.
 """
@@ -19,14 +19,14 @@ from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_reg
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
-from numtorch.kernels.jit.lang import Pointer, Static, exactly, lanes, lesser, load, load_first, routine, store
+from numtorch.kernels.jit.lang import Pointer, Static, lanes, lesser, load_first, prefetch, routine, store
 from numtorch.kernels.space import Product
 
 MAX_DEPTH_BYTES = 1024  # of one row of A, so that a tile's rows stay in the L1 cache
 PACKED_B_BYTES = 256 << 10
 PACKED_A_ROWS = 8 * ROWS
 PARALLEL_WORK = 400_000  # multiply-adds that are worth a thread
-_TILE_HEIGHT = exactly(ROWS)
+FETCH_AHEAD = 8  # rows
 
 
 class Blocking(NamedTuple):
@@ -38,13 +38,19 @@ class Blocking(NamedTuple):
 
 
 @routine
+def _fetch_row(row: Pointer, length: int) -> None:
+    """Rows that lie far apart are each too short for the processor to see a stream in them."""
+    for i in range(0, length, lanes(row)):
+        prefetch(row + i)
+    prefetch(row + (length - 1))
+
+
+@routine
 def _pack_columns_of_a(packed: Pointer, a: Pointer, step: int, depth: int, rows: int) -> None:
-    whole = rows // ROWS
     for k in range(depth):
-        for tile in range(whole):
-            store(packed + (tile * depth + k) * ROWS, load(a + k * step + tile * ROWS, _TILE_HEIGHT))
-        for row in range(whole * ROWS, rows):
-            packed[(whole * depth + k - whole) * ROWS + row] = a[k * step + row]
+        _fetch_row(a + (k + FETCH_AHEAD) * step, rows)
+        for row in range(0, rows, lanes(a)):
+            store(packed + k * PACKED_A_ROWS + row, load_first(a + k * step + row, rows - row, 0))
 
 
 @routine
@@ -52,6 +58,7 @@ def _pack_b(packed: Pointer, b: Pointer, step: int, column_step: int, depth: int
     panel = lanes(b, width)
     if column_step == 1:  # along the rows of B, which the processor prefetches
         for k in range(depth):
+            _fetch_row(b + (k + FETCH_AHEAD) * step, columns)
             for column in range(0, columns, panel):
                 store(
                     packed + column * depth + k * panel, load_first(b + k * step + column, columns - column, 0, width)
@@ -87,7 +94,7 @@ def gemm(
             if packs_a:
                 if row % PACKED_A_ROWS == 0:
                     _pack_columns_of_a(packed_a, strip, a_step, depth, lesser(PACKED_A_ROWS, rows - row))
-                strip, a_step = packed_a + row % PACKED_A_ROWS * depth, ROWS
+                strip, a_step = packed_a + row % PACKED_A_ROWS, PACKED_A_ROWS
             multiply_rows(
                 c + row * c_row, c_row, lesser(ROWS, rows - row), columns, strip, a_row, a_step,
                 packed_b, panel, panel * depth, depth, addend + row * addend_row, addend_row, has_addend, width,

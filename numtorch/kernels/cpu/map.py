@@ -6,6 +6,7 @@ With a displaced input it is a gather, and with a displaced output a scatter.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from numtorch.kernels.cpu import walk
 from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
@@ -17,6 +18,8 @@ from numtorch.kernels.scalar import Program
 from numtorch.kernels.space import Space
 
 MAX_BLOCKS = 32  # per million elements; more would only add contention
+FAR = 512  # bytes between neighbours
+TILE = 16
 
 
 def map_loop(
@@ -45,8 +48,32 @@ def map_loop(
         at, straight = step(origin, rows, row, at, straight)
 
 
-def plan_map(program: Program, space: Space) -> Launch:
+def _in_tiles(space: Space) -> Space:
+    """Where an operand is transposed, keep to a tile until the cache lines that it touches are used up.
+
+    Otherwise those of a whole row must stay in the cache, and at a stride that is a power of two they share a few sets.
+    """
     sizes, operands, outputs = space
+    transposed = [operand for operand in operands if operand.source == "memory" and operand.strides[0] >= FAR]
+    if not transposed or any(operand.displaced_by is not None for operand in operands):
+        return space
+    strides = transposed[0].strides
+    across = min(range(len(sizes)), key=lambda dim: abs(strides[dim]) or math.inf)
+    if not across or sizes[0] % TILE or sizes[across] % TILE:
+        return space
+
+    def tiled(along: tuple[int, ...], inside: tuple[int, int], scale: Callable[[int], int]) -> tuple[int, ...]:
+        return (*inside, *(scale(each) if dim in (0, across) else each for dim, each in enumerate(along)))
+
+    operands = tuple(
+        each._replace(strides=tiled(each.strides, (each.strides[0], each.strides[across]), lambda step: step * TILE))
+        for each in operands
+    )
+    return Space(tiled(sizes, (TILE, TILE), lambda size: size // TILE), operands, outputs)
+
+
+def plan_map(program: Program, space: Space) -> Launch:
+    sizes, operands, outputs = _in_tiles(space)
     streams = walk.streams_along(operands, 0)
     statement = walk.statement(streams[:outputs], program, streams[outputs:], registers=2)
     total = math.prod(sizes)
