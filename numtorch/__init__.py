@@ -1,7 +1,7 @@
 """numtorch: PyTorch's system, rebuilt in Python on Numba.
 
-The public interface is PyTorch's own set of names. `numtorch.core`, `numtorch.kernels` and the modules inside
-`numtorch.ops` and `numtorch.autograd` are internal.
+The public interface is PyTorch's own set of names. Whatever else can be reached from here, such as
+`numtorch.core` and `numtorch.kernels`, is internal.
 """
 
 import importlib as _importlib
@@ -13,6 +13,7 @@ from numtorch import dtypes as _dtypes
 from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtorch.compat.version import TORCH_VERSION as _TORCH_VERSION
 from numtorch.core.device import Device as device
+from numtorch.core.device import get_default_device, set_default_device
 from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
 from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
@@ -21,7 +22,9 @@ from numtorch.core.storage import Storage as UntypedStorage
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
 from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
+from numtorch.errors import AcceleratorError, OutOfMemoryError
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
+from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
@@ -32,7 +35,7 @@ _DTYPE_ALIASES = {
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
 # Imported on first use, so that `import numtorch` stays fast.
-_SUBPACKAGES = ("cuda", "nn", "optim", "utils")
+_SUBPACKAGES = ("backends", "cuda", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> _Any:
@@ -40,6 +43,10 @@ def __getattr__(name: str) -> _Any:
         return _importlib.import_module(f"numtorch.{name}")
     raise AttributeError(f"module 'numtorch' has no attribute {name!r}")
 
+
+for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStorage"):
+    _class = globals()[_name]  # programs compare these names, and pickles store them
+    _class.__module__, _class.__name__, _class.__qualname__ = __name__, _name, _name
 
 globals().update(_FUNCTIONS)
 globals().update(_dtypes.BY_NAME)

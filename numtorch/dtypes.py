@@ -22,14 +22,20 @@ class DType:
     """The type of a tensor's elements. There is one instance per type."""
 
     __slots__ = ("_name", "_category", "itemsize", "is_signed", "is_floating_point", "is_complex")
+    _name: str
+    _category: Category
+    itemsize: int
+    is_signed: builtins.bool
+    is_floating_point: builtins.bool
+    is_complex: builtins.bool
 
     def __init__(self, name: str, category: Category, itemsize: int, is_signed: builtins.bool = True) -> None:
-        self._name = name
-        self._category = category
-        self.itemsize = itemsize
-        self.is_signed = is_signed
-        self.is_floating_point = category is Category.FLOATING
-        self.is_complex = category is Category.COMPLEX
+        fields = name, category, itemsize, is_signed, category is Category.FLOATING, category is Category.COMPLEX
+        for slot, value in zip(self.__slots__, fields, strict=True):
+            object.__setattr__(self, slot, value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"the attributes of {self} cannot be changed")
 
     def __repr__(self) -> str:
         return f"torch.{self._name}"

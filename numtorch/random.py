@@ -1,4 +1,4 @@
-"""Seeding, saving and restoring the default generator."""
+"""Seeding, saving and restoring the default generators."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import contextlib as _contextlib
 from collections.abc import Iterable as _Iterable
 from collections.abc import Iterator as _Iterator
 
+from numtorch.core.device import as_device as _as_device
 from numtorch.core.generator import Generator, default_generator
+from numtorch.core.generator import gpu_generators as _gpu_generators
 from numtorch.core.tensor import Tensor as _Tensor
 
 __all__ = [
@@ -16,13 +18,14 @@ __all__ = [
 
 
 def manual_seed(seed: int) -> Generator:
-    """Restart the default generator, and return it."""
-    return default_generator.manual_seed(int(seed))
+    """Restart the default generators of the CPU and of every GPU, and return the CPU's."""
+    _gpu_generators.manual_seed(default_generator.manual_seed(int(seed)).initial_seed())
+    return default_generator
 
 
 def seed() -> int:
-    """Restart the default generator from a seed that the operating system picks, and return that."""
-    return default_generator.seed()
+    """Restart the default generators from a seed that the operating system picks, and return that."""
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -42,12 +45,17 @@ def set_rng_state(new_state: _Tensor) -> None:
 
 @_contextlib.contextmanager
 def fork_rng(devices: _Iterable[int] | None = None, enabled: bool = True) -> _Iterator[None]:
-    """On leaving the block, put the default generator back as it was on entering."""
-    if enabled and devices and (devices := list(devices)):
-        raise RuntimeError(f"fork_rng(): devices={devices} names accelerators, and numtorch has found none")
-    state = get_rng_state()
+    """On leaving the block, put back the default generators of the CPU and of these GPUs; by default, of all."""
+    gpus = _gpu_generators
+    chosen = gpus.values() if devices is None else (gpus[_as_device(device)] for device in devices)
+    states = {each: each.get_state() for each in (default_generator, *chosen)} if enabled else {}
+    waiting = dict(gpus.waiting)
     try:
         yield
     finally:
-        if enabled:
-            set_rng_state(state)
+        if enabled and devices is None:
+            gpus.waiting = waiting
+            for device in [device for device, generator in gpus.items() if generator not in states]:
+                del gpus[device]  # it was first used inside the block
+        for generator, state in states.items():
+            generator.set_state(state)

@@ -102,7 +102,8 @@ def test_a_missing_program_is_named(capsys):
         ("warmup --ops matmul --dtypes bool", "none of matmul applies to bool"),
         ("warmup --device abacus", "abacus"),
         ("warmup --device meta", "meta tensors run no kernels"),
-        ("warmup --device cuda", "cuda"),
+        ("warmup --device cuda --arch sm_50", "sm_75 and later"),
+        ("warmup --arch sm_90", "needs --device cuda"),
     ],
 )
 def test_bad_arguments_are_refused(capsys, tmp_path, arguments, message):

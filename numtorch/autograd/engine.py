@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from heapq import heappop, heappush
 
-from numtorch.autograd import grad_mode
+from numtorch.autograd import grad_mode, streams
 from numtorch.autograd.node import Edge, Gradients, Node, is_disposable
 from numtorch.core import shapes
 from numtorch.core.spec import Spec
@@ -56,7 +56,7 @@ def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict
 
 
 def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
-    """Undo the forward op's broadcasting and promotion."""
+    """Undo the forward op's broadcasting, promotion and moves between devices."""
     given = gradient._spec
     if given.shape != spec.shape:
         if not shapes.expands_to(spec.shape, given.shape):
@@ -66,23 +66,23 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
         gradient = gradient.sum_to_size(spec.shape)
     if given.dtype is not spec.dtype:
         gradient = (gradient if spec.dtype.is_complex else gradient.real).to(spec.dtype)
-    return gradient
+    return gradient if given.device is spec.device else gradient.to(spec.device)
 
 
 def _run_hooks(node: Node, gradients: Gradients) -> None:
     for index, hooks in (node._hooks or {}).items():
         # Numbered hooks come first, so that `retain_grad` sees what they return.
         for key in sorted(hooks, key=lambda key: isinstance(key, str)) if gradients[index] is not None else ():
-            replacement = hooks[key](gradients[index])
-            if replacement is not None:
-                if not isinstance(replacement, Tensor) or (replacement.shape, replacement.dtype) != (
-                    gradients[index].shape,
-                    gradients[index].dtype,
-                ):
-                    raise RuntimeError(
-                        "a gradient hook must return None, or a tensor of the gradient's shape and dtype"
-                    )
-                gradients[index] = replacement
+            spec, replacement = gradients[index]._spec, hooks[key](gradients[index])
+            gradients[index] = new = gradients[index] if replacement is None else replacement
+            if not isinstance(new, Tensor) or (new.shape, new.dtype, new.device) != (
+                spec.shape,
+                spec.dtype,
+                spec.device,
+            ):
+                raise RuntimeError(
+                    "a gradient hook must return None, or a tensor of the gradient's shape, dtype and device"
+                )
 
 
 def execute(
@@ -100,6 +100,7 @@ def execute(
     buffers: dict[Node, Gradients] = {root: []}
     ready: list[tuple[int, int, Node]] = [(0, 0, root)]
     arrivals = 0  # breaks ties in the queue
+    tracker = streams.runtime and streams.StreamTracker()
     was_enabled = grad_mode.switch(create_graph)
     try:
         while ready:
@@ -108,6 +109,8 @@ def execute(
             edges = node._edges if pruned is None else pruned[node]
             outputs: Gradients = []
             if inputs is not None:
+                if tracker:
+                    tracker.enter(node)
                 if node._hooks is not None:
                     _run_hooks(node, inputs)
                 if node in captured:
@@ -124,25 +127,32 @@ def execute(
                 if outputs and outputs[number] is not None:
                     if outputs[number]._spec is not spec:
                         outputs[number] = _fit(outputs[number], spec, node)
+                    if tracker:
+                        tracker.hand_over(outputs[number], target)
                     buffer = buffers.get(target)
                     if buffer is None:
                         buffer = buffers[target] = [None] * target._result_count
                     if buffer[index] is None:
                         buffer[index] = outputs[number]
                     else:
-                        buffer[index] = _add(buffer, index, outputs, number, create_graph)
+                        buffer[index] = _add(buffer, index, outputs, number, not (create_graph or tracker))
+                    if tracker:
+                        tracker.enter(node)
                 counts[target] -= 1
                 if not counts[target]:
                     arrivals += 1
                     heappush(ready, (-target._sequence_number, arrivals, target))
     finally:
         grad_mode.switch(was_enabled)
-    return [found[index] if (found := captured[node]) else None for node, index, _ in targets or ()]
+        if tracker:
+            tracker.finish()
+    results = [found[index] if (found := captured[node]) else None for node, index, _ in targets or ()]
+    return tracker.for_caller(results) if tracker else results
 
 
-def _add(buffer: Gradients, index: int, outputs: Gradients, number: int, create_graph: bool) -> Tensor:
+def _add(buffer: Gradients, index: int, outputs: Gradients, number: int, may_overwrite: bool) -> Tensor:
     """The sum of two gradients, in the memory of one of them if nothing else can see it."""
-    if not create_graph:
+    if may_overwrite:  # not if a graph is being built, or if another stream may still have to read it
         if outputs[number]._spec.is_dense and is_disposable(outputs, number):
             return outputs[number].add_(buffer[index])
         if buffer[index]._spec.is_dense and is_disposable(buffer, index):

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numtorch.autograd import streams
 from numtorch.autograd.grad_mode import is_grad_enabled
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
@@ -34,7 +35,7 @@ os.register_at_fork(after_in_child=_accumulating._at_fork_reinit)  # type: ignor
 class Node:
     """The backward step of one op."""
 
-    __slots__ = ("_edges", "_sequence_number", "_saved", "_result_count", "_hooks", "__weakref__")
+    __slots__ = ("_edges", "_sequence_number", "_saved", "_result_count", "_hooks", "_streams", "__weakref__")
     _holds_tensors = False  # whether `_saved` is dropped after a backward pass
 
     def __init__(self, edges: tuple[Edge | None, ...], saved: Any = (), result_count: int = 1) -> None:
@@ -43,6 +44,8 @@ class Node:
         self._saved = saved
         self._result_count = result_count
         self._hooks: dict[int, dict[Any, Hook]] | None = None  # by result
+        if streams.runtime:
+            self._streams = streams.runtime.local.here.streams
 
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         """From the results' gradients, a gradient for each of `edges` that is not None."""
@@ -84,6 +87,7 @@ class AccumulateGrad(Node):
     def __init__(self, leaf: Tensor) -> None:
         super().__init__(())
         self._sequence_number = sys.maxsize  # as soon as it is ready, so that gradients do not pile up
+        self._streams = streams.CALLERS
         self._leaf = weakref.ref(leaf)
 
     @property

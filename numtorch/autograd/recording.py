@@ -8,7 +8,8 @@ so they can be differentiated in turn. Their parameter names say what the node m
 | --- | --- |
 | `grad` | the gradient of the result; of the first, if there are several |
 | `grads` | the gradients of all results, None where there is none; makes all of them differentiable |
-| `result`, `results` | the result, or the tuple of them |
+| `result` | the result; the first, if there are several |
+| `extras` | the results after the first |
 | an argument's name | that argument; for the tensor that an op writes to, its value before the write |
 | `<argument>_spec` | that tensor's spec, or a list of them, which keeps no memory alive |
 | `needs` | for a shared formula, whether each of its gradients is wanted |
@@ -22,7 +23,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from numtorch.autograd import saved, views
+from numtorch.autograd import saved, streams, views
 from numtorch.autograd.node import Node, next_sequence_number
 from numtorch.core import codegen
 from numtorch.core.codegen import indent
@@ -65,6 +66,7 @@ class Recorder:
         namespace |= {
             "edge_of": views.edge_of,
             "views": views,
+            "streams": streams,
             "save": saved.save,
             "next_sequence_number": next_sequence_number,
         }
@@ -113,7 +115,7 @@ class Recorder:
         return any(parameter in formula.parameters for formula in self._formulas)
 
     def _is_tensor(self, name: str) -> bool:
-        return name in ("result", "results") or (
+        return name in ("result", "extras") or (
             name in self._arguments and self._arguments[name].kind is not Kind.VALUE
         )
 
@@ -142,7 +144,7 @@ class Recorder:
             lines.append(f"if {unused}: return {call}")
         if self._writes:
             lines.append(f"views.check_in_place({self._schema.name!r}, {first})")
-        lines += [self._save_line(name) for name in self._saves if not name.startswith("result")]
+        lines += [self._save_line(name) for name in self._saves if name not in ("result", "extras")]
         if self._is_flat:
             lines.append(f"result = {call}")
         else:
@@ -191,10 +193,10 @@ class Recorder:
         output = "result" if self._schema.returns == "Tensor" else "result[0]"
         lines = [] if several else [f"output = {output}", "if not output._spec.is_differentiable: return result"]
         if self._uses("result"):
-            lines.append(f"saved_result = {saved.save_source('output', '0')}")
-        if self._uses("results"):
-            history = "number" if several else "None if number else 0"
-            lines.append(f"saved_results = [save(tensor, {history}) for number, tensor in enumerate(result)]")
+            lines.append(f"saved_result = {saved.save_source(output, '0')}")
+        if self._uses("extras"):
+            history = "number" if several else "None"
+            lines.append(f"saved_extras = [save(tensor, {history}) for number, tensor in enumerate(result[1:], 1)]")
         lines += [
             "node = new(Backward)",
             f"node._edges = {edges}",
@@ -202,6 +204,7 @@ class Recorder:
             f"node._saved = ({''.join(f'saved_{name}, ' for name in self._saves)})",
             f"node._result_count = {'len(result)' if several else 1}",
             "node._hooks = None",
+            "if streams.runtime: node._streams = streams.runtime.local.here.streams",
         ]
         if self._writes:
             return [*lines, "views.record_in_place(output, node)"]
@@ -239,6 +242,6 @@ class Recorder:
             return f"({''.join(f'{input}_edge is not None, ' for input in formula.inputs)})"
         if name in ("grad", "grads"):
             return "grads[0]" if name == "grad" else "grads"
-        if name == "results" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS):
+        if name == "extras" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS):
             return f"[restore(self, each) for each in saved_{name}]"
         return f"restore(self, saved_{name})" if self._is_tensor(name) else f"saved_{name}"

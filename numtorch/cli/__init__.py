@@ -32,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     for flag, meaning in (("--dtypes", "dtypes (default: float32)"), ("--ops", "groups of ops (default: all)")):
         warmup.add_argument(flag, nargs="+", type=_names, metavar="NAME", help=f"{meaning}; spaces or commas between")
     warmup.add_argument("--device", default="cpu", help="the device to compile for (default: cpu)")
+    warmup.add_argument("--arch", help="with --device cuda, a GPU architecture such as sm_90 (default: this GPU's)")
 
     cache = command("cache", "show the kernel cache, or clear it")
     cache.add_argument("action", nargs="?", choices=["clear"], help="delete every compiled kernel")

@@ -7,7 +7,19 @@ import platform
 from importlib import metadata
 
 import numtorch
+from numtorch import cuda
 from numtorch.kernels.jit import cache, target
+
+
+def _gpus() -> str:
+    try:
+        cuda.current_device()
+    except RuntimeError as error:
+        return f"none. {error}"
+    properties = map(cuda.get_device_properties, range(cuda.device_count()))
+    return ", ".join(
+        f"{gpu.name} (sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB)" for gpu in properties
+    )
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -23,6 +35,7 @@ def main(arguments: argparse.Namespace) -> None:
         "CPU": f"{host.cpu} ({host.triple})",
         "vector unit": f"{host.simd.name}, {8 * host.simd.vector_bytes} bits",
         "threads": numtorch.get_num_threads(),
+        "GPUs": _gpus(),
         "kernel cache": cache.folder(),
     }
     for name, value in facts.items():

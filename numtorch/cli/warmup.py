@@ -16,13 +16,15 @@ from tqdm import tqdm
 import numtorch
 from numtorch import dtypes
 from numtorch.cli.workloads import WORKLOADS, Maker
-from numtorch.core.device import as_device
+from numtorch.core.device import Device, as_device, cuda_backend
 from numtorch.kernels.jit import cache, loader, progress
 
 Job = tuple[str, str, str]  # the names of a workload, a dtype and a device
 
 
-def _start_worker() -> None:
+def _start_worker(arch: str | None) -> None:
+    if arch:
+        cuda_backend().compile_only(arch)
     progress.enabled = False
     numtorch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, without a traceback
@@ -43,10 +45,23 @@ def _chosen(flag: str, given: list[list[str]], valid: Collection[str]) -> list[s
     return names
 
 
+def _arch(arguments: argparse.Namespace) -> str | None:
+    """None for the CPU."""
+    device = Device(arguments.device)
+    if device.type == "cuda":
+        try:
+            return cuda_backend().checked_arch(arguments.arch or cuda_backend().gpu.find_gpu(device.index).arch)
+        except RuntimeError as error:
+            raise ValueError(f"{error}" + " With --arch, warmup needs no GPU." * (not arguments.arch)) from None
+    if as_device(device).type == "meta":
+        raise ValueError("--device: meta tensors run no kernels; choose cpu or cuda")
+    if arguments.arch:
+        raise ValueError("--arch names a GPU architecture, so it needs --device cuda")
+    return None
+
+
 def _jobs(arguments: argparse.Namespace) -> list[Job]:
-    device = str(as_device(arguments.device))
-    if device == "meta":
-        raise ValueError("--device: meta tensors run no kernels; choose cpu")
+    device = Device(arguments.device).type
     workloads = _chosen("--ops", arguments.ops or [list(WORKLOADS)], WORKLOADS)
     names = _chosen("--dtypes", arguments.dtypes or [["float32"]], dtypes.BY_NAME)
     jobs = [
@@ -71,9 +86,9 @@ def _require_writable_cache() -> None:
         ) from None
 
 
-def _run(jobs: list[Job]) -> int:
+def _run(jobs: list[Job], arch: str | None) -> int:
     processes = min(numtorch.get_num_threads(), len(jobs))
-    workers = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_worker)
+    workers = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"), _start_worker, (arch,))
     try:
         finished = as_completed([workers.submit(_compile, *job) for job in jobs])
         return sum(job.result() for job in tqdm(finished, "Compiling", len(jobs), unit="workload", disable=None))
@@ -83,13 +98,13 @@ def _run(jobs: list[Job]) -> int:
 
 def main(arguments: argparse.Namespace) -> None:
     try:
-        jobs = _jobs(arguments)
+        arch, jobs = _arch(arguments), _jobs(arguments)
     except (ValueError, RuntimeError) as error:
         arguments.error(str(error))
     _require_writable_cache()
     start = time.perf_counter()
     try:
-        compiled = _run(jobs)
+        compiled = _run(jobs, arch)
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None  # what has been compiled stays in the cache
     seconds = time.perf_counter() - start

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 
-from numtorch.core.device import CPU, META
+from numtorch.core.device import CPU, Device
 from numtorch.core.storage import Storage
 from numtorch.kernels.cpu import heap
 
@@ -49,8 +49,11 @@ class CachingCPUAllocator(Allocator):
 class MetaAllocator(Allocator):
     """Sizes without memory."""
 
+    def __init__(self, device: Device) -> None:
+        self._device = device
+
     def allocate(self, nbytes: int) -> Storage:
-        return Storage(None, 0, nbytes, META)
+        return Storage(None, 0, nbytes, self._device)
 
     def empty_cache(self) -> None:
         pass

@@ -9,7 +9,7 @@ from numtorch.core.allocator import Allocator, CachingCPUAllocator, MetaAllocato
 from numtorch.core.device import CPU, META
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.kernels.cpu import templates as cpu_templates
-from numtorch.kernels.cpu.launch import Launch, do_nothing
+from numtorch.kernels.space import Launch, do_nothing
 
 
 class Backend(NamedTuple):
@@ -21,6 +21,8 @@ class Backend(NamedTuple):
 class _NoLoops:
     """On meta, an op checks its arguments and works out its result's shape as anywhere else, then launches nothing."""
 
+    MATMUL_DTYPES, FUSED_DTYPES, ACCUMULATES_IN_FLOAT64 = cpu_templates.MATMUL_DTYPES, (), True
+
     def __getattr__(self, template: str) -> Callable[..., Launch]:
         getattr(cpu_templates, template)
         return lambda *arguments, **options: do_nothing
@@ -28,5 +30,5 @@ class _NoLoops:
 
 BACKENDS = {
     CPU: Backend(DispatchKey.CPU, CachingCPUAllocator(), cpu_templates),
-    META: Backend(DispatchKey.Meta, MetaAllocator(), _NoLoops()),
+    META: Backend(DispatchKey.Meta, MetaAllocator(META), _NoLoops()),
 }

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import threading
 from typing import Any
 
 # PyTorch programs name these before they ask whether one is there, so naming one is no error. Using it is.
@@ -16,8 +19,9 @@ class Device:
     index: int | None
 
     def __init__(self, type: Device | str | int, index: int | None = None) -> None:
-        if isinstance(type, int):
-            raise RuntimeError(f"device({type}) names an accelerator, and numtorch has found none")
+        if isinstance(type, int) and index is None:
+            index = type
+            type = "cuda"
         if not isinstance(type, Device | str):
             raise TypeError(f"device(): expected a string or a device, got {type.__class__.__name__}")
         name, colon, number = str(type).partition(":")
@@ -43,6 +47,16 @@ class Device:
     def __reduce__(self) -> tuple[Any, ...]:
         return Device, (self.type, self.index)
 
+    def __enter__(self) -> Device:
+        """Inside the block, this is the default device."""
+        as_device(self)
+        defaults.outer.append(defaults.device)
+        defaults.device = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        defaults.device = defaults.outer.pop()
+
 
 DeviceLike = Device | str | int
 CPU, META = Device("cpu"), Device("meta")
@@ -52,6 +66,38 @@ _USABLE = {"cpu": CPU, "meta": META}
 def as_device(value: DeviceLike) -> Device:
     """A `device=` argument, as the one instance that tensors on it share."""
     device = value if isinstance(value, Device) else _USABLE.get(str(value)) or Device(value)
+    if device.type == "cuda":
+        return cuda_backend().device_for(device.index)
     if device.type not in _USABLE:
-        raise RuntimeError(f"numtorch has no back end for device '{device}'; it has {' and '.join(_USABLE)}")
+        raise RuntimeError(f"numtorch has no back end for device '{device}'; it has cpu, cuda and meta")
     return _USABLE[device.type]
+
+
+@functools.cache
+def cuda_backend() -> Any:
+    """The module `core.cuda_backend`. Nothing of CUDA is imported until this is called."""
+    try:
+        return importlib.import_module("numtorch.core.cuda_backend")
+    except ModuleNotFoundError as missing:
+        raise RuntimeError(missing.msg) from None
+
+
+class _Defaults(threading.local):
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.outer: list[Device | None] = []
+
+
+defaults = _Defaults()
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Where factories put tensors on this thread when they are given no `device`. None is the CPU."""
+    if device is not None:
+        as_device(device)
+    defaults.device = None if device is None else Device(device)  # "cuda" goes on meaning the current GPU
+
+
+def get_default_device() -> Device:
+    """Where a factory would now put a tensor."""
+    return CPU if defaults.device is None else as_device(defaults.device)

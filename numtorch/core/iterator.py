@@ -15,9 +15,8 @@ from numtorch.core.device import CPU, Device
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.dtypes import DType, Priority
-from numtorch.kernels.cpu.launch import Launch, do_nothing
 from numtorch.kernels.scalar import Program, Scalar, UnsupportedDType, trace
-from numtorch.kernels.space import Fold, Operand, Space
+from numtorch.kernels.space import Failure, Fold, Launch, Operand, coalesced, do_nothing
 
 
 class Positions(NamedTuple):
@@ -32,6 +31,7 @@ class Displaced(NamedTuple):
 
     spec: Spec
     by: int
+    accumulates: bool = False  # for an output: add to what is there
 
 
 # A Python number is given as its type, and passed at launch in the place of an address.
@@ -102,8 +102,13 @@ class TensorIterator:
         except UnsupportedDType:
             raise NotImplementedError(f"{self.op}() is not implemented for {common_dtype(self.inputs)}") from None
 
-    def plan_map(self, body: Callable[..., Any] | Program, *outputs: Spec | Displaced) -> Launch:
-        """outputs = body(inputs), element by element. The inputs broadcast to the outputs' shape."""
+    def plan_map(
+        self, body: Callable[..., Any] | Program, *outputs: Spec | Displaced, failure: Failure | None = None
+    ) -> Launch:
+        """outputs = body(inputs), element by element. The inputs broadcast to the outputs' shape.
+
+        `failure` is what a GPU raises, later, for a `require` that does not hold. By default, it was a division's.
+        """
         specs = [output.spec if isinstance(output, Displaced) else output for output in outputs]
         shape = specs[0].shape
         for output in outputs:
@@ -113,64 +118,51 @@ class TensorIterator:
             raise RuntimeError(
                 f"{self.op}(): inputs of shape {list(self.shape)} do not fit an output of shape {list(shape)}"
             )
-        self.device(*specs)
+        device = self.device(*specs)
         program = body if isinstance(body, Program) else self.trace(body)
         assert program.output_dtypes == tuple(spec.dtype for spec in specs), f"{self.op} writes the wrong dtypes"
         if not specs[0].numel:
             return do_nothing
-        operands = [_operand(operand, shape, len(outputs)) for operand in (*outputs, *self.inputs)]
+        operands = [_operand(operand, shape, len(outputs), device) for operand in (*outputs, *self.inputs)]
         order = shapes.memory_order(shape, [[abs(stride) for stride in operand.strides] for operand in operands])
-        return specs[0].templates.plan_map(program, _coalesce(shape, operands, order, len(outputs)))
+        failure = failure or Failure(RuntimeError, f"{self.op}(): ZeroDivisionError")
+        return specs[0].templates.plan_map(program, coalesced(shape, operands, order, len(outputs)), failure)
 
-    def plan_reduce(self, reduction: Reduction, dims: Shape, keepdim: bool) -> tuple[Spec, Launch]:
-        """Reduce over `dims`, which are distinct and not negative, into a new contiguous result."""
+    def trace_fold(self, reduction: Reduction) -> Fold:
         start = self.trace(reduction.start, [])
         (accumulator,) = start.output_dtypes
         numbers = [dtype_of(operand) for operand in self.inputs if isinstance(operand, type)]
         terms = [dtype_of(operand) for operand in self.inputs if not isinstance(operand, type)]
-        fold = Fold(
+        return Fold(
             start,
             self.trace(lambda total, *values: reduction.combine(total, reduction.term(*values)), [accumulator, *terms]),
             self.trace(reduction.combine, [accumulator, accumulator]),
             self.trace(reduction.finish, [accumulator, *numbers]),
         )
+
+    def plan_reduce(self, reduction: Reduction, dims: Shape, keepdim: bool) -> tuple[Spec, Launch]:
+        """Reduce over `dims`, which are distinct and not negative, into a new contiguous result."""
+        fold = self.trace_fold(reduction)
         kept_shape = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
         kept = contiguous_spec(kept_shape, fold.finish.output_dtypes[0], self.device())
         result = kept if keepdim else kept.reshaped([size for dim, size in enumerate(self.shape) if dim not in dims])
         if not result.numel:
             return result, do_nothing
-        operands = [_operand(operand, self.shape, 1) for operand in (kept, *self.inputs)]
+        operands = [_operand(operand, self.shape, 1, kept.device) for operand in (kept, *self.inputs)]
         order = shapes.memory_order(self.shape, [operand.strides for operand in operands[1:]])
-        space = _coalesce(self.shape, operands, order, 1)
+        space = coalesced(self.shape, operands, order, 1)
         reduced = frozenset(dim for dim, stride in enumerate(space.operands[0].strides) if stride == 0)
         return result, result.templates.plan_reduce(fold, space, reduced)
 
 
-def _operand(operand: Input, shape: Shape, outputs: int) -> Operand:
+def _operand(operand: Input, shape: Shape, outputs: int, device: Device) -> Operand:
     layout, dtype = _layout(operand), dtype_of(operand)
     if layout is None:
         return Operand(dtype, (0,) * len(shape), "number")
     strides = shapes.broadcast_strides(layout.shape, layout.strides, shape)
     if isinstance(layout, Positions):
         return Operand(dtype, strides, "position")
-    displaced_by = outputs + operand.by if isinstance(operand, Displaced) else None
-    return Operand(dtype, tuple(stride * dtype.itemsize for stride in strides), "memory", displaced_by)
-
-
-def _coalesce(shape: Shape, operands: list[Operand], order: list[int], outputs: int) -> Space:
-    """Drop dimensions of size 1, and merge each dimension into the one before where all operands run straight on."""
-    sizes: list[int] = []
-    strides: list[list[int]] = []
-    for dim in order:
-        if shape[dim] == 1:
-            continue
-        along = [operand.strides[dim] for operand in operands]
-        if sizes and along == [stride * sizes[-1] for stride in strides[-1]]:
-            sizes[-1] *= shape[dim]
-        else:
-            sizes.append(shape[dim])
-            strides.append(along)
-    if not sizes:  # one element: any strides will do, and these share a kernel with the commonest case
-        sizes, strides = [1], [[operand.dtype.itemsize * (operand.source == "memory") for operand in operands]]
-    merged = (operand._replace(strides=own) for operand, own in zip(operands, zip(*strides, strict=True), strict=True))
-    return Space(tuple(sizes), tuple(merged), outputs)
+    in_bytes = tuple(stride * dtype.itemsize for stride in strides)
+    if isinstance(operand, Displaced):
+        return Operand(dtype, in_bytes, "memory", outputs + operand.by, operand.accumulates)
+    return Operand(dtype, in_bytes, "memory" if layout.device is device else "host")

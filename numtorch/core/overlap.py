@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numtorch.core.device import META
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 
@@ -24,8 +23,8 @@ def begin_write(op: str, output: Tensor) -> None:
 
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
-    """Whether the address ranges meet. Interleaved tensors count as sharing."""
-    return a._ptr < b._ptr + b._spec.nbytes and b._ptr < a._ptr + a._spec.nbytes and a._spec.device is not META
+    """Whether the address ranges meet. Interleaved tensors count as sharing, and those with no data do not."""
+    return a._ptr < b._ptr + b._spec.nbytes and b._ptr < a._ptr + a._spec.nbytes and a._storage._address != 0
 
 
 def readable_beside(op: str, output: Tensor, input: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from numtorch.core.backend import BACKENDS
 from numtorch.core.device import Device
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.shapes import Shape, Size
-from numtorch.dtypes import DType
+from numtorch.dtypes import Category, DType
 from numtorch.kernels.cpu import pool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,6 +82,12 @@ class Spec:
         if not self.is_dense:
             strides = shapes.dense_strides(self.shape, shapes.memory_order(self.shape, [strides]))
         return make_spec(self.shape, strides, dtype or self.dtype, device or self.device)
+
+    def accumulator(self, dtype: DType) -> DType:
+        """What this device sums numbers of `dtype` in."""
+        if dtype._category < Category.FLOATING:
+            return dtypes.int64
+        return dtypes.promote_types(dtype, dtypes.float64 if self.templates.ACCUMULATES_IN_FLOAT64 else dtypes.float32)
 
     def __repr__(self) -> str:
         return f"Spec({list(self.shape)}, strides={self.strides}, {self.dtype}, {self.device})"

@@ -1,23 +1,24 @@
-"""What a program asks before it picks a device. numtorch has no CUDA back end, so there are no GPUs to report."""
+"""NVIDIA GPUs: devices, streams, memory, random numbers and graphs. Importing this loads nothing of CUDA."""
 
-__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all"]
+from numtorch.cuda._devices import (
+    current_device,
+    device,
+    device_count,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+    synchronize,
+)
+from numtorch.cuda.graphs import *
+from numtorch.cuda.memory import *
+from numtorch.cuda.random import *
+from numtorch.cuda.streams import *
+from numtorch.errors import OutOfMemoryError
+from numtorch.ops.legacy import public_types as _public_types
 
-
-def device_count() -> int:
-    """The number of GPUs that tensors can be put on."""
-    return 0
-
-
-def is_available() -> bool:
-    """Whether tensors can be put on a GPU."""
-    return device_count() > 0
-
-
-def manual_seed(seed: int) -> None:
-    """Seed the current GPU's generator, if there is a GPU. The CPU's generator is left alone."""
-    int(seed)
-
-
-def manual_seed_all(seed: int) -> None:
-    """Seed the generator of every GPU that there is. The CPU's generator is left alone."""
-    int(seed)
+globals().update(_public_types(is_cuda=True))

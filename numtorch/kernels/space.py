@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.scalar import Program
+from numtorch.kernels.scalar import Program, trace
+
+# Takes addresses and numbers. Returns 1 if the kernel failed; a device that runs it later raises its `Failure` then.
+Launch = Callable[..., int]
+SKIPPED = -(2**63)  # the displacement of an element that must not be touched, because its index was bad
+
+
+def do_nothing(*_: Any) -> int:
+    """The launch for no elements, and for the meta device."""
+    return 0
+
+
+class Failure(NamedTuple):
+    """What a `require` that does not hold means."""
+
+    error: type[Exception]
+    message: str  # a `{}` in it stands for the value that was required
 
 
 class Operand(NamedTuple):
@@ -13,8 +30,10 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]  # in bytes, one for each dimension of the loop
     # "memory": an address is passed at launch. "number": a Python number is passed instead.
     # "position": nothing is passed, and each element's value is its own offset.
+    # "host": the address of one element in the CPU's memory, for a loop that runs elsewhere.
     source: str = "memory"
     displaced_by: int | None = None  # the operand whose values are added to this one's addresses
+    accumulates: bool = False  # for a displaced output: add to what is there
 
 
 class Space(NamedTuple):
@@ -25,6 +44,25 @@ class Space(NamedTuple):
     outputs: int
 
 
+def coalesced(shape: Sequence[int], operands: Sequence[Operand], fastest_first: Iterable[int], outputs: int) -> Space:
+    """Drop dimensions of size 1, and merge each dimension into the one before where all operands run straight on."""
+    sizes: list[int] = []
+    strides: list[list[int]] = []
+    for dim in fastest_first:
+        if shape[dim] == 1:
+            continue
+        along = [operand.strides[dim] for operand in operands]
+        if sizes and along == [stride * sizes[-1] for stride in strides[-1]]:
+            sizes[-1] *= shape[dim]
+        else:
+            sizes.append(shape[dim])
+            strides.append(along)
+    if not sizes:  # one element: any strides will do, and these share a kernel with the commonest case
+        sizes, strides = [1], [[operand.dtype.itemsize * (operand.source == "memory") for operand in operands]]
+    merged = (operand._replace(strides=own) for operand, own in zip(operands, zip(*strides, strict=True), strict=True))
+    return Space(tuple(sizes), tuple(merged), outputs)
+
+
 class Fold(NamedTuple):
     """A reduction, as four programs over an accumulator. Numbers stand last among its inputs."""
 
@@ -32,6 +70,43 @@ class Fold(NamedTuple):
     step: Program  # (accumulator, *inputs that are not numbers) -> accumulator
     combine: Program  # (accumulator, accumulator) -> accumulator
     finish: Program  # (accumulator, *numbers) -> output
+
+
+def in_two_passes(fold: Fold, space: Space, reduced: frozenset[int], parts: int) -> tuple[Pass, Pass, int]:
+    """A reduction in parts: one pass into a buffer of accumulators, one over it, and the bytes of a part there."""
+    sizes, operands, _ = space
+    kept, accumulator = [dim for dim in range(len(sizes)) if dim not in reduced], fold.start.output_dtypes[0]
+    strides, part_stride = [0] * len(sizes), accumulator.itemsize
+    for dim in kept:
+        strides[dim], part_stride = part_stride, part_stride * sizes[dim]
+    partials = Operand(accumulator, tuple(strides))
+
+    def over_parts(operand: Operand, stride: int = 0) -> Operand:
+        return operand._replace(strides=(*(operand.strides[dim] for dim in kept), stride))
+
+    numbers = [over_parts(operand) for operand in operands if operand.source == "number"]
+    results = (over_parts(operands[0]), over_parts(partials, part_stride), *numbers)
+    first = fold._replace(finish=identity(accumulator)), Space(sizes, (partials, *operands[1:]), 1), reduced
+    second_space = Space((*(sizes[dim] for dim in kept), parts), results, 1)
+    return first, (fold._replace(step=fold.combine), second_space, frozenset([len(kept)])), part_stride
+
+
+Pass = tuple[Fold, Space, frozenset[int]]
+
+
+def chained(first: Launch, second: Launch, space: Space, allocate: Callable[[], tuple[object, int]]) -> Launch:
+    """The launch of a reduction over `space`, from those of its two passes."""
+    numbers = sum(operand.source == "number" for operand in space.operands)
+
+    def launch(output: int, *inputs: Any) -> int:
+        _owner, buffer = allocate()
+        return first(buffer, *inputs) | second(output, buffer, *inputs[len(inputs) - numbers :])
+
+    return launch
+
+
+def identity(dtype: DType) -> Program:
+    return trace(lambda value: value, [dtype])
 
 
 class Product(NamedTuple):
@@ -46,3 +121,11 @@ class Product(NamedTuple):
     b_column: int
     has_addend: int
     addend_row: int
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

@@ -12,6 +12,7 @@ from numtorch.ops import (  # noqa: F401
     distributions,
     dropout,
     encoding,
+    gpu_memory,
     indexing,
     joining,
     legacy,

@@ -12,7 +12,7 @@ from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.cpu import attention as kernels
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.dropout import dropout
@@ -163,7 +163,8 @@ def scaled_dot_product_attention(
         mask = where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(spec.dtype)
     mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
     if (
-        can_fuse(spec)
+        query.is_cpu
+        and can_fuse(spec)
         and can_fuse(value._spec)
         and key._spec.numel
         and spec.shape[-2] >= FEWEST_FUSED_QUERIES

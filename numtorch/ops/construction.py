@@ -5,17 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.device import DeviceLike, as_device
+from numtorch.core.device import DeviceLike, as_device, defaults
 from numtorch.core.formats import Layout
 from numtorch.core.numpy_exchange import from_numpy
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import DType
 from numtorch.ops.copying import copied
 from numtorch.ops.define import export
-from numtorch.ops.factory_options import as_leaf, check_options
-from numtorch.ops.python_data import from_python, is_array
+from numtorch.ops.factory_options import as_leaf, check_layout
+from numtorch.ops.gpu_memory import from_cuda_array
+from numtorch.ops.python_data import from_array, from_python, is_array
 
 export(from_numpy)
+
+
+def _shared(data: Any, dtype: DType | None) -> Any:
+    """A tensor over the memory of an array on the CPU or a GPU. Anything else stays as it is."""
+    if isinstance(data, Tensor | list):
+        return data
+    if hasattr(data, "__cuda_array_interface__"):
+        return from_cuda_array(data)
+    return from_array(data, dtype) if is_array(data) else data
 
 
 @export
@@ -28,22 +38,21 @@ def tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor."""
-    check_options("tensor", None, pin_memory)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    device = defaults.device if device is None else device
     target = None if device is None else as_device(device)
-    if isinstance(data, Tensor) or is_array(data):
-        source = data if isinstance(data, Tensor) else from_numpy(data)
+    if isinstance(source := _shared(data, dtype), Tensor):
         result = copied(source, source._spec.like(dtype, target))
     else:
         result = from_python(data, dtype)
-    return as_leaf(result if target is None else result.to(target), requires_grad)
+    return as_leaf(result if target is None else result.to(target), requires_grad, pin_memory)
 
 
 @export
 def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
-    if is_array(data):
-        data = from_numpy(data)
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    data, device = _shared(data, dtype), defaults.device if device is None else device
     return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
@@ -59,9 +68,9 @@ def new_tensor(
     pin_memory: bool = False,
 ) -> Tensor:
     """`tensor`, by default with this tensor's dtype and device."""
-    check_options("new_tensor", layout, pin_memory)
+    check_layout("new_tensor", layout)
     device = self.device if device is None else device
-    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad)
+    return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad, pin_memory=pin_memory)
 
 
 @export

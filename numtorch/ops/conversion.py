@@ -42,7 +42,9 @@ def item(self: Tensor) -> Any:
     if spec.numel != 1:
         raise RuntimeError(f"item(): a tensor with {spec.numel} elements cannot be converted to a number")
     if spec.device is not CPU:
-        raise RuntimeError(f"item(): a tensor on {spec.device} has no data")
+        if self.is_meta:
+            raise RuntimeError("item(): a tensor on meta has no data")
+        self = copied(self, contiguous_spec(spec.shape, spec.dtype, CPU))
     if c_type := _C_TYPES.get(spec.dtype):
         return c_type.from_address(self._ptr).value
     return _DECODERS[spec.dtype](ctypes.string_at(self._ptr, spec.nbytes))

@@ -7,14 +7,14 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import formats, overlap
-from numtorch.core.device import META, Device, as_device
+from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_backend
 from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.schema import Sizes
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
 from numtorch.dtypes import DType, Number
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.overflow import check_fits
@@ -27,13 +27,46 @@ def as_bits(spec: Spec) -> Spec:
     return make_spec(spec.shape, spec.strides, _SAME_SIZE[spec.dtype.itemsize], spec.device)
 
 
+def _moved(spec: Spec, device: Device) -> Spec:
+    return make_spec(spec.shape, spec.strides, spec.dtype, device)
+
+
+def _lie_alike(a: Spec, b: Spec) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and (
+        a.strides == b.strides or (a.is_contiguous and b.is_contiguous)
+    )
+
+
+def _plan_transfer(target: Spec, source: Spec) -> Launch:
+    """Elements travel as one run of bytes. Where they must be rearranged or converted, a GPU does it if it can."""
+    plan_copy(_moved(target, META), source)  # for its checks
+    travelling = target if target.device is CPU and target.is_dense else source.like()
+    sent, received = _moved(travelling, source.device), _moved(travelling, target.device)
+    pack = None if _lie_alike(source, sent) else plan_copy(sent, source)
+    unpack = None if _lie_alike(received, target) else plan_copy(target, received)
+    send = cuda_backend().plan_transfer(received, sent)
+    is_host_direct = (pack if source.device is CPU else unpack) is None
+
+    def launch(to: int, origin: int, host_owner: object = None) -> int:
+        packed, arrived = pack and allocate(sent), unpack and allocate(received)
+        if pack and packed is not None:
+            pack(packed._ptr, origin)
+        ends = to if arrived is None else arrived._ptr, origin if packed is None else packed._ptr
+        send(*ends, host_owner if is_host_direct else None)
+        return unpack(to, arrived._ptr) if unpack and arrived is not None else 0
+
+    return launch
+
+
 @planned
 def plan_copy(target: Spec, source: Spec | type) -> Launch:
     """Launched with the target's address, and the source's address or the number itself."""
     if isinstance(source, Spec):
         if source.device is META and target.device is not META:
             raise NotImplementedError("cannot copy out of a meta tensor: it has no data")
-        source = make_spec(source.shape, source.strides, source.dtype, target.device)
+        if source.device is not target.device and target.device is not META:
+            return _plan_transfer(target, source)
+        source = _moved(source, target.device)
         if source.dtype is target.dtype:
             source, target = as_bits(source), as_bits(target)
     return TensorIterator("copy_", source).plan_map(lambda value: value.to(target.dtype), target)
@@ -44,6 +77,22 @@ def copied(source: Tensor, spec: Spec) -> Tensor:
     result = allocate(spec)
     plan_copy(spec, source._spec)(result._ptr, source._ptr)
     return result
+
+
+def _copy_without_waiting(target: Tensor, source: Tensor) -> Tensor:
+    launch = plan_copy(target._spec, source._spec)
+    if {target.device.type, source.device.type} == {"cpu", "cuda"}:
+        launch(target._ptr, source._ptr, (target if target.is_cpu else source)._storage._root()._owner)
+    else:
+        launch(target._ptr, source._ptr)
+    return target
+
+
+def allocate_pinned(spec: Spec) -> Tensor:
+    if spec.device is not CPU:
+        raise RuntimeError(f"only the CPU's memory can be pinned, got a tensor on {spec.device}")
+    storage = cuda_backend().PINNED.allocate(spec.nbytes)
+    return wrap(spec, storage, storage._address)
 
 
 @planned
@@ -61,13 +110,15 @@ def filled(spec: Spec, value: Number) -> Tensor:
 
 @primitive({"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True)
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
-    """Overwrite with `src`, which is broadcast and converted."""
+    """Overwrite with `src`, which is broadcast and converted. See `to` for `non_blocking`."""
     if isinstance(src, Tensor):
         src = overlap.readable_beside("copy_", input, src)
         launch, source = plan_copy(input._spec, src._spec), src._ptr
     else:
         launch, source = plan_copy(input._spec, type(src)), src  # type: ignore[assignment]
     overlap.begin_write("copy_", input)
+    if non_blocking and isinstance(src, Tensor):
+        return _copy_without_waiting(input, src)
     launch(input._ptr, source)
     return input
 
@@ -77,7 +128,11 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
     check_fits("fill_", value, input._spec.dtype)
     if isinstance(value, Tensor):
-        return copy_(input, value.clone())
+        return (
+            copy_(input, value.clone())
+            if value.device is input.device or not value.is_cpu
+            else fill_(input, value.item())
+        )
     overlap.begin_write("fill_", input)
     _plan_fill(input._spec, type(value))(input._ptr, value)
     return input
@@ -113,9 +168,14 @@ def contiguous(self: Tensor, memory_format: MemoryFormat = contiguous_format) ->
     return clone(self, memory_format=memory_format)
 
 
-@primitive(lambda grad, input_spec: grad.to(input_spec.device), is_flat=True)
-def _to_copy(input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat | None) -> Tensor:
-    return copied(input, in_format(input._spec, memory_format, dtype, device))
+@primitive(lambda grad: grad, is_flat=True)
+def _to_copy(
+    input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat | None, non_blocking: bool
+) -> Tensor:
+    spec = in_format(input._spec, memory_format, dtype, device)
+    if not non_blocking:
+        return copied(input, spec)
+    return _copy_without_waiting((allocate_pinned if input.is_cuda and device is CPU else allocate)(spec), input)
 
 
 def parse_to(
@@ -145,14 +205,17 @@ def to(
     copy: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """`to(dtype)`, `to(device, dtype)` or `to(other)`: this tensor if it is like that already, else a copy that is."""
+    """`to(dtype)`, `to(device, dtype)` or `to(other)`: this tensor if it is like that already, else a copy that is.
+
+    With `non_blocking`, a copy between pinned memory and a GPU is only queued. Synchronise before touching that memory.
+    """
     spec = self._spec
     device, dtype, flags = parse_to(arguments, device, dtype)
     device, dtype = device or spec.device, dtype or spec.dtype
     keeps_format = memory_format in (None, formats.preserve_format) or memory_format is formats.suggested_format(spec)
     if dtype is spec.dtype and device is spec.device and keeps_format and not (copy or any(flags[1:])):
         return self
-    return _to_copy(self, dtype, device, memory_format)
+    return _to_copy(self, dtype, device, memory_format, non_blocking or any(flags[:1]))
 
 
 CAST_METHODS = {
@@ -169,8 +232,22 @@ CAST_METHODS = {
     "cfloat": dtypes.complex64,
     "cdouble": dtypes.complex128,
 }
-for _name, _target in (*CAST_METHODS.items(), ("cpu", "cpu"), ("cuda", "cuda")):
+for _name, _target in (*CAST_METHODS.items(), ("cpu", "cpu")):
     setattr(Tensor, _name, functools.partialmethod(to, _target))
+
+
+@tensor_method
+def cuda(
+    self: Tensor,
+    device: DeviceLike | None = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`to` a GPU, by default the current one."""
+    target = as_device("cuda" if device is None else device)
+    if target.type != "cuda":
+        raise RuntimeError(f"cuda(): expected a CUDA device, got {target}")
+    return to(self, target, non_blocking=non_blocking, memory_format=memory_format)
 
 
 @composite(function=False)

@@ -38,8 +38,8 @@ def empty(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """An uninitialised tensor."""
-    spec = fresh_spec("empty", size, dtype, layout, device, pin_memory, memory_format)
-    return as_leaf(allocate(spec), requires_grad)
+    spec = fresh_spec("empty", size, dtype, layout, device, memory_format)
+    return as_leaf(allocate(spec), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -54,8 +54,8 @@ def empty_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`empty`, by default with all the properties of `input`."""
-    spec = like_spec("empty_like", input._spec, dtype, layout, device, pin_memory, memory_format)
-    return as_leaf(allocate(spec), requires_grad)
+    spec = like_spec("empty_like", input._spec, dtype, layout, device, memory_format)
+    return as_leaf(allocate(spec), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -70,8 +70,8 @@ def new_empty(
     pin_memory: bool = False,
 ) -> Tensor:
     """`empty`, by default with this tensor's dtype and device."""
-    spec = new_spec("new_empty", input._spec, size, dtype, layout, device, pin_memory)
-    return as_leaf(allocate(spec), requires_grad)
+    spec = new_spec("new_empty", input._spec, size, dtype, layout, device)
+    return as_leaf(allocate(spec), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True, out=True)
@@ -85,8 +85,8 @@ def zeros(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor of zeros."""
-    spec = fresh_spec("zeros", size, dtype, layout, device, pin_memory)
-    return as_leaf(filled(spec, 0), requires_grad)
+    spec = fresh_spec("zeros", size, dtype, layout, device)
+    return as_leaf(filled(spec, 0), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -101,8 +101,8 @@ def zeros_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`zeros`, by default with all the properties of `input`."""
-    spec = like_spec("zeros_like", input._spec, dtype, layout, device, pin_memory, memory_format)
-    return as_leaf(filled(spec, 0), requires_grad)
+    spec = like_spec("zeros_like", input._spec, dtype, layout, device, memory_format)
+    return as_leaf(filled(spec, 0), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -117,8 +117,8 @@ def new_zeros(
     pin_memory: bool = False,
 ) -> Tensor:
     """`zeros`, by default with this tensor's dtype and device."""
-    spec = new_spec("new_zeros", input._spec, size, dtype, layout, device, pin_memory)
-    return as_leaf(filled(spec, 0), requires_grad)
+    spec = new_spec("new_zeros", input._spec, size, dtype, layout, device)
+    return as_leaf(filled(spec, 0), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True, out=True)
@@ -132,8 +132,8 @@ def ones(
     pin_memory: bool = False,
 ) -> Tensor:
     """A tensor of ones."""
-    spec = fresh_spec("ones", size, dtype, layout, device, pin_memory)
-    return as_leaf(filled(spec, 1), requires_grad)
+    spec = fresh_spec("ones", size, dtype, layout, device)
+    return as_leaf(filled(spec, 1), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -148,8 +148,8 @@ def ones_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`ones`, by default with all the properties of `input`."""
-    spec = like_spec("ones_like", input._spec, dtype, layout, device, pin_memory, memory_format)
-    return as_leaf(filled(spec, 1), requires_grad)
+    spec = like_spec("ones_like", input._spec, dtype, layout, device, memory_format)
+    return as_leaf(filled(spec, 1), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -164,8 +164,8 @@ def new_ones(
     pin_memory: bool = False,
 ) -> Tensor:
     """`ones`, by default with this tensor's dtype and device."""
-    spec = new_spec("new_ones", input._spec, size, dtype, layout, device, pin_memory)
-    return as_leaf(filled(spec, 1), requires_grad)
+    spec = new_spec("new_ones", input._spec, size, dtype, layout, device)
+    return as_leaf(filled(spec, 1), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True, out=True)
@@ -181,8 +181,8 @@ def full(
 ) -> Tensor:
     """A tensor with `fill_value` everywhere. By default, the kind of that number decides the dtype."""
     dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[type(fill_value)]._category)
-    spec = fresh_spec("full", size, dtype, layout, device, pin_memory)
-    return as_leaf(_full("full", spec, fill_value), requires_grad)
+    spec = fresh_spec("full", size, dtype, layout, device)
+    return as_leaf(_full("full", spec, fill_value), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -198,8 +198,8 @@ def full_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`full`, by default with all the properties of `input`."""
-    spec = like_spec("full_like", input._spec, dtype, layout, device, pin_memory, memory_format)
-    return as_leaf(_full("full_like", spec, fill_value), requires_grad)
+    spec = like_spec("full_like", input._spec, dtype, layout, device, memory_format)
+    return as_leaf(_full("full_like", spec, fill_value), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -215,8 +215,8 @@ def new_full(
     pin_memory: bool = False,
 ) -> Tensor:
     """`full`, by default with this tensor's dtype and device."""
-    spec = new_spec("new_full", input._spec, size, dtype, layout, device, pin_memory)
-    return as_leaf(_full("new_full", spec, fill_value), requires_grad)
+    spec = new_spec("new_full", input._spec, size, dtype, layout, device)
+    return as_leaf(_full("new_full", spec, fill_value), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -231,8 +231,8 @@ def empty_strided(
     pin_memory: bool = False,
 ) -> Tensor:
     """An uninitialised tensor with these strides."""
-    spec = fresh_spec("empty_strided", size, dtype, layout, device, pin_memory)
-    return as_leaf(allocate(_restrided("empty_strided", spec, stride)), requires_grad)
+    spec = fresh_spec("empty_strided", size, dtype, layout, device)
+    return as_leaf(allocate(_restrided("empty_strided", spec, stride)), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -248,5 +248,5 @@ def new_empty_strided(
     pin_memory: bool = False,
 ) -> Tensor:
     """`empty_strided`, by default with this tensor's dtype and device."""
-    spec = new_spec("new_empty_strided", input._spec, size, dtype, layout, device, pin_memory)
-    return as_leaf(allocate(_restrided("new_empty_strided", spec, stride)), requires_grad)
+    spec = new_spec("new_empty_strided", input._spec, size, dtype, layout, device)
+    return as_leaf(allocate(_restrided("new_empty_strided", spec, stride)), requires_grad, pin_memory)

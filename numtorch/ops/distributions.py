@@ -1,4 +1,4 @@
-"""Filling a tensor from a distribution. Each op takes from the stream what PyTorch's does, so seeded programs agree."""
+"""Filling a tensor from a distribution. On the CPU each op takes from the stream what PyTorch's does."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import warnings
 
 from numtorch import dtypes
 from numtorch.core import overlap
-from numtorch.core.device import META
+from numtorch.core.device import CPU
 from numtorch.core.generator import Generator, generator_or_default
 from numtorch.core.spec import check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
@@ -18,6 +18,7 @@ from numtorch.ops import draws
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import primitive
 from numtorch.ops.draws import BITS_32, BITS_64, NORMAL_GROUP, as_fraction, fill
+from numtorch.ops.value_checks import expect
 from numtorch.ops.views import view_as_real
 
 _LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in MANTISSA_BITS}
@@ -52,7 +53,8 @@ def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: G
     largest = _LARGEST[dtype]
     if not (-largest <= from_ <= to <= largest and to - from_ <= largest):
         raise RuntimeError(f"uniform_(): [{from_}, {to}) is not a range that {dtype} can hold")
-    fill("uniform_", target, generator_or_default("uniform_", generator), draws.bits_for(dtype), _uniform, (from_, to))
+    generator = generator_or_default("uniform_", generator, target._spec.device)
+    fill("uniform_", target, generator, draws.bits_for(dtype), _uniform, (from_, to))
     return input
 
 
@@ -84,9 +86,13 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     """Fill with normally distributed numbers. The two parts of a complex one share the variance."""
     if not std >= 0:
         raise RuntimeError(f"normal_(): expected std >= 0, got {std}")
-    target, generator = _real_parts("normal_", input), generator_or_default("normal_", generator)
+    target, generator = _real_parts("normal_", input), generator_or_default("normal_", generator, input._spec.device)
     spec, std = target._spec, std if target is input else std / math.sqrt(2)
-    if spec.is_contiguous and spec.numel >= NORMAL_GROUP and spec.device is not META:
+    if spec.device is not CPU:
+        fill(
+            "normal_", target, generator, draws.GROUPED_NORMALS[dtypes.compute_dtype(spec.dtype)], _normal, (mean, std)
+        )
+    elif spec.is_contiguous and spec.numel >= NORMAL_GROUP:
         _normal_in_groups(target, generator, mean, std)
     else:
         fill("normal_", target, generator, draws.PAIRED_NORMALS, _normal, (mean, std))
@@ -94,7 +100,11 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
 
 
 def _exponential(dtype: DType, bits: Scalar, mean: Scalar) -> Scalar:
-    return abs(scalar.log(1 - as_fraction(bits))) * mean
+    if bits.dtype is dtypes.int64:
+        return abs(scalar.log(1 - as_fraction(bits))) * mean
+    # All 32 bits, and never zero: in `multinomial`, a wait of zero would win whatever its weight.
+    fraction = scalar.at_most((draws.as_integer(bits).to(dtypes.float32) + 0.5) * 2.0**-32, 1 - 2.0**-24)
+    return -scalar.log1p(-fraction) * mean.to(dtypes.float32)
 
 
 @primitive(zero_gradient, is_flat=True)
@@ -104,8 +114,8 @@ def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | No
         raise RuntimeError(f"exponential_(): expected a floating-point tensor, got {input.dtype}")
     if not lambd > 0:
         raise RuntimeError(f"exponential_(): expected lambd > 0, got {lambd}")
-    generator = generator_or_default("exponential_", generator)
-    return fill("exponential_", input, generator, BITS_64, _exponential, (1 / lambd,))
+    generator = generator_or_default("exponential_", generator, input._spec.device)
+    return fill("exponential_", input, generator, draws.fine_bits(input._spec), _exponential, (1 / lambd,))
 
 
 def _integer(dtype: DType, bits: Scalar, low: Scalar, span: Scalar) -> Scalar:
@@ -169,7 +179,8 @@ def _random_(input: Tensor, low: int | None, high: int | None, generator: Genera
     source, numbers, has_gaps = _plan_integers(input._spec.dtype, low, high)
     if has_gaps:
         warnings.warn(f"random_(): {input.dtype} does not hold every whole number in [{low}, {high})", stacklevel=4)
-    return fill("random_", input, generator_or_default("random_", generator), source, _integer, numbers)
+    generator = generator_or_default("random_", generator, input._spec.device)
+    return fill("random_", input, generator, source, _integer, numbers)
 
 
 @tensor_method
@@ -191,19 +202,18 @@ def _bernoulli(dtype: DType, bits: Scalar, p: Scalar) -> Scalar:
 
 
 def _fill_bernoulli(op: str, target: Tensor, p: Tensor | Number, generator: Generator | None) -> Tensor:
-    generator = generator_or_default(op, generator)
+    generator = generator_or_default(op, generator, target._spec.device)
     if target._spec.dtype._category is Category.COMPLEX:
         raise NotImplementedError(f"{op}() is not implemented for {target.dtype}")
     if not isinstance(p, Tensor):
         if isinstance(p, complex) or not 0 <= p <= 1:
             raise RuntimeError(f"{op}(): expected a probability in [0, 1], got {p}")
-        return fill(op, target, generator, BITS_64, _bernoulli, (float(p),))
+        return fill(op, target, generator, draws.fine_bits(target._spec), _bernoulli, (float(p),))
     if not p.dtype.is_floating_point:
         raise NotImplementedError(f"{op}() is not implemented for probabilities of {p.dtype}")
-    check_same_device(op, target._spec, p._spec if p.ndim or p.is_meta else None)
-    if p.numel() and not p.is_meta and not 0 <= p.amin().item() <= p.amax().item() <= 1:
-        raise RuntimeError(f"{op}(): expected probabilities in [0, 1], got {p.amin().item()} to {p.amax().item()}")
-    p = p.clone() if overlap.shares_memory(target, p) else p
+    check_same_device(op, target._spec, p._spec if p.ndim or not p.is_cpu else None)
+    expect((p >= 0) & (p <= 1), f"{op}(): expected probabilities in [0, 1]", p)
+    p = p.to(target.device, copy=overlap.shares_memory(target, p))
     return fill(op, target, generator, draws.bits_for(p.dtype), _bernoulli, (), p.expand(target.shape))
 
 

@@ -2,11 +2,13 @@
 
 A `Source` puts the next draws in a buffer, and a map turns each draw into an element. Large tensors are filled a piece
 at a time, so the buffer stays in the cache. As in PyTorch, elements get their draws in the order of their addresses.
+A GPU needs no buffer: see `philox`.
 """
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
 import operator
@@ -22,8 +24,9 @@ from numtorch.core.spec import Spec, contiguous_spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, float32, float64, int32, int64
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar, maths, shift_right_logical, where
+from numtorch.kernels.space import Launch
+from numtorch.ops import philox
 
 PIECE = 1 << 16  # elements
 NORMAL_GROUP = 16
@@ -32,6 +35,7 @@ NORMAL_GROUP = 16
 class Source(NamedTuple):
     dtype: DType
     draw: Callable[[Generator, int], Tensor]  # a buffer that starts with so many draws; the caller holds the lock
+    on_gpu: philox.FromCounter
 
 
 def _vector(count: int, dtype: DType) -> Spec:
@@ -52,16 +56,27 @@ def _bits(dtype: DType, generator: Generator, count: int, margin: int = 0) -> Te
     return buffer
 
 
-BITS_32 = Source(int32, lambda generator, count: _bits(int32, generator, count))
-BITS_64 = Source(int64, lambda generator, count: _bits(int64, generator, count))
+BITS_32 = Source(int32, lambda generator, count: _bits(int32, generator, count), philox.bits_32)
+BITS_64 = Source(int64, lambda generator, count: _bits(int64, generator, count), philox.bits_64)
 
 
 def bits_for(dtype: DType) -> Source:
     return BITS_64 if dtype.itemsize == 8 else BITS_32
 
 
-def draw_key(generator: Generator) -> int:
-    """64 bits of the stream, as a signed int."""
+def fine_bits(target: Spec) -> Source:
+    """Where PyTorch's CPU draws in double precision for all dtypes. A GPU keeps to single precision if it can."""
+    return BITS_64 if target.device is CPU or target.dtype is float64 else BITS_32
+
+
+def _itself(dtype: DType, bits: Scalar) -> Scalar:
+    return bits
+
+
+def draw_key(generator: Generator) -> Tensor | int:
+    """64 bits of the stream, as a signed int. A GPU's stay there, so that each replay of a graph has new ones."""
+    if generator.device is not CPU:
+        return fill("dropout", allocate(contiguous_spec((), int64, generator.device)), generator, BITS_64, _itself)
     with generator._lock:
         buffer = _bits(int64, generator, 1)
     return ctypes.c_int64.from_address(buffer._ptr).value
@@ -117,7 +132,8 @@ def _normals(dtype: DType, generator: Generator, count: int, distance: int, angl
 
 def _grouped_normals(dtype: DType) -> Source:
     """The count must be a multiple of `NORMAL_GROUP`."""
-    return Source(dtype, lambda generator, count: _normals(dtype, generator, count, NORMAL_GROUP // 2, False, 0))
+    draw = functools.partial(_normals, dtype, distance=NORMAL_GROUP // 2, angle_first=False, start=0)
+    return Source(dtype, draw, philox.normals(dtype))
 
 
 def _paired_normals(generator: Generator, count: int) -> Tensor:
@@ -133,7 +149,7 @@ def _paired_normals(generator: Generator, count: int) -> Tensor:
 
 
 GROUPED_NORMALS = {dtype: _grouped_normals(dtype) for dtype in (float32, float64)}
-PAIRED_NORMALS = Source(float64, _paired_normals)
+PAIRED_NORMALS = Source(float64, _paired_normals, philox.normals(float64))
 
 
 class Piece(NamedTuple):
@@ -186,6 +202,10 @@ def fill(
     parameter: Tensor | None = None,
 ) -> Tensor:
     """target = body(target's dtype, draw, parameter if there is one, *numbers). `parameter` has the target's shape."""
+    if target._spec.device.type == "cuda":
+        overlap.begin_write(op, target)
+        philox.fill(op, target, generator, source.on_gpu, body, numbers if parameter is None else (parameter, *numbers))
+        return target
     parameter_spec = None if parameter is None else parameter._spec
     pieces = _plan_fill(op, target._spec, source.dtype, body, parameter_spec, *map(type, numbers))
     overlap.begin_write(op, target)

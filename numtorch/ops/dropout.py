@@ -6,15 +6,18 @@ depend on strides or threads, and the backward pass is the same op with the same
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
 from numtorch.core.device import META
-from numtorch.core.generator import default_generator
+from numtorch.core.generator import generator_or_default
 from numtorch.core.iterator import Positions, TensorIterator
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.dtypes import Number
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.draws import draw_key
 
@@ -34,7 +37,7 @@ def keyed_hash(position: Scalar, key: Scalar) -> Scalar:
 
 
 @planned
-def _plan(input: Spec, writes: bool) -> tuple[Spec, Launch]:
+def _plan(input: Spec, writes: bool, key: Spec | type) -> tuple[Spec, Launch]:
     compute = dtypes.compute_dtype(input.dtype)
 
     def body(value: Scalar, position: Scalar, key: Scalar, threshold: Scalar, scale: Scalar) -> Scalar:
@@ -45,31 +48,30 @@ def _plan(input: Spec, writes: bool) -> tuple[Spec, Launch]:
         input if writes else input.like(),
         Positions(input.shape, shapes.contiguous_strides(input.shape)),
     )
-    return result, TensorIterator("dropout", input, positions, int, int, float).plan_map(body, result)
+    return result, TensorIterator("dropout", input, positions, key, int, float).plan_map(body, result)
 
 
-def _threshold_and_scale(p: float) -> tuple[int, float]:
-    return min(round(p * 2**32), 2**32 - 1) - 2**31, 1 / (1 - p) if p < 1 else 0.0
+def _drop(input: Tensor, p: float, key: Any, writes: bool) -> Tensor:
+    spec, launch = _plan(input._spec, writes, int if type(key) is int else key._spec)
+    result = input if writes else allocate(spec)
+    threshold, scale = min(round(p * 2**32), 2**32 - 1) - 2**31, 1 / (1 - p) if p < 1 else 0.0
+    launch(result._ptr, input._ptr, key if type(key) is int else key._ptr, threshold, scale)
+    return result
 
 
-def _gradient(grad: Tensor, p: float, key: int) -> Tensor:
+def _gradient(grad: Tensor, p: float, key: Tensor | Number) -> Tensor:
     return _dropout(grad, p, key)
 
 
 @primitive(_gradient, is_flat=True)
-def _dropout(input: Tensor, p: float, key: int) -> Tensor:
-    spec, launch = _plan(input._spec, False)
-    result = allocate(spec)
-    launch(result._ptr, input._ptr, key, *_threshold_and_scale(p))
-    return result
+def _dropout(input: Tensor, p: float, key: Tensor | Number) -> Tensor:
+    return _drop(input, p, key, False)
 
 
 @primitive(_gradient, is_flat=True)
-def _dropout_(input: Tensor, p: float, key: int) -> Tensor:
-    _, launch = _plan(input._spec, True)
+def _dropout_(input: Tensor, p: float, key: Tensor | Number) -> Tensor:
     overlap.begin_write("dropout", input)
-    launch(input._ptr, input._ptr, key, *_threshold_and_scale(p))
-    return input
+    return _drop(input, p, key, True)
 
 
 @composite(function=False, method=False)
@@ -82,5 +84,5 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         return input
     if not spec.dtype.is_floating_point:
         raise NotImplementedError(f"dropout() is not implemented for {spec.dtype}")
-    key = 0 if spec.device is META or p == 1 else draw_key(default_generator)
+    key = 0 if spec.device is META or p == 1 else draw_key(generator_or_default("dropout", None, spec.device))
     return (_dropout_ if inplace else _dropout)(input, p, key)

@@ -6,16 +6,19 @@ and the kernel is tested against it. Likewise its gradient kernel gives way to t
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from numtorch import dtypes
-from numtorch.core.device import CPU
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
+
+MaybeTensor = TypeVar("MaybeTensor", bound="Tensor | None")
 
 enabled = True  # tests turn this off, to compare each kernel with its composite
 
 
 def can_fuse(spec: Spec) -> bool:
-    return enabled and spec.device is CPU and spec.numel > 0 and spec.dtype in (dtypes.float32, dtypes.float64)
+    return enabled and spec.numel > 0 and spec.dtype in spec.templates.FUSED_DTYPES
 
 
 def require_floating(op: str, spec: Spec) -> None:
@@ -23,7 +26,7 @@ def require_floating(op: str, spec: Spec) -> None:
         raise NotImplementedError(f"{op}() is not implemented for {spec.dtype}")
 
 
-def widened(tensor: Tensor | None) -> Tensor | None:
+def widened(tensor: MaybeTensor) -> MaybeTensor:
     """Halves are computed in float32 throughout, and rounded once at the end."""
     return tensor.float() if tensor is not None and tensor._spec.dtype in dtypes.HALVES else tensor
 

@@ -1,7 +1,8 @@
 """Reading and writing at tensors of indices.
 
-All of these take two steps. The first checks the indices and turns them into byte offsets, so a bad index raises
-before anything is written. The second is an ordinary map loop, with one operand displaced by those offsets.
+All of these take two steps. The first checks the indices and turns them into byte offsets. The second is an ordinary
+map loop, with one operand displaced by those offsets. On the CPU a bad index raises before anything is written; a GPU
+skips that element, and the next synchronisation raises.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
+from numtorch.core.device import CPU, META
 from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, TensorIterator
 from numtorch.core.schema import Dims
@@ -19,8 +21,8 @@ from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planne
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import SKIPPED, Failure, Launch
 from numtorch.ops.arithmetic import scaled
 from numtorch.ops.copying import as_bits
 from numtorch.ops.define import composite, primitive, unsupported
@@ -58,24 +60,27 @@ def _lookup(
             raise (IndexError if counts_from_end else RuntimeError)(
                 f"{op}(): indices must be int64 or int32, got {index.dtype}"
             )
-        if index.device.type != "cpu":
+        if (input.device, index.device) != (META, CPU):
             check_same_device(op, input, index)
 
     def offset(*values: Scalar) -> Scalar:
-        total = scalar.constant(0, dtypes.int64)
+        total, all_fit = scalar.constant(0, dtypes.int64), scalar.constant(True, dtypes.bool)
         sizes_and_strides = iter(values[len(indices) :])
         for given in values[: len(indices)]:
             index, size, stride = given.to(dtypes.int64), next(sizes_and_strides), next(sizes_and_strides)
-            index = scalar.where(index < 0, index + size, index) if counts_from_end else index
-            total += scalar.require((index >= 0) & (index < size), index) * stride
-        return total
+            fits = (index >= (-size if counts_from_end else 0)) & (index < size)
+            index, all_fit = scalar.require(fits, index), all_fit & fits
+            total += (scalar.where(index < 0, index + size, index) if counts_from_end else index) * stride
+        return scalar.where(all_fit, total, SKIPPED)
 
     iterator = TensorIterator(op, *indices, *[int] * (2 * len(indices)))
     offsets = indices[0].reshaped(iterator.shape, dtypes.int64)
     shape, strides = input.shape or (1,), input.strides or (0,)
     bounds = tuple(number for dim in dims for number in (shape[dim], strides[dim] * input.dtype.itemsize))
     aligned = input.reshaped(iterator.shape + (1,) * trailing, dtypes.int64)
-    result, find_offsets = picked.reshaped(picked.shape), iterator.plan_map(offset, offsets)
+    places = " or ".join(f"dimension {dim} with size {shape[dim]}" for dim in dims)
+    failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
+    result, find_offsets = picked.reshaped(picked.shape), iterator.plan_map(offset, offsets, failure=failure)
     return Lookup(op, picked, result, aligned, find_offsets, dims, bounds, counts_from_end, error)
 
 
@@ -124,9 +129,10 @@ def _plan_aligned(op: str, input: Spec, dim: int, index: Spec) -> Lookup:
 
 def _offsets(lookup: Lookup, indices: Sequence[Tensor]) -> Tensor:
     offsets = allocate(lookup.offsets)
-    if offsets._spec.device.type != "meta" and lookup.find_offsets(
-        offsets._ptr, *[index._ptr for index in indices], *lookup.bounds
-    ):
+    if lookup.offsets.device is META or not lookup.offsets.numel:
+        return offsets
+    # In the place of a bad index a GPU reads element 0, so there must be one.
+    if 0 in lookup.bounds[::2] or lookup.find_offsets(offsets._ptr, *[index._ptr for index in indices], *lookup.bounds):
         for dim, size, index in zip(lookup.dims, lookup.bounds[::2], indices, strict=True):
             for extreme in (index.max().item(), index.min().item()):
                 if not -size * lookup.counts_from_end <= extreme < size:
@@ -152,24 +158,20 @@ def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
 @planned
 def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: bool) -> Launch:
     check_same_dtype(op, picked, values)
-    if accumulate:
-        compute = dtypes.compute_dtype(picked.dtype)
-        iterator = TensorIterator(op, offsets, values, Displaced(picked, 0))
-        return iterator.plan_map(
-            lambda _, new, old: (old.to(compute) + new.to(compute)).to(picked.dtype), Displaced(picked, 0)
-        )
-    return TensorIterator(op, offsets, as_bits(values)).plan_map(lambda _, new: new, Displaced(as_bits(picked), 0))
+    if not accumulate:
+        picked, values = as_bits(picked), as_bits(values)
+    return TensorIterator(op, offsets, values).plan_map(lambda _, new: new, Displaced(picked, 0, accumulate))
 
 
 def write(lookup: Lookup, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
-    """Writes happen in order: of repeated indices the last wins, and sums are the same on any number of threads."""
+    """The CPU writes in order: of repeated indices the last wins, and sums are the same on any number of threads."""
     overlap.check_writable(lookup.op, input._spec)
     if overlap.shares_memory(input, values):
         values = values.clone()
     launch = _plan_write(lookup.op, lookup.picked, lookup.offsets, values._spec, accumulate)
     offsets = _offsets(lookup, indices)
     overlap.begin_write(lookup.op, input)
-    launch(input._ptr, offsets._ptr, values._ptr, *[input._ptr] * accumulate)
+    launch(input._ptr, offsets._ptr, values._ptr)
     return input
 
 

@@ -10,7 +10,7 @@ from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu.launch import Launch, do_nothing
+from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.copying import plan_copy
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.views import unsqueezed

@@ -20,7 +20,6 @@ _PREFIXES = {
     dtypes.int64: "Long", dtypes.float16: "Half", dtypes.bfloat16: "BFloat16", dtypes.float32: "Float",
     dtypes.float64: "Double", dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble",
 }  # fmt: skip
-_BY_TYPE_NAME = {f"torch.{prefix}Tensor": dtype for dtype, prefix in _PREFIXES.items()}
 
 
 def _construct(op: str, dtype: DType, home: Device, arguments: tuple[Any, ...], device: DeviceLike | None) -> Tensor:
@@ -63,16 +62,35 @@ class TensorType(type):
     """The class of `FloatTensor` and its kin. They make plain Tensors, and count those of their dtype as instances."""
 
     dtype: DType
-    layout, is_cuda, is_sparse = strided, False, False
+    is_cuda: bool
+    layout, is_sparse = strided, False
+
+    @property
+    def _device_type(cls) -> str:
+        return "cuda" if cls.is_cuda else "cpu"
 
     def __call__(cls, *arguments: Any, device: DeviceLike | None = None) -> Tensor:
-        return _construct(cls.__name__, cls.dtype, CPU, arguments, device)
+        home = as_device(device if cls.is_cuda and device is not None else cls._device_type)
+        return _construct(cls.__name__, cls.dtype, home, arguments, device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.device is CPU
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.device.type == cls._device_type
 
     def __repr__(cls) -> str:
-        return f"<class 'torch.{cls.__name__}'>"
+        return f"<class '{cls.__module__.removeprefix('num')}.{cls.__name__}'>"
+
+
+TENSOR_TYPES = {
+    f"{module}.{prefix}Tensor": TensorType(
+        f"{prefix}Tensor", (), {"dtype": dtype, "is_cuda": module != "torch", "__module__": "num" + module}
+    )
+    for module in ("torch", "torch.cuda")
+    for dtype, prefix in _PREFIXES.items()
+}
+
+
+def public_types(is_cuda: bool) -> dict[str, Any]:
+    return {cls.__name__: cls for cls in TENSOR_TYPES.values() if cls.is_cuda == is_cuda and not cls.dtype.is_complex}
 
 
 def _type(
@@ -84,16 +102,14 @@ def _type(
     if isinstance(dtype, DType):
         return self.to(dtype, memory_format=memory_format)
     if dtype is Tensor or dtype == "torch.Tensor":
-        target = dtypes.get_default_dtype()
-    elif isinstance(dtype, TensorType):
-        target = dtype.dtype
-    elif not isinstance(dtype, str):
+        dtype = f"torch.{_PREFIXES[dtypes.get_default_dtype()]}Tensor"
+    if not isinstance(dtype, str | TensorType):
         raise TypeError(f"type(): expected a dtype, a tensor type or its name, got {dtype!r}")
-    elif dtype in _BY_TYPE_NAME:
-        target = _BY_TYPE_NAME[dtype]
-    else:
+    target = dtype if isinstance(dtype, TensorType) else TENSOR_TYPES.get(dtype)
+    if target is None:
         raise ValueError(f"type(): {dtype!r} is not the name of a tensor type")
-    return self.to(CPU, target, memory_format=memory_format)
+    device = self.device if self.is_cuda and target.is_cuda else target._device_type
+    return self.to(device, target.dtype, non_blocking, memory_format=memory_format)
 
 
 for _name, _member in {
@@ -104,6 +120,4 @@ for _name, _member in {
 }.items():
     setattr(Tensor, _name, _member)
 
-for _dtype, _prefix in _PREFIXES.items():
-    if not _dtype.is_complex:
-        FUNCTIONS[f"{_prefix}Tensor"] = TensorType(f"{_prefix}Tensor", (), {"dtype": _dtype, "__module__": "numtorch"})
+FUNCTIONS.update(public_types(is_cuda=False))

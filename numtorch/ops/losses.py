@@ -9,14 +9,11 @@ from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu import rows
-from numtorch.kernels.cpu import softmax as kernels
-from numtorch.kernels.cpu.launch import Launch
-from numtorch.kernels.jit.arguments import INT, pointer
+from numtorch.kernels.space import Launch
 from numtorch.ops.activations import softplus
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.fused import can_fuse, require_floating
+from numtorch.ops.fused import can_fuse, require_floating, widened
 from numtorch.ops.softmax import log_softmax, softmax
 
 _FUNCTIONAL: Any = {"function": False, "method": False}  # exported by nn.functional alone
@@ -115,6 +112,8 @@ def _picked(
     try:
         chosen = log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
     except RuntimeError:
+        if log_p.is_cuda:  # which reports bad indices later, so this is something else
+            raise
         raise _bad_target(op, target, log_p.shape[dim], ignore_index) from None
     weights = counts.to(log_p.dtype) if weight is None else weight[classes] * counts
     return where(counts, -chosen * weights, 0), weights, counts
@@ -132,30 +131,30 @@ def nll_loss(
 
 @planned
 def _plan_fused(input: Spec) -> tuple[Spec, Spec, Launch]:
-    real, divided = pointer(input.dtype), rows.divide_rows(*input.shape)
-    launch = rows.plan_rows(kernels.cross_entropy, divided, real, real, real, pointer(dtypes.int64), INT)
-    return input.reshaped(input.shape[:1]), input.reshaped((input.shape[0], 2)), launch
+    wide, launch = (
+        dtypes.compute_dtype(input.dtype),
+        input.templates.plan_cross_entropy(input.dtype, *input.shape, False),
+    )
+    return input.reshaped(input.shape[:1], wide), input.reshaped((input.shape[0], 2), wide), launch
 
 
 @planned
 def _plan_fused_gradient(input: Spec) -> Launch:
-    real, divided = pointer(input.dtype), rows.divide_rows(*input.shape)
-    return rows.plan_rows(
-        kernels.cross_entropy_gradient, divided, real, real, INT, real, real, pointer(dtypes.int64), INT
-    )
+    return input.templates.plan_cross_entropy(input.dtype, *input.shape, True)
 
 
 def _fused_gradient(
-    grad: Tensor, input: Tensor, target: Tensor, results: list[Tensor], ignore_index: int, reduction: str
+    grad: Tensor, input: Tensor, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str
 ) -> Tensor:
-    grad = grad / results[2] if reduction == "mean" else grad
+    grad, (stats, count) = widened(grad), extras
+    grad = grad / count if reduction == "mean" else grad
     if is_grad_enabled():
         counts = (target != ignore_index).unsqueeze(1)
         slopes = softmax(input, 1).scatter_add(1, target.unsqueeze(1) * counts, input.new_full(counts.shape, -1))
         return where(counts, slopes * grad.unsqueeze(-1), 0)
     result, step = allocate(input._spec), grad._spec.strides[0] if reduction == "none" else 0
     if _plan_fused_gradient(input._spec)(
-        result._ptr, grad._ptr, step, results[1]._ptr, input._ptr, target._ptr, ignore_index
+        result._ptr, grad._ptr, step, stats._ptr, input._ptr, target._ptr, ignore_index
     ):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
     return result
@@ -169,7 +168,8 @@ def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: 
     if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
     count = (target != ignore_index).sum()
-    return _reduced("cross_entropy", losses, reduction, count), stats, count
+    loss = _reduced("cross_entropy", losses, reduction, count)
+    return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats, count
 
 
 @composite(**_FUNCTIONAL)

@@ -14,15 +14,13 @@ from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.dtypes import Number
-from numtorch.kernels.cpu.launch import Launch, do_nothing
 from numtorch.kernels.scalar import Scalar, constant
-from numtorch.kernels.space import Product
+from numtorch.kernels.space import Launch, Product, do_nothing
 from numtorch.ops.arithmetic import conj
 from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, primitive, python_operator
 from numtorch.ops.views import reshape, t, transpose
 
-TUNED_DTYPES = (dtypes.float32, dtypes.float64)
 Multiply = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
@@ -81,9 +79,9 @@ def _plan(op: str, a: Spec, b: Spec, bias: Spec | None) -> Multiply:
         raise NotImplementedError(f"{op}() is not implemented for {a.dtype}")
     spec = a.reshaped((*shapes.broadcast(op, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
-    if a.dtype in dtypes.HALVES:
+    is_tuned = a.dtype in a.templates.MATMUL_DTYPES
+    if a.dtype in dtypes.HALVES and not is_tuned:
         return _plan_in_float32(op, spec, a, b, bias)
-    is_tuned = a.dtype in TUNED_DTYPES
     launch = _tuned_launch(spec, a, b, bias) if is_tuned else _reducing_launch(a, b)
 
     def multiply(left: Tensor, right: Tensor, addend: Tensor | None) -> Tensor:

@@ -8,11 +8,14 @@ from numtorch import dtypes
 from numtorch.core.generator import Generator
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.dtypes import DType
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import primitive
 from numtorch.ops.distributions import exponential_, uniform_
+from numtorch.ops.fused import widened
 from numtorch.ops.scans import scan
+from numtorch.ops.value_checks import expect
 
 
 @planned
@@ -29,31 +32,35 @@ def _result_spec(weights: Spec, num_samples: int, replacement: bool) -> Spec:
 
 def _check_weights(weights: Tensor) -> None:
     greatest = weights.amax(-1)
-    if not (weights.amin().item() >= 0 and greatest.amax().item() < math.inf):
-        raise RuntimeError("multinomial(): the weights hold inf, nan or a negative number")
-    if not greatest.amin().item():
-        raise RuntimeError("multinomial(): all the weights of a distribution are zero")
+    expect(
+        (weights.amin(-1) >= 0) & (greatest < math.inf), "multinomial(): the weights hold inf, nan or a negative number"
+    )
+    expect(greatest != 0, "multinomial(): all the weights of a distribution are zero")
 
 
 def _race(weights: Tensor, num_samples: int, generator: Generator | None) -> Tensor:
     """Each category waits an exponential time at the rate of its weight, and the first to finish are drawn."""
+    weights = weights if weights.is_cpu else widened(weights)
     waits = exponential_(allocate(weights._spec.like()), generator=generator)
     speeds = where(weights == 0, 0, weights / waits)  # a wait can round to zero
     return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples)[1]
 
 
 @planned
-def _plan_search(result: Spec, categories: int) -> Launch:
-    return result.templates.plan_search(math.prod(result.shape[:-1]), categories, result.shape[-1])
+def _plan_search(result: Spec, dtype: DType, categories: int) -> Launch:
+    return result.templates.plan_search(dtype, math.prod(result.shape[:-1]), categories, result.shape[-1])
 
 
 def _invert_distribution(weights: Tensor, spec: Spec, generator: Generator | None) -> Tensor:
     # Summed no more finely than in PyTorch, so that a draw near a boundary falls on the same side.
     compute = dtypes.compute_dtype(weights.dtype)
     totals = scan("cumsum", weights, -1, compute, accumulator=compute)
-    bounds = (totals / totals[..., -1:]).to(dtypes.float64).contiguous()
-    fractions, result = uniform_(allocate(spec.like(dtypes.float64)), generator=generator), allocate(spec)
-    _plan_search(spec, weights.shape[-1])(result._ptr, bounds._ptr, fractions._ptr)
+    wide = spec.accumulator(compute)
+    bounds = (totals / totals[..., -1:]).to(wide).contiguous()
+    fractions, result = uniform_(allocate(spec.like(wide)), generator=generator), allocate(spec)
+    if not weights.is_cpu:  # in single precision a zero is common enough, and would pick a first category of no weight
+        fractions = 1 - fractions
+    _plan_search(spec, wide, weights.shape[-1])(result._ptr, bounds._ptr, fractions._ptr)
     return result
 
 

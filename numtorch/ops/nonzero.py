@@ -1,4 +1,4 @@
-"""`nonzero`: count the true elements of each part, so that the parts can then write their places side by side."""
+"""`nonzero`: the places of a mask's true elements, and from those their coordinates."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import shapes
-from numtorch.core.iterator import TensorIterator
+from numtorch.core.iterator import Displaced, Positions, TensorIterator
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.kernels.cpu.launch import Launch
-from numtorch.kernels.scalar import Scalar, small_divmod
+from numtorch.kernels.scalar import Scalar, small_divmod, where
+from numtorch.kernels.space import SKIPPED, Launch
 from numtorch.ops.copying import copied
 from numtorch.ops.define import _write_out, composite, primitive
 
@@ -23,13 +23,33 @@ def _plan_places(mask: Spec) -> tuple[int, Launch, Launch]:
 
 
 def _places(mask: Tensor) -> Tensor:
-    """Where the true elements of a contiguous mask stand in it."""
+    """In a contiguous mask. Count those of each part, so that the parts can then write their places side by side."""
     parts, count, compress = _plan_places(mask._spec)
     ends = array("q", bytes(8 * parts))
     count(ends.buffer_info()[0], mask._ptr)
     ends = array("q", itertools.accumulate(ends))
     places = allocate(mask._spec.reshaped((ends[-1],), dtypes.int64))
     compress(places._ptr, mask._ptr, ends.buffer_info()[0])
+    return places
+
+
+@planned
+def _plan_scatter(mask: Spec) -> tuple[Launch, Launch]:
+    ranks = mask.reshaped(mask.shape, dtypes.int64)
+    find_offsets = TensorIterator("nonzero", mask, ranks).plan_map(
+        lambda is_true, rank: where(is_true, (rank - 1) * ranks.dtype.itemsize, SKIPPED), ranks
+    )
+    iterator = TensorIterator("nonzero", ranks, Positions(mask.shape, (1,)))
+    return find_offsets, iterator.plan_map(lambda _, place: place, Displaced(ranks.restrided(mask.shape, (0,)), 0))
+
+
+def _places_on_gpu(mask: Tensor) -> Tensor:
+    """A running count gives each true element its rank, and so where to write its place."""
+    mask = mask.view(-1)
+    ranks, (find_offsets, scatter) = mask.cumsum(0), _plan_scatter(mask._spec)
+    places = allocate(ranks._spec.reshaped((ranks[-1].item(),)))
+    find_offsets(ranks._ptr, mask._ptr, ranks._ptr)
+    scatter(places._ptr, ranks._ptr)
     return places
 
 
@@ -49,7 +69,7 @@ def _nonzero(input: Tensor) -> Tensor:
     if not spec.numel:
         return allocate(spec.reshaped((0, spec.ndim), dtypes.int64))
     mask = spec.reshaped(spec.shape, dtypes.bool)
-    places = _places(input if spec is mask else copied(input, mask))
+    places = (_places if input.is_cpu else _places_on_gpu)(input if spec is mask else copied(input, mask))
     count = places._spec.numel
     if spec.ndim == 1:
         return wrap(places._spec.restrided((count, 1), (1, count)), places._storage, places._ptr)

@@ -11,10 +11,8 @@ from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu import layer_norm as kernels
-from numtorch.kernels.cpu import rows
-from numtorch.kernels.cpu.launch import Launch
-from numtorch.kernels.jit.arguments import FLOAT, pointer
+from numtorch.dtypes import DType
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import address, can_fuse, require_floating, widened
 
@@ -40,22 +38,29 @@ def _standardised(input: Tensor, dims: range, eps: float) -> tuple[Tensor, Tenso
     return centred * scale, scale
 
 
-def _rows_of(spec: Spec, rank: int) -> rows.Rows:
-    return rows.divide_rows(math.prod(spec.shape[:-rank]), math.prod(spec.shape[-rank:]))
+def _rows_of(spec: Spec, rank: int) -> tuple[int, int]:
+    return math.prod(spec.shape[:-rank]), math.prod(spec.shape[-rank:])
+
+
+def _dtype(tensor: Tensor | None) -> DType | None:
+    return None if tensor is None else tensor._spec.dtype
 
 
 @planned
-def _plan_forward(spec: Spec, rank: int) -> tuple[Spec, Spec, Launch]:
-    divided = _rows_of(spec, rank)
-    launch = rows.plan_rows(kernels.layer_norm, divided, *[pointer(spec.dtype)] * 5, FLOAT)
-    return spec.reshaped(spec.shape), spec.reshaped((divided.total, 2)), launch
+def _statistics(spec: Spec, rank: int) -> Spec:
+    return spec.reshaped((_rows_of(spec, rank)[0], 2), dtypes.compute_dtype(spec.dtype))
 
 
 @planned
-def _plan_backward(spec: Spec, rank: int) -> tuple[Spec, Spec, Launch]:
-    divided = _rows_of(spec, rank)
-    launch = rows.plan_rows(kernels.layer_norm_gradient, divided, *[pointer(spec.dtype)] * 7)
-    return spec.reshaped(spec.shape), spec.reshaped((rows.block_count(divided), *spec.shape[-rank:])), launch
+def _plan_forward(spec: Spec, rank: int, weight: DType | None, bias: DType | None) -> tuple[Spec, Launch]:
+    return spec.reshaped(spec.shape), spec.templates.plan_layer_norm(spec.dtype, *_rows_of(spec, rank), weight, bias)
+
+
+@planned
+def _plan_backward(spec: Spec, rank: int, weight: DType | None) -> tuple[Spec, Spec, Launch]:
+    parts, launch = spec.templates.plan_layer_norm_gradient(spec.dtype, *_rows_of(spec, rank), weight)
+    sums = spec.reshaped((parts, *spec.shape[-rank:]), dtypes.compute_dtype(spec.dtype))
+    return spec.reshaped(spec.shape), sums, launch
 
 
 def _layer_norm_gradients(
@@ -63,7 +68,7 @@ def _layer_norm_gradients(
 ) -> tuple[Any, ...]:
     """The engine sums the last two over their leading dimensions."""
     if is_grad_enabled():
-        dims = range(-rank, 0)
+        dims, grad, input = range(-rank, 0), widened(grad), widened(input)
         normal, scale = _standardised(input, dims, eps)
         weighted = grad if weight is None else grad * weight
         return (
@@ -71,7 +76,7 @@ def _layer_norm_gradients(
             grad * normal,
             grad,
         )
-    spec, sums, launch = _plan_backward(input._spec, rank)
+    spec, sums, launch = _plan_backward(input._spec, rank, _dtype(weight))
     results, grad = (allocate(spec), allocate(sums), allocate(sums)), grad.contiguous()
     launch(*[result._ptr for result in results], grad._ptr, input._ptr, stats._ptr, address(weight))
     return results
@@ -82,7 +87,7 @@ def _layer_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, stats: Tensor, rank: int, eps: float
 ) -> Tensor:
     """Over contiguous tensors. Fills `stats`, for the gradient to use."""
-    spec, _, launch = _plan_forward(input._spec, rank)
+    spec, launch = _plan_forward(input._spec, rank, _dtype(weight), _dtype(bias))
     result = allocate(spec)
     launch(result._ptr, stats._ptr, input._ptr, address(weight), address(bias), eps)
     return result
@@ -103,7 +108,7 @@ def layer_norm(
     )
     if can_fuse(spec):
         weight, bias = None if weight is None else weight.contiguous(), None if bias is None else bias.contiguous()
-        return _layer_norm(input.contiguous(), weight, bias, allocate(_plan_forward(spec, rank)[1]), rank, eps)
+        return _layer_norm(input.contiguous(), weight, bias, allocate(_statistics(spec, rank)), rank, eps)
     if spec.dtype in dtypes.HALVES:
         return layer_norm(widened(input), normalized_shape, widened(weight), widened(bias), eps).to(spec.dtype)
     result = _standardised(input.contiguous(), range(-rank, 0), eps)[0]

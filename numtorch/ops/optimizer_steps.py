@@ -10,8 +10,8 @@ from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import lerp_scalar
 from numtorch.ops.define import primitive
 from numtorch.ops.fused import require_floating

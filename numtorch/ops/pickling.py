@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.device import META, as_device
+from numtorch.core.device import CPU, META, as_device
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import contiguous_spec, make_spec
 from numtorch.core.storage import Storage
@@ -33,7 +33,8 @@ def _rebuild_tensor_v1(
     expected = 0 if spec.device is META else spec.nbytes
     if len(data) != expected:
         raise ValueError(f"a pickled tensor is damaged: {spec} takes {expected} bytes, but there are {len(data)}")
-    plain = allocate(spec) if spec.device is META else from_bytes(spec, data)
+    span = contiguous_spec((spec.nbytes,), dtypes.uint8, CPU)
+    plain = allocate(spec) if spec.device is META else from_bytes(span, data).to(spec.device)
     return as_leaf(wrap(spec, plain._storage, plain._ptr, cls or Tensor), requires_grad)
 
 
@@ -50,7 +51,8 @@ def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Each tensor is stored by itself, without its `grad`, and without the gaps between its elements."""
     spec = self._spec
     stored = self if spec.nbytes <= self.nbytes else copied(self, spec.like())
-    data = b"" if self.is_meta else bytes(memory_of(stored))
+    span = wrap(spec.reshaped((stored._spec.nbytes,), dtypes.uint8), stored._storage, stored._ptr)
+    data = b"" if self.is_meta else bytes(memory_of(span := span.cpu()))
     cls = None if type(self) is Tensor else type(self)
     fields = data, spec.shape, stored._spec.strides, spec.dtype._name, str(spec.device), self.requires_grad, cls
     return _rebuild_tensor_v1, fields, self.__getstate__()

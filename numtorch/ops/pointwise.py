@@ -28,8 +28,8 @@ from numtorch.core.iterator import TensorIterator, common_dtype, dtype_of
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import allocate
 from numtorch.dtypes import Category, DType
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import Decorator, Exposure, Op, define, python_operator
 from numtorch.ops.overflow import check_fits
 

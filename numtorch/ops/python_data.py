@@ -112,7 +112,12 @@ def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
 
 def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | None) -> Tensor:
     """Arrays are copied whole, not number by number."""
-    blocks = [_from_array(item) if is_array(item) else from_python(item, dtype) for item in items]
+    blocks = [
+        from_array(item if item.flags.c_contiguous else item.copy(), dtype)
+        if is_array(item)
+        else from_python(item, dtype)
+        for item in items
+    ]
     for block in blocks:
         if block.shape != shape[depth:]:
             raise ValueError(f"tensor(): expected items of shape {list(shape[depth:])}, got {list(block.shape)}")
@@ -122,8 +127,12 @@ def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | 
     return result
 
 
-def _from_array(item: Any) -> Tensor:
-    return from_numpy(item if item.flags.c_contiguous else item.copy())
+def from_array(array: Any, wanted: DType | None) -> Tensor:
+    """Over the array's memory; but a copy if it is to be converted from an unsigned type that tensors lack."""
+    is_foreign = array.dtype.kind == "u" and array.dtype.name not in dtypes.BY_NAME
+    if is_foreign and wanted is not None:
+        return from_numpy(array.astype("float64" if wanted._category >= Category.FLOATING else "int64"))
+    return from_numpy(array)
 
 
 def from_python(data: Any, dtype: DType | None) -> Tensor:

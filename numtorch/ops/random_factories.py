@@ -6,7 +6,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import shapes
-from numtorch.core.device import META, Device
+from numtorch.core.device import CPU, Device
 from numtorch.core.formats import Layout, MemoryFormat
 from numtorch.core.generator import Generator, generator_or_default
 from numtorch.core.iterator import Positions, TensorIterator
@@ -14,13 +14,14 @@ from numtorch.core.schema import Dims, Sizes
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
 from numtorch.ops import draws
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import _write_out, composite, primitive
 from numtorch.ops.distributions import _random_, last_exact_integer, normal_, uniform_
 from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec
+from numtorch.ops.value_checks import expect
 
 _LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, remainders of 32-bit draws would be too uneven
 
@@ -29,8 +30,8 @@ def _dtype(dtype: DType | None, out: Tensor | None) -> DType | None:
     return dtype if dtype or out is None else out.dtype
 
 
-def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool) -> Tensor:
-    return as_leaf(result if out is None else _write_out(op, result, out), requires_grad)
+def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool, pin_memory: bool) -> Tensor:
+    return as_leaf(result if out is None else _write_out(op, result, out), requires_grad, pin_memory and out is None)
 
 
 @composite()
@@ -46,8 +47,8 @@ def rand(
     pin_memory: bool = False,
 ) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
-    result = allocate(fresh_spec("rand", size, _dtype(dtype, out), layout, device, pin_memory))
-    return _deliver("rand", uniform_(result, generator=generator), out, requires_grad)
+    result = allocate(fresh_spec("rand", size, _dtype(dtype, out), layout, device))
+    return _deliver("rand", uniform_(result, generator=generator), out, requires_grad, pin_memory)
 
 
 @composite(method=False)
@@ -63,8 +64,8 @@ def rand_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`rand`, by default with all the properties of `input`."""
-    result = allocate(like_spec("rand_like", input._spec, dtype, layout, device, pin_memory, memory_format))
-    return as_leaf(uniform_(result, generator=generator), requires_grad)
+    result = allocate(like_spec("rand_like", input._spec, dtype, layout, device, memory_format))
+    return as_leaf(uniform_(result, generator=generator), requires_grad, pin_memory)
 
 
 @composite()
@@ -80,8 +81,8 @@ def randn(
     pin_memory: bool = False,
 ) -> Tensor:
     """Normally distributed numbers, of mean 0 and variance 1."""
-    result = allocate(fresh_spec("randn", size, _dtype(dtype, out), layout, device, pin_memory))
-    return _deliver("randn", normal_(result, generator=generator), out, requires_grad)
+    result = allocate(fresh_spec("randn", size, _dtype(dtype, out), layout, device))
+    return _deliver("randn", normal_(result, generator=generator), out, requires_grad, pin_memory)
 
 
 @composite(method=False)
@@ -97,8 +98,8 @@ def randn_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`randn`, by default with all the properties of `input`."""
-    result = allocate(like_spec("randn_like", input._spec, dtype, layout, device, pin_memory, memory_format))
-    return as_leaf(normal_(result, generator=generator), requires_grad)
+    result = allocate(like_spec("randn_like", input._spec, dtype, layout, device, memory_format))
+    return as_leaf(normal_(result, generator=generator), requires_grad, pin_memory)
 
 
 def _ends(op: str, low: int | None, high: Any) -> tuple[int, Any]:
@@ -127,8 +128,10 @@ def randint(
         if not isinstance(high, list | tuple):
             raise TypeError(f"randint(): the last argument must be a tuple of sizes, not {type(high).__name__}")
         high, size = None, shapes.as_ints(high)
-    result = allocate(fresh_spec("randint", size, _dtype(dtype, out) or dtypes.int64, layout, device, pin_memory))
-    return _deliver("randint", _random_(result, *_ends("randint", low, high), generator), out, requires_grad)
+    result = allocate(fresh_spec("randint", size, _dtype(dtype, out) or dtypes.int64, layout, device))
+    return _deliver(
+        "randint", _random_(result, *_ends("randint", low, high), generator), out, requires_grad, pin_memory
+    )
 
 
 @composite(method=False)
@@ -146,8 +149,8 @@ def randint_like(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`randint`, by default with all the properties of `input`."""
-    result = allocate(like_spec("randint_like", input._spec, dtype, layout, device, pin_memory, memory_format))
-    return as_leaf(_random_(result, *_ends("randint_like", low, high), generator), requires_grad)
+    result = allocate(like_spec("randint_like", input._spec, dtype, layout, device, memory_format))
+    return as_leaf(_random_(result, *_ends("randint_like", low, high), generator), requires_grad, pin_memory)
 
 
 @planned
@@ -172,6 +175,8 @@ def _plan_shuffle(items: Spec, count: int, source: DType) -> tuple[Spec, Launch,
 
 def _permutation(spec: Spec, generator: Generator) -> Tensor:
     items, n = allocate(spec), spec.numel
+    if spec.device is not CPU:  # two of 64 random bits are almost never equal
+        return _random_(items, -(2**63), None, generator).argsort()
     _plan_identity(spec)(items._ptr)
     source, swaps = (draws.BITS_32, n - 1) if n < _LONG_PERMUTATION else (draws.BITS_64, n)
     with generator._lock:
@@ -197,14 +202,14 @@ def randperm(
     pin_memory: bool = False,
 ) -> Tensor:
     """0 to n - 1, in a random order."""
-    spec = fresh_spec("randperm", (n,), _dtype(dtype, out) or dtypes.int64, layout, device, pin_memory)
+    spec = fresh_spec("randperm", (n,), _dtype(dtype, out) or dtypes.int64, layout, device)
     if spec.dtype is dtypes.bool or spec.dtype.is_complex:
         raise NotImplementedError(f"randperm() is not implemented for {spec.dtype}")
     if n - 1 > last_exact_integer(spec.dtype):
         raise RuntimeError(f"randperm(): {spec.dtype} does not hold every whole number below n={n}")
-    generator = generator_or_default("randperm", generator)
-    result = allocate(spec) if spec.device is META else _permutation(spec.like(dtypes.int64), generator).to(spec.dtype)
-    return _deliver("randperm", result, out, requires_grad)
+    generator = generator_or_default("randperm", generator, spec.device)
+    result = _permutation(spec.like(dtypes.int64), generator).to(spec.dtype)
+    return _deliver("randperm", result, out, requires_grad, pin_memory)
 
 
 @primitive({"mean": zero_gradient, "std": zero_gradient})
@@ -213,8 +218,9 @@ def _normal(mean: Tensor | Number, std: Tensor | Number, generator: Generator | 
     result = allocate(specs[0].reshaped(shapes.broadcast("normal", *(spec.shape for spec in specs))))
     if not isinstance(std, Tensor):
         return normal_(result, 0.0, std, generator=generator).add_(mean)
-    if std.is_complex() or (std.numel() and not std.is_meta and not std.amin().item() >= 0):
-        raise RuntimeError("normal(): expected every element of std to be real and at least 0")
+    if std.is_complex():
+        raise RuntimeError(f"normal(): expected a real std, got {std.dtype}")
+    expect(std >= 0, "normal(): expected every element of std to be at least 0", std)
     return normal_(result, generator=generator).mul_(std).add_(mean)
 
 
@@ -236,8 +242,8 @@ def normal(
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         if (size, dtype, layout, device) != (None,) * 4 or requires_grad or pin_memory:
             raise TypeError("normal(): with a tensor for 'mean' or 'std', the only options are 'generator' and 'out'")
-        return _deliver("normal", _normal(mean, std, generator), out, False)
+        return _deliver("normal", _normal(mean, std, generator), out, False, False)
     if size is None:
         raise TypeError("normal(): with numbers for 'mean' and 'std', 'size' is needed")
-    result = allocate(fresh_spec("normal", size, _dtype(dtype, out), layout, device, pin_memory))
-    return _deliver("normal", normal_(result, mean, std, generator=generator), out, requires_grad)
+    result = allocate(fresh_spec("normal", size, _dtype(dtype, out), layout, device))
+    return _deliver("normal", normal_(result, mean, std, generator=generator), out, requires_grad, pin_memory)

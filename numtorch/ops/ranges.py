@@ -12,8 +12,8 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec
 from numtorch.ops.overflow import check_fits
@@ -24,8 +24,9 @@ def _plan_arange(result: Spec) -> Launch:
     if result.dtype._category not in (Category.INTEGER, Category.FLOATING):
         raise NotImplementedError(f"arange() is not implemented for {result.dtype}")
     kind = float if result.dtype.is_floating_point else int
+    wide = result.accumulator(result.dtype)
     return TensorIterator("arange", Positions(result.shape, (1,)), kind, kind).plan_map(
-        lambda place, start, step: (start + step * place.to(step.dtype)).to(result.dtype), result
+        lambda place, start, step: (start.to(wide) + step.to(wide) * place.to(wide)).to(result.dtype), result
     )
 
 
@@ -59,13 +60,13 @@ def arange(
     start = 0 if start is None else start
     length = _range_length(start, end, step)  # type: ignore[arg-type]
     dtype = dtype or (dtypes.int64 if isinstance(start + end + step, int) else None)
-    result = allocate(fresh_spec("arange", (length,), dtype, layout, device, pin_memory))
+    result = allocate(fresh_spec("arange", (length,), dtype, layout, device))
     if not result._spec.dtype.is_floating_point:
         if dtype is dtypes.int64 and abs(step) < 1:
             raise ValueError(f"arange(): a step of {step} is zero in {dtype}")
         start, step = int(start.real), int(step.real)
     _plan_arange(result._spec)(result._ptr, start, step)
-    return as_leaf(result, requires_grad)
+    return as_leaf(result, requires_grad, pin_memory)
 
 
 @planned
@@ -104,9 +105,9 @@ def linspace(
     dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[kind]._category)
     check_fits("linspace", start, dtype)
     check_fits("linspace", end, dtype)
-    result = allocate(fresh_spec("linspace", (steps,), dtype, layout, device, pin_memory))
+    result = allocate(fresh_spec("linspace", (steps,), dtype, layout, device))
     _plan_linspace(result._spec, kind)(result._ptr, start, end, steps - 1)
-    return as_leaf(result, requires_grad)
+    return as_leaf(result, requires_grad, pin_memory)
 
 
 def diagonal_numbers(matrices: Spec) -> Positions:
@@ -132,6 +133,6 @@ def eye(
     pin_memory: bool = False,
 ) -> Tensor:
     """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
-    result = allocate(fresh_spec("eye", (n, n if m is None else m), dtype, layout, device, pin_memory))
+    result = allocate(fresh_spec("eye", (n, n if m is None else m), dtype, layout, device))
     _plan_eye(result._spec)(result._ptr)
-    return as_leaf(result, requires_grad)
+    return as_leaf(result, requires_grad, pin_memory)

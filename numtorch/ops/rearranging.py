@@ -11,7 +11,7 @@ from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.space import Launch
 from numtorch.ops.copying import as_bits, plan_copy
 from numtorch.ops.define import composite, export, primitive
 from numtorch.ops.joining import cat

@@ -1,4 +1,4 @@
-"""Reductions. Floating-point sums accumulate in double precision, so they stay accurate at any length."""
+"""Reductions. Sums stay accurate at any length: the CPU's are in double precision, and a GPU's are trees."""
 
 from __future__ import annotations
 
@@ -16,13 +16,11 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar, constant
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.clamping import maximum, minimum
 from numtorch.ops.define import composite, named_results, primitive
-
-_WIDE = (dtypes.int64, dtypes.int64, dtypes.float64, dtypes.complex128)  # by Category
 
 
 def reduced_dims(op: str, ndim: int, dim: Shape | None) -> Shape:
@@ -55,21 +53,21 @@ def run_plan(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
     return result
 
 
-def _accumulation(identity: int, combine: Callable[..., Scalar], dtype: DType) -> Reduction:
-    """Inputs are converted to `dtype` first, as PyTorch's `dtype=` does, and then accumulated in a wider type."""
-    wide = _WIDE[dtype._category]
+def accumulation(identity: int, combine: Callable[..., Scalar], dtype: DType, wide: DType) -> Reduction:
+    """Inputs are converted to `dtype` first, as PyTorch's `dtype=` does, and then accumulated in `wide`."""
     return Reduction(
         lambda: constant(identity, wide), lambda x: x.to(dtype).to(wide), combine, lambda total: total.to(dtype)
     )
 
 
-def _total_dtype(input: Spec, dtype: DType | None) -> DType:
+def total_dtype(input: Spec, dtype: DType | None) -> DType:
     return dtype or (input.dtype if input.dtype._category >= Category.FLOATING else dtypes.int64)
 
 
 @planned
 def _plan_sum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
-    reduction = _accumulation(0, Scalar.__add__, _total_dtype(input, dtype))
+    dtype = total_dtype(input, dtype)
+    reduction = accumulation(0, Scalar.__add__, dtype, input.accumulator(dtype))
     return TensorIterator("sum", input).plan_reduce(reduction, reduced_dims("sum", input.ndim, dim), keepdim)
 
 
@@ -101,7 +99,7 @@ def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None
     result = dtype or input.dtype
     if result._category < Category.FLOATING:
         raise RuntimeError(f"mean(): expected a floating point or complex dtype, got {result}")
-    reduction = _accumulation(0, Scalar.__add__, result)._replace(
+    reduction = accumulation(0, Scalar.__add__, result, input.accumulator(result))._replace(
         finish=lambda total, count: (total / count.to(total.dtype)).to(result)
     )
     dims = reduced_dims("mean", input.ndim, dim)
@@ -121,7 +119,8 @@ def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype
 
 @planned
 def _plan_prod(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
-    reduction = _accumulation(1, Scalar.__mul__, _total_dtype(input, dtype))
+    dtype = total_dtype(input, dtype)
+    reduction = accumulation(1, Scalar.__mul__, dtype, input.accumulator(dtype))
     return TensorIterator("prod", input).plan_reduce(reduction, reduced_dims("prod", input.ndim, dim), keepdim)
 
 
@@ -244,8 +243,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _locate_extreme("argmin", input, dim, keepdim)[1]
 
 
-def _to_chosen(grad: Tensor, input_spec: Spec, results: list[Tensor], dim: int) -> Tensor:
-    indices, values = (unreduced(tensor, input_spec, (dim,)) for tensor in (results[1], grad))
+def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:
+    indices, values = (unreduced(tensor, input_spec, (dim,)) for tensor in (extras[0], grad))
     return grad.new_zeros(input_spec.shape).scatter_(dim, indices, values)
 
 

@@ -1,4 +1,4 @@
-"""Running sums and products. Like reductions, they accumulate in double precision."""
+"""Running sums and products. They accumulate as reductions do."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
+from numtorch.core.iterator import TensorIterator
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.launch import Launch, do_nothing
-from numtorch.kernels.scalar import Scalar, constant, trace
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.reductions import _WIDE, _total_dtype
+from numtorch.ops.reductions import accumulation, total_dtype
 
 _MONOIDS: dict[str, tuple[int, Callable[[Scalar, Scalar], Scalar]]] = {
     "cumsum": (0, Scalar.__add__),
@@ -25,21 +26,15 @@ _MONOIDS: dict[str, tuple[int, Callable[[Scalar, Scalar], Scalar]]] = {
 
 @planned
 def _plan_scan(op: str, input: Spec, dim: int, dtype: DType | None, accumulator: DType | None) -> tuple[Spec, Launch]:
-    dim, result = wrap_dim(op, dim, input.ndim), input.reshaped(input.shape, _total_dtype(input, dtype))
+    dim, result = wrap_dim(op, dim, input.ndim), input.reshaped(input.shape, total_dtype(input, dtype))
     if result.dtype is dtypes.bool:
         raise NotImplementedError(f"{op}() is not implemented for {result.dtype}")
     if not result.numel:
         return result, do_nothing
-    (identity, combine), wide = _MONOIDS[op], accumulator or _WIDE[result.dtype._category]
-
-    def step(total: Scalar, value: Scalar) -> tuple[Scalar, Scalar]:
-        total = combine(total, value.to(result.dtype).to(wide))
-        return total.to(result.dtype), total
-
-    shape = input.shape or (1,)
-    programs = trace(lambda: constant(identity, wide), []), trace(step, [wide, input.dtype])
+    reduction = accumulation(*_MONOIDS[op], result.dtype, accumulator or input.accumulator(result.dtype))
+    fold, shape = TensorIterator(op, input).trace_fold(reduction), input.shape or (1,)
     sizes = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
-    return result, result.templates.plan_scan(*programs, input.dtype, *sizes)
+    return result, result.templates.plan_scan(fold, input.dtype, *sizes)
 
 
 def scan(op: str, input: Tensor, dim: int, dtype: DType | None, accumulator: DType | None = None) -> Tensor:

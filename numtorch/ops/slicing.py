@@ -12,7 +12,7 @@ from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, view_of
-from numtorch.kernels.cpu.launch import Launch
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.views import view_as_complex, view_as_real
 

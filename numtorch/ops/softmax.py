@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu import rows
-from numtorch.kernels.cpu import softmax as kernels
-from numtorch.kernels.cpu.launch import Launch
-from numtorch.kernels.jit.arguments import pointer
+from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import can_fuse, require_floating
 
 
 @planned
-def _plan(kernel: Callable[..., Any], spec: Spec, inputs: int) -> tuple[Spec, Launch]:
+def _plan(spec: Spec, is_log: bool, gradient: bool) -> tuple[Spec, Launch]:
     length = spec.shape[-1]
-    return spec.reshaped(spec.shape), rows.plan_rows(
-        kernel, rows.divide_rows(spec.numel // length, length), *[pointer(spec.dtype)] * (1 + inputs)
-    )
+    launch = spec.templates.plan_softmax(spec.dtype, spec.numel // length, length, is_log, gradient)
+    return spec.reshaped(spec.shape), launch
 
 
-def _over_rows(kernel: Callable[..., Any], *inputs: Tensor) -> Tensor:
-    """The inputs have one shape and dtype."""
+def _over_rows(*inputs: Tensor, is_log: bool) -> Tensor:
+    """Of the input; or for the gradient, of the result's gradient and the result."""
     dense = [tensor.contiguous() for tensor in inputs]
-    spec, launch = _plan(kernel, inputs[0]._spec, len(inputs))
+    spec, launch = _plan(inputs[0]._spec, is_log, len(inputs) > 1)
     result = allocate(spec)
     launch(result._ptr, *[tensor._ptr for tensor in dense])
     return result
@@ -39,23 +32,23 @@ def _over_rows(kernel: Callable[..., Any], *inputs: Tensor) -> Tensor:
 def _softmax_gradient(grad: Tensor, result: Tensor) -> Tensor:
     if is_grad_enabled():
         return (grad - (grad * result).sum(-1, True)) * result
-    return _over_rows(kernels.softmax_gradient, grad, result)
+    return _over_rows(grad, result, is_log=False)
 
 
 def _log_softmax_gradient(grad: Tensor, result: Tensor) -> Tensor:
     if is_grad_enabled():
         return grad - result.exp() * grad.sum(-1, True)
-    return _over_rows(kernels.log_softmax_gradient, grad, result)
+    return _over_rows(grad, result, is_log=True)
 
 
 @primitive(_softmax_gradient)
 def _softmax(input: Tensor) -> Tensor:
-    return _over_rows(kernels.softmax, input)
+    return _over_rows(input, is_log=False)
 
 
 @primitive(_log_softmax_gradient)
 def _log_softmax(input: Tensor) -> Tensor:
-    return _over_rows(kernels.log_softmax, input)
+    return _over_rows(input, is_log=True)
 
 
 def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:

@@ -10,8 +10,8 @@ from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch, do_nothing
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.copying import copied
 from numtorch.ops.define import named_results, primitive
 from numtorch.ops.indexing import gather
@@ -74,8 +74,8 @@ def _with_values(op: str, input: Tensor, dim: int, order: Tensor) -> tuple[Tenso
     return named_results(op, "values", "indices")(_laid_out(gather(input, dim, order), order._spec), order)
 
 
-def _to_chosen(grad: Tensor, input_spec: Spec, results: list[Tensor], dim: int) -> Tensor:
-    return grad.new_zeros(input_spec.shape).scatter_(dim, results[1], grad)
+def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:
+    return grad.new_zeros(input_spec.shape).scatter_(dim, extras[0], grad)
 
 
 @primitive(_to_chosen, out=True)

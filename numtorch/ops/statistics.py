@@ -15,12 +15,11 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar, constant
+from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.reductions import (
-    _WIDE,
     amax,
     amin,
     mean,
@@ -39,16 +38,16 @@ def _squared_magnitude(x: Scalar) -> Scalar:
 
 @planned
 def _plan_variance(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
-    """Two passes, both in double precision: the mean, then the squared distances from it."""
+    """Two passes: the mean, then the squared distances from it."""
     if input.dtype._category < Category.FLOATING:
         raise RuntimeError(f"var(): expected a floating point or complex dtype, got {input.dtype}")
-    wide, dims = _WIDE[input.dtype._category], reduced_dims("var", input.ndim, dim)
+    wide, dims = input.accumulator(input.dtype), reduced_dims("var", input.ndim, dim)
     centre = plan_mean(input, dim, True, wide)[0]
     reduction = Reduction(
-        lambda: constant(0, dtypes.float64),
+        lambda: constant(0, wide.to_real()),
         lambda x, mean: _squared_magnitude(x.to(wide) - mean),
         Scalar.__add__,
-        lambda total, freedom: (total / freedom).to(input.dtype.to_real()),
+        lambda total, freedom: (total / freedom.to(total.dtype)).to(input.dtype.to_real()),
     )
     return centre, TensorIterator("var", input, centre[0], float).plan_reduce(reduction, dims, keepdim)
 
@@ -106,9 +105,10 @@ def _std(variance: Tensor) -> Tensor:
 
 @planned
 def _plan_euclidean(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    wide = input.accumulator(input.dtype)
     reduction = Reduction(
-        lambda: constant(0, dtypes.float64),
-        lambda x: _squared_magnitude(x.to(_WIDE[input.dtype._category])),
+        lambda: constant(0, wide.to_real()),
+        lambda x: _squared_magnitude(x.to(wide)),
         Scalar.__add__,
         lambda total: scalar.sqrt(total).to(input.dtype.to_real()),
     )

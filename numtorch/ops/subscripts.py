@@ -26,7 +26,7 @@ def _normalised(item: Any) -> Any:
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
     if isinstance(item, list | tuple | range | bool) or (not isinstance(item, Tensor) and hasattr(item, "__array__")):
-        item = construction.tensor(item, dtype=dtypes.int64 if _is_empty(item) else None)
+        item = construction.tensor(item, dtype=dtypes.int64 if _is_empty(item) else None, device="cpu")
     if isinstance(item, Tensor):
         is_integer = (
             not item.ndim and item.dtype._category is dtypes.Category.INTEGER and item.dtype is not dtypes.uint8
@@ -89,6 +89,8 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
                     f"from dimension {dim} on"
                 )
             found[dim], dim = item, dim + item.ndim
+    if found and tensor.is_cuda:
+        found = {dim: item.to(tensor.device) if item.is_cpu else item for dim, item in found.items()}
     return tensor, found
 
 

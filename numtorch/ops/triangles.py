@@ -7,8 +7,8 @@ from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.launch import Launch
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
 from numtorch.ops.copying import as_bits
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.ranges import diagonal_numbers

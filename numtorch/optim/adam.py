@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch import dtypes
+from numtorch import cuda, dtypes
+from numtorch.core.generator import CAPTURES
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import full, zeros_like
 from numtorch.ops.define import unsupported
@@ -66,6 +67,8 @@ class Adam(Optimizer):
                 kept["step"] = _counter(kept["step"])
 
     def _update(self, group: Group) -> None:
+        if CAPTURES and cuda.is_current_stream_capturing():
+            raise RuntimeError(f"{type(self).__name__} counts its steps on the CPU, so a CUDA graph cannot capture it")
         lr, beta1, beta2, eps, decay = map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"]))
         decoupled, maximize, amsgrad = group["decoupled_weight_decay"], group["maximize"], group["amsgrad"]
         for parameter in group["params"]:

@@ -125,11 +125,6 @@ def test_ragged_data_is_refused_even_if_its_first_row_is_empty():
         numtorch.tensor([[], [1]])
 
 
-def test_pinned_memory_is_refused():
-    with pytest.raises(RuntimeError, match="pin_memory"):
-        numtorch.zeros(1, pin_memory=True)
-
-
 def test_tensor_types_work_in_annotations():
     assert isinstance(numtorch.zeros(1), numtorch.LongTensor | numtorch.FloatTensor | None)
     assert type(numtorch.Tensor) is type

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.rows import exp_of_nonpositive
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel
 from numtorch.kernels.cpu.walk import Dimensions, locate
@@ -37,6 +37,7 @@ from numtorch.kernels.jit.lang import (
     store_first,
     where,
 )
+from numtorch.kernels.space import Launch, ceil_div, round_up
 
 GROUP = 64  # queries whose gradients for the keys and values are summed in registers
 

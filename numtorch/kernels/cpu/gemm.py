@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import gemv, pool, walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_registers
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
 from numtorch.kernels.jit.lang import Pointer, Static, lanes, lesser, load_first, prefetch, routine, store
-from numtorch.kernels.space import Product
+from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 
 MAX_DEPTH_BYTES = 1024  # of one row of A, so that a tile's rows stay in the L1 cache
 PACKED_B_BYTES = 256 << 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit.arguments import BLOCK, pointer
 from numtorch.kernels.jit.lang import (
@@ -22,7 +22,7 @@ from numtorch.kernels.jit.lang import (
     splat,
     store_first,
 )
-from numtorch.kernels.space import Product
+from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 
 BLOCK_ELEMENTS = 32_768
 MAX_STRIP = 2048  # results that stay in the L1 cache while columns are added to them

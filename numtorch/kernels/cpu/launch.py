@@ -20,9 +20,7 @@ from numtorch.kernels.jit.lang import (
     lesser,
     stack_words,
 )
-
-# Takes addresses and numbers. Returns 1 if the kernel reported a failure, else 0.
-Launch = Callable[..., int]
+from numtorch.kernels.space import Launch
 
 MAX_ARGUMENTS = 64
 # Work below this many simple operations is not worth giving up the GIL for.
@@ -99,16 +97,3 @@ def prepare(kernel: Callable[..., Any], *arguments: Any, blocks: int, work: int)
         heap.STATE,
     ]
     return _launcher()(array("q", [*header, *conversions, *words]).tobytes())
-
-
-def do_nothing(*_: Any) -> int:
-    """The launch for no elements, and for the meta device."""
-    return 0
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple

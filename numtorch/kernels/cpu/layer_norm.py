@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from numtorch.kernels.cpu.rows import RUN, Rows, row_sum, rows_of
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu.rows import RUN, Rows, block_count, divide_rows, plan_rows, row_sum, rows_of
+from numtorch.kernels.jit.arguments import FLOAT, pointer
 from numtorch.kernels.jit.lang import (
     TWO,
     Pointer,
@@ -23,6 +25,7 @@ from numtorch.kernels.jit.lang import (
     sqrt,
     store_first,
 )
+from numtorch.kernels.space import Launch
 
 _SINGLE = exactly(1)
 _distance = elementwise(lambda x, _, centre: x - centre)
@@ -80,3 +83,14 @@ def layer_norm_gradient(
         for i in range(0, n, width):
             weighted = _weighted(load_first(g + i, n - i, 0, TWO), weight, i, n)
             store_first(dx + i, n - i, fma(mean - load_first(x + i, n - i, 0, TWO), slope, weighted - shift) * scale)
+
+
+def plan_layer_norm(dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None) -> Launch:
+    """The statistics, and below the sums, are of the dtype that `dtype` is computed in. So may a weight or bias be."""
+    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT)
+
+
+def plan_layer_norm_gradient(dtype: DType, count: int, length: int, weight: DType | None) -> tuple[int, Launch]:
+    """How many rows each of the two sums has, and the launch."""
+    rows = divide_rows(count, length)
+    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7)

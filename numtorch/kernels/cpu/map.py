@@ -9,13 +9,13 @@ import math
 from collections.abc import Callable
 
 from numtorch.kernels.cpu import walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK
-from numtorch.kernels.jit.body import Body
+from numtorch.kernels.jit.body import Body, Stream
 from numtorch.kernels.jit.lang import lesser
-from numtorch.kernels.scalar import Program
-from numtorch.kernels.space import Space
+from numtorch.kernels.scalar import Program, add_stored, trace
+from numtorch.kernels.space import Failure, Launch, Space, ceil_div, round_up
 
 MAX_BLOCKS = 32  # per million elements; more would only add contention
 FAR = 512  # bytes between neighbours
@@ -72,9 +72,18 @@ def _in_tiles(space: Space) -> Space:
     return Space(tiled(sizes, (TILE, TILE), lambda size: size // TILE), operands, outputs)
 
 
-def plan_map(program: Program, space: Space) -> Launch:
+def _adding(program: Program, streams: tuple[Stream, ...]) -> Program:
+    """With one more input: what the one output held."""
+    return trace(lambda *given: add_stored(given[-1], *program.apply(*given[:-1])), [s.dtype for s in streams[1:]])
+
+
+def plan_map(program: Program, space: Space, failure: Failure | None = None) -> Launch:
+    """The caller sees a failure in the launch's status, and raises it."""
     sizes, operands, outputs = _in_tiles(space)
     streams = walk.streams_along(operands, 0)
+    if operands[0].accumulates:
+        streams += streams[:1]
+        program = _adding(program, streams)
     statement = walk.statement(streams[:outputs], program, streams[outputs:], registers=2)
     total = math.prod(sizes)
     work = total * walk.cost(program)

@@ -9,18 +9,19 @@ shape alone, so the result does not depend on the number of threads.
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.kernels.cpu import heap, walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare, round_up
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK, Scratch
 from numtorch.kernels.jit.body import Body, Statement, Stream
 from numtorch.kernels.jit.lang import Pointer, Static, address_of, lane_count, lesser, run, stack_words
-from numtorch.kernels.scalar import Program, Scalar, trace
-from numtorch.kernels.space import Fold, Operand, Space
+from numtorch.kernels.scalar import Program
+from numtorch.kernels.space import Fold, Launch, Space, ceil_div, chained, in_two_passes, round_up
 
 ENOUGH_BLOCKS = 64
 SHORT_ROW = 8
@@ -88,7 +89,7 @@ def outer_reduction(
 def plan_reduce(fold: Fold, space: Space, reduced: frozenset[int]) -> Launch:
     """Fold the inputs over the `reduced` dimensions, along which the one output has stride 0."""
     space, reduced = _with_long_rows(space, reduced)
-    sizes, operands, _ = space
+    sizes = space.sizes
     length = math.prod(sizes[dim] for dim in reduced)
     kept = [dim for dim in range(len(sizes)) if dim not in reduced]
     outputs = math.prod(sizes[dim] for dim in kept)
@@ -100,27 +101,9 @@ def plan_reduce(fold: Fold, space: Space, reduced: frozenset[int]) -> Launch:
 
     part = round_up(ceil_div(length, parts), 64)
     parts = ceil_div(length, part)
-    accumulator = fold.start.output_dtypes[0]
-    strides, stride = [0] * len(sizes), accumulator.itemsize
-    for dim in kept:
-        strides[dim], stride = stride, stride * sizes[dim]
-    partials = Space(sizes, (Operand(accumulator, tuple(strides)), *operands[1:]), 1)
-    first_pass = _plan_pass(fold._replace(finish=trace(_same, [accumulator])), partials, reduced, part, stride)
-
-    def over_parts(operand: Operand, part_stride: int = 0) -> Operand:
-        return operand._replace(strides=(*(operand.strides[dim] for dim in kept), part_stride))
-
-    numbers = [over_parts(operand) for operand in operands if operand.source == "number"]
-    results = (over_parts(operands[0]), over_parts(partials.operands[0], stride), *numbers)
-    second_space = Space((*(sizes[dim] for dim in kept), parts), results, 1)
-    second_pass = _plan_pass(fold._replace(step=fold.combine), second_space, frozenset([len(kept)]), parts, 0)
-    allocate = heap.allocator()
-
-    def launch(output: int, *inputs: Any) -> int:
-        _owner, buffer = allocate(parts * stride)
-        return first_pass(buffer, *inputs) | second_pass(output, buffer, *inputs[len(inputs) - len(numbers) :])
-
-    return launch
+    first, second, part_stride = in_two_passes(fold, space, reduced, parts)
+    allocate = functools.partial(heap.allocator(), parts * part_stride)
+    return chained(_plan_pass(*first, part, part_stride), _plan_pass(*second, parts, 0), space, allocate)
 
 
 def _with_long_rows(space: Space, reduced: frozenset[int]) -> tuple[Space, frozenset[int]]:
@@ -131,10 +114,6 @@ def _with_long_rows(space: Space, reduced: frozenset[int]) -> tuple[Space, froze
     order = [1, 0, *range(2, len(sizes))]
     operands = tuple(operand._replace(strides=tuple(operand.strides[d] for d in order)) for operand in space.operands)
     return Space(tuple(sizes[d] for d in order), operands, 1), frozenset(order[d] for d in reduced)
-
-
-def _same(value: Scalar) -> Scalar:
-    return value
 
 
 def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, part_stride: int) -> Launch:

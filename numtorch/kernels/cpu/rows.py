@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import BLOCK
 from numtorch.kernels.jit.lang import (
     TWO,
@@ -26,6 +26,7 @@ from numtorch.kernels.jit.lang import (
     where,
 )
 from numtorch.kernels.scalar import maths
+from numtorch.kernels.space import Launch, ceil_div
 
 BLOCK_ELEMENTS = 8192
 MAX_BLOCKS = 64

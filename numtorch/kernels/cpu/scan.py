@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.reduce import ENOUGH_BLOCKS, STRIP
 from numtorch.kernels.cpu.walk import run_row
 from numtorch.kernels.jit.arguments import BLOCK, INT, Scratch, pointer
@@ -26,7 +26,8 @@ from numtorch.kernels.jit.lang import (
     stack_words,
     where,
 )
-from numtorch.kernels.scalar import Program
+from numtorch.kernels.scalar import Scalar, trace
+from numtorch.kernels.space import Fold, Launch, ceil_div
 
 
 def inner_scan(
@@ -55,12 +56,17 @@ def outer_scan(
             at = advance(at, steps, width)
 
 
-def plan_scan(start: Program, step: Program, input: DType, outer: int, length: int, inner: int) -> Launch:
+def plan_scan(fold: Fold, input: DType, outer: int, length: int, inner: int) -> Launch:
     """Along the middle dimension of a contiguous (outer, length, inner) input and output, launched output first.
 
-    `start` is () -> accumulator, and `step` is (accumulator, input) -> (output, accumulator). Each run of `length`
-    elements is taken in order by one thread, so nothing depends on the number of threads.
+    Each run of `length` elements is taken in order by one thread, so nothing depends on the number of threads.
     """
+
+    def output_and_total(total: Scalar, value: Scalar) -> tuple[Scalar, ...]:
+        (total,) = fold.step.apply(total, value)
+        return *fold.finish.apply(total), total
+
+    start, step = fold.start, trace(output_and_total, [*fold.start.output_dtypes, input])
     output, accumulator = step.output_dtypes
     written, read = Stream(0, output, "contiguous"), Stream(1, input, "contiguous")
     held = Stream(2, accumulator, "fixed" if inner == 1 else "contiguous")

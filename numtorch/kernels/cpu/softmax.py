@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
-from numtorch.kernels.cpu.rows import Rows, exp_of_nonpositive, itself, product, row_max, row_sum, rows_of
+from numtorch import dtypes
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu.rows import (
+    Rows,
+    divide_rows,
+    exp_of_nonpositive,
+    itself,
+    plan_rows,
+    product,
+    row_max,
+    row_sum,
+    rows_of,
+)
+from numtorch.kernels.jit.arguments import INT, pointer
 from numtorch.kernels.jit.lang import TWO, Pointer, elementwise, first, lanes, load_first, log, splat, store_first
 from numtorch.kernels.scalar import maths
+from numtorch.kernels.space import Launch
 
 _shifted_exp = elementwise(lambda x, _, peak: maths.exp_of_nonpositive(x - peak))
 
@@ -94,3 +108,18 @@ def cross_entropy_gradient(
             store_first(dx + i, n - i, exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak) * scale)
         dx[target] -= g
     return 0
+
+
+def plan_softmax(dtype: DType, count: int, length: int, is_log: bool, gradient: bool) -> Launch:
+    """For `count` rows of `length`. Here and below, a launch takes the kernel's arguments from after `rows`."""
+    kernel = ((softmax, log_softmax), (softmax_gradient, log_softmax_gradient))[gradient][is_log]
+    return plan_rows(kernel, divide_rows(count, length), *[pointer(dtype)] * (2 + gradient))
+
+
+def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) -> Launch:
+    """The losses, their gradient and the statistics are of the dtype that `dtype` is computed in."""
+    real, rows = pointer(dtype), divide_rows(count, length)
+    rest = real, real, pointer(dtypes.int64), INT
+    if gradient:
+        return plan_rows(cross_entropy_gradient, rows, real, real, INT, *rest)
+    return plan_rows(cross_entropy, rows, real, *rest)

@@ -8,7 +8,7 @@ from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu import walk
-from numtorch.kernels.cpu.launch import Launch, ceil_div, prepare
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import BLOCK, Fixed, Scratch, pointer
 from numtorch.kernels.jit.lang import (
     Pointer,
@@ -27,6 +27,7 @@ from numtorch.kernels.jit.lang import (
     stack_words,
     where,
 )
+from numtorch.kernels.space import Launch, ceil_div
 
 SHORT = 96  # up to here, counting ranks in vectors beats the fixed cost of radix passes
 DIGIT_BITS = 8
@@ -140,14 +141,14 @@ def search_rows(
         places[i] = low
 
 
-def plan_search(rows: int, length: int, each: int) -> Launch:
-    """Launched with (places, bounds, values): the first of a row's ascending float64 bounds that is not below a value.
+def plan_search(dtype: DType, rows: int, length: int, each: int) -> Launch:
+    """Launched with (places, bounds, values): the first of a row's ascending bounds that is not below a value.
 
     If there is none, the last. There are `each` values to a row, and all arrays are contiguous.
     """
     total, work = rows * each, 8 * length.bit_length()
     group = ceil_div(walk.BLOCK_WORK, work)
-    pointers = pointer(dtypes.int64), pointer(dtypes.float64), pointer(dtypes.float64)
+    pointers = pointer(dtypes.int64), pointer(dtype), pointer(dtype)
     return prepare(
         search_rows, BLOCK, *pointers, length, each, total, group, blocks=ceil_div(total, group), work=total * work
     )

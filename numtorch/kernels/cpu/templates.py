@@ -1,20 +1,20 @@
-"""The loop templates that every device provides. Each returns a prepared launch."""
+"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last three."""
 
+from numtorch import dtypes
 from numtorch.kernels.cpu.gemm import plan_matmul
+from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
 from numtorch.kernels.cpu.map import plan_map
 from numtorch.kernels.cpu.reduce import plan_reduce
 from numtorch.kernels.cpu.scan import plan_compress, plan_scan
+from numtorch.kernels.cpu.softmax import plan_cross_entropy, plan_softmax
 from numtorch.kernels.cpu.sort import plan_search, plan_sort
 from numtorch.kernels.cpu.twister import plan_swaps, plan_words
 
 __all__ = [
-    "plan_map",
-    "plan_matmul",
-    "plan_reduce",
-    "plan_scan",
-    "plan_compress",
-    "plan_sort",
-    "plan_search",
-    "plan_words",
-    "plan_swaps",
-]
+    "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",
+    "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient",
+    "plan_compress", "plan_words", "plan_swaps",
+]  # fmt: skip
+
+MATMUL_DTYPES = FUSED_DTYPES = (dtypes.float32, dtypes.float64)
+ACCUMULATES_IN_FLOAT64 = True

@@ -6,7 +6,7 @@ A state is `STATE_WORDS` int32s: the generator's 624, as many again to work in, 
 from __future__ import annotations
 
 from numtorch import dtypes
-from numtorch.kernels.cpu.launch import Launch, prepare
+from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import INT, pointer
 from numtorch.kernels.jit.lang import (
     Pointer,
@@ -20,6 +20,7 @@ from numtorch.kernels.jit.lang import (
     store_first,
 )
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
+from numtorch.kernels.space import Launch
 
 WORDS, MIDDLE = 624, 397  # 624 is a multiple of every vector width
 NEXT, UNREAD, STATE_WORDS = range(2 * WORDS, 2 * WORDS + 3)  # kernels rely on NEXT + UNREAD <= WORDS

@@ -70,7 +70,7 @@ def run_row(wide: Body, single: Body, at: tuple, steps: tuple, start: int, stop:
 
 
 def _stream(operands: Sequence[Operand], number: int, dim: int) -> Stream:
-    dtype, strides, source, displaced_by = operands[number]
+    dtype, strides, source, displaced_by, _ = operands[number]
     unit = 1 if source == "position" else dtype.itemsize
     pattern = "contiguous" if strides[dim] == unit else "broadcast" if strides[dim] == 0 else "strided"
     displacement = None if displaced_by is None else _stream(operands, displaced_by, dim)

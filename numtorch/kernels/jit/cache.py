@@ -40,7 +40,7 @@ def _toolchain() -> bytes:
     return hashlib.sha256(b"\0".join(source.read_bytes() for source in sources)).digest()
 
 
-def key(description: str, target: Target) -> str:
+def key(description: str, target: Target | str) -> str:
     return hashlib.sha256(_toolchain() + f"{target}\0{description}".encode()).hexdigest()[:40]
 
 

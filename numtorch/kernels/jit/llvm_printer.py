@@ -87,18 +87,23 @@ class Printer:
         for instruction in program.instructions:
             if instruction.op == "input":
                 index, part = instruction.detail
-                values.append(repeat(self.builder, inputs[index][part], self.lanes))
+                values.append(self._spread(inputs[index][part]))
             else:
                 source = program.instructions[instruction.operands[0]].dtype if instruction.operands else None
                 values.append(self._instruction(instruction, source, [values[i] for i in instruction.operands]))
         return [tuple(values[i] for i in parts) for parts in program.outputs]
 
+    def _type(self, dtype: DType) -> ir.Type:
+        return ir.VectorType(element_type(dtype), self.lanes)
+
+    def _spread(self, value: ir.Value) -> ir.Value:
+        return repeat(self.builder, value, self.lanes)
+
     def _instruction(self, instruction: Instruction, source: Any, operands: list[ir.Value]) -> ir.Value:
         builder, (op, dtype, _, detail) = self.builder, instruction
-        result = ir.VectorType(element_type(dtype), self.lanes)
-        if op == "constant":
-            value = float(detail) if dtype.is_floating_point else _wrap(detail, result.element.width)
-            return result([result.element(value)] * self.lanes)
+        result = self._type(dtype)
+        if op == "constant":  # llvmlite repeats it in every lane
+            return result(float(detail) if dtype.is_floating_point else _wrap(detail, element_type(dtype).width))
         if op in _ARITHMETIC:
             method = _ARITHMETIC[op][0 if dtype.is_floating_point else 1 if dtype.is_signed else 2]
             if op == "neg" and not dtype.is_floating_point:
@@ -119,20 +124,20 @@ class Printer:
             return operands[1]
         if op == "rarely":
             return self._rarely(detail, dtype, *operands)
+        return operands[0] if op == "abs" and not dtype.is_signed else self._function(op, dtype, operands)
+
+    def _function(self, op: str, dtype: DType, operands: Sequence[ir.Value]) -> ir.Value:
+        builder, result = self.builder, self._type(dtype)
         if op == "abs" and not dtype.is_floating_point:
-            return (
-                call(builder, f"llvm.abs.{mangle(result)}", result, [operands[0], I1(0)])
-                if dtype.is_signed
-                else operands[0]
-            )
+            return call(builder, f"llvm.abs.{mangle(result)}", result, [operands[0], I1(0)])
         if op in _LLVM_FUNCTIONS:
             return call(builder, f"llvm.{_LLVM_FUNCTIONS[op]}.{mangle(result)}", result, operands)
         if op in maths.EXPANSIONS:
-            return self._expand(maths.EXPANSIONS[op], dtype, operands[0])
+            return self._expand(maths.EXPANSIONS[op], dtype, *operands)
         return self._c_library(op, dtype, operands)
 
-    def _expand(self, body: Callable[[Scalar], Scalar], dtype: DType, operand: ir.Value) -> ir.Value:
-        return self.print(traced(body, (dtype,)), [(operand,)])[0][0]
+    def _expand(self, body: Callable[..., Scalar], dtype: DType, *operands: ir.Value) -> ir.Value:
+        return self.print(traced(body, (dtype,) * len(operands)), [(operand,) for operand in operands])[0][0]
 
     def _cast(self, value: ir.Value, source: DType, dtype: DType, result: ir.Type) -> ir.Value:
         if dtypes.bfloat16 in (source, dtype):

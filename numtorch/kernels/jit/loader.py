@@ -56,6 +56,30 @@ def _load(function: Callable[..., Any], signature: Group | None) -> int:
     return entry
 
 
+def cubin(function: Callable[..., Any], signature: tuple[Any, ...], threads: int, arch: str) -> bytes:
+    """A CUDA kernel's machine code, for blocks of `threads`."""
+    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}{threads}", f"{arch} {_cuda_tools()}")
+    with _lock:
+        if (code := cache.read(name)) is not None:
+            ORIGINS["cached"] += 1
+            return code
+        with progress.compiling(function.__name__, ORIGINS["compiled"] + 1):
+            from numtorch.kernels.jit import cuda_compiler
+
+            code = cuda_compiler.compile_cubin(function, signature, threads, arch)
+        cache.write(name, code)
+        ORIGINS["compiled"] += 1
+    return code
+
+
+@functools.cache
+def _cuda_tools() -> str:
+    from importlib import metadata
+
+    installed = (metadata.distributions(name=name) for name in ("numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink"))
+    return " ".join(package.version for package in itertools.chain(*installed))
+
+
 @functools.cache
 def _linker() -> Any:
     """LLVM's ORC linker, which reports an undefined symbol where the older MCJIT aborts."""

@@ -35,6 +35,12 @@ def fma(a: Scalar | Number, b: Scalar | Number, c: Scalar | Number) -> Scalar:
     return apply("fmuladd", a, b, c) if a.dtype.is_floating_point else a * b + c
 
 
+def add_stored(a: Scalar, b: Scalar) -> Scalar:
+    """The sum in the dtype of both, which may be a half."""
+    compute = dtypes.compute_dtype(a.dtype)
+    return (a.to(compute) + b.to(compute)).to(a.dtype)
+
+
 def isnan(x: Scalar) -> Scalar:
     return x != x
 
@@ -72,10 +78,15 @@ def _truncating_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return quotient, a - quotient * b
 
 
-def small_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    """`divmod` of int64s in [0, 2**53), through float64, which is exact there. No vector unit divides integers."""
-    quotient = (a.to(dtypes.float64) / b.to(dtypes.float64)).to(dtypes.int64)
+def small_divmod(a: Scalar, b: Scalar | int) -> tuple[Scalar, Scalar]:
+    """`divmod` of integers in [0, 2**53)."""
+    quotient = apply("small_quotient", a, b)
     return quotient, a - quotient * b
+
+
+def high_product(a: Scalar, b: Scalar | int) -> Scalar:
+    """The high half of the product of two int32s, read as unsigned."""
+    return apply("high_product", a, b)
 
 
 def shift_right_logical(x: Scalar, count: int) -> Scalar:

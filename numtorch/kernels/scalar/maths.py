@@ -151,6 +151,15 @@ def cos(x: Scalar) -> Scalar:
     return _sine_of_quadrant(x, "cos", 1)
 
 
+def small_quotient(a: Scalar, b: Scalar) -> Scalar:
+    """Through float64, which is exact below 2**53. No vector unit divides integers."""
+    return (a.to(dtypes.float64) / b.to(dtypes.float64)).to(a.dtype)
+
+
+def high_product(a: Scalar, b: Scalar) -> Scalar:
+    return (((a.to(dtypes.int64) & 0xFFFFFFFF) * (b.to(dtypes.int64) & 0xFFFFFFFF)) >> 32).to(dtypes.int32)
+
+
 def widen_bfloat16(x: Scalar) -> Scalar:
     return (x.view(dtypes.int16).to(dtypes.int32) << 16).view(float32)
 
@@ -163,6 +172,7 @@ def round_to_bfloat16(x: Scalar) -> Scalar:
 
 
 # What the CPU printer puts in the place of these ops.
-EXPANSIONS: dict[str, Callable[[Scalar], Scalar]] = {
-    function.__name__: function for function in (exp, log, tanh, sigmoid, erf, normal_cdf, gaussian, sin, cos)
+EXPANSIONS: dict[str, Callable[..., Scalar]] = {
+    function.__name__: function
+    for function in (exp, log, tanh, sigmoid, erf, normal_cdf, gaussian, sin, cos, small_quotient, high_product)
 }

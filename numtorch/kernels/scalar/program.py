@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numtorch.dtypes import DType
+from numtorch.dtypes import DType, float32
 from numtorch.kernels.scalar.expression import Scalar, make_complex
 
 
@@ -26,6 +26,24 @@ class Program(NamedTuple):
     @property
     def can_fail(self) -> bool:
         return any(instruction.op == "require" for instruction in self.instructions)
+
+    def apply(self, *inputs: Scalar, on_require: Callable[[Scalar, Scalar], None] | None = None) -> tuple[Scalar, ...]:
+        """The outputs, as expressions of these inputs. `on_require` is shown each `require`'s condition and value."""
+        values: list[Scalar] = []
+        for op, dtype, places, detail in self.instructions:
+            operands = tuple(values[place] for place in places)
+            values.append(inputs[detail[0]].parts[detail[1]] if op == "input" else Scalar(op, dtype, operands, detail))
+            if op == "require" and on_require:
+                on_require(*operands)
+        joined = ([values[place] for place in places] for places in self.outputs)
+        return tuple(make_complex(*parts) if len(parts) == 2 else parts[0] for parts in joined)
+
+    def only_rounds(self, input: int) -> bool:
+        """Whether all that it does with an input is to convert it to float32."""
+        reads = {n for n, (op, _, _, detail) in enumerate(self.instructions) if op == "input" and detail[0] == input}
+        users = [each for each in self.instructions if reads.intersection(each.operands)]
+        is_output = any(reads.intersection(places) for places in self.outputs)
+        return not is_output and all((each.op, each.dtype) == ("cast", float32) for each in users)
 
 
 def _input(index: int, dtype: DType) -> Scalar:

@@ -167,7 +167,7 @@ class Module(Stateful):
         memory_format: MemoryFormat | None = None,
     ) -> Self:
         """Move and convert in place, with the arguments of `Tensor.to`. Integer tensors keep their dtypes."""
-        device, dtype, _ = parse_to(args, device, dtype)
+        device, dtype, flags = parse_to(args, device, dtype)
         if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
             raise TypeError(f"Module.to(): expected a floating point or complex dtype, got {dtype}")
 
@@ -175,7 +175,7 @@ class Module(Stateful):
             return tensor.to(
                 device=device,
                 dtype=dtype if tensor._spec.is_differentiable else None,
-                non_blocking=non_blocking,
+                non_blocking=non_blocking or any(flags),
                 memory_format=memory_format if tensor.ndim in (4, 5) else None,
             )
 
@@ -191,7 +191,7 @@ class Module(Stateful):
 
     def cuda(self, device: DeviceLike | None = None) -> Self:
         """Move to a GPU."""
-        return self._apply(lambda tensor: tensor.to("cuda" if device is None else device))
+        return self._apply(lambda tensor: tensor.cuda(device))
 
     def _cast(self, dtype: dtypes.DType) -> Self:
         return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)

@@ -34,6 +34,15 @@ def default_convert(data: Any) -> Any:
     return data
 
 
+def _pinned(data: Any) -> Any:
+    """The batch, with all that has a `pin_memory` method in pinned memory."""
+    if hasattr(data, "pin_memory"):
+        return data.pin_memory()
+    if isinstance(data, Mapping | Sequence) and not isinstance(data, str | bytes):
+        return _rebuilt(data, map(_pinned, data.values() if isinstance(data, Mapping) else data))
+    return data
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """One sample's structure, with each tensor, array or number replaced by all the samples', stacked."""
     first = batch[0]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from numtorch import cuda
 from numtorch.core.generator import Generator
 from numtorch.ops.define import unsupported
-from numtorch.utils.data._collate import default_collate, default_convert
+from numtorch.utils.data._collate import _pinned, default_collate, default_convert
 from numtorch.utils.data.dataset import IterableDataset
 from numtorch.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, _draw_seed
 
@@ -38,7 +40,7 @@ class DataLoader(Generic[_Sample]):
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
     ) -> None:
-        unsupported("DataLoader", num_workers=(num_workers, 0), pin_memory=(pin_memory, False))
+        unsupported("DataLoader", num_workers=(num_workers, 0))
         if timeout or multiprocessing_context or prefetch_factor is not None or persistent_workers:
             raise ValueError("DataLoader(): with num_workers=0, the options for workers must keep their defaults")
         self._is_stream = isinstance(dataset, IterableDataset)
@@ -79,7 +81,12 @@ class DataLoader(Generic[_Sample]):
     def __iter__(self) -> Iterator[Any]:
         steps = iter(self._steps())
         _draw_seed(self.generator)  # PyTorch takes one for its workers, even with none
-        return (self.collate_fn(self._fetch(step)) for step in steps)
+        batches = (self.collate_fn(self._fetch(step)) for step in steps)
+        if self.pin_memory and cuda.is_available():
+            return map(_pinned, batches)
+        if self.pin_memory:
+            warnings.warn("DataLoader: pin_memory=True has no effect, because there is no GPU", stacklevel=2)
+        return batches
 
     def __len__(self) -> int:
         return len(self._steps())

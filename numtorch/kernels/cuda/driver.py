@@ -1,0 +1,62 @@
+"""The CUDA driver, through `cuda.bindings`, with every status checked."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+from typing import Any
+
+from numtorch.errors import AcceleratorError
+
+INSTALL_EXTRA = "numtorch needs its `cuda` extra for this: run `pip install '.[cuda]'` in numtorch's source folder."
+INSTALL_DRIVER = "numtorch found no NVIDIA driver: install version 580 or later from https://www.nvidia.com/drivers."
+OLDEST_DRIVER = 13000  # the CUDA version, as the driver numbers it
+
+if importlib.util.find_spec("cuda") is None or importlib.util.find_spec("numba_cuda") is None:
+    raise ModuleNotFoundError(INSTALL_EXTRA, name="numba_cuda")
+
+from cuda.bindings import driver as api  # noqa: E402
+
+Status = api.CUresult
+_owner: int | None = None  # the process that started the driver
+
+
+def error(name: str, status: Any) -> AcceleratorError:
+    described, text = api.cuGetErrorString(status)
+    return AcceleratorError(f"CUDA error: {name} gave {status.name}" + ("" if described else f": {text.decode()}"))
+
+
+def call(name: str, *arguments: Any, unless: Any = None) -> Any:
+    """What the function returns: True for nothing, one value, or several. None if its status is `unless`."""
+    status, *results = getattr(api, name)(*arguments)
+    if not status:
+        return results[0] if len(results) == 1 else results or True
+    if status == unless:
+        return None
+    raise error(name, status)
+
+
+def is_inherited() -> bool:
+    """Whether this is a forked child of the process that started the driver. The driver does not survive that."""
+    return _owner not in (None, os.getpid())
+
+
+@functools.cache
+def device_count() -> int:
+    """Starts the driver. Raises if there is none."""
+    global _owner
+    try:
+        version = call("cuDriverGetVersion")
+    except RuntimeError:
+        raise RuntimeError(INSTALL_DRIVER) from None
+    if version < OLDEST_DRIVER:
+        raise RuntimeError(f"The NVIDIA driver is for CUDA {version // 1000}: install version 580 or later.")
+    _owner = os.getpid()
+    return call("cuDeviceGetCount") if call("cuInit", 0, unless=Status.CUDA_ERROR_NO_DEVICE) else 0
+
+
+def destroy(name: str, handle: Any) -> None:
+    """For finalisers, which also run in forked children."""
+    if not is_inherited():
+        call(name, handle)

@@ -1,0 +1,140 @@
+"""Prepare a kernel once, then launch it on the current stream with one call of the driver.
+
+A launch is prepared with a tree of arguments that mirrors the kernel's parameters. A `Passed` leaf comes from each
+launch's arguments, in order, and a `Known` leaf from the prepared launch. Any other leaf is a constant of the code.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numtorch import dtypes
+from numtorch.dtypes import DType
+from numtorch.kernels.cuda import driver
+from numtorch.kernels.cuda.gpu import MAX_PARAMETERS, Gpu, local
+from numtorch.kernels.jit import loader
+from numtorch.kernels.jit.staging import Array, Slot, leaves, map_leaves
+from numtorch.kernels.space import Launch, do_nothing
+
+THREADS = 256  # in every block
+MAX_BLOCKS = 2**31 - 1
+_CELL_FORMATS = {dtypes.bool: "?7x", dtypes.int32: "i4x", dtypes.int64: "q", dtypes.float32: "f4x", dtypes.float64: "d"}
+
+
+class Target(NamedTuple):
+    """With no GPU, kernels are compiled for the cache and never launched."""
+
+    arch: str
+    gpu: Gpu | None
+
+    def allocate(self, nbytes: int) -> tuple[object, int]:
+        return self.gpu.allocate(nbytes) if self.gpu else (None, 0)
+
+
+@dataclass(frozen=True)
+class Passed:
+    dtype: DType | None  # None for an argument that is ignored, and that the kernel sees as None
+    is_on_host: bool = False  # the argument is the address of the value
+
+
+@dataclass(frozen=True)
+class Known:
+    dtype: DType
+    value: int
+
+
+ADDRESS = Passed(dtypes.int64)
+
+
+def array(dtype: DType | None) -> Any:
+    return Passed(None) if dtype is None else Array(ADDRESS, dtype)
+
+
+def _cell_count(leaf: Passed | Known) -> int:
+    return 2 if leaf.dtype and leaf.dtype.is_complex else 1
+
+
+def _cell_format(leaf: Passed) -> str:
+    if leaf.is_on_host:
+        return "8s" * _cell_count(leaf)
+    return _CELL_FORMATS[(leaf.dtype or dtypes.int64).to_real()] * _cell_count(leaf)
+
+
+def _cell_values(leaf: Passed, argument: Any) -> Sequence[Any]:
+    """The slow way, for what `struct` cannot take as it is."""
+    part = (leaf.dtype or dtypes.int64).to_real()
+    if leaf.is_on_host:
+        return [ctypes.string_at(argument + n * part.itemsize, part.itemsize) for n in range(_cell_count(leaf))]
+    if part is dtypes.int64 and not -(2**63) <= argument < 2**63:
+        raise OverflowError(f"{argument} does not fit in 64 bits")
+    parts = (argument.real, argument.imag)[: _cell_count(leaf)]
+    return [ctypes.c_float(each).value for each in parts] if part is dtypes.float32 else parts  # overflows to inf
+
+
+@functools.cache
+def _function(target: Target, kernel: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+    cubin = loader.cubin(kernel, signature, THREADS, target.arch)
+    if target.gpu is None:
+        return None
+    return driver.call("cuModuleGetFunction", target.gpu.call("cuModuleLoadData", cubin), loader.ENTRY.encode())
+
+
+def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks: int) -> Launch:
+    """Compile `kernel` for these arguments, and return the function that launches it in so many blocks."""
+    passed = [leaf for leaf in leaves(arguments) if isinstance(leaf, Passed)]
+    known = [leaf for leaf in leaves(arguments) if isinstance(leaf, Known)]
+    starts = list(itertools.accumulate(map(_cell_count, (*passed, *known)), initial=0))
+    if starts[-1] > MAX_PARAMETERS or blocks > MAX_BLOCKS:
+        raise RuntimeError(f"too large for a CUDA kernel: {starts[-1]} parameters and {blocks} blocks")
+    cells: dict[type, Any] = {Passed: iter(starts), Known: iter(starts[len(passed) :])}
+
+    def slot(leaf: Any) -> Any:
+        if type(leaf) not in cells:
+            return leaf
+        number = next(cells[type(leaf)])
+        return leaf.dtype and Slot(leaf.dtype, number)
+
+    function, gpu = _function(target, kernel, map_leaves(slot, arguments)), target.gpu
+    if gpu is None:
+        return do_nothing
+    rest = struct.pack(f"<{len(known)}q", *(leaf.value for leaf in known))  # an int32 is read from a cell's low half
+    pack_into = struct.Struct(f"<{''.join(map(_cell_format, passed))}{len(rest)}s").pack_into
+    index, launch_kernel = gpu.index, driver.api.cuLaunchKernel
+
+    def launch(*given: Any) -> int:
+        here = local.here
+        if here.bound is not gpu:
+            gpu.bind()
+        try:
+            pack_into(here.cells, 0, *given, rest)
+        except (struct.error, OverflowError):
+            pack_into(here.cells, 0, *itertools.chain(*map(_cell_values, passed, given)), rest)
+        (status,) = launch_kernel(
+            function, blocks, 1, 1, THREADS, 1, 1, 0, here.streams[index].handle, here.parameters, 0
+        )
+        if status:
+            raise driver.error(f"cuLaunchKernel of {kernel.__name__}", status)
+        return 0
+
+    return launch
+
+
+def by_alignment(with_lanes: Callable[[int], Launch], lanes: int, places: Sequence[int]) -> Launch:
+    """In vectors where the addresses at `places` are multiples of 16; else in elements, compiled when needed."""
+    in_vectors = with_lanes(lanes)
+    if lanes == 1 or not places:
+        return in_vectors
+    in_elements = functools.cache(functools.partial(with_lanes, 1))
+    addresses, combined, either = operator.itemgetter(places[0], *places), functools.reduce, operator.or_
+
+    def launch(*given: Any) -> int:
+        return in_elements()(*given) if combined(either, addresses(given)) & 15 else in_vectors(*given)
+
+    return launch

@@ -1,0 +1,153 @@
+"""Fused layer normalisation over contiguous rows, and its gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.dtypes import DType
+from numtorch.kernels.cuda.launch import THREADS, Known, Passed, Target, array, by_alignment, prepare
+from numtorch.kernels.cuda.rows import (
+    UNROLL,
+    Layout,
+    Rows,
+    fold_row,
+    length_of,
+    load_vector,
+    map_row,
+    own_row,
+    plan_rows,
+    put,
+    row_lanes,
+    sqrt,
+    sums,
+)
+from numtorch.kernels.cuda.walk import Lanes, grid_position, lesser, like
+from numtorch.kernels.jit.staging import Array, load, load_lanes, moved, staged, store
+from numtorch.kernels.scalar import Scalar, constant, fma, small_divmod, where
+from numtorch.kernels.space import Launch, ceil_div
+
+ENOUGH_THREADS = 1 << 17
+FEWEST_ROWS, MOST_ROWS = 16, 1024  # that one thread sums
+
+_distance = staged(lambda _, x, centre: (x - centre,))
+_squared_distance = staged(lambda _, x, centre: ((x - centre) * (x - centre),))
+
+
+def _weighted(value: Scalar, weight: Scalar | None) -> Scalar:
+    return value if weight is None else value * weight
+
+
+@staged
+def _normalised(_: Scalar, x: Scalar, weight: Any, bias: Any, mean: Scalar, scale: Scalar) -> Scalar:
+    value = _weighted((x - mean) * scale, weight)
+    return value if bias is None else value + bias
+
+
+def layer_norm(rows: Rows, result: Array, stats: Array, input: Array, weight: Any, bias: Any, eps: Scalar) -> None:
+    """Keeps each row's mean and reciprocal standard deviation in `stats`."""
+    row = own_row(rows)
+    x, length = moved(input, row.start), length_of(row)
+    origin = like(load(x, 0), eps)  # distances from it keep the digits that a large mean would take
+    mean = origin + fold_row(row, sums, _distance, (x,), (origin,))[0] / length
+    scale = 1 / sqrt(fold_row(row, sums, _squared_distance, (x,), (mean,))[0] / length + eps)
+    put(row, stats, 2 * row.number, mean)
+    put(row, stats, 2 * row.number + 1, scale)
+    map_row(row, moved(result, row.start), _normalised, (x, weight, bias), (mean, scale))
+
+
+@staged
+def _moments(_: Scalar, g: Scalar, x: Scalar, weight: Any, mean: Scalar, scale: Scalar) -> Lanes:
+    return _weighted(g, weight), _weighted(g, weight) * ((x - mean) * scale)
+
+
+@staged
+def _slope(
+    _: Scalar, g: Scalar, x: Scalar, weight: Any, mean: Scalar, scale: Scalar, shift: Scalar, along: Scalar
+) -> Scalar:
+    return fma(mean - x, along, _weighted(g, weight) - shift) * scale
+
+
+def layer_norm_gradient(rows: Rows, input_grad: Array, grad: Array, input: Array, stats: Array, weight: Any) -> None:
+    row = own_row(rows)
+    arrays, length = (moved(grad, row.start), moved(input, row.start), weight), length_of(row)
+    mean, scale = load(stats, 2 * row.number), load(stats, 2 * row.number + 1)
+    total, along = fold_row(row, sums, _moments, arrays, (mean, scale))
+    map_row(row, moved(input_grad, row.start), _slope, arrays, (mean, scale, total / length, along / length * scale))
+
+
+@staged
+def _start_columns(columns: Rows) -> tuple[Scalar, Scalar, tuple[Lanes, Lanes]]:
+    zeros = (constant(0, columns.layout.dtype),) * columns.layout.lanes
+    return *small_divmod(grid_position(columns.total), columns.vectors), (zeros, zeros)
+
+
+@staged
+def _add_rows(
+    columns: Rows, totals: tuple[Lanes, Lanes], grad: Array, input: Array, stats: Array, column: Scalar,
+    first: Scalar, end: Scalar,
+) -> tuple[Lanes, Lanes]:  # fmt: skip
+    numbers = [lesser(first + turn, end - 1) for turn in range(UNROLL)]
+    vectors = [[load_vector(columns.layout, a, n * columns.vectors + column) for a in (grad, input)] for n in numbers]
+    statistics = [load_lanes(moved(stats, 2 * number), 2) for number in numbers]
+    weights, biases = totals
+    for turn, ((given, x), (mean, scale)) in enumerate(zip(vectors, statistics, strict=True)):
+        is_inside = first + turn < end
+        weights = tuple(
+            where(is_inside, fma(g, (v - mean) * scale, w), w) for g, v, w in zip(given, x, weights, strict=True)
+        )
+        biases = tuple(where(is_inside, b + g, b) for g, b in zip(given, biases, strict=True))
+    return weights, biases
+
+
+@staged
+def _store_columns(columns: Rows, to: Array, totals: Lanes) -> None:
+    for lane, total in enumerate(totals):
+        store(to, grid_position(columns.total) * len(totals) + lane, total)
+
+
+def affine_gradients(
+    columns: Rows, weight_sums: Array, bias_sums: Array, grad: Array, input: Array, stats: Array, each: Scalar
+) -> None:
+    """A thread sums one vector's columns over `each` rows, into that part's row of the two `sums`."""
+    part, column, totals = _start_columns(columns)
+    number, end = part * each, lesser((part + 1) * each, columns.total)
+    if number < end:
+        while number < end:
+            totals = _add_rows(columns, totals, grad, input, stats, column, number, end)
+            number += UNROLL
+        _store_columns(columns, weight_sums, totals[0])
+        _store_columns(columns, bias_sums, totals[1])
+
+
+def plan_layer_norm(
+    target: Target, dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None
+) -> Launch:
+    real, wide = array(dtype), dtypes.compute_dtype(dtype)
+    arguments = real, array(wide), real, array(weight), array(bias), Passed(wide)
+    return plan_rows(target, layer_norm, dtype, count, length, *arguments, vectors=(0, 2, 3, 4))
+
+
+def plan_layer_norm_gradient(
+    target: Target, dtype: DType, count: int, length: int, weight: DType | None
+) -> tuple[int, Launch]:
+    real, compute = array(dtype), dtypes.compute_dtype(dtype)
+    wide, lanes = array(compute), row_lanes(dtype, length)
+    each = min(MOST_ROWS, max(FEWEST_ROWS, count * length // lanes // ENOUGH_THREADS))
+    parts = ceil_div(count, each)
+
+    def with_lanes(lanes: int) -> Launch:
+        columns = Rows(Layout(compute, lanes, 1), Known(dtypes.int64, count), Known(dtypes.int64, length // lanes))
+        arguments = columns, wide, wide, real, real, wide, Known(dtypes.int64, each)
+        return prepare(target, affine_gradients, *arguments, blocks=ceil_div(parts * length // lanes, THREADS))
+
+    by_columns = by_alignment(with_lanes, lanes, (2, 3))
+    arguments = real, real, real, wide, array(weight)
+    by_rows = plan_rows(target, layer_norm_gradient, dtype, count, length, *arguments, vectors=(0, 1, 2, 4))
+
+    def launch(
+        input_grad: int, weight_sums: int, bias_sums: int, grad: int, input: int, stats: int, weights: int
+    ) -> int:
+        return by_rows(input_grad, grad, input, stats, weights) | by_columns(weight_sums, bias_sums, grad, input, stats)
+
+    return parts, launch

@@ -1,0 +1,16 @@
+"""How exact matrix products must be. The CPU's always are."""
+
+float32_matmul = "highest"
+
+
+def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` last set; at first "highest"."""
+    return float32_matmul
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """With "high" or "medium", a GPU may round float32 operands to TF32's 10 bits of mantissa, for its tensor cores."""
+    global float32_matmul
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f"set_float32_matmul_precision(): expected 'highest', 'high' or 'medium', got {precision!r}")
+    float32_matmul = precision
