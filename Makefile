@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test lint perf
+.PHONY: demo test lint perf gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
@@ -18,7 +18,16 @@ lint: .venv/installed
 
 # The two variables, where a machine sets them, keep NumPy's BLAS from choosing its fastest kernel.
 perf: .venv/installed
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf $(ARGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
+
+# Installs nothing, so it runs offline: $(PYTHON) must have the `cuda` extra's packages, pytest, pytest-xdist, hypothesis,
+# threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.
+gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+gpu-check: export NUMTORCH_CACHE_DIR ?= $(CURDIR)/build/kernels
+gpu-check:
+	$(PYTHON) -c "import numtorch, torch; numtorch.cuda.init(); torch.cuda.init()"
+	$(PYTHON) -m pytest -q -n auto -m cuda --tb=short $(ARGS); tests=$$?; \
+	$(PYTHON) -m pytest -q perf -m cuda --tb=line && exit $$tests
 
 # The demo has an environment of its own, with no PyTorch in it.
 .venv-demo/installed: pyproject.toml

@@ -37,12 +37,12 @@ def report():
 def bench(report):
     """`build(lib)` returns the function to time. Its first result must agree with PyTorch's before any is timed."""
 
-    def run(name, build, *, numpy=None, limit=None, tolerance=1e-4, **amounts):
+    def run(name, build, *, numpy=None, limit=None, tolerance=1e-4, wait=lambda: None, **amounts):
         contenders = {"numtorch": build(numtorch), "PyTorch": build(torch)} | ({"NumPy": numpy} if numpy else {})
         want = as_array(contenders["PyTorch"]())
         for other in contenders.keys() - {"PyTorch"}:
             np.testing.assert_allclose(as_array(contenders[other]()), want, tolerance, tolerance * np.abs(want).mean())
-        seconds = race(contenders)
+        seconds = race(contenders, wait)
         ours = seconds.pop("numtorch")
         peer = min(seconds, key=seconds.get)
         report(Row(name, ours, peer, seconds[peer], **amounts), limit)
@@ -52,5 +52,10 @@ def bench(report):
 
 def pytest_terminal_summary(terminalreporter, config):
     if _rows:
-        terminalreporter.section(f"numtorch's figure over the peer's, on {config.getoption('--threads')} threads")
+        where = (
+            numtorch.cuda.get_device_name()
+            if numtorch.cuda.is_initialized()
+            else f"{config.getoption('--threads')} threads"
+        )
+        terminalreporter.section(f"numtorch's figure over the peer's, on {where}; PyTorch {torch.__version__}")
         terminalreporter.write("\n".join(table(_rows)) + "\n")

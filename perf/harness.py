@@ -11,6 +11,7 @@ ROUNDS = 9
 ROUND_SECONDS = 0.08
 # Each library's idle threads spin for a while, OpenBLAS's the longest. They must not run in the next one's turn.
 SETTLE_SECONDS = 0.15
+Call = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -54,30 +55,32 @@ def table(rows: list[Row]) -> list[str]:
     return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in cells]
 
 
-def _mean_seconds(function: Callable[[], object], calls: int) -> float:
+def _mean_seconds(function: Call, calls: int, wait: Call) -> float:
+    wait()
     start = time.perf_counter()
     for _ in range(calls):
         function()
+    wait()
     return (time.perf_counter() - start) / calls
 
 
-def _calls_per_round(function: Callable[[], object]) -> int:
+def _calls_per_round(function: Call, wait: Call) -> int:
     function()  # compiles
     calls = 1
-    while (seconds := _mean_seconds(function, calls)) * calls < ROUND_SECONDS / 8:
+    while (seconds := _mean_seconds(function, calls, wait)) * calls < ROUND_SECONDS / 8:
         calls *= 4
     return max(2, round(ROUND_SECONDS / seconds))
 
 
-def race(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    """Each one's seconds per call: the median over rounds in which they take turns."""
-    calls = {name: _calls_per_round(function) for name, function in contenders.items()}
+def race(contenders: Mapping[str, Call], wait: Call) -> dict[str, float]:
+    """Each one's seconds per call: the median over rounds in which they take turns. `wait` waits for a GPU."""
+    calls = {name: _calls_per_round(function, wait) for name, function in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, function in contenders.items():
             time.sleep(SETTLE_SECONDS)
-            _mean_seconds(function, 1 + calls[name] // 4)  # wakes its threads and warms the caches
-            samples[name].append(_mean_seconds(function, calls[name]))
+            _mean_seconds(function, 1 + calls[name] // 4, wait)  # wakes its threads and warms the caches
+            samples[name].append(_mean_seconds(function, calls[name], wait))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
@@ -88,4 +91,6 @@ def random_array(*shape: int, dtype: str = "float32", seed: int = 0) -> np.ndarr
 def as_array(result: object) -> np.ndarray:
     if isinstance(result, list | tuple):
         return np.concatenate([as_array(item).ravel() for item in result])
-    return result.detach().numpy() if hasattr(result, "detach") else np.asarray(result)
+    if not hasattr(result, "detach"):
+        return np.asarray(result)
+    return (result.float() if "bfloat16" in str(result.dtype) else result).numpy(force=True)

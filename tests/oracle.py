@@ -29,6 +29,7 @@ TOLERANCES = {
     "complex64": (2e-5, 1e-5),
     "complex128": (1e-10, 1e-10),
 }
+device = "cpu"  # of numtorch's tensors; the fixture of this name sets it
 
 
 def dtype_name(tensor):
@@ -56,8 +57,15 @@ def carry(value, lib):
         return value
     whole = torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage())
     flat = lib.from_numpy(np.concatenate([whole.numpy(), np.zeros(16 - len(whole) % 16, np.uint8)]))
+    flat = flat.to(device) if lib is numtorch else flat
     copy = flat.view(carry(value.dtype, lib)).as_strided(tuple(value.shape), value.stride(), value.storage_offset())
     return copy.detach().requires_grad_(value.requires_grad)
+
+
+def synchronize():
+    """A GPU reports a bad index only now."""
+    if device == "cuda":
+        numtorch.cuda.synchronize()
 
 
 def to_array(tensor):
@@ -73,6 +81,7 @@ def assert_same(got, want, *, strides=True, slack=1, what="result"):
     elif isinstance(want, torch.Tensor):
         assert isinstance(got, numtorch.Tensor), f"{what} is {got!r}"
         assert (dtype_name(got), tuple(got.shape)) == (dtype_name(want), tuple(want.shape)), what
+        assert got.device.type == device, f"{what}.device"
         assert got.requires_grad == want.requires_grad, f"{what}.requires_grad"
         if strides and want.numel():
             spanning = [dim for dim, size in enumerate(want.shape) if size > 1]
@@ -133,3 +142,4 @@ def compare_errors(function, *arguments, match=None):
     kind = next(cls for cls in reference.type.__mro__ if cls.__module__ == "builtins")
     with pytest.raises(kind, match=match):
         function(numtorch, *carry(arguments, numtorch))
+        synchronize()

@@ -1,5 +1,6 @@
 """Run a snippet in a new interpreter."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -24,3 +25,9 @@ def finish(process):
 
 def run_python(source, **environment):
     return finish(start_python(source, **environment))[0]
+
+
+@functools.cache
+def has_gpu():
+    """Asked of another process, because the stand-in cannot follow a real driver into this one."""
+    return run_python("import numtorch; print(numtorch.cuda.is_available())") == "True"

@@ -6,6 +6,7 @@ programs are, only smaller.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -28,6 +29,11 @@ class Maker(NamedTuple):
         """At least 1, so that every op accepts them. They require grad if the dtype allows."""
         values = (torch.rand(shape, device=self.device) + 1).to(self.dtype)
         return values.requires_grad_(values._spec.is_differentiable)
+
+    def matrices(self) -> list[Tensor]:
+        """On a GPU, kernels over rows also depend on how many threads share one, and on whether vectors fill it."""
+        lengths = [16] if self.device == "cpu" else [2**power + odd for power in range(4, 14) for odd in (0, -1)]
+        return [self.values(8, length) for length in lengths]
 
     def indices(self, limit: int, *shape: int) -> Tensor:
         return torch.randint(limit, shape, device=self.device)
@@ -79,12 +85,15 @@ def layers(make: Maker) -> None:
         logits = F.linear(x + block(x), tokens.weight)
         if batch > 1:
             F.cross_entropy(logits.view(-1, 100), windows[:, 1:].reshape(-1)).backward()
+    for x in make.matrices():
+        _backward(F.layer_norm(x, x.shape[1:], make.values(x.size(1)), make.values(x.size(1))))
     _backward(F.rms_norm(make.values(4, 32), (32,), make.values(32)))
 
 
 @_workload(_FLOATS)
 def optimizers(make: Maker) -> None:
-    parameters = [make.values(512, 128), make.values(16)]  # a long reduction takes two more kernels
+    parameters = [make.values(rows, 128) for rows in (384, 512)]  # long reductions take a second pass
+    parameters += [x.detach()[0].requires_grad_() for x in make.matrices()]
     for optimizer in (optim.AdamW(parameters), optim.Adam(parameters), optim.SGD(parameters, momentum=0.9)):
         for _ in range(2):
             for parameter in parameters:
@@ -105,19 +114,21 @@ def arithmetic(make: Maker) -> None:
 def activations(make: Maker) -> None:
     x = make.values(8, 16)
     _backward(*(op(x) for op in (F.relu, F.gelu, F.silu, F.tanh, F.sigmoid, torch.exp, torch.log, torch.sqrt)))
-    _backward(F.softmax(x, -1), F.log_softmax(x, -1))
+    for x in make.matrices():
+        _backward(F.softmax(x, -1), F.log_softmax(x, -1))
 
 
 @_workload(_FLOATS)
 def losses(make: Maker) -> None:
-    x, target, classes = make.values(8, 16), make.values(8, 16).detach(), make.indices(16, 8)
-    _backward(F.cross_entropy(x, classes), F.nll_loss(x, classes), F.mse_loss(x, target))
+    for x in make.matrices():
+        classes = make.indices(8, 8)
+        _backward(F.cross_entropy(x, classes), F.nll_loss(x, classes), F.mse_loss(x, x.detach()))
+        F.cross_entropy(make.values(x.size(1), 8), make.indices(8, x.size(1)))
 
 
 @_workload(_REALS)
 def reductions(make: Maker) -> None:
-    x = make.values(8, 16)
-    for dim in (None, 0, 1):
+    for x, dim in itertools.product(make.matrices(), (None, 0, 1)):
         _backward(x.sum(dim), x.argmax(dim), *([x.mean(dim)] if x.is_floating_point() else []))
 
 

@@ -7,9 +7,12 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
+from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.space import Launch
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.activations import softplus
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
@@ -101,20 +104,28 @@ def _bad_target(op: str, target: Tensor, classes: int, ignore_index: int) -> Ind
     return IndexError(f"{op}(): target {value} is out of bounds for {classes} classes")
 
 
+@planned
+def _plan_classes(op: str, target: Spec, count: int) -> tuple[Spec, Spec, Launch]:
+    def body(given: Scalar, ignored: Scalar, count: Scalar) -> tuple[Scalar, Scalar]:
+        counts, is_class = given != ignored, (given >= 0) & (given < count)
+        return scalar.where(counts & is_class, scalar.require(is_class | ~counts, given), 0), counts & is_class
+
+    specs = target.reshaped(target.shape), target.reshaped(target.shape, dtypes.bool)
+    failure = Failure(IndexError, f"{op}(): target {{}} is out of bounds for {count} classes")
+    return *specs, TensorIterator(op, target, int, int).plan_map(body, *specs, failure=failure)
+
+
 def _picked(
     op: str, log_p: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weighted losses, the weight of each, and whether each counts."""
     dim = int(log_p.ndim > 1)
     target = target.long() if dim else target.long().reshape(())
-    counts = target != ignore_index
-    classes = target * counts
-    try:
-        chosen = log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
-    except RuntimeError:
-        if log_p.is_cuda:  # which reports bad indices later, so this is something else
-            raise
-        raise _bad_target(op, target, log_p.shape[dim], ignore_index) from None
+    *specs, launch = _plan_classes(op, target._spec, log_p.shape[dim])
+    classes, counts = map(allocate, specs)
+    if launch(classes._ptr, counts._ptr, target._ptr, ignore_index, log_p.shape[dim]):
+        raise _bad_target(op, target, log_p.shape[dim], ignore_index)
+    chosen = log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
     weights = counts.to(log_p.dtype) if weight is None else weight[classes] * counts
     return where(counts, -chosen * weights, 0), weights, counts
 

@@ -7,6 +7,8 @@ from oracle import compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X, Y = sample(3, 4, dtype="float64", grad=True), sample(4, dtype="float64", seed=1, grad=True)
 
 
@@ -198,6 +200,8 @@ def saved_input_overwritten(lib, x, y):
         (lambda lib, x, y: setattr(x, "grad", y), "cannot assign"),
         (lambda lib, x, y: setattr(x, "data", x.long()), "int64"),
         (lambda lib, x, y: x.register_hook(lambda grad: y) and x.sum().backward(), "hook"),
+        (lambda lib, x, y: x.register_hook(lambda grad: grad.to("meta")) and x.sum().backward(), "hook"),
+        (lambda lib, x, y: x.to("meta").sum().backward(), "meta"),
         (lambda lib, x, y: lib.add(x, y, out=x.detach().clone()), "out="),
     ],
 )

@@ -5,6 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import compare, compare_errors, sample
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X, Y = sample(4, 4, dtype="float64", grad=True), sample(4, dtype="float64", seed=1, grad=True)
 
 VIEWS = [

@@ -6,6 +6,8 @@ import pytest
 import torch
 from oracle import compare, compare_errors, sample
 
+pytestmark = pytest.mark.usefixtures("device")
+
 GRADIENTS = [sample(3, 4), sample(5), sample()]
 
 

@@ -8,6 +8,8 @@ from oracle import assert_same, compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X = sample(4, 6, low=-8, high=8, grad=True)
 CUBE = sample(2, 4, 6, grad=True)
 Y, CHANCES, WEIGHTS = sample(4, 6, seed=1), sample(4, 6, low=0, high=1), sample(6, low=0.5, high=2)
@@ -62,13 +64,14 @@ def test_the_table_has_every_layer():
 def test_layer(source):
     def run(lib, w, table, first, *others):
         lib.manual_seed(3)
-        layer = evaluate(source, lib, w=w, table=table)
+        with lib.device("cpu"):  # for PyTorch's random numbers
+            layer, next_draw = evaluate(source, lib, w=w, table=table).to(first.device), lib.rand(()).item()
         given = first.clone()
         output = layer(given, *others)
         if any(parameter.requires_grad for parameter in layer.parameters()):
             (output * output).sum().backward(retain_graph=True, inputs=list(layer.parameters()))
         gradients = [parameter.grad for parameter in layer.parameters()]
-        return output, output is given, repr(layer), list(layer.state_dict().items()), gradients, lib.rand(())
+        return output, output is given, repr(layer), list(layer.state_dict().items()), gradients, next_draw
 
     compare(run, WEIGHTS, Y, *LAYERS[source], slack=5)
 

@@ -4,6 +4,8 @@ import pytest
 import torch
 from oracle import compare, compare_errors, sample
 
+pytestmark = pytest.mark.usefixtures("device")
+
 CASES = {
     "tanh": {},
     "sigmoid": {},

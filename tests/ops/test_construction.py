@@ -10,6 +10,8 @@ from oracle import DTYPES
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @lines("""
     torch.tensor(1)  |  torch.tensor(True)  |  torch.tensor(1.5)  |  torch.tensor(1j)  |  torch.tensor([])
@@ -25,17 +27,9 @@ import numtorch
     torch.tensor([a[0, 0], index[0]])  |  torch.tensor([index[:1], index[1:2]])  |  torch.tensor([[1, 2, 3], index])
     torch.tensor([1], device='meta').device  |  ints.new_tensor([1.5])  |  a.new_tensor(ints, dtype=torch.float64)
     torch.as_tensor(x) is x  |  torch.as_tensor([1, 2])  |  torch.as_tensor(x, dtype=torch.complex128)
-    n = np.zeros(2); torch.as_tensor(n).add_(1); torch.tensor(n).add_(1); n
-    n = np.zeros((3, 4)); torch.from_numpy(n[1:, ::2].T).fill_(1); n  |  torch.from_numpy(np.zeros((0, 2)))
-    m = bytearray(9); torch.frombuffer(m, dtype=torch.int16, offset=1, count=2).fill_(258); m
     torch.is_tensor(a), torch.is_tensor(1), torch.is_floating_point(a), torch.is_complex(a), torch.numel(a)
-    torch.Tensor()  |  torch.Tensor(2, 3).shape  |  torch.Tensor(x.shape).shape  |  torch.Tensor((2, 1))
-    torch.Tensor(x)  |  torch.Tensor(np.ones(2))  |  torch.LongTensor([1.5])  |  torch.BoolTensor(4).shape
-    torch.DoubleTensor(x)  |  ints.new([2.5])
-    isinstance(a, torch.FloatTensor), isinstance(x, torch.FloatTensor), isinstance(1, torch.LongTensor)
-    torch.FloatTensor, torch.ByteTensor.dtype, a.layout, a.is_sparse, a.type(), z.type(), a.to('meta').type()
-    a.type(torch.LongTensor)  |  a.type('torch.DoubleTensor')  |  a.type(torch.int8)  |  ints.type(torch.Tensor)
-    Sub = type('Sub', (torch.Tensor,), {}); t = Sub([1, 2]); type(t).__name__, t.tolist()
+    ints.new([2.5])  |  torch.tensor(np.array([1, 65535], 'uint16'), dtype=torch.int64)
+    torch.as_tensor(np.array([2 ** 32 - 1], 'uint32'), dtype=torch.float64)
 """)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_from_data(line):
@@ -43,10 +37,27 @@ def test_from_data(line):
 
 
 @lines("""
+    n = np.zeros(2); torch.as_tensor(n).add_(1); torch.tensor(n).add_(1); n
+    n = np.zeros((3, 4)); torch.from_numpy(n[1:, ::2].T).fill_(1); n  |  torch.from_numpy(np.zeros((0, 2)))
+    m = bytearray(9); torch.frombuffer(m, dtype=torch.int16, offset=1, count=2).fill_(258); m
+    torch.Tensor()  |  torch.Tensor(2, 3).shape  |  torch.Tensor(x.shape).shape  |  torch.Tensor((2, 1))
+    torch.Tensor(x)  |  torch.Tensor(np.ones(2))  |  torch.LongTensor([1.5])  |  torch.BoolTensor(4).shape
+    torch.DoubleTensor(x)  |  torch.zeros(2, requires_grad=True, layout=torch.strided, device='cpu', pin_memory=False)
+    isinstance(a, torch.FloatTensor), isinstance(x, torch.FloatTensor), isinstance(1, torch.LongTensor)
+    torch.FloatTensor, torch.ByteTensor.dtype, a.layout, a.is_sparse, a.type(), z.type(), a.to('meta').type()
+    a.type(torch.LongTensor)  |  a.type('torch.DoubleTensor')  |  a.type(torch.int8)  |  ints.type(torch.Tensor)
+    Sub = type('Sub', (torch.Tensor,), {}); t = Sub([1, 2]); type(t).__name__, t.tolist()
+""")
+@pytest.mark.cpu_only
+def test_shared_memory_and_legacy_types(line):
+    check(line, meta=False, slack=0)
+
+
+@lines("""
     torch.zeros(2, 3)  |  torch.ones((2, 0))  |  torch.zeros(())  |  torch.ones(size=[2], dtype=torch.bool)
     torch.ones(index[0])  |  torch.full((2,), 3)  |  torch.full([2], True)  |  torch.full((), 1j)
     torch.full((2,), a[0, 0])  |  torch.ones(2, out=ints[0, :2])
-    torch.zeros(2, requires_grad=True, layout=torch.strided, device='cpu', pin_memory=False)  |  torch.zeros_like(xt)
+    torch.zeros(2, requires_grad=True, layout=torch.strided)  |  torch.zeros_like(xt)
     torch.ones_like(image, dtype=torch.int8)  |  torch.full_like(ints, 2.5)  |  torch.zeros_like(row.expand(3, 4))
     torch.ones_like(xt, memory_format=torch.contiguous_format)  |  torch.empty_like(xt, device='meta').stride()
     torch.empty(2, 3, 4, 5, memory_format=torch.channels_last).stride()  |  torch.empty_strided((2, 3), (1, 7)).fill_(1)
@@ -105,12 +116,28 @@ def test_the_default_dtype_is_followed():
     torch.full((2,), 300, dtype=torch.uint8)  |  torch.empty_strided((2,), (1, 1))
     torch.empty(2, memory_format=torch.channels_last)  |  torch.arange(0, 1, 0)  |  torch.arange(1, 0)
     torch.arange(inf)  |  torch.arange(nan)  |  torch.arange(1j)  |  torch.arange(1e30)
+    setattr(torch.float32, "itemsize", 8)
     torch.arange(0, 2, 0.5, dtype=torch.int64)  |  torch.arange()  |  torch.linspace(0, 1, -1)  |  torch.eye(-1)
     torch.linspace(0, 300, 3, dtype=torch.uint8)  |  torch.linspace(0, 1j, 2, dtype=torch.float32)
 """)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_errors(line):
     check_error(line)
+
+
+def test_the_default_device_is_followed(device):
+    with numtorch.device("meta"):
+        assert (numtorch.ones(1).is_meta, numtorch.nn.Linear(1, 1).weight.is_meta) == (True, True)
+        assert numtorch.ones(1, device=device).new_ones(1).device.type == device
+    assert numtorch.get_default_device().type == numtorch.tensor(1).device.type == device
+
+
+@pytest.mark.cpu_only
+@lines("""
+    [type(each).__name__ for each in (a.dtype, a.device, a.layout, a.shape, a.untyped_storage(), torch.channels_last)]
+""")
+def test_class_names(line):
+    check(line, meta=False)
 
 
 def test_a_list_that_contains_itself_is_refused():
@@ -125,11 +152,13 @@ def test_ragged_data_is_refused_even_if_its_first_row_is_empty():
         numtorch.tensor([[], [1]])
 
 
+@pytest.mark.cpu_only
 def test_tensor_types_work_in_annotations():
     assert isinstance(numtorch.zeros(1), numtorch.LongTensor | numtorch.FloatTensor | None)
     assert type(numtorch.Tensor) is type
 
 
+@pytest.mark.cpu_only
 def test_python_data_needs_no_numpy():
     script = "import sys, numtorch; t = numtorch.tensor([[1.5, 2]]); print(t, t.tolist(), 'numpy' in sys.modules)"
     for _ in range(2):  # the first run may compile the allocator, and Numba imports NumPy

@@ -11,6 +11,8 @@ from oracle import DTYPES, assert_same, carry, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 class Tagged(numtorch.Tensor):
     pass
@@ -26,14 +28,22 @@ def test_items_and_lists(dtype):
 @lines("""
     repr([hollow.tolist(), hollow.t().tolist(), row.expand(2, 4).tolist(), special.half().tolist()])
     repr([bool(a[0, :1]), bool(index[1]), int(a[1, 1]), float(index[0]), complex(z.detach()[0, 0]), int(mask[0, 0])])
-    'abc'[index[:1]]  |  list(range(index[0]))  |  f'{point} {point:.2f} {index[0]:03d} {index}'  |  float(a[0, 0] + 0j)
-    2 in index, 1 in index, index[0] in index, 2.0 in index  |  a.t()[1:].numpy().strides  |  x.numpy(force=True)
+    'abc'[index[:1]]  |  list(range(index[0]))  |  f'{point} {point:.2f} {index[0]:03d}'  |  float(a[0, 0] + 0j)
+    2 in index, 1 in index, index[0] in index, 2.0 in index  |  x.numpy(force=True)
+""")
+def test_conversions(line):
+    check(line, meta=False, order=0)
+
+
+@pytest.mark.cpu_only
+@lines("""
+    f'{index}'  |  a.t()[1:].numpy().strides
     a.numpy()[0] = 7; a  |  np.asarray(a)[0] = 7; a  |  np.array(a)[0] = 7; a  |  np.asarray(a, dtype='int16')
     np.sqrt(a.abs())  |  np.isnan(special)  |  np.array([a, b])  |  hollow.detach().numpy().shape
     with torch.no_grad(): n = x.numpy(); n
 """)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_conversions(line):
+def test_arrays_and_text(line):
     check(line, meta=False, order=0)
 
 
@@ -47,6 +57,7 @@ def test_errors(line):
     check_error(line)
 
 
+@pytest.mark.cpu_only
 def test_an_array_keeps_the_memory_alive():
     array = numtorch.full((1000,), 3.0).numpy()
     gc.collect()
@@ -55,7 +66,7 @@ def test_an_array_keeps_the_memory_alive():
 
 
 def tagged():
-    tensor = Tagged([1.0, 2.0]).requires_grad_()
+    tensor = Tagged(numtorch.tensor([1.0, 2.0])).requires_grad_()
     tensor.grad, tensor.notes = numtorch.ones(2), ["kept"]
     return tensor
 

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import numtorch
 from numtorch.ops import fused
 
-pytestmark = pytest.mark.usefixtures("path")
+pytestmark = pytest.mark.usefixtures("path", "device")
 
 
 @pytest.fixture(params=["kernel", "composite"])
@@ -45,7 +45,7 @@ class TestSoftmax:
 
     def test_a_million_equal_elements(self, name):
         x = torch.cat([torch.ones(1), torch.zeros(1_000_000)])
-        got = getattr(carry(x, numtorch), name)(0).double().numpy()
+        got = getattr(carry(x, numtorch), name)(0).double().cpu().numpy()
         np.testing.assert_allclose(got, getattr(x.double(), name)(0).numpy(), rtol=1e-5)
 
 

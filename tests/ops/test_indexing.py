@@ -6,6 +6,8 @@ from oracle import DTYPES, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @lines("""
     x[1]  |  x[-1, 2]  |  x[1:]  |  x[:, 1::2]  |  x[5:]  |  x[-9:9]  |  x[2:1]  |  x[None, ..., None]  |  x[...]
@@ -26,7 +28,7 @@ import numtorch
     torch.embedding(x, index[0])  |  t = x * 1; t[1] = row; t  |  t = x * 1; t[:, 1:] = column; t
     t = x * 1; t[0, 0] = point; t  |  t = x * 1; t[1] = 5; t  |  t = x * 1; t[index[:2]] = row; t
     t = x * 1; t[:, index] = 0; t  |  t = x * 1; t[index[:2]] += y[:2]; t  |  t = x * 1; t[mask] = 0; t
-    t = x * 1; t[:, mask[0]] = 1; t  |  a[0] = b[None, :1]; a  |  a[index] = b; a  |  a[0] = ints[0]; a
+    t = x * 1; t[:, mask[0]] = 1; t  |  a[0] = b[None, :1]; a  |  a[index[:2]] = b[:2]; a  |  a[0] = ints[0]; a
     a[...] = np.float64(2); a  |  ints[0] = 2.7; ints  |  a[[0, 1]] = b[None, :2]; a
 """)
 def test_indexing(line):
@@ -35,7 +37,7 @@ def test_indexing(line):
 
 @lines("""
     x[mask]  |  x[mask[:, 0]]  |  cube[:, mask]  |  cube[1, mask[:, 1], 1:]  |  x[[True, False, True]]  |  x[True]
-    x[False]  |  x[mask[0, 0]]  |  x[mask & False]  |  x[mask.numpy()]  |  x.masked_select(mask[0])
+    x[False]  |  x[mask[0, 0]]  |  x[mask & False]  |  x[mask.cpu().numpy()]  |  x.masked_select(mask[0])
     point.masked_select(mask)  |  x[index[0]]  |  x[index[1] : index[0]]  |  x[index[0], index]
     x[[index[0], index[1]],]  |  x[True, 1]  |  t = x * 1; t[mask] = y[mask]; t  |  t = x * 1; t[mask] = point; t
     a[True] = 1; a  |  a[False] = 1; a  |  a[mask[:, 0], 1] = 3; a  |  a[mask] *= 2; a
@@ -71,6 +73,12 @@ def test_meta_indices_cannot_index_real_data():
         numtorch.zeros(4)[numtorch.zeros(1, dtype=numtorch.int64, device="meta")]
 
 
+@pytest.mark.cpu_only
+def test_of_repeated_indices_the_last_wins():
+    check("a[index] = b; a")
+
+
+@pytest.mark.cpu_only
 def test_a_bad_index_writes_nothing():
     values = numtorch.zeros(4)
     with pytest.raises(IndexError, match="index 4 is out of bounds"):

@@ -6,6 +6,8 @@ from oracle import assert_same, carry, compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def laid_out(rows, columns, layout, dtype, seed):
     if layout == "rows":
@@ -107,10 +109,10 @@ def test_errors(function, arguments):
     compare_errors(function, *arguments)
 
 
-def test_meta_gives_the_shape_and_never_mixes_with_cpu():
+def test_meta_gives_the_shape_and_never_mixes_with_data(device):
     a, b = carry((sample(2, 3, 4), sample(4, 5)), numtorch)
     assert (a.to("meta") @ b.to("meta")).shape == (2, 3, 5)
-    with pytest.raises(RuntimeError, match="cpu and meta"):
+    with pytest.raises(RuntimeError, match=f"{device}.* and meta"):
         a @ b.to("meta")
 
 

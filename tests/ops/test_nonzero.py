@@ -4,6 +4,8 @@ from oracle import DTYPES, compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def both_forms(lib, x):
     return x.nonzero(), lib.nonzero(x, as_tuple=True), lib.argwhere(x)
@@ -14,7 +16,20 @@ def test_dtypes(dtype):
     compare(both_forms, sample(7, 30, dtype=dtype) * sample(7, 30, dtype="bool", seed=1))
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (1,), (64,), (65,), (3, 1, 4, 5), (100_003,), (3001, 1000)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (),
+        (0,),
+        (2, 0, 3),
+        (1,),
+        (64,),
+        (65,),
+        (3, 1, 4, 5),
+        (100_003,),
+        pytest.param((3001, 1000), marks=pytest.mark.cpu_only),
+    ],
+)
 @pytest.mark.parametrize("share", [0, 0.01, 0.6, 1])
 def test_shapes(shape, share):
     compare(both_forms, sample(*shape, low=0, high=1) < share)

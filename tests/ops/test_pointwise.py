@@ -9,6 +9,8 @@ from oracle import DTYPES, carry, dtype_name, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 SMOOTH = ["neg", "abs", "sgn", "reciprocal", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "square", "conj", "positive"]
 SMOOTH += ["expm1", "log1p", "log2", "log10", "tan"]
 UNARY = [*SMOOTH, "erf", "sign", "floor", "ceil", "trunc", "round"]
@@ -132,7 +134,7 @@ def test_forms(line):
 @lines("""
     torch.equal(a, a)  |  torch.equal(a, b)  |  torch.equal(a, a[0])  |  torch.equal(special, special)
     torch.allclose(a, a + 1e-7)  |  torch.allclose(a, b)  |  torch.allclose(special, special, equal_nan=True)
-    a == None  |  a != 'text'  |  torch.where(mask)  |  torch.result_type(ints, 1.0)  |  torch.add(1, 2.0)
+    a == None  |  a != 'text'  |  torch.where(mask)  |  torch.result_type(ints, 1.0)  |  torch.add(1, 2.0).item()
     torch.add(a, b, out=a)  |  torch.exp(a, out=b)  |  torch.mul(a, a, out=torch.empty(0, dtype=torch.float64))
     torch.lt(a, b, out=ints)  |  torch.neg(a, out=torch.empty(4, 3).t())  |  torch.pow(a, 2, out=torch.empty(0))
     torch.clamp(a, 0, out=b)  |  torch.div(a, 2, out=b)  |  (+a) is a  |  ((0j * a[0, :1]) ** -1).isfinite()

@@ -2,11 +2,14 @@
 
 import math
 
+import pytest
 import torch
 from cases import check_outcome
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from oracle import compare, sample
+
+pytestmark = pytest.mark.usefixtures("device")
 
 DTYPES = st.sampled_from(["float32", "int64", "uint8"])
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 2, 3, 5, 0, 37]), max_size=4).filter(lambda shape: math.prod(shape) < 6000)

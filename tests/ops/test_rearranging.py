@@ -6,6 +6,8 @@ from oracle import DTYPES, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @lines("""
     torch.cat([x, y])  |  torch.cat((x, column, xt), -1)  |  torch.cat([x, hollow, x])

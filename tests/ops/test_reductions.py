@@ -8,6 +8,8 @@ from oracle import sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 OVER_DIMS = ["sum", "mean", "amax", "amin", "var", "std", "logsumexp", "all", "any"]
 OVER_ONE_DIM = ["prod", "max", "min", "argmax", "argmin"]
 ALL = [*OVER_DIMS, *OVER_ONE_DIM]
@@ -65,6 +67,14 @@ def test_forms(line):
     check(line, slack=100)
 
 
+@lines("""
+    x.max(1).values.mul_(2)  |  x.sort().values.mul_(2)  |  x.topk(2).values.mul_(2)
+    torch.nn.functional.cross_entropy(x, index).div_(2)
+""")
+def test_results_that_the_gradient_does_not_need_may_be_overwritten(line):
+    check(line, meta=False)
+
+
 @lines("(x * 0).norm()  |  ties.std(1)  |  ties.norm(0.5, 1).detach()  |  ties.norm(3, 1)  |  ties.norm(1)")
 def test_gradients_at_zero(line):
     check(line, order=1)
@@ -72,7 +82,7 @@ def test_gradients_at_zero(line):
 
 @lines("""
     torch.sum(a, 0, out=b[0])  |  torch.max(a, 1, out=(torch.empty(0), index))  |  torch.mean(a, 1, out=b[:, 0])
-    repr(a.max(1))
+    repr(a.max(1)).replace(", device='cuda:0'", '')
 """)
 def test_out_and_named_results(line):
     check(line, meta=False)
@@ -86,17 +96,19 @@ def test_errors(line):
     check_error(line)
 
 
-def test_float32_sums_of_100_million_elements_stay_accurate():
+def test_float32_sums_of_100_million_elements_stay_accurate(device):
+    error = {"cpu": 1e-7, "cuda": 1e-6}[device]  # a GPU sums in float32
     count = 10**8
     values = numtorch.full((count,), 0.1)
     element = values[0].item()
-    assert values.sum().item() == pytest.approx(count * element, rel=1e-7)
-    assert values.mean().item() == element
-    assert values.norm().item() == pytest.approx(math.sqrt(count) * element, rel=1e-7)
-    assert values.view(-1, 2).sum(0).tolist() == pytest.approx([count / 2 * element] * 2, rel=1e-7)
+    assert values.sum().item() == pytest.approx(count * element, rel=error)
+    assert values.mean().item() == pytest.approx(element, rel=0 if device == "cpu" else error, abs=0)
+    assert values.norm().item() == pytest.approx(math.sqrt(count) * element, rel=error)
+    assert values.view(-1, 2).sum(0).tolist() == pytest.approx([count / 2 * element] * 2, rel=error)
 
 
 @pytest.mark.parametrize("dim", [0, 1, None])
+@pytest.mark.cpu_only
 def test_sums_have_the_same_bits_on_any_number_of_threads(dim):
     values, before = numtorch.from_numpy(sample(1500, 700, dtype="float64").numpy()), numtorch.get_num_threads()
     totals = []

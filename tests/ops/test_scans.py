@@ -5,6 +5,8 @@ from oracle import DTYPES, compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 both = pytest.mark.parametrize("op", ["cumsum", "cumprod"])
 
 
@@ -18,9 +20,9 @@ def test_dtypes(op, dtype):
 @pytest.mark.parametrize(
     "shape", [(), (0,), (3, 0), (1,), (5, 1, 3), (3, 4, 2500), (70_000,), (300, 200), (9000, 2, 2)]
 )
-def test_shapes(shape):
-    for dim in range(max(len(shape), 1)):
-        compare(lambda lib, x, dim: x.cumsum(dim), sample(*shape), dim)
+def test_shapes(shape, device):
+    for dim in range(max(len(shape), 1)):  # a GPU sums in float32, where the oracle does in float64
+        compare(lambda lib, x, dim: x.cumsum(dim), sample(*shape), dim, slack=1 if device == "cpu" else 10)
 
 
 @both
@@ -48,8 +50,9 @@ def test_cumprod_derivatives_at_every_pattern_of_zeros():
     compare(lambda lib, x: x.cumprod(1), (sample(32, 5, dtype="float64") * zeros).requires_grad_(), order=2)
 
 
-def test_long_sums_stay_accurate():
-    assert numtorch.full((3_000_000,), 0.1).cumsum(0)[-1].item() == np.float32(3_000_000 * float(np.float32(0.1)))
+def test_long_sums_stay_accurate(device):
+    want = pytest.approx(np.float32(3_000_000 * float(np.float32(0.1))), rel=0 if device == "cpu" else 4e-6)
+    assert numtorch.full((3_000_000,), 0.1).cumsum(0)[-1].item() == want
 
 
 @pytest.mark.parametrize(

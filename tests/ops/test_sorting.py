@@ -6,6 +6,8 @@ from oracle import DTYPES, assert_same, carry, compare, compare_errors, sample
 import numtorch
 from numtorch.kernels.cpu.sort import SHORT
 
+pytestmark = pytest.mark.usefixtures("device")
+
 REAL = [dtype for dtype in DTYPES if "complex" not in dtype]
 
 
@@ -74,7 +76,7 @@ def test_derivatives():
 
 def test_named_results_out_and_meta():
     x = sample(2, 5)
-    compare(lambda lib, x: (x.sort().indices, x.topk(2).values, repr(lib.arange(3).topk(1))), x)
+    compare(lambda lib, x: (x.sort().indices, x.topk(2).values, repr(lib.arange(3).cpu().topk(1))), x)
     compare(lambda lib, x: lib.topk(x, 2, out=(lib.empty(0), lib.empty(0, dtype=lib.int64))), x)
     meta = numtorch.empty(10**6, 10**6, device="meta")
     assert [(t.shape, t.is_meta) for t in meta.topk(3, 0)] == [((3, 10**6), True)] * 2

@@ -6,6 +6,8 @@ from oracle import DTYPES, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 VIEWS = """
     x.view(12)  |  x.view(2, -1)  |  x.view((2, 2, 3))  |  x.view(size=[4, 3])  |  point.view(1, 1)
     hollow.view(2, 0)  |  xt.view(3, 2, 2)  |  x[:, ::2].view(6)  |  x.reshape(6, 2)  |  x.view_as(xt.t())

@@ -10,6 +10,8 @@ from oracle import carry, compare, compare_errors, sample
 
 import numtorch
 
+pytestmark = pytest.mark.usefixtures("device")
+
 START = [sample(3, 4), sample(5), sample(4, 3).t(), sample()]
 OPTIMIZERS = [
     "SGD(p)",
@@ -46,7 +48,11 @@ def train(parameters, optimizer, steps):
 
 def observe(parameters, optimizer):
     saved = optimizer.state_dict()
-    state = [(number, list(kept.items())) for number, kept in saved["state"].items()]
+    assert all(kept["step"].is_cpu for kept in saved["state"].values() if "step" in kept)
+    state = [
+        (number, [(name, value.to(parameters[0].device)) for name, value in kept.items()])
+        for number, kept in saved["state"].items()
+    ]
     groups = [sorted(group.items()) for group in saved["param_groups"]]
     return parameters, [p.grad for p in parameters], state, groups, repr(optimizer)
 

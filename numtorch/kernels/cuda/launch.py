@@ -90,7 +90,7 @@ def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks:
     """Compile `kernel` for these arguments, and return the function that launches it in so many blocks."""
     passed = [leaf for leaf in leaves(arguments) if isinstance(leaf, Passed)]
     known = [leaf for leaf in leaves(arguments) if isinstance(leaf, Known)]
-    starts = list(itertools.accumulate(map(_cell_count, (*passed, *known)), initial=0))
+    starts = list(itertools.accumulate([*map(_cell_count, passed), *map(_cell_count, known)], initial=0))
     if starts[-1] > MAX_PARAMETERS or blocks > MAX_BLOCKS:
         raise RuntimeError(f"too large for a CUDA kernel: {starts[-1]} parameters and {blocks} blocks")
     cells: dict[type, Any] = {Passed: iter(starts), Known: iter(starts[len(passed) :])}

@@ -116,9 +116,9 @@ class CachingAllocator:
         key = stream, size <= SMALL, owner and weakref.ref(owner)
         with self.lock:
             pool = self.pools.get(key) or self._new_pool(key, owner)
-            block = self._dropped[0].block if len(self._dropped) == 1 else None
+            block = self._dropped[0].block if self._dropped else None
             if block and block.size == size and block.pool is pool and not block.users:
-                self._dropped.popleft()  # the commonest case, and an exact fit: skip merging it and cutting it again
+                self._dropped.popleft()  # an exact fit: skip merging it and cutting it again
                 pool.tallies.recycled += 1
                 pool.tallies.recycled_bytes += size
             else:

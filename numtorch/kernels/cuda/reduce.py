@@ -24,7 +24,7 @@ from numtorch.kernels.space import Fold, Launch, Space, ceil_div, chained, in_tw
 
 UNROLL = 4
 ENOUGH_BLOCKS = 2048  # two rounds on the largest GPUs
-FEWEST_TERMS, MOST_TERMS = 16, 1024  # per thread: enough to pay for the combining, few enough to stay accurate
+FEWEST_TERMS, MOST_TERMS = 16, 256  # per thread: enough to pay for the combining, few enough to stay accurate
 FEWEST_COLUMNS = 16  # fewer would leave most of a warp idle in an outer reduction
 
 

@@ -25,6 +25,7 @@ from numtorch.kernels.space import Launch, ceil_div
 
 UNROLL = 4
 SMALLEST_TEAM = 8
+STEPS_PER_SUBTOTAL = 8  # so that sums over very long rows stay accurate
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,11 @@ def _fold_step(row: Row, monoid: Any, term: Any, arrays: tuple, numbers: tuple, 
 
 
 @staged
+def _joined(monoid: Any, a: Lanes, b: Lanes) -> Lanes:
+    return _each(monoid()[1], a, b)
+
+
+@staged
 def _fold_finish(row: Row, monoid: Any, totals: Lanes) -> Lanes:
     return tuple(walk.fold_team(monoid()[1], total, row.layout.team) for total in totals)
 
@@ -152,10 +158,14 @@ def peaks() -> Any:
 @device_routine
 def fold_row(row: Row, monoid: Any, term: Any, arrays: tuple, numbers: tuple) -> Lanes:
     """`term(column, *elements, *numbers)` gives a tuple. Each of its members is folded over the row."""
-    totals, index = _fold_start(row, monoid, term, arrays, numbers), row.member
+    totals = nothing = _fold_start(row, monoid, term, arrays, numbers)
+    index = row.member
     while index < row.vectors:
-        totals = _fold_step(row, monoid, term, arrays, numbers, totals, index)
-        index += _stride(row)
+        recent, end = nothing, lesser(index + _stride(row) * STEPS_PER_SUBTOTAL, row.vectors)
+        while index < end:
+            recent = _fold_step(row, monoid, term, arrays, numbers, recent, index)
+            index += _stride(row)
+        totals = _joined(monoid, totals, recent)
     return _fold_finish(row, monoid, totals)
 
 

@@ -19,18 +19,24 @@ class Tally:
         self.count, self.bytes, self.whole = Stat(), Stat(), whole
 
     def add(self, size: int) -> None:
-        for stat, amount in (self.count, 1), (self.bytes, size):
-            stat.allocated += amount
-            stat.current += amount
-            if stat.current > stat.peak:
-                stat.peak = stat.current
+        count, nbytes = self.count, self.bytes
+        count.allocated += 1
+        count.current += 1
+        nbytes.allocated += size
+        nbytes.current += size
+        if count.current > count.peak:
+            count.peak = count.current
+        if nbytes.current > nbytes.peak:
+            nbytes.peak = nbytes.current
         if self.whole:
             self.whole.add(size)
 
     def remove(self, size: int) -> None:
-        for stat, amount in (self.count, 1), (self.bytes, size):
-            stat.freed += amount
-            stat.current -= amount
+        count, nbytes = self.count, self.bytes
+        count.freed += 1
+        count.current -= 1
+        nbytes.freed += size
+        nbytes.current -= size
         if self.whole:
             self.whole.remove(size)
 

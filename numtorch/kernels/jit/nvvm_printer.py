@@ -100,19 +100,27 @@ class NVVMPrinter(Printer):
 
     def _print_load(self, part: ir.Type, detail: tuple[int, int, int], address: ir.Value) -> ir.Value:
         _, count, space = detail
-        whole, size = _access(part, count)
-        return self.builder.bitcast(
-            self.builder.load(self._pointer(address, whole, space), align=size), ir.VectorType(part, count)
+        word, words, size = _access(part, count)
+        return self.builder.load(
+            self._pointer(address, word if words == 1 else ir.VectorType(word, words), space), align=size
         )
 
-    def _print_element(self, type: ir.Type, number: int, whole: ir.Value) -> ir.Value:
-        return self.builder.extract_element(whole, I32(number))
+    def _print_element(self, part: ir.Type, number: int, whole: ir.Value) -> ir.Value:
+        builder, word = self.builder, getattr(whole.type, "element", whole.type)
+        place, shift = divmod(number * _bits(part), _bits(word))
+        value = whole if word is whole.type else builder.extract_element(whole, I32(place))
+        return value if word == part else builder.trunc(builder.lshr(value, word(shift)), part)
 
     def _print_store(self, _: Any, detail: Any, address: ir.Value, condition: ir.Value, *parts: ir.Value) -> None:
-        whole, size = _access(parts[0].type, len(parts))
-        value = self.builder.bitcast(gather(self.builder, parts), whole)
-        with self.builder.if_then(condition):
-            self.builder.store(value, self._pointer(address, whole, detail[1]), align=size)
+        builder, (word, count, size) = self.builder, _access(parts[0].type, len(parts))
+        words = list(parts[:: len(parts) // count])
+        for number, part in enumerate(parts if count < len(parts) else ()):
+            place, shift = divmod(number * _bits(part.type), _bits(word))
+            wide = builder.zext(part, word)
+            words[place] = builder.or_(words[place], builder.shl(wide, word(shift))) if shift else wide
+        value = words[0] if count == 1 else gather(builder, words)
+        with builder.if_then(condition):
+            builder.store(value, self._pointer(address, value.type, detail[1]), align=size)
 
     def _print_atomic_add(self, type: ir.Type, _: Any, address: ir.Value, value: ir.Value) -> ir.Value:
         pointer = self._pointer(address, type)
@@ -126,11 +134,15 @@ class NVVMPrinter(Printer):
         return self.builder.extract_value(pair, 0)
 
 
-def _access(part: ir.Type, count: int) -> tuple[ir.Type, int]:
-    """The type to load or store, and its bytes. PTX has no vectors of 8 or 16, so small elements go in words."""
-    size = count * int(part.intrinsic_name[1:]) // 8
-    if count == 1:
-        return part, size
-    if size // count >= 4:
-        return ir.VectorType(part, count), size
-    return ir.VectorType(I32, size // 4) if size > 4 else ir.IntType(8 * size), size
+def _bits(type: ir.Type) -> int:
+    return int(type.intrinsic_name[1:])
+
+
+def _access(part: ir.Type, count: int) -> tuple[ir.Type, int, int]:
+    """The type of the words in which so many parts travel, how many there are, and their bytes.
+
+    PTX has no vectors of 8 or 16, and NVVM would split the access of a vector that is cast to one.
+    """
+    bits = count * _bits(part)
+    word = part if count == 1 or _bits(part) >= 32 else ir.IntType(min(bits, 32))
+    return word, bits // _bits(word), bits // 8

@@ -1,0 +1,83 @@
+"""A GPU's kernels, launches and a whole GPT step, against PyTorch's on the same card. `make gpu-check` runs these."""
+
+import functools
+
+import pytest
+import torch
+from harness import random_array
+from training import gpt_example, warmed
+
+import numtorch
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has found no GPU")]
+SIDE = 8192  # 64M elements
+array = functools.cache(random_array)
+
+# name: (function of the library and the three tensors, tensors' worth of memory read and written)
+KERNELS = {
+    "add": (lambda lib, x, y, row: x + y, 3),
+    "add a row": (lambda lib, x, y, row: x + row, 2),
+    "gelu": (lambda lib, x, y, row: lib.nn.functional.gelu(x), 2),
+    "sum": (lambda lib, x, y, row: y.sum(), 1),
+    "sum of rows": (lambda lib, x, y, row: y.sum(1), 1),
+    "sum of columns": (lambda lib, x, y, row: y.sum(0), 1),
+    "softmax, rows of 1024": (lambda lib, x, y, row: x.view(-1, 1024).softmax(1), 2),
+    "softmax, rows of 8192": (lambda lib, x, y, row: x.softmax(1), 2),
+    "layer norm": (lambda lib, x, y, row: lib.nn.functional.layer_norm(x, row.shape, row, row), 2),
+}
+TOLERANCES = {"float32": 1e-3, "bfloat16": 3e-2}
+
+
+@pytest.fixture
+def bench(bench):
+    """Both libraries use the card's primary context, so one wait serves both."""
+    return functools.partial(bench, wait=numtorch.cuda.synchronize)
+
+
+def on_gpu(lib, dtype, *shape, seed=0):
+    return lib.from_numpy(array(*shape, seed=seed)).to("cuda", getattr(lib, dtype))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [*((name, "float32") for name in KERNELS), ("add", "bfloat16"), ("softmax, rows of 1024", "bfloat16")],
+)
+def test_kernel(bench, name, dtype):
+    function, passes = KERNELS[name]
+
+    def build(lib):
+        x, row = on_gpu(lib, dtype, SIDE, SIDE), on_gpu(lib, dtype, SIDE)
+        return functools.partial(function, lib, x, x.abs(), row)
+
+    moved = passes * SIDE**2 * getattr(numtorch, dtype).itemsize
+    bench(f"{name}, 64M {dtype}", build, limit=1.1, tolerance=TOLERANCES[dtype], moved_bytes=moved)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_matrix_product(bench, dtype):
+    def build(lib):
+        a = on_gpu(lib, dtype, SIDE, SIDE)
+        b = a.flip(0)
+        return lambda: a @ b
+
+    bench(f"GEMM {SIDE} {dtype}", build, limit=1.05, tolerance=TOLERANCES[dtype], flops=2 * SIDE**3)
+
+
+def test_tiny_op(bench):
+    def build(lib):
+        a, b = (on_gpu(lib, "float32", 16, seed=seed) for seed in (0, 1))
+        return lambda: a + b
+
+    bench("a + b, 16 elements", build, limit=1.5)
+
+
+def test_gpt(bench):
+    def build(lib):
+        example = gpt_example(lib)
+        lib.manual_seed(0)
+        model = example.GPT(vocabulary=100, layers=12, width=768, heads=12, context=256).cuda()
+        optimizer, text = example.make_optimizer(model, 1e-5), lib.randint(100, (100_000,))
+        batch = [each.cuda() for each in example.sample_batch(text, batch=16, context=256)]
+        return warmed(lambda: example.train_step(model, optimizer, *batch))
+
+    bench("GPT training step, 12 layers of 768", build, limit=1.25, tolerance=1e-3)

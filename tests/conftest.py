@@ -1,0 +1,46 @@
+"""Tests that use the `device` fixture run twice: on the CPU, and on a GPU or else on the stand-in for one."""
+
+import pytest
+import standin
+from processes import has_gpu
+
+if not has_gpu():
+    standin.install()
+
+
+def pytest_report_header():
+    return f"CUDA tests run on {'a GPU' if has_gpu() else 'the stand-in'}"
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        cpu = [] if metafunc.definition.get_closest_marker("cuda") else ["cpu"]
+        metafunc.parametrize("device", [*cpu, pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not (item.get_closest_marker("cuda") and item.get_closest_marker("cpu_only"))]
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    """Where `oracle.carry` and numtorch's factories put tensors. PyTorch's stay on the CPU."""
+    import oracle
+
+    import numtorch
+
+    monkeypatch.setattr(oracle, "device", request.param)
+    with numtorch.device(request.param):
+        yield request.param
+
+
+@pytest.fixture(autouse=True)
+def finish_gpu_work(request):
+    """A kernel's fault or report then fails the test that launched it."""
+    yield
+    if request.node.get_closest_marker("cuda"):
+        import numtorch
+
+        for index in range(numtorch.cuda.device_count() if numtorch.cuda.is_initialized() else 0):
+            numtorch.cuda.synchronize(index)

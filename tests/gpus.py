@@ -1,0 +1,26 @@
+"""What the CUDA tests share. They must hold on hardware and on the stand-in."""
+
+import sys
+
+import pytest
+from processes import has_gpu
+
+import numtorch
+
+only_on_the_standin = pytest.mark.skipif(has_gpu(), reason="needs the stand-in")
+# What starts the `numtorch` command, and what a script must do first, to have a GPU.
+COMMAND = [sys.executable, "-m", "numtorch" if has_gpu() else "standin"]
+PREAMBLE = "" if has_gpu() else "import standin; standin.install()\n"
+
+
+def need_two_gpus():
+    if numtorch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+
+
+def fall_behind():
+    """Make the current stream late. The stand-in's run only as far as they are asked to."""
+    size, turns = (8192, 8) if has_gpu() else (2, 8)
+    square = numtorch.zeros(size, size, device="cuda")
+    for _ in range(turns):
+        square @ square
