@@ -25,7 +25,7 @@ perf: .venv/installed
 gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
 gpu-check: export NUMTORCH_CACHE_DIR ?= $(CURDIR)/build/kernels
 gpu-check:
-	$(PYTHON) -c "import numtorch, torch; numtorch.cuda.init(); torch.cuda.init()"
+	$(PYTHON) -c "import numtorch; numtorch.cuda.init(); import torch; torch.cuda.init()"
 	$(PYTHON) -m pytest -q -n auto -m cuda --tb=short $(ARGS); tests=$$?; \
 	$(PYTHON) -m pytest -q perf -m cuda --tb=line && exit $$tests
 

@@ -1,11 +1,16 @@
 """Tests that use the `device` fixture run twice: on the CPU, and on a GPU or else on the stand-in for one."""
 
+import re
+
 import pytest
 import standin
 from processes import has_gpu
 
 if not has_gpu():
     standin.install()
+
+# `make gpu-check` takes the PyTorch that it finds. In these cases 2.11 differs from 2.13, or crashes.
+NEED_THE_SPECIFIED_PYTORCH = r"test_layer.*LayerNorm|special\.clamp\((max=)?nan|arange\(0, 2, 0\.5, dtype=torch\.int64"
 
 
 def pytest_report_header():
@@ -27,9 +32,12 @@ def pytest_collection_modifyitems(items):
 def device(request, monkeypatch):
     """Where `oracle.carry` and numtorch's factories put tensors. PyTorch's stay on the CPU."""
     import oracle
+    import torch
 
     import numtorch
 
+    if torch.__version__ < "2.13" and re.search(NEED_THE_SPECIFIED_PYTORCH, request.node.name):
+        pytest.skip("needs PyTorch 2.13")
     monkeypatch.setattr(oracle, "device", request.param)
     with numtorch.device(request.param):
         yield request.param

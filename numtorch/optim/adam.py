@@ -63,8 +63,9 @@ class Adam(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for kept in self.state.values():
-            if kept and not isinstance(kept["step"], Tensor):  # older checkpoints hold a plain number
-                kept["step"] = _counter(kept["step"])
+            # Older checkpoints hold a plain number. Reading a count on a GPU would wait for it at every step.
+            if kept and not getattr(kept["step"], "is_cpu", False):
+                kept["step"] = _counter(float(kept["step"]))
 
     def _update(self, group: Group) -> None:
         if CAPTURES and cuda.is_current_stream_capturing():

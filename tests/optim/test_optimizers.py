@@ -54,7 +54,7 @@ def observe(parameters, optimizer):
         for number, kept in saved["state"].items()
     ]
     groups = [sorted(group.items()) for group in saved["param_groups"]]
-    return parameters, [p.grad for p in parameters], state, groups, repr(optimizer)
+    return parameters, [p.grad for p in parameters], state, groups, repr(optimizer).replace(", device='cuda:0'", "")
 
 
 @pytest.mark.parametrize("source", OPTIMIZERS)

@@ -68,12 +68,13 @@ def _step(loop: Loop, totals: Lanes, origins: tuple, base: tuple, reduced: tuple
     indices = [first + turn * loop.team for turn in range(UNROLL)]
     cursors = [Cursor(loop.accesses, origins, locate(lesser(index, end - 1), reduced, base)) for index in indices]
     loaded = [[cursor.read(operand, loop.lanes) for operand in terms] for cursor in cursors]
+    recent = loop.fold.start.apply() * loop.lanes  # summed apart, so that the large total is rounded less often
     for index, inputs in zip(indices, loaded, strict=True):
-        totals = tuple(
+        recent = tuple(
             scalar.where(index < end, loop.fold.step.apply(total, *values)[0], total)
-            for total, *values in zip(totals, *inputs, strict=True)
+            for total, *values in zip(recent, *inputs, strict=True)
         )
-    return totals
+    return tuple(map(walk.combiner(loop.fold.combine), totals, recent))
 
 
 @staged

@@ -11,17 +11,12 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from cuda.bindings import nvjitlink
 from llvmlite import ir
 from numba.core.compiler_lock import global_compiler_lock
-from numba.cuda import cgutils, compiler, cudadecl, cudaimpl, models, types
-from numba.cuda.cudadrv import nvvm
-from numba.cuda.datamodel.models import OpaqueModel, PrimitiveModel
-from numba.cuda.descriptor import cuda_target
-from numba.cuda.typing import templates
-from numba.cuda.typing.typeof import typeof_impl
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
@@ -30,6 +25,15 @@ from numtorch.kernels.jit.llvm_printer import I8, I64, Parts
 from numtorch.kernels.jit.loader import ENTRY
 from numtorch.kernels.jit.nvvm_printer import NVVMPrinter, register_type
 from numtorch.kernels.jit.staging import DeviceFunction, Slot
+
+# numba-cuda 0.30 registers an overload of `np.row_stack`, which NumPy 2.5 has removed.
+with mock.patch.object(np, "row_stack", np.vstack, create=True):
+    from numba.cuda import cgutils, compiler, cudadecl, cudaimpl, models, types
+    from numba.cuda.cudadrv import nvvm
+    from numba.cuda.datamodel.models import OpaqueModel, PrimitiveModel
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.typing import templates
+    from numba.cuda.typing.typeof import typeof_impl
 
 # Kernels need nothing newer than this, so one PTX assembles for every GPU that CUDA 13 supports.
 OLDEST_ARCH = (7, 5)
@@ -176,18 +180,6 @@ for _name in (*_OPERATORS, "lt", "le", "gt", "ge", "eq", "ne"):
         cudadecl.registry.register_global(_key, types.Function(_rule))
 
 
-@functools.cache
-def _load_numba_cuda() -> None:
-    """numba-cuda 0.30 registers an overload of `np.row_stack`, which NumPy 2.5 has removed."""
-    lends_name = "row_stack" not in vars(np)
-    vars(np).setdefault("row_stack", np.vstack)
-    try:
-        cuda_target.target_context.refresh()
-    finally:
-        if lends_name:
-            del vars(np)["row_stack"]
-
-
 def _entry_module(lowered: Any, signature: tuple[Any, ...], threads: int) -> ir.Module:
     """The kernel proper. A complex Slot takes two parameters, and those that no Slot names are ignored."""
 
@@ -216,7 +208,6 @@ def _entry_module(lowered: Any, signature: tuple[Any, ...], threads: int) -> ir.
 @global_compiler_lock
 def compile_ir(function: Callable[..., Any], signature: tuple[Any, ...], threads: int) -> list[str]:
     """The NVVM modules of a kernel that runs in blocks of `threads`."""
-    _load_numba_cuda()
     assert len(signature) == len(inspect.signature(function).parameters), f"{function.__name__} got other arguments"
     lowered = _lower(function, tuple(map(_numba_type, signature)))
     modules = dict.fromkeys(lowered.library.modules)
