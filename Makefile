@@ -2,13 +2,16 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test lint perf gpu-check
+.PHONY: demo test test-all lint perf gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
 
 test: .venv/installed
 	.venv/bin/pytest -q -n auto $(ARGS)
+
+test-all: .venv/installed
+	.venv/bin/pytest -q -n auto --all $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

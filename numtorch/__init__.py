@@ -5,6 +5,7 @@ The public interface is PyTorch's own set of names. Whatever else can be reached
 """
 
 import importlib as _importlib
+from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
@@ -18,6 +19,7 @@ from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
 from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
 from numtorch.core.shapes import Size
+from numtorch.core.storage import BorrowedStorage as _BorrowedStorage
 from numtorch.core.storage import Storage as UntypedStorage
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
@@ -34,12 +36,11 @@ _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
-# Imported on first use, so that `import numtorch` stays fast.
-_SUBPACKAGES = ("backends", "cuda", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> _Any:
-    if name in _SUBPACKAGES:
+    """Subpackages are imported on first use, so that `import numtorch` stays fast."""
+    if name.isidentifier() and not name.startswith("_") and _find_spec(f"numtorch.{name}"):
         return _importlib.import_module(f"numtorch.{name}")
     raise AttributeError(f"module 'numtorch' has no attribute {name!r}")
 
@@ -47,6 +48,8 @@ def __getattr__(name: str) -> _Any:
 for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStorage"):
     _class = globals()[_name]  # programs compare these names, and pickles store them
     _class.__module__, _class.__name__, _class.__qualname__ = __name__, _name, _name
+
+_BorrowedStorage.__name__ = UntypedStorage.__name__
 
 globals().update(_FUNCTIONS)
 globals().update(_dtypes.BY_NAME)

@@ -13,6 +13,11 @@ if not has_gpu():
 NEED_THE_SPECIFIED_PYTORCH = r"test_layer.*LayerNorm|special\.clamp\((max=)?nan|arange\(0, 2, 0\.5, dtype=torch\.int64"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run all of PyTorch's op database, and not a sample")
+    parser.addoption("--samples", type=int, help="with --all, at most so many samples of each entry")
+
+
 def pytest_report_header():
     return f"CUDA tests run on {'a GPU' if has_gpu() else 'the stand-in'}"
 

@@ -189,7 +189,7 @@ def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) 
 
 
 def function_entry(op: OperatorEntry, write_out: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """The op as a function or method. With `write_out(op name, result, out)`, it also takes `out=`."""
+    """The op as a function or method. With `write_out(op name, result, out, arguments)`, it also takes `out=`."""
 
     def build(namespace: dict[str, Any]) -> Any:
         _fill_namespace(namespace, op, None)
@@ -197,7 +197,9 @@ def function_entry(op: OperatorEntry, write_out: Callable[..., Any] | None = Non
         *dispatch, call = _dispatch_lines(op.schema)
         if write_out:
             namespace["write_out"] = write_out
-            dispatch.append(f"if out is not None: return write_out(op.name, kernel({op.schema.names}), out)")
+            dispatch.append(
+                f"if out is not None: return write_out(op.name, kernel({op.schema.names}), out, ({op.schema.names},))"
+            )
         return codegen.generate(
             op.name, [f"def {op.name}({parameters}):", *codegen.indent([*parsing, *dispatch, call])], namespace
         )

@@ -1,39 +1,7 @@
-"""The operators, a file per family. Importing a family defines its ops and attaches its methods to Tensor."""
+"""The operators, a file or a package per family. Importing one defines its ops and attaches its methods to Tensor."""
 
-from numtorch.ops import (  # noqa: F401
-    activations,
-    arithmetic,
-    clamping,
-    comparison,
-    construction,
-    conversion,
-    copying,
-    creation,
-    distributions,
-    dropout,
-    encoding,
-    gpu_memory,
-    indexing,
-    joining,
-    legacy,
-    matmul,
-    multinomial,
-    nonzero,
-    normalization,
-    padding,
-    pickling,
-    printing,
-    random_factories,
-    ranges,
-    rearranging,
-    reductions,
-    scans,
-    slicing,
-    softmax,
-    sorting,
-    statistics,
-    subscripts,
-    triangles,
-    unary,
-    views,
-)
+import importlib
+import pkgutil
+
+for _family in pkgutil.walk_packages(__path__, __name__ + "."):
+    importlib.import_module(_family.name)

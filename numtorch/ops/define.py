@@ -9,19 +9,17 @@ method only. All others are a top-level function, and a method too if they start
 from __future__ import annotations
 
 import functools
-import warnings
 from collections import namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, Unpack
 
-from numtorch import dtypes
-from numtorch.autograd import is_grad_enabled
 from numtorch.autograd.recording import Derivative, Recorder
 from numtorch.core import codegen, entry_points, schema
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import Kernel, OperatorEntry
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor, view_of
+from numtorch.ops.out import write_out
 
 Op = Callable[..., Any]
 Decorator = Callable[[Callable[..., Any]], Op]
@@ -43,26 +41,9 @@ def export(function: Any) -> Any:
     return function
 
 
-def _write_out(op: str, result: Any, out: Any) -> Any:
-    if isinstance(result, tuple):
-        written = [_write_out(op, *pair) for pair in zip(result, out, strict=True)]
-        return getattr(result, "_make", tuple)(written)
-    if not isinstance(out, Tensor):
-        raise TypeError(f"{op}(): argument 'out' must be a Tensor, not {type(out).__name__}")
-    if is_grad_enabled() and (result.requires_grad or out.requires_grad):
-        raise RuntimeError(f"{op}(): out= does not support autograd, but one of the arguments requires grad")
-    if not dtypes.can_cast(result.dtype, out.dtype) or result.device != out.device:
-        raise RuntimeError(f"{op}(): a result of {result._spec} cannot be stored in out={out._spec}")
-    if out.shape != result.shape:
-        if out.numel():
-            warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)
-        out.resize_(result.shape)
-    return out.copy_(result)
-
-
 def define(
     definition: Callable[..., Any],
-    kernel: Kernel,
+    kernel: Kernel | None,
     derivative: Derivative | None,
     exposure: Exposure,
     *,
@@ -77,7 +58,7 @@ def define(
     if derivative is not None:
         node = node or "".join(word.capitalize() for word in name.split("_")) + "Backward0"
         op.register_wrapper(DispatchKey.Autograd, Recorder(lambda: op.schema, derivative, node, writes, is_flat))
-    entry: Any = entry_points.function_entry(op, _write_out if exposure.get("out") else None)
+    entry: Any = entry_points.function_entry(op, write_out if exposure.get("out") else None)
     entry.__doc__, entry.__module__, entry.__wrapped__, entry._op = (
         definition.__doc__,
         definition.__module__,

@@ -45,20 +45,11 @@ class Adam(Optimizer):
         unsupported(name, capturable=(capturable, False), differentiable=(differentiable, False))
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}(): betas must be two numbers in [0, 1), got {betas}")
-        defaults = {
-            "lr": lr,
-            "betas": tuple(betas),
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": amsgrad,
-            "maximize": maximize,
-            "foreach": foreach,
-            "capturable": capturable,
-            "differentiable": differentiable,
-            "fused": fused,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }
-        super().__init__(params, defaults)
+        rule = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad}
+        ways = {"foreach": foreach, "capturable": False, "differentiable": False, "fused": fused}
+        super().__init__(
+            params, rule | {"maximize": maximize} | ways | {"decoupled_weight_decay": decoupled_weight_decay}
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -31,18 +31,9 @@ class SGD(Optimizer):
         unsupported("SGD", differentiable=(differentiable, False))
         if nesterov and (not momentum or dampening):
             raise ValueError(f"SGD(): nesterov needs momentum and no dampening, got {momentum=} and {dampening=}")
-        defaults = {
-            "lr": lr,
-            "momentum": momentum,
-            "dampening": dampening,
-            "weight_decay": weight_decay,
-            "nesterov": nesterov,
-            "maximize": maximize,
-            "foreach": foreach,
-            "differentiable": differentiable,
-            "fused": fused,
-        }
-        super().__init__(params, defaults)
+        rule = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
+        ways = {"foreach": foreach, "differentiable": False, "fused": fused}
+        super().__init__(params, rule | {"nesterov": nesterov, "maximize": maximize} | ways)
 
     def _update(self, group: Group) -> None:
         lr, decay = float(group["lr"]), float(group["weight_decay"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from typing import Any, Self
 
 from numtorch.core.tensor import Tensor
@@ -133,6 +133,10 @@ class ModuleList(_ModuleSequence):
             start += count
 
 
+def _of_the_modules(method: str) -> Any:
+    return lambda self, *arguments: getattr(self._modules, method)(*arguments)
+
+
 class ModuleDict(Module):
     """A dict of modules, in the order of insertion."""
 
@@ -141,35 +145,12 @@ class ModuleDict(Module):
         if modules is not None:
             self.update(modules)
 
-    def __getitem__(self, key: str) -> Any:
-        return self._modules[key]
-
     def __setitem__(self, key: str, module: Module) -> None:
         self.add_module(key, module)
 
-    def __delitem__(self, key: str) -> None:
-        del self._modules[key]
-
-    def __len__(self) -> int:
-        return len(self._modules)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._modules)
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._modules
-
-    def keys(self) -> KeysView[str]:
-        return self._modules.keys()
-
-    def values(self) -> ValuesView[Any]:
-        return self._modules.values()
-
-    def items(self) -> ItemsView[str, Any]:
-        return self._modules.items()
-
-    def clear(self) -> None:
-        self._modules.clear()
+    __getitem__, __delitem__, __contains__ = map(_of_the_modules, ("__getitem__", "__delitem__", "__contains__"))
+    __len__, __iter__, keys, values = map(_of_the_modules, ("__len__", "__iter__", "keys", "values"))
+    items, clear = map(_of_the_modules, ("items", "clear"))
 
     def pop(self, key: str) -> Any:
         return self._modules.pop(key)
