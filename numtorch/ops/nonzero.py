@@ -14,7 +14,8 @@ from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.kernels.scalar import Scalar, small_divmod, where
 from numtorch.kernels.space import SKIPPED, Launch
 from numtorch.ops.copying import copied
-from numtorch.ops.define import _write_out, composite, primitive
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.out import write_out
 
 
 @planned
@@ -84,7 +85,7 @@ def _nonzero(input: Tensor) -> Tensor:
 def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False) -> Any:
     """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
     if not as_tuple:
-        return _nonzero(input) if out is None else _write_out("nonzero", _nonzero(input), out)
+        return _nonzero(input) if out is None else write_out("nonzero", _nonzero(input), out)
     if out is not None:
         raise TypeError("nonzero(): out= cannot be used with as_tuple=True")
     return _nonzero(input if input._spec.ndim else input.reshape(1)).unbind(1)

@@ -18,9 +18,10 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops import draws
 from numtorch.ops.arithmetic import zero_gradient
-from numtorch.ops.define import _write_out, composite, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.distributions import _random_, last_exact_integer, normal_, uniform_
 from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec
+from numtorch.ops.out import write_out
 from numtorch.ops.value_checks import expect
 
 _LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, remainders of 32-bit draws would be too uneven
@@ -31,7 +32,7 @@ def _dtype(dtype: DType | None, out: Tensor | None) -> DType | None:
 
 
 def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool, pin_memory: bool) -> Tensor:
-    return as_leaf(result if out is None else _write_out(op, result, out), requires_grad, pin_memory and out is None)
+    return as_leaf(result if out is None else write_out(op, result, out), requires_grad, pin_memory and out is None)
 
 
 @composite()
