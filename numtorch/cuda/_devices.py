@@ -28,9 +28,9 @@ def gpu_for(device: DeviceLike | None) -> Gpu:
     return runtime().find_gpu(named.index)
 
 
-def finish_waiting() -> None:
+def finish_waiting(gpu: Gpu) -> None:
     """Raise what a kernel has reported by now."""
-    cuda_backend().failures.raise_reported()
+    cuda_backend().failures.raise_reported(gpu)
 
 
 def device_count() -> int:
@@ -88,8 +88,9 @@ class device:
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU."""
-    gpu_for(device).call("cuCtxSynchronize")
-    finish_waiting()
+    gpu = gpu_for(device)
+    gpu.call("cuCtxSynchronize")
+    finish_waiting(gpu)
 
 
 class DeviceProperties(NamedTuple):

@@ -10,7 +10,7 @@ from numtorch import dtypes
 from numtorch.core.device import Device, cuda_backend
 from numtorch.core.generator import CAPTURES, OFFSET_STEP, CounterGenerator, gpu_generators
 from numtorch.core.tensor import Tensor
-from numtorch.cuda import _devices, streams
+from numtorch.cuda import _devices, memory, streams
 from numtorch.ops.creation import empty
 
 __all__ = ["CUDAGraph", "graph", "graph_pool_handle", "is_current_stream_capturing"]
@@ -150,6 +150,7 @@ class graph:
 
     def __enter__(self) -> None:
         _devices.synchronize()
+        memory.empty_cache()  # the graph cannot use what is cached, and nothing can be released during the capture
         self._context.__enter__()
         try:
             self._graph.capture_begin(*self._options)

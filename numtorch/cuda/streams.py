@@ -65,7 +65,7 @@ class Stream:
     def synchronize(self) -> None:
         """Wait until all that was queued has run."""
         self._stream.synchronize()
-        _devices.finish_waiting()
+        _devices.finish_waiting(self._stream.gpu)
 
     def __enter__(self) -> Stream:
         self._outer.append(StreamContext(self))
@@ -124,7 +124,7 @@ class Event:
         """Wait until its stream has reached it."""
         if self._event:
             self._event.synchronize()
-            _devices.finish_waiting()
+            _devices.finish_waiting(self._event.gpu)
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this event to another."""

@@ -246,6 +246,14 @@ def test_the_cache_is_released_before_giving_up(start):
     assert kept.fill_(1)[-1].item() == 1
 
 
+def test_a_graph_can_have_the_memory_of_its_warm_up(start):
+    cuda.set_per_process_memory_fraction((start[1] + 150 * MIB) / cuda.mem_get_info()[1])
+    block(100 * MIB)
+    with cuda.graph(cuda.CUDAGraph()):
+        block(100 * MIB)[:1].zero_()
+    assert cuda.memory_stats()["num_ooms"] == 0
+
+
 @pytest.mark.parametrize("nbytes", [2**42, 2**62])
 def test_more_than_the_gpu_has(nbytes):
     with pytest.raises(numtorch.OutOfMemoryError, match="CUDA out of memory"):

@@ -13,6 +13,7 @@ from oracle import DTYPES, assert_same, carry, sample
 
 import numtorch
 from numtorch import cuda
+from numtorch.kernels.cuda import driver, gpu
 from numtorch.utils.data import DataLoader, TensorDataset
 
 pytestmark = pytest.mark.cuda
@@ -140,6 +141,13 @@ def test_the_current_device_belongs_to_its_thread():
         assert executor.submit(lambda: (cuda.current_device(), (second @ second).sum().item())).result() == (0, 27)
         assert [(x @ x + x).device.index for x in (first, second)] == [0, 1]
     assert cuda.current_device() == 0
+
+
+def test_another_library_may_switch_the_context():
+    need_two_gpus()
+    x = numtorch.ones(2, device="cuda:0")
+    driver.call("cuCtxSetCurrent", gpu.find_gpu(1).context)
+    assert (x + x).tolist() == [2, 2]
 
 
 def test_pinned_memory():

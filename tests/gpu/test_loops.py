@@ -5,12 +5,14 @@ import re
 import pytest
 import torch
 from cases import check, lines
+from gpus import need_two_gpus
 from oracle import carry, sample
 
 import numtorch
 from numtorch import cuda
-from numtorch.kernels.cuda import launch
+from numtorch.kernels.cuda import launch, walk
 from numtorch.kernels.jit import cuda_compiler
+from numtorch.kernels.jit.staging import store
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("device")]
 
@@ -42,6 +44,22 @@ def test_reductions_of_every_shape_class(shape, dtype):
 def test_fused_kernels_and_their_gradients(line, length, dtype):
     p, q = sample(5 * length + 1, dtype=dtype, grad=True), sample(length, dtype=dtype, seed=1, grad=True)
     check(line, p=p, q=q, meta=False, order=1, slack=8)
+
+
+def quotient_and_remainder(results, dividend, divisor):
+    quotient, remainder = walk.divide(dividend, divisor)
+    store(results, 0, quotient)
+    store(results, 1, remainder)
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 32769, 2**30, 2**30 + 1, 2**31 - 1])
+def test_division_by_a_product_is_exact_for_all_31_bits(divisor):
+    results, int32 = numtorch.empty(2, dtype=numtorch.int32), numtorch.int32
+    arguments = launch.array(int32), launch.Passed(int32), walk.divisor(divisor, int32)
+    divide = launch.prepare(results._spec.templates.target, quotient_and_remainder, *arguments, blocks=1)
+    for dividend in (0, divisor - 1, divisor, 1_074_000_000, 2_000_000_000, 2**31 - 2, 2**31 - 1):
+        divide(results.data_ptr(), dividend)
+        assert tuple(results.tolist()) == divmod(dividend, divisor)
 
 
 def test_offsets_beyond_32_bits():
@@ -86,6 +104,16 @@ def test_everything_that_waits_reports(wait):
     result = numtorch.zeros(2)[numtorch.tensor([2])]
     with pytest.raises(IndexError, match="index 2 is out of bounds"):
         wait(result)
+
+
+def test_a_bad_index_is_reported_for_its_own_gpu():
+    need_two_gpus()
+    numtorch.zeros(2)[numtorch.tensor([2])]
+    while not cuda.current_stream().query():
+        pass
+    assert numtorch.ones(1, device=1).item() == 1
+    with pytest.raises(IndexError):
+        cuda.synchronize()
 
 
 def test_tf32_is_used_only_when_allowed(monkeypatch):

@@ -171,12 +171,14 @@ def test_a_graph_may_fork_to_another_stream():
 
 def test_graphs_share_a_pool_and_give_it_back():
     x, graphs = settled(1.0), [cuda.CUDAGraph(), cuda.CUDAGraph()]
+    fall_behind()  # starts cuBLAS
     gc.collect()
     cuda.empty_cache()
     before, pool = cuda.memory_reserved(), cuda.graph_pool_handle()
     for graph in graphs:
         with cuda.graph(graph, pool=pool):
             x.add_(x.expand(16 << 20).contiguous()[-1])
+            x[None] @ x[None]
     cuda.empty_cache()
     assert 64 << 20 <= cuda.memory_reserved() - before < 128 << 20
     for graph in graphs:

@@ -23,7 +23,7 @@ TYPES = {
     BFLOAT16: (np.uint16, {COMPUTE_32F}),
 }
 _function = functools.partial(c_function, failure=INTERNAL_ERROR)
-_streams = {}
+_streams, _workspaces = {}, {}
 
 
 @_function("P")
@@ -40,6 +40,7 @@ def cublasSetStream_v2(handle, stream):
 def cublasSetWorkspace_v2(handle, address, nbytes):
     if address % 256:
         raise Refusal(INVALID_VALUE)
+    _workspaces[handle] = address, nbytes
 
 
 def _matrices(gpu, address, type, leading, stride, count, rows, columns):
@@ -76,7 +77,8 @@ def cublasGemmStridedBatchedEx(handle, transposes_a, transposes_b, m, n, k, alph
     alpha, beta = (np.frombuffer(ctypes.string_at(each, factor.itemsize), factor)[0] for each in (alpha, beta))
 
     @np.errstate(all="ignore")
-    def multiply():
+    def multiply(workspace=_workspaces[handle]):
+        memory.view(stream.gpu, workspace[0], 4096)[:] = 0xFF
         left, right, result = (
             _matrices(stream.gpu, *each, count, *shape) for each, shape in zip((a, b, c), shapes, strict=True)
         )

@@ -69,12 +69,18 @@ class _Handle:
 
     def follow_current_stream(self) -> None:
         stream = self.gpu.bind().current_stream()
-        if stream is not self._stream:
+        if self.gpu.capture and stream.is_capturing():
+            self._use(stream, self.gpu.allocate(self._workspace_bytes)[1])  # one of the graph's temporaries
+            self._stream = None
+        elif stream is not self._stream:
             if stream not in self._workspaces:
                 self._workspaces[stream] = self.gpu.allocate(self._workspace_bytes)
-            _library().cublasSetStream_v2(self.address, int(stream.handle))  # which resets the workspace
-            _library().cublasSetWorkspace_v2(self.address, self._workspaces[stream][1], self._workspace_bytes)
+            self._use(stream, self._workspaces[stream][1])
             self._stream = stream
+
+    def _use(self, stream: Stream, workspace: int) -> None:
+        _library().cublasSetStream_v2(self.address, int(stream.handle))  # which resets the workspace
+        _library().cublasSetWorkspace_v2(self.address, workspace, self._workspace_bytes)
 
 
 _handle = functools.cache(_Handle)

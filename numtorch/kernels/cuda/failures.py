@@ -1,7 +1,7 @@
 """How a kernel reports a bad index, long after its launch has returned.
 
 It skips the element, and writes the number of its `Failure` and the value to two words of pinned memory. Whatever waits
-for the GPU looks at those. Unlike a device-side assertion, this leaves the context usable.
+for that GPU looks at those. Unlike a device-side assertion, this leaves the context usable.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.kernels.cuda import pinned
+from numtorch.kernels.cuda.gpu import Gpu
 from numtorch.kernels.cuda.launch import Known, Target
 from numtorch.kernels.jit.staging import Array, staged, store_lanes
 from numtorch.kernels.scalar import Scalar
@@ -19,7 +20,7 @@ from numtorch.kernels.space import Failure
 
 _lock = threading.Lock()
 _numbers: dict[Failure, int] = {}
-_words: Any = None
+_words: dict[Gpu, Any] = {}
 
 
 class Report(NamedTuple):
@@ -33,21 +34,21 @@ def report(to: Any, value: Scalar, has_failed: Scalar) -> None:
 
 
 def report_argument(target: Target, failure: Failure) -> Report:
-    global _words
+    gpu = target.gpu
     with _lock:
-        if _words is None and target.gpu is not None:
+        if gpu and gpu not in _words:
             address = pinned.memory.source.reserve(16)
             if address is None:
                 raise MemoryError("CUDA could not pin 16 bytes of memory")
             ctypes.memset(address, 0, 16)
-            _words = (ctypes.c_int64 * 2).from_address(address)
+            _words[gpu] = (ctypes.c_int64 * 2).from_address(address)
         number = _numbers.setdefault(failure, len(_numbers) + 1)
-    return Report(Known(dtypes.int64, ctypes.addressof(_words) if target.gpu else 0), Known(dtypes.int64, number))
+    return Report(Known(dtypes.int64, ctypes.addressof(_words[gpu]) if gpu else 0), Known(dtypes.int64, number))
 
 
-def raise_reported() -> None:
+def raise_reported(gpu: Gpu) -> None:
     """Call this after waiting for the GPU."""
-    if _words is not None and _words[0]:
-        (number, value), _words[0] = _words, 0
+    if (words := _words.get(gpu)) and words[0]:
+        (number, value), words[0] = words, 0
         error, message = list(_numbers)[number - 1]
         raise error(f"{message.format(value)}. This was found on the GPU, after the op had returned.")

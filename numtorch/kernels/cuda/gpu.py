@@ -49,7 +49,8 @@ class Gpu:
             if driver.is_inherited():
                 raise RuntimeError("CUDA cannot be used in a forked child. Start processes with the 'spawn' method.")
             call("cuCtxSetCurrent", self.context)
-            here.bound = self
+            # Among several GPUs, another library may switch to a different one at any time.
+            here.bound = self if len(_gpus) == 1 else None
         return self
 
     def call(self, name: str, *arguments: Any, unless: Any = None) -> Any:

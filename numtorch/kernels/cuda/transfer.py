@@ -28,7 +28,7 @@ def copy_bytes(
             gpu.capture.kept.append(host_owner)
     elif host_owner is None or source:  # of pageable memory that is sent, the driver has taken its own copy
         stream.synchronize()
-        failures.raise_reported()
+        failures.raise_reported(gpu)
     return 0
 
 

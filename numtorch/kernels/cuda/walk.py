@@ -79,7 +79,7 @@ def divide(dividend: Scalar, by: Divisor) -> tuple[Scalar, Scalar]:
     """`divmod`, of a dividend that is not negative."""
     if by.multiplier is None:
         return scalar.small_divmod(dividend, by.value)
-    quotient = scalar.high_product(dividend * 2, by.multiplier) >> by.shift
+    quotient = Scalar("unsigned_shift", dividend.dtype, (scalar.high_product(dividend * 2, by.multiplier), by.shift))
     return quotient, dividend - quotient * by.value
 
 

@@ -78,6 +78,9 @@ class NVVMPrinter(Printer):
     def _print_small_quotient(self, type: ir.Type, _: Any, a: ir.Value, b: ir.Value) -> ir.Value:
         return self.builder.udiv(a, b)
 
+    def _print_unsigned_shift(self, type: ir.Type, _: Any, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.builder.lshr(a, b)
+
     def _print_high_product(self, type: ir.Type, _: Any, a: ir.Value, b: ir.Value) -> ir.Value:
         return call(self.builder, "__nv_umulhi", type, [a, b])
 
