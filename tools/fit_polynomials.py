@@ -63,6 +63,11 @@ def tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
         fit(lambda z: (mp.cos(root(z)) - 1) / z, lambda z: z, 0, eighth, bits, 0.3),
     )
     yield (
+        "ATAN",
+        "(atan(t) / t - 1) / z, in z = t**2",
+        fit(lambda z: (mp.atan(root(z)) / root(z) - 1) / z, lambda z: z, 0, 1, bits, 0.4),
+    )
+    yield (
         "ERF_NEAR_ZERO",
         "erf(x) / x - 1, in x**2",
         fit(lambda z: mp.erf(root(z)) / root(z) - 1, lambda z: 1, 0, 1, bits, 0.6),

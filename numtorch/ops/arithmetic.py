@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from numtorch import dtypes
 from numtorch.core.iterator import common_dtype, dtype_of
@@ -15,7 +16,6 @@ from numtorch.ops.define import composite, export, python_operator
 from numtorch.ops.overflow import check_fits
 from numtorch.ops.pointwise import (
     FIRST,
-    FLOATS,
     INEXACT,
     INT_TO_FLOAT,
     NO_WRAP,
@@ -24,6 +24,8 @@ from numtorch.ops.pointwise import (
     Coefficient,
     Mask,
     pointwise,
+    some_tensor,
+    tensor_first,
     tensors_only,
 )
 
@@ -42,6 +44,15 @@ def scaled(grad: Tensor, factor: Number) -> Tensor:
 def zero_gradient(grad: Tensor) -> Tensor:
     """The derivative of a step function, and with respect to what is overwritten."""
     return grad.new_zeros(grad.shape)
+
+
+def no_derivative(op: str) -> Callable[[Tensor], NoReturn]:
+    """The formula of an op that records a node, as PyTorch's does, but cannot be differentiated."""
+
+    def refuse(grad: Tensor) -> NoReturn:
+        raise NotImplementedError(f"the derivative of {op} is not implemented")
+
+    return refuse
 
 
 def spec_or_type(value: Tensor | Number) -> Any:
@@ -89,6 +100,12 @@ def sub(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # t
     return _add_scaled(input, -other, alpha)
 
 
+@composite(method=False)
+def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
+    """other - alpha * input"""
+    return sub(other, input, alpha=alpha)
+
+
 @pointwise(
     {"input": lambda grad, other: grad * conj(other), "other": lambda grad, input: grad * conj(input)},
     operator="mul",
@@ -111,6 +128,11 @@ def mul(input: Scalar, other: Scalar) -> Scalar:
 def true_divide(input: Scalar, other: Scalar) -> Scalar:
     """input / other, in floating point."""
     return input / other
+
+
+python_operator("div", true_divide)
+python_operator("rdiv", true_divide, reflected=True)
+python_operator("idiv", true_divide.in_place)  # type: ignore[attr-defined]
 
 
 @pointwise(
@@ -148,6 +170,7 @@ def div_(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = N
 @pointwise(
     {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * floor_divide(input, other)},
     accepts=REAL_NUMBERS,
+    check=some_tensor,
     operator="mod",
 )
 def remainder(input: Scalar, other: Scalar) -> Scalar:
@@ -158,6 +181,7 @@ def remainder(input: Scalar, other: Scalar) -> Scalar:
 @pointwise(
     {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * _trunc_divide(input, other)},
     accepts=REAL_NUMBERS,
+    check=tensor_first,
 )
 def fmod(input: Scalar, other: Scalar) -> Scalar:
     """The remainder of division, with the sign of `input`."""
@@ -192,6 +216,7 @@ def _pow_exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: T
     {"input": _pow_base_gradient, "exponent": _pow_exponent_gradient},
     promotion=NO_WRAP,
     accepts=NUMERIC,
+    check=some_tensor,
     node="PowBackward1",
 )
 def _pow(input: Scalar, exponent: Scalar) -> Scalar:
@@ -338,18 +363,3 @@ def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
 def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     """input + weight * (end - input)"""
     return lerp_scalar(input, end, weight)
-
-
-@pointwise(
-    {
-        "input": lambda grad, input, other: grad * other / (input * input + other * other),
-        "other": lambda grad, input, other: -grad * input / (input * input + other * other),
-    },
-    promotion=INT_TO_FLOAT,
-    accepts=FLOATS,
-    check=tensors_only,
-    aliases=("arctan2",),
-)
-def atan2(input: Scalar, other: Scalar) -> Scalar:
-    """The angle of the point (other, input)."""
-    return scalar.atan2(input, other)

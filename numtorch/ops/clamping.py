@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch.core.spec import Spec, check_same_dtype
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
-from numtorch.ops.arithmetic import where
+from numtorch.ops.arithmetic import no_derivative, where
 from numtorch.ops.define import composite
 from numtorch.ops.pointwise import NO_WRAP, REAL, pointwise, tensors_only
 
@@ -44,6 +45,43 @@ def maximum(input: Scalar, other: Scalar) -> Scalar:
 def minimum(input: Scalar, other: Scalar) -> Scalar:
     """The lesser of each pair; NaN if either is. Ties share the gradient."""
     return scalar.minimum(input, other)
+
+
+def _to_winner(grad: Tensor, first_wins: Tensor, needs: tuple[bool, ...]) -> tuple[Any, Any]:
+    return where(first_wins, grad, 0) if needs[0] else None, where(first_wins, 0, grad) if needs[1] else None
+
+
+@pointwise(
+    {("input", "other"): lambda grad, input, other, needs: _to_winner(grad, (input >= other) | other.isnan(), needs)},
+    accepts=REAL,
+    check=tensors_only,
+    in_place=False,
+)
+def fmax(input: Scalar, other: Scalar) -> Scalar:
+    """The greater of each pair; NaN only if both are."""
+    return scalar.where((input >= other) | scalar.isnan(other), input, other)
+
+
+@pointwise(
+    {("input", "other"): lambda grad, input, other, needs: _to_winner(grad, (input <= other) | other.isnan(), needs)},
+    accepts=REAL,
+    check=tensors_only,
+    in_place=False,
+)
+def fmin(input: Scalar, other: Scalar) -> Scalar:
+    """The lesser of each pair; NaN only if both are."""
+    return scalar.where((input <= other) | scalar.isnan(other), input, other)
+
+
+def _check_heaviside(op: str, input: Spec, values: Spec) -> None:
+    tensors_only(op, input, values)
+    check_same_dtype(op, input, values)
+
+
+@pointwise({("input", "values"): no_derivative("heaviside")}, accepts=REAL, check=_check_heaviside)
+def heaviside(input: Scalar, values: Scalar) -> Scalar:
+    """0 below zero, 1 above it, and `values` at it."""
+    return scalar.where(input == 0, values, (input > 0).to(input.dtype))
 
 
 def _bounds(min: Any, max: Any) -> tuple[Any, Any]:

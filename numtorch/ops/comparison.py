@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from numtorch import dtypes
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor
@@ -10,40 +12,49 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite
-from numtorch.ops.pointwise import COMPARISON, INTEGRAL, Coefficient, pointwise, tensors_only
+from numtorch.ops.pointwise import (
+    COMPARISON,
+    INTEGRAL,
+    REAL,
+    Coefficient,
+    pointwise,
+    some_tensor,
+    tensor_first,
+    tensors_only,
+)
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="eq")
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="eq")
 def eq(input: Scalar, other: Scalar) -> Scalar:
     """input == other"""
     return input == other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="ne", aliases=("not_equal",))
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="ne", aliases=("not_equal",))
 def ne(input: Scalar, other: Scalar) -> Scalar:
     """input != other"""
     return input != other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="lt", aliases=("less",))
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="lt", aliases=("less",))
 def lt(input: Scalar, other: Scalar) -> Scalar:
     """input < other"""
     return input < other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="le", aliases=("less_equal",))
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="le", aliases=("less_equal",))
 def le(input: Scalar, other: Scalar) -> Scalar:
     """input <= other"""
     return input <= other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="gt", aliases=("greater",))
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="gt", aliases=("greater",))
 def gt(input: Scalar, other: Scalar) -> Scalar:
     """input > other"""
     return input > other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, operator="ge", aliases=("greater_equal",))
+@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="ge", aliases=("greater_equal",))
 def ge(input: Scalar, other: Scalar) -> Scalar:
     """input >= other"""
     return input >= other
@@ -65,6 +76,30 @@ def isinf(input: Scalar) -> Scalar:
 def isfinite(input: Scalar) -> Scalar:
     """Whether each element is neither infinite nor NaN."""
     return ~(scalar.isinf(input) | scalar.isnan(input))
+
+
+@pointwise(accepts=REAL, in_place=False)
+def isposinf(input: Scalar) -> Scalar:
+    """Whether each element is positive infinity."""
+    return input == math.inf if input.dtype.is_floating_point else input != input
+
+
+@pointwise(accepts=REAL, in_place=False)
+def isneginf(input: Scalar) -> Scalar:
+    """Whether each element is negative infinity."""
+    return input == -math.inf if input.dtype.is_floating_point else input != input
+
+
+@pointwise(in_place=False)
+def isreal(input: Scalar) -> Scalar:
+    """Whether each element's imaginary part is zero."""
+    return input.imag == 0
+
+
+@pointwise(accepts=REAL, in_place=False)
+def signbit(input: Scalar) -> Scalar:
+    """Whether each element's sign bit is set, as it is in -0.0."""
+    return (scalar.copysign(1, input) if input.dtype.is_floating_point else input) < 0
 
 
 @pointwise(in_place=False)
@@ -127,19 +162,19 @@ def bitwise_not(input: Scalar) -> Scalar:
     return ~input
 
 
-@pointwise(accepts=INTEGRAL, operator="and")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="and")
 def bitwise_and(input: Scalar, other: Scalar) -> Scalar:
     """input & other"""
     return input & other
 
 
-@pointwise(accepts=INTEGRAL, operator="or")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="or")
 def bitwise_or(input: Scalar, other: Scalar) -> Scalar:
     """input | other"""
     return input | other
 
 
-@pointwise(accepts=INTEGRAL, operator="xor")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="xor")
 def bitwise_xor(input: Scalar, other: Scalar) -> Scalar:
     """input ^ other"""
     return input ^ other
@@ -149,13 +184,13 @@ def _shifts_out(count: Scalar) -> Scalar:
     return (count < 0) | (count >= 8 * count.dtype.itemsize)
 
 
-@pointwise(accepts=[Category.INTEGER], operator="lshift")
+@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="lshift")
 def bitwise_left_shift(input: Scalar, other: Scalar) -> Scalar:
     """input << other. A count outside the type's width shifts everything out."""
     return scalar.where(_shifts_out(other), 0, input << other)
 
 
-@pointwise(accepts=[Category.INTEGER], operator="rshift")
+@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="rshift")
 def bitwise_right_shift(input: Scalar, other: Scalar) -> Scalar:
     """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     return scalar.where(_shifts_out(other), -(input < 0).to(input.dtype), input >> other)

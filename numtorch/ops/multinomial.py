@@ -48,7 +48,8 @@ def _race(weights: Tensor, num_samples: int, generator: Generator | None) -> Ten
 
 @planned
 def _plan_search(result: Spec, dtype: DType, categories: int) -> Launch:
-    return result.templates.plan_search(dtype, math.prod(result.shape[:-1]), categories, result.shape[-1])
+    rows = math.prod(result.shape[:-1])
+    return result.templates.plan_search(dtype, rows, categories, categories - 1, result.shape[-1], False)
 
 
 def _invert_distribution(weights: Tensor, spec: Spec, generator: Generator | None) -> Tensor:

@@ -186,6 +186,15 @@ def tensors_only(op: str, *operands: Spec | type) -> None:
             raise TypeError(f"{op}(): expected a Tensor, not {operand.__name__}")
 
 
+def tensor_first(op: str, first: Spec | type, *_: Any) -> None:
+    tensors_only(op, first)
+
+
+def some_tensor(op: str, first: Spec | type, second: Spec | type) -> None:
+    if isinstance(first, type) and isinstance(second, type):
+        raise TypeError(f"{op}(): expected at least one Tensor, got {first.__name__} and {second.__name__}")
+
+
 def pointwise(
     derivative: Derivative | None = None,
     *,

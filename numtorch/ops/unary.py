@@ -6,6 +6,7 @@ import builtins
 import math
 
 from numtorch import dtypes
+from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -15,7 +16,12 @@ from numtorch.ops.define import composite, python_operator
 from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL, REAL_NUMBERS, pointwise
 
 
-@pointwise(lambda grad: -grad, operator="neg", aliases=("negative",))
+def _check_neg(op: str, input: Spec) -> None:
+    if input.dtype is dtypes.bool:
+        raise RuntimeError(f"{op}() does not take bools. Use `~mask` to invert a mask.")
+
+
+@pointwise(lambda grad: -grad, check=_check_neg, operator="neg", aliases=("negative",))
 def neg(input: Scalar) -> Scalar:
     """-input"""
     return -input
@@ -45,7 +51,7 @@ def sgn_(input: Tensor) -> Tensor:
     return input.copy_(sgn(input.clone())) if input.is_complex() else input.sign_()
 
 
-@pointwise(lambda grad: grad.conj(), in_place=False, node="ConjBackward0")
+@pointwise(lambda grad: grad.conj(), node="ConjBackward0")
 def _conj(input: Scalar) -> Scalar:
     return input.conj()
 
@@ -54,6 +60,12 @@ def _conj(input: Scalar) -> Scalar:
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
     return _conj(input) if input.is_complex() else input
+
+
+@composite()
+def conj_physical_(input: Tensor) -> Tensor:
+    """`conj`, in place."""
+    return _conj.in_place(input) if input.is_complex() else input  # type: ignore[attr-defined]
 
 
 @pointwise(lambda grad, result: -grad * conjugate(result * result), promotion=INT_TO_FLOAT)
@@ -78,6 +90,12 @@ def rsqrt(input: Scalar) -> Scalar:
 def exp(input: Scalar) -> Scalar:
     """e ** input, within 4 ulp."""
     return scalar.exp(input)
+
+
+@pointwise(lambda grad, result: grad * conjugate(result) * math.log(2), promotion=INT_TO_FLOAT)
+def exp2(input: Scalar) -> Scalar:
+    """2 ** input, within 4 ulp, and exact for whole numbers."""
+    return scalar.exp2(input)
 
 
 @pointwise(lambda grad, result: grad * conjugate(result + 1), promotion=INT_TO_FLOAT)
@@ -110,24 +128,6 @@ def log10(input: Scalar) -> Scalar:
     return scalar.floating_function("log10")(input)
 
 
-@pointwise(lambda grad, input: grad * conjugate(input.cos()), promotion=INT_TO_FLOAT)
-def sin(input: Scalar) -> Scalar:
-    """The sine, within 4 ulp at any magnitude."""
-    return scalar.sin(input)
-
-
-@pointwise(lambda grad, input: -grad * conjugate(input.sin()), promotion=INT_TO_FLOAT)
-def cos(input: Scalar) -> Scalar:
-    """The cosine, within 4 ulp at any magnitude."""
-    return scalar.cos(input)
-
-
-@pointwise(lambda grad, result: grad * conjugate(1 + result * result), promotion=INT_TO_FLOAT)
-def tan(input: Scalar) -> Scalar:
-    """The tangent."""
-    return scalar.floating_function("tan")(input)
-
-
 @pointwise(
     lambda grad, input: grad * (-input * input).exp() * (2 / math.sqrt(math.pi)), promotion=INT_TO_FLOAT, accepts=FLOATS
 )
@@ -152,6 +152,12 @@ def ceil(input: Scalar) -> Scalar:
 def trunc(input: Scalar) -> Scalar:
     """Round toward zero."""
     return scalar.trunc(input) if input.dtype.is_floating_point else input
+
+
+@pointwise(lambda grad: grad, accepts=FLOATS)
+def frac(input: Scalar) -> Scalar:
+    """The fractional part, with the sign of the input."""
+    return input - scalar.trunc(input)
 
 
 @pointwise(zero_gradient, accepts=REAL_NUMBERS)

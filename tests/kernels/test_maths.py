@@ -96,3 +96,31 @@ def test_special_values_in_the_vector_body_and_in_the_tail(name, dtype):
 def test_an_element_does_not_depend_on_its_place(name):
     x = np.random.default_rng(0).uniform(0, 9, 200).astype(np.float32)
     np.testing.assert_array_equal(ours(name, x), np.concatenate([ours(name, x[i : i + 2]) for i in range(0, 200, 2)]))
+
+
+@pytest.mark.parametrize(
+    "name", ["exp2", "expm1", "log2", "log1p", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+)
+@each_dtype
+def test_derived_functions_within_four_ulp(name, dtype):
+    """Against the C library in a wider type, where the machine has one."""
+    x = np.concatenate([hard_arguments(dtype), np.linspace(-1, 1, 999), [-INF, -0.0, 0.0, INF, NAN]], dtype=dtype)
+    assert_within_four_ulp(ours(name, x), name, x)
+
+
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+@each_dtype
+def test_functions_of_two_within_four_ulp(name, dtype):
+    values = np.concatenate([hard_arguments(dtype)[::40], [-INF, -0.0, 0.0, INF, NAN]], dtype=dtype)
+    x, y = (each.flatten() for each in np.meshgrid(values, values))
+    assert_within_four_ulp(getattr(numtorch, name)(numtorch.from_numpy(x), numtorch.from_numpy(y)).numpy(), name, x, y)
+
+
+def assert_within_four_ulp(got, name, *arguments):
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(*(each.astype(np.longdouble) for each in arguments))
+        rounded = exact.astype(got.dtype)
+        finite = np.abs(rounded) < np.finfo(got.dtype).max
+        assert np.max(np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= 4
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(rounded[exact == 0]))

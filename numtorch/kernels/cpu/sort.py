@@ -131,24 +131,28 @@ def plan_sort(key: DType, rows: int, length: int, wanted: int) -> Launch:
 
 
 def search_rows(
-    block: int, places: Pointer, bounds: Pointer, values: Pointer, length: int, each: int, total: int, group: int
-) -> None:
+    block: int, places: Pointer, bounds: Pointer, values: Pointer,
+    length: int, searched: int, right: int, each: int, total: int, group: int,
+) -> None:  # fmt: skip
     for i in range(block * group, lesser((block + 1) * group, total)):
-        row, low, size = bounds + i // each * length, 0, length
-        while size > 1:
+        row, value, low, size = bounds + i // each * length, values[i], 0, searched
+        while size:
             half = size >> 1
-            low, size = low + half * (row[low + half - 1] < values[i]), size - half
-        places[i] = low
+            bound = row[low + half]
+            low, size = low + (size - half) * ((bound < value) | ((right != 0) & (bound == value))), half
+        places[i] = low if value == value else searched
 
 
-def plan_search(dtype: DType, rows: int, length: int, each: int) -> Launch:
-    """Launched with (places, bounds, values): the first of a row's ascending bounds that is not below a value.
+def plan_search(dtype: DType, rows: int, length: int, searched: int, each: int, right: bool) -> Launch:
+    """Launched with (places, bounds, values): how many of a row's first `searched` ascending bounds are below a value.
 
-    If there is none, the last. There are `each` values to a row, and all arrays are contiguous.
+    With `right`, equal ones count too. For NaN all count. A row has `length` bounds and `each` values, and all arrays
+    are contiguous.
     """
-    total, work = rows * each, 8 * length.bit_length()
+    total, work = rows * each, 8 * length.bit_length() + 1
     group = ceil_div(walk.BLOCK_WORK, work)
     pointers = pointer(dtypes.int64), pointer(dtype), pointer(dtype)
     return prepare(
-        search_rows, BLOCK, *pointers, length, each, total, group, blocks=ceil_div(total, group), work=total * work
-    )
+        search_rows, BLOCK, *pointers, length, searched, int(right), each, total, group,
+        blocks=ceil_div(total, group), work=total * work,
+    )  # fmt: skip

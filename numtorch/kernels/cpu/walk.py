@@ -10,7 +10,8 @@ from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import INT, Fixed, reference
 from numtorch.kernels.jit.body import Body, Statement, Stream
 from numtorch.kernels.jit.lang import advance, lane_count, routine, run
-from numtorch.kernels.scalar import Program, maths
+from numtorch.kernels.scalar import Program
+from numtorch.kernels.scalar.expansions import EXPANSIONS
 from numtorch.kernels.space import Operand
 
 BLOCK_WORK = 16_384  # the least that is worth handing to another thread
@@ -118,7 +119,7 @@ def statement(outputs: tuple[Stream, ...], program: Program, inputs: tuple[Strea
 
 def cost(program: Program) -> int:
     """Roughly, the time of one element in units of a copy."""
-    return 1 + sum(8 if instruction.op in maths.EXPANSIONS else 1 for instruction in program.instructions) // 6
+    return 1 + sum(8 if instruction.op in EXPANSIONS else 1 for instruction in program.instructions) // 6
 
 
 def batch_dimensions(shape: Sequence[int], *strides: Sequence[int]) -> Dimensions:

@@ -165,18 +165,22 @@ def plan_sort(target: Target, key: DType, rows: int, length: int, wanted: int) -
     return launch
 
 
-def search_rows(places: Array, bounds: Array, values: Array, length: Scalar, each: Scalar, total: Scalar) -> None:
+def search_rows(
+    places: Array, bounds: Array, values: Array, length: Scalar, searched: Scalar, right: Scalar, each: Scalar,
+    total: Scalar,
+) -> None:  # fmt: skip
     item = grid_position(total)
     if item < total:
-        row = moved(bounds, _divide(item, each)[0] * length)
-        store(places, item, _count_below(row, length - 1, load(values, item), False))
+        row, value = moved(bounds, _divide(item, each)[0] * length), load(values, item)
+        store(places, item, where(value == value, _count_below(row, searched, value, right != 0), searched))
 
 
-def plan_search(target: Target, dtype: DType, rows: int, length: int, each: int) -> Launch:
-    """Launched with (places, bounds, values): the first of a row's ascending bounds that is not below a value.
+def plan_search(target: Target, dtype: DType, rows: int, length: int, searched: int, each: int, right: bool) -> Launch:
+    """Launched with (places, bounds, values): how many of a row's first `searched` ascending bounds are below a value.
 
-    If there is none, the last. There are `each` values to a row, and all arrays are contiguous.
+    With `right`, equal ones count too. For NaN all count. A row has `length` bounds and `each` values, and all arrays
+    are contiguous.
     """
-    counts = (Known(dtypes.int64, count) for count in (length, each, rows * each))
+    counts = (Known(dtypes.int64, count) for count in (length, searched, int(right), each, rows * each))
     arrays = array(dtypes.int64), array(dtype), array(dtype)
     return prepare(target, search_rows, *arrays, *counts, blocks=ceil_div(rows * each, THREADS))

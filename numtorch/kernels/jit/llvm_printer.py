@@ -11,6 +11,7 @@ from llvmlite import ir
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.scalar import Program, Scalar, maths, trace
+from numtorch.kernels.scalar.expansions import EXPANSIONS
 from numtorch.kernels.scalar.program import Instruction
 
 Parts = tuple[ir.Value, ...]  # one LLVM vector for a real value, two for a complex one
@@ -132,8 +133,8 @@ class Printer:
             return call(builder, f"llvm.abs.{mangle(result)}", result, [operands[0], I1(0)])
         if op in _LLVM_FUNCTIONS:
             return call(builder, f"llvm.{_LLVM_FUNCTIONS[op]}.{mangle(result)}", result, operands)
-        if op in maths.EXPANSIONS:
-            return self._expand(maths.EXPANSIONS[op], dtype, *operands)
+        if op in EXPANSIONS:
+            return self._expand(EXPANSIONS[op], dtype, *operands)
         return self._c_library(op, dtype, operands)
 
     def _expand(self, body: Callable[..., Scalar], dtype: DType, *operands: ir.Value) -> ir.Value:

@@ -6,9 +6,11 @@ import math
 
 from numtorch.kernels.scalar.expression import COMPLEX_RULES, Scalar, make_complex, where
 from numtorch.kernels.scalar.functions import (
+    asinh,
     atan2,
     copysign,
     cos,
+    cosh,
     exp,
     expm1,
     floating_function,
@@ -16,11 +18,12 @@ from numtorch.kernels.scalar.functions import (
     log,
     log1p,
     sin,
+    sinh,
     sqrt,
     tanh,
 )
 
-_sinh, _cosh, _tan = map(floating_function, ("sinh", "cosh", "tan"))
+_tan = floating_function("tan")
 
 
 def _divide(a: Scalar, b: Scalar) -> Scalar:
@@ -65,9 +68,36 @@ def _sqrt(z: Scalar) -> Scalar:
 
 def _tanh(z: Scalar) -> Scalar:
     """Kahan's form, which stays finite for a large real part."""
-    slope, hyperbolic, secant = _tan(z.imag), tanh(z.real), 1 / _cosh(z.real)
+    slope, hyperbolic, secant = _tan(z.imag), tanh(z.real), 1 / cosh(z.real)
     scale = 1 + (slope * hyperbolic) * (slope * hyperbolic)
     return make_complex(hyperbolic * (1 + slope * slope) / scale, slope * secant * secant / scale)
+
+
+def _roots(z: Scalar) -> tuple[Scalar, Scalar]:
+    """sqrt(1 - z) and sqrt(1 + z). Kahan's inverse functions use them, so the sign of a zero picks a cut's side."""
+    return sqrt(make_complex(1 - z.real, -z.imag)), sqrt(make_complex(1 + z.real, z.imag))
+
+
+def _asin(z: Scalar) -> Scalar:
+    below, above = _roots(z)
+    return make_complex(atan2(z.real, (below * above).real), asinh((below.conj() * above).imag))
+
+
+def _acos(z: Scalar) -> Scalar:
+    below, above = _roots(z)
+    return make_complex(2 * atan2(below.real, above.real), -_asin(z).imag)
+
+
+def _acosh(z: Scalar) -> Scalar:
+    angle = _acos(z)
+    return make_complex(abs(angle.imag), copysign(angle.real, z.imag))
+
+
+def _atanh(z: Scalar) -> Scalar:
+    x, y = abs(z.real), z.imag
+    distance = hypot(1 - x, y)
+    real = 0.25 * log1p(4 * (x / distance) / distance)
+    return make_complex(copysign(real, z.real), 0.5 * atan2(y, 0.5 * ((1 - x) * (1 + x) - y * y)))
 
 
 COMPLEX_RULES.update(
@@ -87,9 +117,18 @@ COMPLEX_RULES.update(
     log10=lambda z: _log_to_base(z, 10),
     sqrt=_sqrt,
     pow=lambda a, b: where(b == 0, 1, where((a == 0) & (b.real > 0), 0, exp(b * log(a)))),
-    sin=lambda z: make_complex(sin(z.real) * _cosh(z.imag), cos(z.real) * _sinh(z.imag)),
-    cos=lambda z: make_complex(cos(z.real) * _cosh(z.imag), -sin(z.real) * _sinh(z.imag)),
+    sin=lambda z: make_complex(sin(z.real) * cosh(z.imag), cos(z.real) * sinh(z.imag)),
+    cos=lambda z: make_complex(cos(z.real) * cosh(z.imag), -sin(z.real) * sinh(z.imag)),
     tan=lambda z: _swapped(_tanh(_swapped(z))),
     tanh=_tanh,
+    sinh=lambda z: _swapped(sin(_swapped(z))),
+    cosh=lambda z: cos(_swapped(z)).conj(),
+    exp2=lambda z: _exp(make_complex(z.real * math.log(2), z.imag * math.log(2))),
+    asin=_asin,
+    acos=_acos,
+    atan=lambda z: _swapped(_atanh(_swapped(z))),
+    asinh=lambda z: _swapped(_asin(_swapped(z))),
+    acosh=_acosh,
+    atanh=_atanh,
     sigmoid=lambda z: 1 / (1 + exp(-z)),
 )

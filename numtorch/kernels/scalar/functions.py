@@ -26,6 +26,8 @@ exp, log, tanh, erf, sigmoid = map(floating_function, ("exp", "log", "tanh", "er
 sin, cos, sqrt, copysign = map(floating_function, ("sin", "cos", "sqrt", "copysign"))
 floor, ceil, trunc, rint = map(floating_function, ("floor", "ceil", "trunc", "rint"))
 expm1, log1p, hypot, atan2 = map(floating_function, ("expm1", "log1p", "hypot", "atan2"))
+asin, acos, atan, exp2 = map(floating_function, ("asin", "acos", "atan", "exp2"))
+sinh, cosh, asinh, acosh, atanh = map(floating_function, ("sinh", "cosh", "asinh", "acosh", "atanh"))
 normal_cdf, gaussian = map(floating_function, ("normal_cdf", "gaussian"))  # the second is exp(-x * x / 2)
 
 

@@ -7,7 +7,6 @@ float32 and float64, and right at NaN, infinities, signed zeros and subnormals.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from numtorch import dtypes
 from numtorch.dtypes import MANTISSA_BITS, DType, exponent_bias, float32
@@ -22,7 +21,7 @@ def _integer_like(dtype: DType) -> DType:
     return dtypes.int32 if dtype is float32 else dtypes.int64
 
 
-def _polynomial(x: Scalar, table: Table) -> Scalar:
+def polynomial(x: Scalar, table: Table) -> Scalar:
     *lower, leading = table[x.dtype._name]
     result = constant(leading, x.dtype)
     for coefficient in reversed(lower):
@@ -49,16 +48,37 @@ def _split_exp(x: Scalar, offset: int) -> tuple[Scalar, Scalar, Scalar]:
     n, bits = _round_product(x, 1 / math.log(2), offset)
     high, low = coefficients.LN2[x.dtype._name]
     r = fma(n, -low, fma(n, -high, x))
-    return bits, r, fma(_polynomial(r, coefficients.EXP), r, 1)
+    return bits, r, fma(polynomial(r, coefficients.EXP), r, 1)
+
+
+def _scaled(value: Scalar, twice_biased: Scalar) -> Scalar:
+    """2**n is applied in two halves, each in range, so the result overflows and underflows by itself."""
+    half = (twice_biased & 0xFFFF) >> 1
+    return value * _power_of_two(half, value.dtype) * _power_of_two(twice_biased - half, value.dtype)
 
 
 def exp(x: Scalar) -> Scalar:
     bias = exponent_bias(x.dtype)
     limit = (bias + MANTISSA_BITS[x.dtype] + 3) * math.log(2)
     bits, r, slope = _split_exp(at_most(at_least(x, -limit), limit), 2 * bias)
-    # 2**n is applied in two halves, each in range, so the result overflows and underflows by itself.
-    half = (bits & 0xFFFF) >> 1
-    return fma(slope, r, 1) * _power_of_two(half, x.dtype) * _power_of_two(bits - half, x.dtype)
+    return _scaled(fma(slope, r, 1), bits)
+
+
+def exp2(x: Scalar) -> Scalar:
+    bias = exponent_bias(x.dtype)
+    limit = bias + MANTISSA_BITS[x.dtype] + 3
+    x = at_most(at_least(x, -limit), limit)
+    n, bits = _round_product(x, 1, 2 * bias)
+    r = (x - n) * math.log(2)
+    return _scaled(fma(fma(polynomial(r, coefficients.EXP), r, 1), r, 1), bits)
+
+
+def expm1(x: Scalar) -> Scalar:
+    """Half of it is computed, because 2**n itself may overflow."""
+    bias = exponent_bias(x.dtype)
+    bits, r, slope = _split_exp(at_most(at_least(x, -40), (bias + 1.25) * math.log(2)), bias - 1)
+    scale = _power_of_two(bits, x.dtype)
+    return where(abs(x) < 2.0**-60, x, 2 * fma(scale * r, slope, scale - 0.5))
 
 
 def exp_of_nonpositive(x: Scalar) -> Scalar:
@@ -68,7 +88,8 @@ def exp_of_nonpositive(x: Scalar) -> Scalar:
     return fma(slope, r, 1) * _power_of_two(bits, x.dtype)
 
 
-def log(x: Scalar) -> Scalar:
+def _split_log(x: Scalar) -> tuple[Scalar, Scalar]:
+    """n and the rest, with log(x) = n ln 2 + rest."""
     dtype, integer, mantissa_bits = x.dtype, _integer_like(x.dtype), MANTISSA_BITS[x.dtype]
     subnormal = x < dtypes.finfo(dtype).tiny
     bits = where(subnormal, x * 2.0**mantissa_bits, x).view(integer)
@@ -77,11 +98,22 @@ def log(x: Scalar) -> Scalar:
     f = (bits - (exponent << mantissa_bits)).view(dtype) - 1
     n = exponent.to(dtypes.int32).to(dtype) - where(subnormal, constant(mantissa_bits, dtype), 0)
     s = f / (2 + f)
-    log_mantissa = fma(s, fma(s * s, _polynomial(s * s, coefficients.LOG), -f), f)
-    high, low = coefficients.LN2[dtype._name]
-    result = fma(n, high, fma(n, low, log_mantissa))
+    return n, fma(s, fma(s * s, polynomial(s * s, coefficients.LOG), -f), f)
+
+
+def _logarithm(x: Scalar, result: Scalar) -> Scalar:
     special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
+
+
+def log(x: Scalar) -> Scalar:
+    (n, rest), (high, low) = _split_log(x), coefficients.LN2[x.dtype._name]
+    return _logarithm(x, fma(n, high, fma(n, low, rest)))
+
+
+def log2(x: Scalar) -> Scalar:
+    n, rest = _split_log(x)
+    return _logarithm(x, fma(rest, 1 / math.log(2), n))
 
 
 def tanh(x: Scalar) -> Scalar:
@@ -98,9 +130,9 @@ def sigmoid(x: Scalar) -> Scalar:
 
 
 def erf(x: Scalar) -> Scalar:
-    near_zero = fma(_polynomial(x * x, coefficients.ERF_NEAR_ZERO), x, x)
+    near_zero = fma(polynomial(x * x, coefficients.ERF_NEAR_ZERO), x, x)
     beyond_one = at_most(abs(x), 4 if x.dtype is float32 else 6) - 1
-    tail = 1 - exp_of_nonpositive(_polynomial(beyond_one, coefficients.LOG_ERFC))
+    tail = 1 - exp_of_nonpositive(polynomial(beyond_one, coefficients.LOG_ERFC))
     return where(abs(x) < 1, near_zero, copysign(tail, x))
 
 
@@ -109,7 +141,7 @@ def normal_cdf(x: Scalar) -> Scalar:
     if x.dtype is not float32:
         return fma(erf(x * math.sqrt(0.5)), 0.5, 0.5)
     # One polynomial gives log2 of the tail. It keeps falling past the fitted range, so the tail ends at zero.
-    tail = _exp2_of_nonpositive(_polynomial(abs(x), coefficients.LOG2_NORMAL_TAIL))
+    tail = _exp2_of_nonpositive(polynomial(abs(x), coefficients.LOG2_NORMAL_TAIL))
     return where(x > 0, 1 - tail, tail)
 
 
@@ -122,7 +154,7 @@ def gaussian(x: Scalar) -> Scalar:
 def _exp2_of_nonpositive(x: Scalar) -> Scalar:
     x = at_least(x, -exponent_bias(float32))
     n, bits = _round_product(x, 1, exponent_bias(float32))
-    return fma(_polynomial(x - n, coefficients.EXP2), x - n, 1) * _power_of_two(bits, float32)
+    return fma(polynomial(x - n, coefficients.EXP2), x - n, 1) * _power_of_two(bits, float32)
 
 
 def turned_sine(x: Scalar, quarter_turns: Scalar | int) -> Scalar:
@@ -132,8 +164,8 @@ def turned_sine(x: Scalar, quarter_turns: Scalar | int) -> Scalar:
     for piece in coefficients.HALF_PI[x.dtype._name]:
         r = apply("fma", n, -piece, r)  # must be fused: the product is exact only inside an FMA
     square = r * r
-    sine = fma(_polynomial(square, coefficients.SIN) * square, r, r)
-    cosine = fma(_polynomial(square, coefficients.COS), square, 1)
+    sine = fma(polynomial(square, coefficients.SIN) * square, r, r)
+    cosine = fma(polynomial(square, coefficients.COS), square, 1)
     value = where((quadrant & 1) == 0, sine, cosine)
     return where((quadrant & 2) == 0, value, -value)
 
@@ -169,10 +201,3 @@ def round_to_bfloat16(x: Scalar) -> Scalar:
     bits = x.view(dtypes.int32)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
     return where(x != x, 0x7FC0, rounded).to(dtypes.int16).view(dtypes.bfloat16)
-
-
-# What the CPU printer puts in the place of these ops.
-EXPANSIONS: dict[str, Callable[..., Scalar]] = {
-    function.__name__: function
-    for function in (exp, log, tanh, sigmoid, erf, normal_cdf, gaussian, sin, cos, small_quotient, high_product)
-}

@@ -1,0 +1,39 @@
+"""A scalar body run over tensors, for the steps inside an op. Unlike `@pointwise`, it promotes nothing, may have
+several results, and is unseen by the dispatcher and autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from numtorch.core.iterator import Input, Positions, TensorIterator
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Number
+from numtorch.kernels.space import Launch
+
+
+@planned
+def _plan(
+    op: str, body: Callable[..., Any], settings: tuple[Hashable, ...], *inputs: Input
+) -> tuple[list[Spec], Launch]:
+    iterator = TensorIterator(op, *inputs)
+    program = iterator.trace(lambda *values: body(*settings, *values))
+    results = [iterator.result_spec(dtype) for dtype in program.output_dtypes]
+    return results, iterator.plan_map(program, *results)
+
+
+def mapped(
+    op: str, body: Callable[..., Any], *inputs: Tensor | Positions | Number, settings: tuple[Hashable, ...] = ()
+) -> Any:
+    """body(*settings, *inputs) for each element: a tensor, or a tuple of several. Plans are cached by `body`."""
+    keys = (x._spec if isinstance(x, Tensor) else x if isinstance(x, Positions) else type(x) for x in inputs)
+    specs, launch = _plan(op, body, settings, *keys)
+    results = tuple(map(allocate, specs))
+    launch(*[x._ptr if isinstance(x, Tensor) else x for x in (*results, *inputs) if not isinstance(x, Positions)])
+    return results if len(results) > 1 else results[0]
+
+
+def positions_along(tensor: Tensor, dim: int) -> Positions:
+    """Each element's index along a dimension, which is not negative."""
+    return Positions(tensor._spec.shape, tuple(int(d == dim) for d in range(tensor.ndim)))
