@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from typing import Any
 
 from numtorch import dtypes
@@ -11,7 +12,7 @@ from numtorch.core.numpy_exchange import from_numpy
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import DType
 from numtorch.ops.copying import copied
-from numtorch.ops.define import export
+from numtorch.ops.define import composite, export
 from numtorch.ops.factory_options import as_leaf, check_layout
 from numtorch.ops.gpu_memory import from_cuda_array
 from numtorch.ops.python_data import from_array, from_python, is_array
@@ -54,6 +55,28 @@ def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | Non
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     data, device = _shared(data, dtype), defaults.device if device is None else device
     return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@export
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, which also reads a buffer's bytes as `dtype`. `copy` demands a copy, or forbids one."""
+    if isinstance(obj, bytes | bytearray | memoryview | array.array):
+        obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
+    source = _shared(obj, None)
+    result = as_tensor(source, dtype=dtype, device=device)
+    if copy is False and result is not source:
+        raise ValueError("asarray(): copy=False, but only a copy can have that dtype and device, or hold Python data")
+    result = result.clone() if copy and result is source else result
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.requires_grad_() if requires_grad else result.detach()
 
 
 @tensor_method
@@ -120,3 +143,21 @@ def is_complex(input: Tensor) -> bool:
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return _checked("numel", input).numel()
+
+
+@composite(method=False)
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
+    return input.dtype.is_signed
+
+
+@composite()
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
+    return input.shape == other.shape
+
+
+@composite()
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the one element is not zero."""
+    return bool(input)

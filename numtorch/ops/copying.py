@@ -10,7 +10,6 @@ from numtorch.core import formats, overlap
 from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_backend
 from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.iterator import TensorIterator
-from numtorch.core.schema import Sizes
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
 from numtorch.dtypes import DType, Number
@@ -123,7 +122,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     return input
 
 
-@primitive({"input": zero_gradient, "value": lambda grad: grad})
+@primitive({"input": zero_gradient, "value": lambda grad: grad}, function=True)
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
     check_fits("fill_", value, input._spec.dtype)
@@ -138,7 +137,13 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     return input
 
 
-@primitive(zero_gradient, is_flat=True)
+@composite(method=False)
+def fill(input: Tensor, value: Tensor | Number) -> Tensor:
+    """`fill_` on a copy."""
+    return fill_(clone(input), value)
+
+
+@primitive(zero_gradient, is_flat=True, function=True)
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
     overlap.begin_write("zero_", input)
@@ -254,24 +259,3 @@ def cuda(
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """`to` the dtype and device of `other`."""
     return to(input, other)
-
-
-@composite()
-def resize_(input: Tensor, size: Sizes) -> Tensor:
-    """Give the tensor a new contiguous shape. New elements are uninitialised.
-
-    If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old.
-    """
-    spec, storage = input._spec.reshaped(size), input._storage
-    if spec.shape == input._spec.shape:
-        return input
-    if input.requires_grad:
-        raise RuntimeError("resize_(): cannot resize a tensor that requires grad")
-    overlap.begin_write("resize_", input)
-    room = storage._address + storage._nbytes - input._ptr
-    if spec.nbytes > room:
-        grown, kept = allocate(spec), spec.reshaped([max(room, 0) // spec.dtype.itemsize])
-        copy_(wrap(kept, grown._storage, grown._ptr), wrap(kept, storage, input._ptr))
-        input._storage, input._ptr, input._base = grown._storage, grown._ptr, None
-    input._spec = spec
-    return input

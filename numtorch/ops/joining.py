@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.formats import in_format, suggested_format
@@ -12,7 +13,8 @@ from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.copying import plan_copy
-from numtorch.ops.define import composite, primitive
+from numtorch.ops.creation import empty
+from numtorch.ops.define import composite, export, primitive
 from numtorch.ops.views import unsqueezed
 
 # The result's spec, and for each input its copy and the byte at which that starts.
@@ -94,20 +96,85 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return _join(_plan_stack(dim, *[tensor._spec for tensor in tensors]), tensors)
 
 
-def _with_at_least(op: str, ndim: int, tensors: Sequence[Tensor]) -> list[Tensor]:
+def _each(op: str, widen: Callable[[Tensor], Tensor], tensors: tuple[Any, ...]) -> Any:
+    given = tensors[0] if len(tensors) == 1 else tensors
+    if isinstance(given, Tensor):
+        return widen(given)
+    if not isinstance(given, list | tuple) or not all(isinstance(tensor, Tensor) for tensor in given):
+        raise TypeError(f"{op}(): expected tensors, or one list of them")
+    return tuple(map(widen, given))
+
+
+@export
+def atleast_1d(*tensors: Any) -> Any:
+    """Each tensor, with a number seen as a vector. One tensor gives one; several, or a list, give a tuple."""
+    return _each("atleast_1d", lambda x: x if x.ndim else x[None], tensors)
+
+
+@export
+def atleast_2d(*tensors: Any) -> Any:
+    """Each tensor, with a number or a vector seen as one row."""
+    return _each("atleast_2d", lambda x: x if x.ndim > 1 else x[(None,) * (2 - x.ndim)], tensors)
+
+
+@export
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor with three dimensions or more: that of `atleast_2d`, with a last one added."""
+    return _each("atleast_3d", lambda x: x if x.ndim > 2 else atleast_2d(x).unsqueeze(2), tensors)
+
+
+def _some(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not tensors:
         raise RuntimeError(f"{op}(): expected at least one tensor")
-    return [tensor[(None,) * (ndim - tensor.ndim)] if tensor.ndim < ndim else tensor for tensor in tensors]
+    return tensors
 
 
 @composite(out=True)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the columns; for vectors and numbers, end to end."""
-    tensors = _with_at_least("hstack", 1, tensors)
+    tensors = atleast_1d(_some("hstack", tensors))
     return cat(tensors, 0 if tensors[0].ndim == 1 else 1)
 
 
 @composite(out=True, aliases=("row_stack",))
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the rows. A vector is one row."""
-    return cat(_with_at_least("vstack", 2, tensors))
+    return cat(atleast_2d(_some("vstack", tensors)))
+
+
+@composite(out=True)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dimension 2, after `atleast_3d`."""
+    return cat(atleast_3d(_some("dstack", tensors)), 2)
+
+
+@composite(out=True)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along the columns. A vector is one column."""
+    return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in _some("column_stack", tensors)], 1)
+
+
+def _blocks(matrix: Tensor, specs: Sequence[Spec]) -> Iterator[Tensor]:
+    row = column = 0
+    for spec in specs:
+        yield matrix[row : (row := row + spec.shape[0]), column : (column := column + spec.shape[1])]
+
+
+@primitive(lambda grad, tensors_spec: list(_blocks(grad, tensors_spec)))
+def _block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    specs = [tensor._spec for tensor in tensors]
+    check_same_device("block_diag", *specs)
+    dtype = functools.reduce(dtypes.promote_types, (spec.dtype for spec in specs))
+    result = tensors[0].new_zeros([sum(spec.shape[dim] for spec in specs) for dim in (0, 1)], dtype=dtype)
+    for block, tensor in zip(_blocks(result, specs), tensors, strict=True):
+        block.copy_(tensor)
+    return result
+
+
+@export
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these matrices corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
+    matrices = atleast_2d(tensors)
+    if any(matrix.ndim > 2 for matrix in matrices):
+        raise RuntimeError(f"block_diag(): expected at most 2 dimensions, got {[list(x.shape) for x in matrices]}")
+    return _block_diag(matrices) if matrices else empty(1, 0)

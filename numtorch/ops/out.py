@@ -1,4 +1,7 @@
-"""`out=`: storing an op's result in a tensor that the caller gave."""
+"""`out=`: storing an op's result in a tensor that the caller gave.
+
+The result is complete before any of it is stored, so `out` may overlap an input, except where PyTorch always refuses.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,49 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
+from numtorch.core import overlap
 from numtorch.core.tensor import Tensor
+
+# These ops want `out` in the result's own dtype. All others convert to any dtype of the same kind or a higher one.
+_EXACT_DTYPE = frozenset(
+    """
+    gather index_select masked_select take take_along_dim
+    """.split()  # noqa: SIM905
+)
+# These read their inputs in another order than they write, and want `out` apart from all of them.
+_APART = frozenset(
+    "cat stack hstack vstack dstack column_stack gather index_select masked_select take take_along_dim".split()  # noqa: SIM905
+)
+
+
+def _meets(out: Tensor, argument: Any) -> bool:
+    """As in PyTorch, tensors with gaps are not judged: they may well interleave."""
+    if isinstance(argument, tuple):
+        return any(_meets(out, each) for each in argument)
+    if not isinstance(argument, Tensor):
+        return False
+    return argument is out or (out._spec.is_dense and argument._spec.is_dense and overlap.shares_memory(out, argument))
 
 
 def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -> Any:
     if isinstance(result, tuple):
+        if not isinstance(out, list | tuple) or len(out) != len(result):
+            raise TypeError(f"{op}(): argument 'out' must be a tuple of {len(result)} Tensors")
         written = [write_out(op, each, to, arguments) for each, to in zip(result, out, strict=True)]
         return getattr(result, "_make", tuple)(written)
     if not isinstance(out, Tensor):
         raise TypeError(f"{op}(): argument 'out' must be a Tensor, not {type(out).__name__}")
     if is_grad_enabled() and (result.requires_grad or out.requires_grad):
         raise RuntimeError(f"{op}(): out= does not support autograd, but one of the arguments requires grad")
-    if not dtypes.can_cast(result.dtype, out.dtype) or result.device != out.device:
+    converts = op not in _EXACT_DTYPE and dtypes.can_cast(result.dtype, out.dtype)
+    if not (result.dtype is out.dtype or converts) or result.device != out.device:
         raise RuntimeError(f"{op}(): a result of {result._spec} cannot be stored in out={out._spec}")
+    if result.numel():
+        overlap.check_writable(op, out._spec)
     if out.shape != result.shape:
         if out.numel():
             warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)
         out.resize_(result.shape)
+    if op in _APART and _meets(out, arguments):
+        raise RuntimeError(f"{op}(): out= shares memory with an input. Call clone() on the input first.")
     return out.copy_(result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
 from numtorch.core.schema import Dims, Sizes
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
@@ -68,6 +69,11 @@ def _repeated_indices(counts: Tensor, total: int | None) -> Tensor:
         total = _checked_total(counts.sum().item(), total)
     elif total is None:
         raise RuntimeError("repeat_interleave(): counts on meta have no values, so output_size must be given")
+    return run_numbers(counts, total)
+
+
+def run_numbers(counts: Tensor, total: int) -> Tensor:
+    """The same, unchecked, for counts that are known to add up to `total`."""
     run_ends = counts.new_zeros(total + 1).index_add_(0, counts.cumsum(0), counts.new_ones(counts.shape))
     return run_ends[:total].cumsum(0, dtype=counts.dtype)
 
@@ -119,6 +125,35 @@ def flip(input: Tensor, dims: Sizes) -> Tensor:
     result = allocate(spec)
     launch(result._ptr, input._ptr + start)
     return result
+
+
+def _flipped_along(op: str, input: Tensor, dim: int) -> Tensor:
+    if input.ndim <= dim:
+        raise RuntimeError(f"{op}(): expected at least {dim + 1} dimensions, got shape {list(input.shape)}")
+    return flip(input, dim)
+
+
+@composite()
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return _flipped_along("flipud", input, 0)
+
+
+@composite()
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return _flipped_along("fliplr", input, 1)
+
+
+@composite()
+def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
+    """A copy, turned `k` quarters from the first of `dims` toward the second."""
+    if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):
+        raise RuntimeError(f"rot90(): expected two dimensions of shape {list(input.shape)}, got {list(dims)}")
+    first, second = wrap_dims("rot90", dims, input.ndim)
+    if k % 2:
+        return flip(input, second if k % 4 == 1 else first).transpose(first, second)
+    return flip(input, dims) if k % 4 else input.clone(memory_format=contiguous_format)
 
 
 @primitive(lambda grad, shifts, dims: roll(grad, [-shift for shift in shifts], dims))

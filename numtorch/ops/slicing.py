@@ -12,8 +12,9 @@ from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, view_of
+from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
-from numtorch.ops.define import composite, primitive
+from numtorch.ops.define import composite, primitive, view
 from numtorch.ops.views import view_as_complex, view_as_real
 
 
@@ -69,8 +70,14 @@ def _slice(input: Tensor, dim: int, start: int | None, stop: int | None, step: i
 
 
 @composite()
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+def narrow(input: Tensor, dim: int, start: Tensor | Number, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
+    if isinstance(start, Tensor) and (start.ndim or start.dtype._category is not dtypes.Category.INTEGER):
+        raise RuntimeError(f"narrow(): a tensor as 'start' must be one 0-dim integer, got {start._spec}")
+    return _narrow(input, dim, operator.index(start), length)  # type: ignore[arg-type]
+
+
+def _narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     dim = _existing_dim("narrow", input._spec, dim, RuntimeError)
     size = input._spec.shape[dim]
     if not -size <= start <= size:
@@ -105,7 +112,11 @@ def _plan_split(input: Spec, sizes: Shape, dim: int) -> list[tuple[Spec, int]]:
     return pieces
 
 
-@primitive(lambda grads, input_spec, split_sizes, dim: _joined(grads, input_spec, split_sizes, dim), is_flat=True)
+@primitive(
+    lambda grads, input_spec, split_sizes, dim: _joined(grads, input_spec, split_sizes, dim),
+    is_flat=True,
+    aliases=("unsafe_split_with_sizes",),
+)
 def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces of these sizes along `dim`."""
     return tuple([view_of(input, spec, offset) for spec, offset in _plan_split(input._spec, split_sizes, dim)])
@@ -130,6 +141,12 @@ Tensor.split = lambda self, split_size, dim=0: split(self, split_size, dim)  # t
 
 
 @composite()
+def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split`. Autograd follows writes to these pieces as it does to any view."""
+    return split(input, split_size, dim)
+
+
+@composite(aliases=("unsafe_chunk",))
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces along `dim`, all of one size but the last."""
     size = input._spec.shape[_existing_dim("chunk", input._spec, dim, RuntimeError)]
@@ -174,6 +191,29 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
         spec.restrided([*shape, length], [*strides, spec.strides[rows] + spec.strides[columns]]),
         start * spec.dtype.itemsize,
     )
+
+
+def _unfold_gradient(grad: Tensor, input_spec: Spec, dimension: int, size: int, step: int) -> Tensor:
+    if step >= size or not input_spec.ndim:
+        return _padded(grad, input_spec, unfold, dimension, size, step)
+    dim = dimension % input_spec.ndim
+    places = _element_numbers(grad._spec.restrided((grad.shape[dim], size), (step, 1)), 0)
+    return grad.new_zeros(input_spec.shape).index_add_(
+        dim, places.flatten(), grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    )
+
+
+@view(_unfold_gradient, function=False)
+def unfold(input: Spec, dimension: int, size: int, step: int) -> Spec:
+    """Windows of `size` elements, `step` apart along `dimension`. A new last dimension runs through each."""
+    dim = wrap_dim("unfold", dimension, input.ndim)
+    length, stride = (input.shape[dim], input.strides[dim]) if input.ndim else (1, 1)
+    if not 0 <= size <= length or step <= 0:
+        raise RuntimeError(f"unfold(): cannot take windows of size {size} and step {step} from {length} elements")
+    shape, strides = [*input.shape, size], [*input.strides, stride]
+    if input.ndim:
+        shape[dim], strides[dim] = (length - size) // step + 1, stride * step
+    return input.restrided(shape, strides)
 
 
 @planned

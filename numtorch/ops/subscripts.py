@@ -11,11 +11,13 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.entry_points import NUMBERS, as_number
+from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.ops import construction
 from numtorch.ops.define import composite
 from numtorch.ops.indexing import _index, _index_put_
 from numtorch.ops.slicing import _slice, select
+from numtorch.ops.value_checks import expect
 from numtorch.ops.views import alias, broadcast_tensors, unsqueeze
 
 _MASK_DTYPES = (dtypes.bool, dtypes.uint8)
@@ -152,7 +154,7 @@ def __delitem__(self: Tensor, subscript: Any) -> None:
     raise TypeError("a tensor's elements cannot be deleted")
 
 
-@composite()
+@composite(function=True)
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
     view, found = _apply_basic(input, tuple(indices))
@@ -176,3 +178,26 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
         raise RuntimeError(f"masked_select(): expected a bool mask, got {mask.dtype}")
     input, mask = broadcast_tensors(input, mask)
     return input[mask]
+
+
+@composite()
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy in which the elements where `mask` holds are the first ones of `source`, in order."""
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"masked_scatter(): expected a bool mask, got {mask.dtype}")
+    check_same_dtype("masked_scatter", input._spec, source._spec)
+    input, mask = broadcast_tensors(input, mask)
+    counts, available = mask.flatten().cumsum(0), source.numel()
+    expect(counts[-1:] <= available, f"masked_scatter(): the mask selects more than the source's {available} elements")
+    values = (
+        source.take(counts.sub_(1).clamp_(0, available - 1)).view(mask.shape)
+        if available
+        else source.sum().to(input.dtype)
+    )
+    return values.where(mask, input).contiguous()
+
+
+@composite()
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`masked_scatter`, in place."""
+    return input.copy_(masked_scatter(input, mask.expand(input.shape), source))

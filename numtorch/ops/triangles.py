@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from numtorch.core import overlap
 from numtorch.core.iterator import TensorIterator
+from numtorch.core.shapes import wrap_dims
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
@@ -64,12 +66,21 @@ def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
     return _keep_triangle("triu_", input, diagonal)
 
 
-@primitive(lambda grad, diagonal: grad.diagonal(diagonal), node="DiagEmbedBackward0")
-def _diagonal_matrix(input: Tensor, diagonal: int) -> Tensor:
-    size = len(input) + abs(diagonal)
-    matrix = input.new_zeros(size, size)
-    matrix.diagonal(diagonal).copy_(input)
-    return matrix
+@primitive(lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2))
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices in `dim1` and `dim2`, with the input's last dimension on the diagonal `offset`."""
+    size, shape = input.size(-1) + abs(offset), list(input.shape[:-1])
+    for dim in sorted(wrap_dims("diag_embed", (dim1, dim2), input.ndim + 1)):
+        shape.insert(dim, size)
+    matrices = input.new_zeros(shape)
+    matrices.diagonal(offset, dim1, dim2).copy_(input)
+    return matrices
+
+
+@composite()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The square matrix that has all of the input's elements on the diagonal `offset`."""
+    return diag_embed(input.flatten(), offset)
 
 
 @composite(out=True)
@@ -77,4 +88,27 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """For a vector, the square matrix that has it on `diagonal`. For a matrix, a copy of that diagonal."""
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag(): expected a vector or a matrix, got shape {list(input.shape)}")
-    return _diagonal_matrix(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@composite()
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace(): expected a matrix, got shape {list(input.shape)}")
+    return input.diagonal().sum()
+
+
+@composite()
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Set the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
+    shape, strides = input.shape, input.stride()
+    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_(): expected a matrix, or dimensions of one size, got shape {list(shape)}")
+    if wrap and shape[0] > shape[1]:
+        whole = shape[0] - shape[0] % (shape[1] + 1)
+        input[:whole].unflatten(0, (whole // (shape[1] + 1), shape[1] + 1)).diagonal(0, 1, 2).fill_(fill_value)
+        input[whole:].diagonal().fill_(fill_value)
+    else:
+        input.as_strided((min(shape),), (sum(strides),)).fill_(fill_value)
+    return input

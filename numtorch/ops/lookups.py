@@ -1,0 +1,193 @@
+"""How the indexing ops read and write at tensors of indices.
+
+All of them take two steps. The first checks the indices and turns them into byte offsets. The second is an ordinary
+map loop, with one operand displaced by those offsets. On the CPU a bad index raises before anything is written; a GPU
+skips that element, and the next synchronisation raises.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from numtorch import dtypes
+from numtorch.core import overlap, shapes
+from numtorch.core.device import CPU, META
+from numtorch.core.iterator import Displaced, TensorIterator
+from numtorch.core.shapes import Shape, wrap_dim
+from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import SKIPPED, Failure, Launch
+from numtorch.ops.copying import as_bits
+from numtorch.ops.views import viewed_spec
+
+Combine = Callable[[Scalar, Scalar], Scalar]
+
+
+class Lookup(NamedTuple):
+    """Which elements of a tensor some indices pick."""
+
+    op: str
+    picked: Spec  # in the shape of what is picked, with stride 0 where the indices decide
+    result: Spec  # of a copy of them
+    offsets: Spec  # contiguous, and broadcasts to that shape
+    find_offsets: Launch
+    dims: Shape
+    bounds: Shape  # the size and byte stride of each indexed dimension
+    counts_from_end: bool
+    error: type[Exception]
+
+
+def _lookup(
+    op: str,
+    input: Spec,
+    dims: Shape,
+    indices: Sequence[Spec],
+    picked: Spec,
+    trailing: int,
+    counts_from_end: bool,
+    error: type[Exception],
+) -> Lookup:
+    """`trailing` dimensions of `picked` follow those that the indices span."""
+    for index in indices:
+        if index.dtype not in (dtypes.int64, dtypes.int32) and (index.numel or error is IndexError):
+            raise (IndexError if counts_from_end else RuntimeError)(
+                f"{op}(): indices must be int64 or int32, got {index.dtype}"
+            )
+        if (input.device, index.device) != (META, CPU):
+            check_same_device(op, input, index)
+
+    def offset(*values: Scalar) -> Scalar:
+        total, all_fit = scalar.constant(0, dtypes.int64), scalar.constant(True, dtypes.bool)
+        sizes_and_strides = iter(values[len(indices) :])
+        for given in values[: len(indices)]:
+            index, size, stride = given.to(dtypes.int64), next(sizes_and_strides), next(sizes_and_strides)
+            fits = (index >= (-size if counts_from_end else 0)) & (index < size)
+            index, all_fit = scalar.require(fits, index), all_fit & fits
+            total += (scalar.where(index < 0, index + size, index) if counts_from_end else index) * stride
+        return scalar.where(all_fit, total, SKIPPED)
+
+    iterator = TensorIterator(op, *indices, *[int] * (2 * len(indices)))
+    offsets = indices[0].reshaped(iterator.shape, dtypes.int64)
+    shape, strides = input.shape or (1,), input.strides or (0,)
+    bounds = tuple(number for dim in dims for number in (shape[dim], strides[dim] * input.dtype.itemsize))
+    aligned = input.reshaped(iterator.shape + (1,) * trailing, dtypes.int64)
+    places = " or ".join(f"dimension {dim} with size {shape[dim]}" for dim in dims)
+    failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
+    result, find_offsets = picked.reshaped(picked.shape), iterator.plan_map(offset, offsets, failure=failure)
+    return Lookup(op, picked, result, aligned, find_offsets, dims, bounds, counts_from_end, error)
+
+
+@planned
+def plan_outer(op: str, input: Spec, dims: Shape, indices: tuple[Spec, ...], counts_from_end: bool = False) -> Lookup:
+    """NumPy's way: the indices' common shape replaces `dims`; in their place if they are adjacent, else in front."""
+    try:
+        common = shapes.broadcast(op, *(index.shape for index in indices))
+    except RuntimeError as mismatch:
+        raise IndexError(*mismatch.args) from None
+    others = [dim for dim in range(input.ndim) if dim not in dims]
+    place = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+    shape, strides = [input.shape[dim] for dim in others], [input.strides[dim] for dim in others]
+    shape[place:place], strides[place:place] = common, [0] * len(common)
+    return _lookup(
+        op, input, dims, indices, input.restrided(shape, strides), len(others) - place, counts_from_end, IndexError
+    )
+
+
+@planned
+def plan_subscript(input: Spec, dims: Shape, indices: tuple[Spec, ...]) -> Lookup:
+    """The result of a subscript has its dimensions in the order in which the input and the indices have theirs."""
+    lookup = plan_outer("index", input, dims, indices, True)
+    common = shapes.broadcast("index", *(index.shape for index in indices))
+    spanned = (1,) * (lookup.picked.ndim - lookup.offsets.ndim) + lookup.offsets.shape
+    expanded = (
+        input.restrided(common, shapes.broadcast_strides(index.shape, index.strides, common)) for index in indices
+    )
+    aligned = (viewed_spec("index", index, spanned) or lookup.offsets for index in expanded)
+    return lookup._replace(result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
+
+
+@planned
+def plan_aligned(op: str, input: Spec, dim: int, index: Spec) -> Lookup:
+    """`gather`'s way: the index has the shape of what is picked, and replaces one coordinate."""
+    dim = wrap_dim(op, dim, input.ndim)
+    shape, wanted = input.shape or (1,), index.shape or (1,)
+    if index.numel and (len(shape) != len(wanted) or any(wanted[d] > shape[d] for d in range(len(shape)) if d != dim)):
+        raise RuntimeError(
+            f"{op}(): an index of shape {list(index.shape)} does not fit shape {list(input.shape)} "
+            f"outside dimension {dim}"
+        )
+    strides = [0 if d == dim or not index.numel else input.strides[d] for d in range(index.ndim)]
+    # An expanded index is read once.
+    once = [min(size, 1) if stride == 0 else size for size, stride in zip(index.shape, index.strides, strict=True)]
+    return _lookup(
+        op,
+        input,
+        (dim,),
+        [index.restrided(once, index.strides)],
+        input.restrided(index.shape, strides),
+        0,
+        False,
+        RuntimeError,
+    )
+
+
+def _offsets(lookup: Lookup, indices: Sequence[Tensor]) -> Tensor:
+    offsets = allocate(lookup.offsets)
+    if lookup.offsets.device is META or not lookup.offsets.numel:
+        return offsets
+    # In the place of a bad index a GPU reads element 0, so there must be one.
+    if 0 in lookup.bounds[::2] or lookup.find_offsets(offsets._ptr, *[index._ptr for index in indices], *lookup.bounds):
+        for dim, size, index in zip(lookup.dims, lookup.bounds[::2], indices, strict=True):
+            for extreme in (index.max().item(), index.min().item()):
+                if not -size * lookup.counts_from_end <= extreme < size:
+                    raise lookup.error(
+                        f"{lookup.op}(): index {extreme} is out of bounds for dimension {dim} with size {size}"
+                    )
+        raise lookup.error(f"{lookup.op}(): another thread changed the indices while they were being read")
+    return offsets
+
+
+@planned
+def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
+    return TensorIterator(op, Displaced(as_bits(picked), 1), offsets).plan_map(lambda value, _: value, as_bits(result))
+
+
+def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    offsets = _offsets(lookup, indices)
+    result = allocate(lookup.result)
+    _plan_read(lookup.op, lookup.picked, lookup.offsets, lookup.result)(result._ptr, input._ptr, offsets._ptr)
+    return result
+
+
+@planned
+def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: bool | Combine) -> Launch:
+    check_same_dtype(op, picked, values)
+    if callable(accumulate):
+        wide = dtypes.compute_dtype(picked.dtype)
+        launch = TensorIterator(op, offsets, values, Displaced(picked, 0)).plan_map(
+            lambda _, new, old: accumulate(old.to(wide), new.to(wide)).to(picked.dtype), Displaced(picked, 0)
+        )
+        return lambda target, *inputs: launch(target, *inputs, target)
+    if not accumulate:
+        picked, values = as_bits(picked), as_bits(values)
+    return TensorIterator(op, offsets, values).plan_map(lambda _, new: new, Displaced(picked, 0, accumulate))
+
+
+def write(
+    lookup: Lookup, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool | Combine
+) -> Tensor:
+    """The CPU writes in order: of repeated indices the last wins, and sums are the same on any number of threads.
+
+    That order also lets it accumulate with any function. A GPU can only add.
+    """
+    overlap.check_writable(lookup.op, input._spec)
+    if overlap.shares_memory(input, values):
+        values = values.clone()
+    launch = _plan_write(lookup.op, lookup.picked, lookup.offsets, values._spec, accumulate)
+    offsets = _offsets(lookup, indices)
+    overlap.begin_write(lookup.op, input)
+    launch(input._ptr, offsets._ptr, values._ptr)
+    return input

@@ -1,0 +1,129 @@
+"""Changing in place which elements a tensor sees, and in what shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numtorch.autograd import enable_grad, is_grad_enabled
+from numtorch.core import overlap
+from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
+from numtorch.core.schema import Dims, Sizes
+from numtorch.core.spec import check_same_device, check_same_dtype
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.ops.copying import copy_
+from numtorch.ops.define import composite
+
+
+def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
+    """Make the tensor the view `take(input)`, with that view's history."""
+    if input.grad_fn is None:
+        if input.requires_grad and is_grad_enabled():
+            raise RuntimeError(f"{op}(): a leaf Variable that requires grad is being used in an in-place operation")
+        input.data = take(input.detach())
+        return input
+    with enable_grad():  # else the history would be that of the old shape
+        view = take(input)
+    input._spec, input._ptr, input._edge = view._spec, view._ptr, view._edge
+    return input
+
+
+@composite()
+def squeeze_(input: Tensor, dim: Dims | None = None) -> Tensor:
+    """`squeeze`, in place."""
+    return _become("squeeze_", input, lambda x: x.squeeze(dim))
+
+
+@composite()
+def unsqueeze_(input: Tensor, dim: int) -> Tensor:
+    """`unsqueeze`, in place."""
+    return _become("unsqueeze_", input, lambda x: x.unsqueeze(dim))
+
+
+@composite()
+def t_(input: Tensor) -> Tensor:
+    """`t`, in place."""
+    return _become("t_", input, lambda x: x.t())
+
+
+@composite(aliases=("swapaxes_", "swapdims_"))
+def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """`transpose`, in place."""
+    return _become("transpose_", input, lambda x: x.transpose(dim0, dim1))
+
+
+@composite(function=True)
+def as_strided_(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
+    """`as_strided`, in place."""
+    return _become("as_strided_", input, lambda x: x.as_strided(size, stride, storage_offset))
+
+
+@composite()
+def set_(
+    input: Tensor,
+    source: Any = None,
+    storage_offset: int | None = None,
+    size: Dims | None = None,
+    stride: Dims | None = None,
+) -> Tensor:
+    """Share the memory of a tensor or a storage, whole or as `size` and `stride` say. With no source, become empty."""
+    if source is None:
+        source = input.new_empty(0)
+    elif isinstance(source, Storage):
+        spec = input._spec.reshaped([source.nbytes() // input.itemsize]).like(device=source.device)
+        source = wrap(spec, source, source._address)
+    elif not isinstance(source, Tensor):
+        raise TypeError(f"set_(): 'source' must be a Tensor or a storage, not {type(source).__name__}")
+    if is_grad_enabled() and (input.requires_grad or source.requires_grad):
+        raise RuntimeError("set_(): has no derivative, but a tensor requires grad. Call it under no_grad().")
+    check_same_device("set_", input._spec, source._spec)
+    check_same_dtype("set_", input._spec, source._spec)
+    if size is not None:
+        start = source.storage_offset() + (storage_offset or 0)
+        source = source.as_strided(size, stride or input._spec.reshaped(size).strides, start)
+    elif storage_offset is not None or stride is not None:
+        raise TypeError("set_(): 'storage_offset' and 'stride' need 'size'")
+    input.data = source
+    return input
+
+
+@composite(function=False)
+def is_set_to(input: Tensor, tensor: Tensor) -> bool:
+    """Whether both see the same memory in the same way."""
+    return input.untyped_storage() is tensor.untyped_storage() and (
+        (input._ptr, input.shape, input.stride()) == (tensor._ptr, tensor.shape, tensor.stride())
+    )
+
+
+@composite()
+def resize_(input: Tensor, size: Sizes, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """Give the tensor a new contiguous shape. New elements are uninitialised.
+
+    If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old.
+    """
+    spec, storage = input._spec.reshaped(size), input._storage
+    if memory_format is preserve_format:
+        raise RuntimeError("resize_(): preserve_format names no order to bring the tensor into")
+    if memory_format is not None:
+        spec = in_format(spec, memory_format)
+    if spec.shape == input._spec.shape and (memory_format is None or spec.strides == input._spec.strides):
+        return input
+    if input.requires_grad:
+        raise RuntimeError("resize_(): cannot resize a tensor that requires grad")
+    overlap.begin_write("resize_", input)
+    room = storage._address + storage._nbytes - input._ptr
+    if spec.nbytes > room:
+        grown, kept = allocate(spec), spec.reshaped([max(room, 0) // spec.dtype.itemsize])
+        copy_(wrap(kept, grown._storage, grown._ptr), wrap(kept, storage, input._ptr))
+        input._storage, input._ptr, input._base = grown._storage, grown._ptr, None
+    input._spec = spec
+    return input
+
+
+@composite(function=True)
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    if memory_format is preserve_format:
+        memory_format = suggested_format(the_template._spec)
+    return resize_(input, the_template.shape, memory_format=memory_format)
