@@ -1,6 +1,6 @@
 """Layers, and the `Module` class that holds their parameters."""
 
-from numtorch.nn import functional, init, modules, parameter, utils  # noqa: F401
+from numtorch.nn import functional, grad, init, modules, parameter, utils  # noqa: F401
 from numtorch.nn.modules import *  # noqa: F403
 from numtorch.nn.parameter import Buffer, Parameter
 

@@ -8,13 +8,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import conj, where, zero_gradient
-from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL_NUMBERS, Coefficient, pointwise
+from numtorch.ops.define import composite, export
+from numtorch.ops.fused import FUNCTIONAL
+from numtorch.ops.pointwise import FLOATS, INEXACT, INT_TO_FLOAT, REAL_NUMBERS, Coefficient, pointwise
 
-_FUNCTIONAL: Any = {"function": False, "method": False, "out": False}  # exported by nn.functional alone
+_FUNCTIONAL: Any = {**FUNCTIONAL, "out": False}
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805  # from Klambauer and others, 2017
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -112,7 +116,7 @@ def _softplus(x: Scalar) -> Scalar:
 @pointwise(
     lambda grad, input, beta, threshold: where(input * beta > threshold, grad, grad * sigmoid(input * beta)),
     accepts=FLOATS,
-    **_FUNCTIONAL,
+    **FUNCTIONAL,
 )
 def softplus(input: Scalar, beta: Coefficient = 1.0, threshold: Coefficient = 20.0) -> Scalar:  # type: ignore[assignment]
     """log(1 + exp(beta * input)) / beta; input itself where beta * input exceeds `threshold`."""
@@ -141,7 +145,7 @@ def _silu_backward(gradient: Scalar, input: Scalar) -> Scalar:
     return gradient * gate * scalar.fma(input, 1 - gate, 1)
 
 
-@pointwise(lambda grad, input: _silu_backward(grad, input), accepts=FLOATS, **_FUNCTIONAL)
+@pointwise(lambda grad, input: _silu_backward(grad, conj(input)), accepts=INEXACT, **_FUNCTIONAL)
 def silu(input: Scalar) -> Scalar:
     """input * sigmoid(input)"""
     return input * scalar.sigmoid(input)
@@ -174,9 +178,112 @@ def _gelu_backward(gradient: Scalar, input: Scalar, approximate: str) -> Scalar:
     return gradient * scalar.fma(gate * (1 - gate) * slope, 2 * input, gate)
 
 
-@pointwise(lambda grad, input, approximate: _gelu_backward(grad, input, approximate), accepts=FLOATS, **_FUNCTIONAL)
+@pointwise(lambda grad, input, approximate: _gelu_backward(grad, input, approximate), accepts=FLOATS, **FUNCTIONAL)
 def gelu(input: Scalar, approximate: str = "none") -> Scalar:
     """input times the normal distribution function of input; or, with "tanh", the usual approximation of that."""
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu(): approximate must be 'none' or 'tanh', got {approximate!r}")
     return input * (scalar.normal_cdf(input) if approximate == "none" else scalar.sigmoid(2 * _tanh_argument(input)[0]))
+
+
+@pointwise(
+    lambda grad, input, alpha: where(input > 0, grad, grad * (input.clamp(max=0) / alpha).exp()),
+    accepts=FLOATS,
+    **_FUNCTIONAL,
+)
+def _celu(input: Scalar, alpha: Coefficient) -> Scalar:
+    return scalar.where(input > 0, input, alpha * scalar.expm1(input / alpha))
+
+
+def _nonzero(alpha: float) -> float:
+    if not alpha:
+        raise RuntimeError("celu(): alpha must not be zero")
+    return alpha
+
+
+@composite(method=False)
+def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """input where it is positive, else alpha * (exp(input / alpha) - 1)."""
+    return _celu(input, _nonzero(alpha))
+
+
+@composite(function=True, method=False)
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu` in place."""
+    return in_place(_celu)(input, _nonzero(alpha))
+
+
+@pointwise(
+    lambda grad, input: grad * SELU_SCALE * where(input > 0, 1, SELU_ALPHA * input.clamp(max=0).exp()),
+    accepts=FLOATS,
+    node="EluBackward0",
+    method=False,
+    out=False,
+)
+def selu(input: Scalar) -> Scalar:
+    """`elu`, scaled so that a standard normal input keeps its mean and variance."""
+    return SELU_SCALE * scalar.where(input > 0, input, SELU_ALPHA * scalar.expm1(input))
+
+
+@pointwise(
+    lambda grad, input, threshold: where(input <= threshold, 0, grad), accepts=REAL_NUMBERS, method=False
+)
+def threshold(input: Scalar, threshold: Coefficient, value: Coefficient) -> Scalar:
+    """`value` where the input is at most `threshold`, else the input."""
+    return scalar.where(input <= threshold, value, input)
+
+
+def _ramp(x: Scalar) -> Scalar:
+    return scalar.at_most(scalar.at_least(x + 3, 0), 6) / 6
+
+
+@pointwise(lambda grad, input: where(input.abs() < 3, grad / 6, 0), accepts=FLOATS, **_FUNCTIONAL)
+def hardsigmoid(input: Scalar) -> Scalar:
+    """input / 6 + 1 / 2, limited to [0, 1]."""
+    return _ramp(input)
+
+
+@pointwise(
+    lambda grad, input: where(input <= -3, 0, where(input < 3, grad * (input + 1.5) / 3, grad)),
+    accepts=FLOATS,
+    **_FUNCTIONAL,
+)
+def hardswish(input: Scalar) -> Scalar:
+    """input * hardsigmoid(input)"""
+    return input * _ramp(input)
+
+
+@pointwise(lambda grad, input: grad * sigmoid(-input), accepts=FLOATS, in_place=False, **FUNCTIONAL)
+def log_sigmoid(input: Scalar) -> Scalar:
+    """The logarithm of `sigmoid`, without its underflow."""
+    return -_softplus(-input)
+
+
+def _outside(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
+    return where(input.abs() <= lambd, 0, grad)
+
+
+@pointwise(_outside, accepts=FLOATS, in_place=False)
+def hardshrink(input: Scalar, lambd: Coefficient = 0.5) -> Scalar:  # type: ignore[assignment]
+    """Zero within `lambd` of zero, else the input."""
+    return scalar.where(abs(input) <= lambd, 0, input)
+
+
+@pointwise(_outside, accepts=FLOATS, in_place=False)
+def _softshrink(input: Scalar, lambd: Coefficient) -> Scalar:
+    return scalar.where(abs(input) <= lambd, 0, input - scalar.copysign(lambd, input))
+
+
+@composite(out=True, **FUNCTIONAL)
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """The input, moved toward zero by `lambd` but not past it."""
+    if lambd < 0 or (input.is_floating_point() and not lambd <= dtypes.finfo(input.dtype).max):
+        raise RuntimeError(f"softshrink(): lambd must be between 0 and the greatest {input.dtype}, got {lambd}")
+    return _softshrink(input, lambd)
+
+
+def in_place(op: Any) -> Any:
+    return op.in_place
+
+
+relu_, selu_, threshold_ = (export(in_place(op)) for op in (relu, selu, threshold))

@@ -177,4 +177,4 @@ def scaled_dot_product_attention(
             *[_with_adjacent_features(tensor, heads) for tensor in (query, key, value)], mask, is_causal, scale, stats
         )
     probabilities = _probabilities(query, key, mask, is_causal, scale)
-    return (dropout(probabilities, dropout_p) if dropout_p else probabilities) @ value
+    return (dropout(probabilities, dropout_p, True) if dropout_p else probabilities) @ value

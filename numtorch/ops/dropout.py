@@ -18,8 +18,10 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
 from numtorch.kernels.space import Launch
-from numtorch.ops.define import composite, primitive
+from numtorch.ops.define import Op, composite, primitive
+from numtorch.ops.activations import SELU_ALPHA, SELU_SCALE
 from numtorch.ops.draws import draw_key
+from numtorch.ops.fused import require_floating
 
 
 def _mixed(word: Scalar) -> Scalar:
@@ -74,15 +76,65 @@ def _dropout_(input: Tensor, p: float, key: Tensor | Number) -> Tensor:
     return _drop(input, p, key, True)
 
 
-@composite(function=False, method=False)
-def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
+def _drops(op: str, input: Tensor, p: float, train: bool) -> bool:
     if not 0 <= p <= 1:
-        raise ValueError(f"dropout(): expected a probability in [0, 1], got {p}")
-    spec = input._spec
-    if not (training and p and spec.numel):
-        return input
-    if not spec.dtype.is_floating_point:
-        raise NotImplementedError(f"dropout() is not implemented for {spec.dtype}")
-    key = 0 if spec.device is META or p == 1 else draw_key(generator_or_default("dropout", None, spec.device))
-    return (_dropout_ if inplace else _dropout)(input, p, key)
+        raise RuntimeError(f"{op}(): expected a probability in [0, 1], got {p}")
+    if not (train and p and input._spec.numel):
+        return False
+    require_floating(op, input._spec)
+    return True
+
+
+def _key(input: Tensor, p: float) -> Tensor | int:
+    device = input._spec.device
+    return 0 if device is META or p == 1 else draw_key(generator_or_default("dropout", None, device))
+
+
+@composite(method=False)
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
+    return _dropout(input, p, _key(input, p)) if _drops("dropout", input, p, train) else input
+
+
+@composite(function=True, method=False)
+def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`dropout` in place."""
+    return _dropout_(input, p, _key(input, p)) if _drops("dropout", input, p, train) else input
+
+
+@composite(method=False)
+def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """`dropout`, and the mask of what it kept."""
+    if not _drops("native_dropout", input, p, train is not False):
+        return input.clone(), input.new_ones(input.shape, dtype=dtypes.bool)
+    key = _key(input, p)
+    return _dropout(input, p, key), _dropout(input.new_ones(()).expand(input.shape), p, key) != 0
+
+
+def _define(name: str, by_channel: bool, is_alpha: bool) -> Op:
+    """The dropouts whose mask is small, or is needed for more than a product."""
+
+    @composite(name=name, function=True, method=False)
+    def variant(input: Tensor, p: float, train: bool) -> Tensor:
+        """A dropout. A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
+        if not _drops(name, input, p, train):
+            return input
+        if by_channel and input.ndim < 2:
+            raise RuntimeError(f"{name}(): expected a batch and channels, got shape {list(input.shape)}")
+        shape = (*input.shape[:2], *[1] * (input.ndim - 2)) if by_channel else input.shape
+        multiply = input.mul_ if name.endswith("_") else input.mul
+        if p == 1:
+            return multiply(0)
+        kept = input.new_empty(shape).bernoulli_(1 - p)
+        if not is_alpha:
+            return multiply(kept / (1 - p))
+        depth = SELU_ALPHA * SELU_SCALE  # a dropped element takes the least value of SELU
+        scale = ((1 - p) * (1 + p * depth**2)) ** -0.5
+        return multiply(kept * scale).add_((kept - (1 - p)) * (depth * scale))
+
+    return variant
+
+
+feature_dropout, feature_dropout_ = (_define("feature_dropout" + end, True, False) for end in ("", "_"))
+alpha_dropout, alpha_dropout_ = (_define("alpha_dropout" + end, False, True) for end in ("", "_"))
+feature_alpha_dropout, feature_alpha_dropout_ = (_define("feature_alpha_dropout" + end, True, True) for end in ("", "_"))

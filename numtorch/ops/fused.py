@@ -6,7 +6,7 @@ and the kernel is tested against it. Likewise its gradient kernel gives way to t
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numtorch import dtypes
 from numtorch.core.spec import Spec
@@ -14,6 +14,7 @@ from numtorch.core.tensor import Tensor
 
 MaybeTensor = TypeVar("MaybeTensor", bound="Tensor | None")
 
+FUNCTIONAL: Any = {"function": False, "method": False}  # for an op that nn.functional alone exports
 enabled = True  # tests turn this off, to compare each kernel with its composite
 
 

@@ -1,4 +1,4 @@
-"""Loss functions."""
+"""Losses over classes, and the reductions that all losses share."""
 
 from __future__ import annotations
 
@@ -16,64 +16,26 @@ from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.activations import softplus
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.fused import can_fuse, require_floating, widened
+from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating, widened
 from numtorch.ops.softmax import log_softmax, softmax
 
-_FUNCTIONAL: Any = {"function": False, "method": False}  # exported by nn.functional alone
+_REDUCTIONS = ("none", "mean", "sum")
 
 
-def _reduced(op: str, losses: Tensor, reduction: str, total_weight: Tensor | None = None) -> Tensor:
+def check_reduction(op: str, reduction: str | int) -> str:
+    """Its name. The top-level functions take its number."""
+    if reduction in _REDUCTIONS:
+        return str(reduction)
+    if type(reduction) is int and 0 <= reduction < len(_REDUCTIONS):
+        return _REDUCTIONS[reduction]
+    raise ValueError(f"{op}(): reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
+
+
+def reduced(op: str, losses: Tensor, reduction: str | int, total_weight: Tensor | None = None) -> Tensor:
+    reduction = check_reduction(op, reduction)
     if reduction == "mean":
         return losses.mean() if total_weight is None else losses.sum() / total_weight
-    if reduction not in ("none", "sum"):
-        raise ValueError(f"{op}(): reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
     return losses.sum() if reduction == "sum" else losses
-
-
-def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-    if weight is not None and weight.shape != input.shape:
-        raise ValueError(f"{op}(): expected a weight of shape {list(input.shape)}, got {list(weight.shape)}")
-    if input.shape != target.shape:
-        warnings.warn(
-            f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of {list(input.shape)}",
-            stacklevel=4,
-        )
-    return input - target
-
-
-def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
-    return _reduced(op, losses, reduction) if weight is None else _reduced(op, losses * weight, reduction, weight.sum())
-
-
-@composite(**_FUNCTIONAL)
-def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
-    """The squared differences."""
-    difference = _difference("mse_loss", input, target, weight)
-    require_floating("mse_loss", difference._spec)
-    return _weighted_mean("mse_loss", difference.square(), reduction, weight)
-
-
-@composite(**_FUNCTIONAL)
-def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
-    """The absolute differences."""
-    return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
-
-
-@composite(**_FUNCTIONAL)
-def binary_cross_entropy_with_logits(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    pos_weight: Tensor | None = None,
-) -> Tensor:
-    """The cross entropy between `target` and sigmoid(input), computed without overflow."""
-    op = "binary_cross_entropy_with_logits"
-    if input.shape != target.shape:
-        raise ValueError(f"{op}(): the target's shape, {list(target.shape)}, must be the input's, {list(input.shape)}")
-    positive = target if pos_weight is None else target * pos_weight
-    losses = positive * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
-    return _reduced(op, losses if weight is None else losses * weight, reduction)
 
 
 @planned
@@ -130,14 +92,14 @@ def _picked(
     return where(counts, -chosen * weights, 0), weights, counts
 
 
-@composite(**_FUNCTIONAL)
+@composite(**FUNCTIONAL)
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """Minus the log-probability of each target class. The mean is weighted, and leaves out `ignore_index`."""
     _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
     losses, weights, _ = _picked("nll_loss", input, target, weight, ignore_index)
-    return _reduced("nll_loss", losses, reduction, weights.sum())
+    return reduced("nll_loss", losses, reduction, weights.sum())
 
 
 @planned
@@ -179,11 +141,11 @@ def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: 
     if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
     count = (target != ignore_index).sum()
-    loss = _reduced("cross_entropy", losses, reduction, count)
+    loss = reduced("cross_entropy", losses, reduction, count)
     return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats, count
 
 
-@composite(**_FUNCTIONAL)
+@composite(**FUNCTIONAL)
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -216,8 +178,8 @@ def cross_entropy(
     if target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{op}(): ignore_index={ignore_index} has no meaning for a target of probabilities")
-        return _reduced(op, -(weighted * (target * (1 - label_smoothing) + spread)).sum(dim), reduction)
+        return reduced(op, -(weighted * (target * (1 - label_smoothing) + spread)).sum(dim), reduction)
     losses, weights, counts = _picked(op, log_p, target, weight, ignore_index)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses - spread * where(counts, weighted.sum(dim), 0)
-    return _reduced(op, losses, reduction, weights.sum())
+    return reduced(op, losses, reduction, weights.sum())

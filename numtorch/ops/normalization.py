@@ -19,7 +19,8 @@ from numtorch.ops.fused import address, can_fuse, require_floating, widened
 
 @planned
 def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
-    require_floating(op, input)
+    if op == "layer_norm" or not input.dtype.is_complex:
+        require_floating(op, input)
     check_same_device(op, input, *affine)
     if not shape or input.shape[-len(shape) :] != shape:
         raise RuntimeError(
@@ -117,10 +118,22 @@ def layer_norm(
 
 
 @composite(method=False)
+def native_layer_norm(
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, with the mean and the inverse deviation that it used."""
+    result = layer_norm(input, normalized_shape, weight, bias, eps)
+    wide, dims = widened(input.detach()), range(-len(normalized_shape), 0)
+    dtype = _dtype(weight) or _dtype(bias) or input.dtype
+    mean = wide.mean(dims, True) if input.numel() else wide.sum(dims, True)
+    return result, mean.to(dtype), _standardised(wide, dims, eps)[1].to(dtype)
+
+
+@composite(method=False)
 def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
     _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
     wide = input.to(dtypes.compute_dtype(input.dtype))
-    eps = dtypes.finfo(wide.dtype).eps if eps is None else eps
+    eps = dtypes.finfo(wide.dtype.to_real()).eps if eps is None else eps
     result = wide * ((wide * wide).mean(range(-len(normalized_shape), 0), True) + eps).rsqrt()
     return (result if weight is None else result * weight).to(input.dtype)

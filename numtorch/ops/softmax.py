@@ -65,13 +65,13 @@ def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     return shifted - weights.sum(dim, True).log() if is_log else weights / weights.sum(dim, True)
 
 
-@composite()
+@composite(out=True)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
     return _normalise("softmax", input, dim, dtype)
 
 
-@composite()
+@composite(out=True)
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _normalise("log_softmax", input, dim, dtype)

@@ -1,0 +1,263 @@
+"""Batch, instance and group normalisation.
+
+All three see their input as [N, groups, channels of a group, *space], and differ in what their statistics span.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
+from numtorch.core.formats import suggested_format
+from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
+from numtorch.core.tensor import Tensor
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.define import Op, composite, primitive
+from numtorch.ops.fused import require_floating, widened
+from numtorch.ops.pointwise import pointwise
+
+
+@pointwise(
+    {
+        "input": lambda grad, scale: grad * scale,
+        "mean": lambda grad, scale: -grad * scale,
+        "scale": lambda grad, input, mean: grad * (input - mean),
+        "shift": lambda grad: grad,
+    },
+    in_place=False,
+)
+def _centre_and_scale(input: Scalar, mean: Scalar, scale: Scalar, shift: Scalar) -> Scalar:
+    return scalar.fma(input - mean, scale, shift)
+
+
+def _grouped(input: Tensor, groups: int) -> Tensor:
+    return widened(input).unflatten(1, (groups, input.shape[1] // max(groups, 1)))
+
+
+def _per_channel(values: Tensor, grouped: Tensor) -> Tensor:
+    return widened(values).reshape(*grouped.shape[1:3], *[1] * (grouped.ndim - 3))
+
+
+def _spanned(grouped: Tensor, over_batch: bool) -> tuple[int, ...]:
+    return (0,) * over_batch + tuple(range(2, grouped.ndim))
+
+
+def _moments(grouped: Tensor, over_batch: bool) -> tuple[Tensor, Tensor]:
+    dims = _spanned(grouped, over_batch)
+    mean = grouped.mean(dims, True)
+    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else mean.new_zeros(mean.shape)
+
+
+def _gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    scale: Tensor,
+    over_batch: bool | None,
+    eps: float,
+    needs: tuple[bool, ...],
+) -> Any:
+    grouped, slopes = _grouped(input, mean.shape[1]), _grouped(grad, mean.shape[1])
+    if over_batch is not None and is_grad_enabled():
+        mean, variance = _moments(grouped, over_batch)
+        scale = (variance + eps).rsqrt()
+    space = tuple(range(3, grouped.ndim))
+    products = _centre_and_scale(grouped, mean, slopes, 0)
+    sums, moments = (slopes.sum(space, True), products.sum(space, True)) if space else (slopes, products)
+    moments, gain = moments * scale, scale if weight is None else scale * _per_channel(weight, grouped)
+    result = None
+    if needs[0] and over_batch is None:
+        result = (slopes * gain).flatten(1, 2)
+    elif needs[0]:
+        dims = _spanned(grouped, over_batch is True)
+        count = -math.prod(grouped.shape[dim] for dim in dims)
+        tilt, shift = (moments * gain).sum(dims, True) * scale / count, (sums * gain).sum(dims, True) / count
+        result = _centre_and_scale(grouped, mean, tilt, shift).addcmul(slopes, gain).flatten(1, 2)
+    return result, moments.sum(0).flatten() if needs[1] else None, sums.sum(0).flatten() if needs[2] else None
+
+
+def _define(name: str) -> Op:
+    @primitive({("input", "weight", "bias"): _gradients}, name=name)
+    def normalise(
+        input: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        mean: Tensor,
+        scale: Tensor,
+        over_batch: bool | None,
+        eps: float,
+    ) -> Tensor:
+        """`mean` and `scale` are the input's own, over the batch or per sample; or with None, are constants."""
+        grouped = _grouped(input, mean.shape[1])
+        gain = scale if weight is None else scale * _per_channel(weight, grouped)
+        result = _centre_and_scale(grouped, mean, gain, 0 if bias is None else _per_channel(bias, grouped))
+        return result.flatten(1, 2).to(input.dtype).contiguous(suggested_format(input._spec)).detach()
+
+    return normalise
+
+
+_native_batch_norm, _native_group_norm = map(_define, ("_native_batch_norm", "_native_group_norm"))
+
+
+@planned
+def _statistics_dtype(op: str, input: Spec, *parameters: Spec | None) -> dtypes.DType:
+    """Checks the operands. Halves may have parameters of float32, and then give statistics of it too."""
+    require_floating(op, input)
+    check_same_device(op, input, *parameters)
+    check_same_dtype(op, *parameters)
+    if input.ndim < 2:
+        raise RuntimeError(f"{op}(): expected a batch and channels, got shape {list(input.shape)}")
+    for spec in filter(None, parameters):
+        if spec.numel != input.shape[1] or spec.dtype not in (input.dtype, dtypes.compute_dtype(input.dtype)):
+            raise RuntimeError(f"{op}(): expected a value of {input.dtype} for {input.shape[1]} channels, got {spec}")
+    return next(filter(None, parameters), input).dtype
+
+
+def _check(op: str, *tensors: Tensor | None) -> dtypes.DType:
+    return _statistics_dtype(op, *[None if tensor is None else tensor._spec for tensor in tensors])
+
+
+def _track(running: Tensor | None, value: Tensor, momentum: float) -> None:
+    """Unseen by version counters, because a graph may hold the statistics from a call in evaluation mode."""
+    if running is not None:
+        running.data.copy_(widened(running.detach()) * (1 - momentum) + value.view(running.shape) * momentum)
+
+
+def _batch_moments(
+    input: Tensor, over_batch: bool, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    mean, variance = _moments(_grouped(input.detach(), input.shape[1]), over_batch)
+    if input.numel() and (running_mean is not None or running_var is not None):
+        count = input.numel() // mean.numel()
+        _track(running_mean, mean.mean(0), momentum)
+        _track(running_var, variance.mean(0) * (count / (count - 1) if count > 1 else math.nan), momentum)
+    return mean, variance
+
+
+def _by_channel(
+    op: str,
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    over_batch: bool | None,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    _check(op, input, weight, bias, running_mean, running_var)
+    if (running_mean is None) != (running_var is None) and over_batch is not None:
+        raise ValueError(f"{op}(): give both running_mean and running_var, or neither")
+    if over_batch is not None:
+        mean, variance = _batch_moments(input, over_batch, running_mean, running_var, momentum)
+    elif running_mean is None or running_var is None:
+        raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
+    else:
+        shape = (1, input.shape[1], *[1] * (input.ndim - 1))
+        mean, variance = widened(running_mean.detach().clone()).view(shape), widened(running_var.detach()).reshape(shape)
+    scale = (variance + eps).rsqrt()
+    return _native_batch_norm(input, weight, bias, mean, scale, over_batch, eps), mean, scale
+
+
+@composite(method=False, out=True)
+def native_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`, with the batch's mean and inverse deviation, which are empty outside training."""
+    parameters = weight, bias, running_mean, running_var
+    dtype = _check("batch_norm", input, *parameters)
+    if training and not input.numel():
+        raise RuntimeError(f"native_batch_norm(): there is nothing to normalise in shape {list(input.shape)}")
+    result, *statistics = _by_channel("batch_norm", input, *parameters, training or None, momentum, eps)
+    mean, scale = (each.flatten().to(dtype) if training else each.new_empty(0, dtype=dtype) for each in statistics)
+    return result, mean, scale
+
+
+@composite(method=False)
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
+    return _by_channel("batch_norm", input, weight, bias, running_mean, running_var, training or None, momentum, eps)[0]
+
+
+@composite(method=False)
+def batch_norm_update_stats(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    """Update the running statistics as `batch_norm` does. Returns each channel's mean and biased variance."""
+    dtype = _check("batch_norm_update_stats", input, running_mean, running_var)
+    mean, variance = _batch_moments(input, True, running_mean, running_var, momentum)
+    return mean.flatten().to(dtype), variance.flatten().to(dtype)
+
+
+@composite(method=False)
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`batch_norm` of each sample alone. The running statistics follow the mean of the samples'."""
+    parameters, over_batch = (weight, bias, running_mean, running_var), False if use_input_stats else None
+    return _by_channel("instance_norm", input.contiguous(), *parameters, over_batch, momentum, eps)[0]
+
+
+def _by_group(
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    if groups < 1 or input.shape[1] % groups:
+        raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {groups} groups")
+    mean, variance = _moments(_grouped(input.detach(), groups), False)
+    scale = (variance + eps).rsqrt()
+    return _native_group_norm(input, weight, bias, mean, scale, False, eps), mean, scale
+
+
+@composite(method=False)
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    """Standardise each group of channels of each sample; then scale and shift each channel."""
+    _check("group_norm", input, weight, bias)
+    return _by_group(input, num_groups, weight, bias, eps)[0]
+
+
+@composite(method=False)
+def native_group_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`group_norm`, with the mean and inverse deviation of each [sample, group]."""
+    dtype = _check("group_norm", input, weight, bias)
+    if (*input.shape[:2], math.prod(input.shape[2:])) != (N, C, HxW):
+        raise RuntimeError(f"native_group_norm(): N={N}, C={C} and HxW={HxW} do not describe {list(input.shape)}")
+    result, mean, scale = _by_group(input, group, weight, bias, eps)
+    return result, mean.view(N, group).to(dtype), scale.view(N, group).to(dtype)

@@ -1,0 +1,162 @@
+"""Distances and similarities between vectors, and the bilinear form."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
+from numtorch.core import shapes
+from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core.spec import Spec, check_same_dtype, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import require_floating, widened
+from numtorch.ops.ranges import arange
+
+MOST_ROWS_WITHOUT_PRODUCT = 25
+_PRODUCT_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+
+
+@composite(method=False)
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The p-norm of `x1 - x2 + eps` over the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+@composite(method=False)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
+    dtype = dtypes.promote_types(x1.dtype, x2.dtype)
+    if not dtype.is_floating_point or eps < 0:
+        raise RuntimeError(f"cosine_similarity(): expected floating point tensors and eps >= 0, got {dtype} and {eps}")
+    shape = shapes.broadcast("cosine_similarity", x1.shape, x2.shape)
+    dim = shapes.wrap_dim("cosine_similarity", dim, len(shape))
+
+    def unit(vectors: Tensor) -> Tensor:
+        sizes = (1,) * (len(shape) - vectors.ndim) + tuple(vectors.shape)
+        vectors = widened(vectors.to(dtype)).expand((*sizes[:dim], *shape[dim : dim + 1], *sizes[dim + 1 :]))
+        length = vectors.norm(2, dim, True)
+        return vectors / (length - length.detach() + length.detach().clamp(min=eps))  # with the true length's slope
+
+    return (unit(x1) * unit(x2)).sum(dim).to(dtype)
+
+
+def _power(x: Scalar, p: float) -> Scalar:
+    return x if p == 1 else x * x if p == 2 else scalar.sqrt(x) if p == 0.5 else scalar.power(x, scalar.constant(p, x.dtype))
+
+
+@planned
+def _plan_distances(rows: Spec, columns: Spec, p: float) -> tuple[Spec, Launch]:
+    def term(a: Scalar, b: Scalar) -> Scalar:
+        return abs(a - b) if p == math.inf else _power(abs(a - b), p) if p else (a != b).to(a.dtype)
+
+    reduction = Reduction(
+        lambda: scalar.constant(0, rows.dtype),
+        term,
+        scalar.maximum if p == math.inf else Scalar.__add__,
+        lambda total: total if p in (0, math.inf) else _power(total, 1 / p),
+    )
+    iterator = TensorIterator("cdist", rows, columns)
+    return iterator.plan_reduce(reduction, (len(iterator.shape) - 1,), False)
+
+
+@planned
+def _plan_slopes(p: float, over: int, *operands: Spec) -> tuple[Spec, Launch]:
+    def term(grad: Scalar, distance: Scalar, a: Scalar, b: Scalar) -> Scalar:
+        gap = abs(a - b)
+        slope = grad if p == 1 else scalar.where(gap == distance, grad, 0) if p == math.inf else grad * _power(gap / distance, p - 1)
+        return scalar.where((gap == 0) | (distance == 0), 0, scalar.where(a < b, -slope, slope))
+
+    reduction = Reduction(lambda: scalar.constant(0, operands[0].dtype), term, Scalar.__add__, lambda total: total)
+    iterator = TensorIterator("cdist", *operands)
+    return iterator.plan_reduce(reduction, (len(iterator.shape) + over,), True)
+
+
+def _slopes(grad: Tensor, result: Tensor, mine: Tensor, theirs: Tensor, p: float, over: int) -> Tensor:
+    """Only under `create_graph` are all the differences held at once."""
+    if not p:
+        return mine.new_zeros(mine.shape)
+    if is_grad_enabled():
+        gaps, result = mine - theirs, result.unsqueeze(-1)
+        ratios = gaps.abs().masked_fill(gaps == 0, 1) / result.masked_fill(result == 0, 1)
+        return grad.unsqueeze(-1) * gaps.sign() * (ratios == 1 if p == math.inf else ratios ** (p - 1))
+    operands = grad.unsqueeze(-1), result.unsqueeze(-1), mine, theirs
+    spec, launch = _plan_slopes(p, over, *[each._spec for each in operands])
+    slopes = allocate(spec)
+    launch(slopes._ptr, *[each._ptr for each in operands])
+    return slopes
+
+
+@primitive(
+    {
+        "rows": lambda grad, result, rows, columns, p: _slopes(grad, result, rows, columns, p, -2),
+        "columns": lambda grad, result, rows, columns, p: _slopes(grad, result, columns, rows, p, -3),
+    }
+)
+def _cdist(rows: Tensor, columns: Tensor, p: float) -> Tensor:
+    """Between [..., P, 1, M] and [..., 1, R, M]."""
+    spec, launch = _plan_distances(rows._spec, columns._spec, p)
+    result = allocate(spec)
+    launch(result._ptr, rows._ptr, columns._ptr)
+    return result
+
+
+def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1).unsqueeze(-2) + (-2 * x1) @ x2.mT
+    return squares.masked_fill(squares <= 0, 1).sqrt().masked_fill(squares <= 0, 0)
+
+
+@composite(method=False)
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _PRODUCT_MODES[0]) -> Tensor:
+    """The p-norm distance from each row of `x1` to each row of `x2`.
+
+    For p = 2 and more than 25 rows, the default is a matrix product, which is faster but loses digits of small distances.
+    """
+    if compute_mode not in _PRODUCT_MODES:
+        raise ValueError(f"cdist(): compute_mode must be one of {_PRODUCT_MODES}, got {compute_mode!r}")
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(f"cdist(): expected shapes [..., P, M] and [..., R, M], got {list(x1.shape)}, {list(x2.shape)}")
+    if not x1.is_floating_point() or not p >= 0:
+        raise RuntimeError(f"cdist(): expected floating point tensors and p >= 0, got {x1.dtype} and {p}")
+    check_same_dtype("cdist", x1._spec, x2._spec)
+    is_large = max(x1.shape[-2], x2.shape[-2]) > MOST_ROWS_WITHOUT_PRODUCT
+    if p == 2 and (is_large, True, False)[_PRODUCT_MODES.index(compute_mode)]:
+        return _by_product(widened(x1), widened(x2)).to(x1.dtype)
+    return _cdist(widened(x1).unsqueeze(-2), widened(x2).unsqueeze(-3), p).to(x1.dtype)
+
+
+@composite(method=False)
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each pair of rows: the part of `cdist` above its diagonal, row by row."""
+    if input.ndim != 2:
+        raise RuntimeError(f"pdist(): expected a matrix, got shape {list(input.shape)}")
+    require_floating("pdist", input._spec)
+    count = len(input)
+    rows = arange(max(count - 1, 0), device=input.device)
+    # From one pair to the next is one step; at the start of row i, it is i + 1 more.
+    steps = rows.new_ones(count * (count - 1) // 2).index_add_(0, rows * count - rows * (rows + 1) // 2, rows + 1)
+    return cdist(input, input, p, _PRODUCT_MODES[2]).flatten()[steps.cumsum(0) - 1]
+
+
+@composite(method=False)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each k, over the inputs' last dimensions."""
+    given: Any = [each._spec for each in (input1, input2, weight, bias) if each is not None]
+    check_same_dtype("bilinear", *given)
+    if (
+        weight.ndim != 3
+        or input1.shape[:-1] != input2.shape[:-1]
+        or (*input1.shape[-1:], *input2.shape[-1:]) != weight.shape[1:]
+        or (bias is not None and bias.shape != weight.shape[:1])
+    ):
+        raise RuntimeError(
+            f"bilinear(): expected shapes [..., A], [..., B], [K, A, B] and [K], got {[list(s.shape) for s in given]}"
+        )
+    partial = (widened(input2) @ widened(weight).flatten(0, 1).T).unflatten(-1, weight.shape[:2])
+    result = (partial * widened(input1).unsqueeze(-2)).sum(-1)
+    return (result if bias is None else result + bias).to(weight.dtype)

@@ -1,0 +1,202 @@
+"""Losses that compare each element of an input with the same element of a target."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from numtorch import dtypes
+from numtorch.core.iterator import TensorIterator
+from numtorch.core.spec import Spec, check_same_dtype, planned
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Number
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Failure, Launch
+from numtorch.ops.activations import log_sigmoid, softplus
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
+from numtorch.ops.losses import reduced
+from numtorch.ops.pointwise import FLOATS, Coefficient, pointwise
+
+
+def _check_weight(op: str, input: Tensor, weight: Tensor | None) -> None:
+    if weight is not None and weight.shape != input.shape:
+        raise ValueError(f"{op}(): expected a weight of shape {list(input.shape)}, got {list(weight.shape)}")
+
+
+def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    _check_weight(op, input, weight)
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of {list(input.shape)}",
+            stacklevel=4,
+        )
+    return input - target
+
+
+def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
+    return reduced(op, losses, reduction) if weight is None else reduced(op, losses * weight, reduction, weight.sum())
+
+
+@composite(**FUNCTIONAL)
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
+    """The squared differences."""
+    difference = _difference("mse_loss", input, target, weight)
+    require_floating("mse_loss", difference._spec)
+    return _weighted_mean("mse_loss", difference.square(), reduction, weight)
+
+
+@composite(**FUNCTIONAL)
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
+    """The absolute differences."""
+    return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
+
+
+@pointwise(
+    lambda grad, input, delta, scale: grad * input.clamp(-delta, delta) * scale, accepts=FLOATS, in_place=False
+)
+def _huber(input: Scalar, delta: Coefficient, scale: Coefficient) -> Scalar:
+    return scalar.where(abs(input) < delta, 0.5 * input * input, delta * (abs(input) - 0.5 * delta)) * scale
+
+
+@composite(**FUNCTIONAL)
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared difference up to `delta`, and a straight line from there."""
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss(): delta must be positive, got {delta}")
+    losses = _huber(_difference("huber_loss", input, target, weight), delta, 1.0)
+    return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
+
+
+@composite(**FUNCTIONAL)
+def smooth_l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """`huber_loss` over `beta`, so that the straight part has a slope of one."""
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss(): beta must not be negative, got {beta}")
+    difference = _difference("smooth_l1_loss", input, target, None)
+    return reduced("smooth_l1_loss", _huber(difference, beta, 1 / beta) if beta else difference.abs(), reduction)
+
+
+def _check_same_shape(op: str, input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ValueError(f"{op}(): the target's shape, {list(target.shape)}, must be the input's, {list(input.shape)}")
+
+
+_IMPROBABLE = "binary_cross_entropy(): all elements of the input and the target must be between 0 and 1"
+
+
+@planned
+def _plan_binary(input: Spec, target: Spec) -> tuple[Spec, Launch]:
+    def body(given: Scalar, wanted: Scalar) -> Scalar:
+        p, q = given.to(dtypes.compute_dtype(input.dtype)), wanted.to(dtypes.compute_dtype(input.dtype))
+        loss = (q - 1) * scalar.at_least(scalar.log1p(-p), -100) - q * scalar.at_least(scalar.log(p), -100)
+        return scalar.require((p >= 0) & (p <= 1) & (q >= 0) & (q <= 1), loss).to(input.dtype)
+
+    iterator = TensorIterator("binary_cross_entropy", input, target)
+    result = iterator.result_spec(input.dtype)
+    return result, iterator.plan_map(body, result, failure=Failure(RuntimeError, _IMPROBABLE))
+
+
+def _binary_gradient(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    input = widened(input)
+    return grad * (input - target) / (input * (1 - input)).clamp(min=1e-12)
+
+
+@primitive({"input": _binary_gradient, "target": lambda grad, input: grad * ((-input).log1p() - input.log())})
+def _binary_cross_entropy(input: Tensor, target: Tensor) -> Tensor:
+    spec, launch = _plan_binary(input._spec, target._spec)
+    result = allocate(spec)
+    if launch(result._ptr, input._ptr, target._ptr):
+        raise RuntimeError(_IMPROBABLE)
+    return result
+
+
+@composite(**FUNCTIONAL)
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The cross entropy between two probabilities. Logarithms count as -100 at the least."""
+    op = "binary_cross_entropy"
+    _check_same_shape(op, input, target)
+    check_same_dtype(op, input._spec, target._spec)
+    require_floating(op, input._spec)
+    losses = _binary_cross_entropy(input, target)
+    return reduced(op, losses if weight is None else (losses * weight.expand(input.shape)).to(input.dtype), reduction)
+
+
+@composite(method=False)
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: str | int = "mean",
+) -> Tensor:
+    """The cross entropy between `target` and sigmoid(input), computed without overflow."""
+    op = "binary_cross_entropy_with_logits"
+    _check_same_shape(op, input, target)
+    positive = target if pos_weight is None else target * pos_weight
+    losses = positive * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
+    return reduced(op, losses if weight is None else losses * weight, reduction)
+
+
+@composite(**FUNCTIONAL)
+def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """log(1 + exp(-target * input))"""
+    return reduced("soft_margin_loss", -log_sigmoid(input * target).to(input.dtype), reduction)
+
+
+@composite(**FUNCTIONAL)
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """The binary cross entropy of sigmoid(input), averaged over the classes in the last dimension."""
+    losses = -(target * log_sigmoid(input) + (1 - target) * log_sigmoid(-input))
+    return reduced("multilabel_soft_margin_loss", (losses if weight is None else losses * weight).mean(-1), reduction)
+
+
+@composite(method=False)
+def kl_div(input: Tensor, target: Tensor, reduction: str | int = "mean", *, log_target: bool = False) -> Tensor:
+    """target * (log(target) - input), which is 0 where the target is. With `log_target`, its logarithm is given."""
+    if not (input.is_floating_point() and target.is_floating_point()):
+        raise RuntimeError(f"kl_div(): expected floating point tensors, got {input.dtype} and {target.dtype}")
+    if log_target:
+        return reduced("kl_div", target.exp() * (target - input), reduction)
+    return reduced("kl_div", target.xlogy(target) - target * input, reduction)
+
+
+@composite(method=False)
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: str | int
+) -> Tensor:
+    """Minus the log-likelihood of a Poisson count. `full` adds Stirling's approximation of log(target!)."""
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        count = target.masked_fill(target <= 1, 1)
+        losses = losses + (count * count.log() - count + 0.5 * (2 * math.pi * count).log()).masked_fill(target <= 1, 0)
+    return reduced("poisson_nll_loss", losses, reduction)
+
+
+@composite(**FUNCTIONAL)
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | Number, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """Minus the log-likelihood under a normal distribution; without its constant, unless `full`.
+
+    `var` counts as `eps` at the least. It may be a number, lack the last dimension, or have size 1 in one dimension.
+    """
+    op = "gaussian_nll_loss"
+    variance = var if isinstance(var, Tensor) else input.new_full((), var).expand(input.shape)
+    if not variance.is_meta and (variance < 0).any():
+        raise ValueError(f"{op}(): var must not be negative")
+    if variance.shape != input.shape and variance.shape == input.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    differing = [have for have, wanted in zip(variance.shape, input.shape, strict=False) if have != wanted]
+    if variance.ndim != input.ndim or differing not in ([], [1]):
+        raise ValueError(f"{op}(): a var of shape {list(variance.shape)} does not go with {list(input.shape)}")
+    variance = variance - variance.detach() + variance.detach().clamp(min=eps)  # the gradient passes the clamp
+    losses = 0.5 * (variance.log() + (input - target).square() / variance)
+    return reduced(op, losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
