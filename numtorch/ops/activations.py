@@ -225,9 +225,7 @@ def selu(input: Scalar) -> Scalar:
     return SELU_SCALE * scalar.where(input > 0, input, SELU_ALPHA * scalar.expm1(input))
 
 
-@pointwise(
-    lambda grad, input, threshold: where(input <= threshold, 0, grad), accepts=REAL_NUMBERS, method=False
-)
+@pointwise(lambda grad, input, threshold: where(input <= threshold, 0, grad), accepts=REAL_NUMBERS, method=False)
 def threshold(input: Scalar, threshold: Coefficient, value: Coefficient) -> Scalar:
     """`value` where the input is at most `threshold`, else the input."""
     return scalar.where(input <= threshold, value, input)

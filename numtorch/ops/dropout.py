@@ -18,8 +18,8 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
 from numtorch.kernels.space import Launch
-from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.activations import SELU_ALPHA, SELU_SCALE
+from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.draws import draw_key
 from numtorch.ops.fused import require_floating
 
@@ -116,7 +116,7 @@ def _define(name: str, by_channel: bool, is_alpha: bool) -> Op:
 
     @composite(name=name, function=True, method=False)
     def variant(input: Tensor, p: float, train: bool) -> Tensor:
-        """A dropout. A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
+        """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
         if not _drops(name, input, p, train):
             return input
         if by_channel and input.ndim < 2:
@@ -137,4 +137,6 @@ def _define(name: str, by_channel: bool, is_alpha: bool) -> Op:
 
 feature_dropout, feature_dropout_ = (_define("feature_dropout" + end, True, False) for end in ("", "_"))
 alpha_dropout, alpha_dropout_ = (_define("alpha_dropout" + end, False, True) for end in ("", "_"))
-feature_alpha_dropout, feature_alpha_dropout_ = (_define("feature_alpha_dropout" + end, True, True) for end in ("", "_"))
+feature_alpha_dropout, feature_alpha_dropout_ = (
+    _define("feature_alpha_dropout" + end, True, True) for end in ("", "_")
+)

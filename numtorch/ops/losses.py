@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-from typing import Any
-
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.iterator import TensorIterator
@@ -13,7 +10,6 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Failure, Launch
-from numtorch.ops.activations import softplus
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating, widened

@@ -8,8 +8,8 @@ from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.ops.copying import filled
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.ranges import arange
 from numtorch.ops.overflow import check_fits
+from numtorch.ops.ranges import arange
 
 
 @primitive(lambda grad, pad: constant_pad_nd(grad, [-amount for amount in pad]), method=False)

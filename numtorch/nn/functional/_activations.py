@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
 
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType
 from numtorch.ops import activations
@@ -15,7 +11,6 @@ from numtorch.ops import dropout as dropouts
 from numtorch.ops import softmax as softmaxes
 from numtorch.ops.activations import in_place
 from numtorch.ops.nn import activations as layers
-
 
 relu_, leaky_relu_ = in_place(activations.relu), in_place(activations.leaky_relu)
 elu_, hardtanh_ = in_place(activations.elu), in_place(activations.hardtanh)
@@ -83,7 +78,7 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
-    """A sample of the Gumbel-softmax distribution at temperature `tau`. A `hard` one is one-hot, with the same gradient."""
+    """A Gumbel-softmax sample at temperature `tau`. A `hard` one is one-hot, with the same gradient."""
     if eps != 1e-10:
         warnings.warn("gumbel_softmax(): eps is deprecated, and has no effect", stacklevel=2)
     soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
-from numtorch.ops.attention import _probabilities, scaled_dot_product_attention
+from numtorch.ops.attention import scaled_dot_product_attention
 from numtorch.ops.dropout import dropout
 from numtorch.ops.joining import cat
 from numtorch.ops.matmul import linear
 from numtorch.ops.padding import constant_pad_nd
-
 
 _OP = "multi_head_attention_forward"
 
@@ -59,7 +56,7 @@ def _projected(inputs: Sequence[Tensor], packed: Any, separate: Sequence[Any] | 
 
 
 def _by_head(sequence: Tensor, heads: int, last: Tensor | None = None, static: Tensor | None = None) -> Tensor:
-    """[position, batch, feature] as [batch, head, position, feature], with `last` appended, unless `static` replaces it."""
+    """[position, batch, feature] as [batch, head, position, feature], with `last` appended; or `static`."""
     _, batch, features = sequence.shape
     if static is not None:
         if last is not None:
@@ -106,7 +103,9 @@ def multi_head_attention_forward(
     if query.ndim not in (2, 3) or key.ndim != query.ndim or key.shape[:-1] != value.shape[:-1]:
         raise AssertionError(f"{_OP}(): expected shapes [L, N, E], [S, N, Ek] and [S, N, Ev], or no N; got {given}")
     if query.shape[-1] != embed_dim_to_check or embed_dim_to_check % num_heads:
-        raise AssertionError(f"{_OP}(): expected {embed_dim_to_check} features that divide into {num_heads} heads: {given}")
+        raise AssertionError(
+            f"{_OP}(): expected {embed_dim_to_check} features that divide into {num_heads} heads: {given}"
+        )
     if (bias_k is None) != (bias_v is None):
         raise AssertionError(f"{_OP}(): give both bias_k and bias_v, or neither")
     if is_causal and attn_mask is None:

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
-
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.ops import indexing
 from numtorch.ops.define import unsupported
 from numtorch.ops.nn import embedding_bags

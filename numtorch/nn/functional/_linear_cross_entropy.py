@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.ops.define import unsupported
 from numtorch.ops.losses import cross_entropy
 from numtorch.ops.matmul import linear
-from numtorch.ops.define import unsupported
 
 
 def linear_cross_entropy(
@@ -32,7 +27,12 @@ def linear_cross_entropy(
     All the logits are held at once: `options`, which asks for them to be made in chunks, is not supported.
     """
     op, outputs = "linear_cross_entropy", linear_weight.shape[:-1]
-    if input.ndim not in (1, 2) or not outputs or input.shape[-1] != linear_weight.shape[-1] or input.ndim < min(len(outputs), 2):
+    if (
+        input.ndim not in (1, 2)
+        or not outputs
+        or input.shape[-1] != linear_weight.shape[-1]
+        or input.ndim < min(len(outputs), 2)
+    ):
         raise RuntimeError(
             f"{op}(): expected shapes [N, F] and [C, *space, F], or [F] and [C, F], "
             f"got {list(input.shape)} and {list(linear_weight.shape)}"

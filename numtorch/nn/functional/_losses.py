@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
 
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.ops import losses
 from numtorch.ops.nn import elementwise_losses as elementwise
 
@@ -89,30 +84,62 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """The binary cross entropy of `sigmoid(input)`. `pos_weight` scales the term of the positive class."""
     reduction = _reduction(size_average, reduce, reduction)
-    return elementwise.binary_cross_entropy_with_logits(input, target, weight, reduction=reduction, pos_weight=pos_weight)
+    return elementwise.binary_cross_entropy_with_logits(
+        input, target, weight, reduction=reduction, pos_weight=pos_weight
+    )
 
 
-def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> Tensor:
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The cross entropy between two probabilities. Logarithms count as -100 at the least."""
     return elementwise.binary_cross_entropy(input, target, weight, _reduction(size_average, reduce, reduction))
 
 
-def smooth_l1_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
     """The absolute difference less `beta / 2`, joined by a parabola below `beta`."""
     return elementwise.smooth_l1_loss(input, target, _reduction(size_average, reduce, reduction), beta)
 
 
-def soft_margin_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> Tensor:
+def soft_margin_loss(
+    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+) -> Tensor:
     """`log(1 + exp(-target * input))`."""
     return elementwise.soft_margin_loss(input, target, _reduction(size_average, reduce, reduction))
 
 
-def multilabel_soft_margin_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> Tensor:
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """The binary cross entropy of `sigmoid(input)`, averaged over the classes."""
     return elementwise.multilabel_soft_margin_loss(input, target, weight, _reduction(size_average, reduce, reduction))
 
 
-def kl_div(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean", log_target: bool = False) -> Tensor:
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
     """`target * (log(target) - input)`. The reduction "batchmean" gives the divergence per sample."""
     if size_average is None and reduce is None and reduction == "mean":
         warnings.warn("kl_div(): 'mean' divides by all elements; 'batchmean' gives the divergence", stacklevel=2)
@@ -123,6 +150,17 @@ def kl_div(input: Tensor, target: Tensor, size_average: bool | None = None, redu
     return total / len(input) if input.ndim else total
 
 
-def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: bool | None = None, eps: float = 1e-8, reduce: bool | None = None, reduction: str = "mean") -> Tensor:
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """Minus the log-likelihood of a Poisson count. `full` adds Stirling's approximation of `log(target!)`."""
-    return elementwise.poisson_nll_loss(input, target, log_input, full, eps, _reduction(size_average, reduce, reduction))
+    return elementwise.poisson_nll_loss(
+        input, target, log_input, full, eps, _reduction(size_average, reduce, reduction)
+    )

@@ -3,13 +3,8 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
 
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.ops.arithmetic import div
 from numtorch.ops.nn import channel_norms
 from numtorch.ops.nn.pooling import avg_pool2d

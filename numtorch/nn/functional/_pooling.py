@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch import dtypes
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.core.shapes import Shape, as_ints
+from numtorch.core.tensor import Tensor
 from numtorch.ops.nn import pooling, uneven_pooling
 from numtorch.ops.nn.windows import per_dim
-
 
 Function = Callable[..., Any]
 Size = int | Sequence[int]
@@ -98,7 +94,7 @@ def _fractional_max_pool(rank: int, suffix: str) -> Function:
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
     ) -> Any:
-        """The maxima of windows at random, nearly even steps, which give `output_size` or `output_ratio` of the size."""
+        """The maxima of windows at random, nearly even steps, giving `output_size` or `output_ratio` of the size."""
         if output_size is None:
             ratios = output_ratio if isinstance(output_ratio, Sequence) else [output_ratio or 0] * rank
             if output_ratio is None or len(ratios) != rank:
@@ -106,7 +102,10 @@ def _fractional_max_pool(rank: int, suffix: str) -> Function:
             output_size = [int(input.shape[dim] * ratio) for dim, ratio in enumerate(ratios, -rank)]
         if _random_samples is None:
             _random_samples = input.new_empty((*(1, 1, *input.shape[:-rank])[-2:], rank)).uniform_()
-        kernel, sizes = _sizes(name, "kernel_size", kernel_size, rank), _sizes(name, "output_size", output_size, rank, 0)
+        kernel, sizes = (
+            _sizes(name, "kernel_size", kernel_size, rank),
+            _sizes(name, "output_size", output_size, rank, 0),
+        )
         results = uneven_pooling.fractional_max_pool(input, kernel, sizes, _random_samples)
         return results if return_indices or suffix else results[0]
 
@@ -148,11 +147,18 @@ def _max_unpool(rank: int) -> Function:
         output_size: Sequence[int] | None = None,
     ) -> Tensor:
         """Put each maximum back where `max_pool` found it, among zeros."""
-        kernel, steps = _sizes(name, "kernel_size", kernel_size, rank), _sizes(name, "stride", stride or kernel_size, rank)
+        kernel, steps = (
+            _sizes(name, "kernel_size", kernel_size, rank),
+            _sizes(name, "stride", stride or kernel_size, rank),
+        )
         spans = zip(input.shape[-rank:], kernel, steps, _sizes(name, "padding", padding, rank, 0), strict=False)
         usual = [(count - 1) * step + taps - 2 * margin for count, taps, step, margin in spans]
         sizes = usual if output_size is None else list(output_size[2:] if len(output_size) == rank + 2 else output_size)
-        if len(sizes) != rank or min(sizes) < 0 or any(abs(a - b) >= step for a, b, step in zip(sizes, usual, steps, strict=True)):
+        if (
+            len(sizes) != rank
+            or min(sizes) < 0
+            or any(abs(a - b) >= step for a, b, step in zip(sizes, usual, steps, strict=True))
+        ):
             raise ValueError(f"{name}(): the output size must be within a stride of {usual}, got {sizes}")
         return uneven_pooling.max_unpool(input, indices, sizes)
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.ops.nn import grid_sampling, resampling
 from numtorch.ops.nn.uneven_pooling import adaptive_avg_pool
-
 
 # For each mode: its filter, and the numbers of spatial dimensions that it takes.
 _MODES = {
@@ -30,7 +27,9 @@ _MODES = {
 def _for_each_dim(name: str, value: Any, input: Tensor) -> tuple[Any, ...]:
     values = tuple(value) if isinstance(value, list | tuple) else (value,) * (input.ndim - 2)
     if len(values) != input.ndim - 2:
-        raise ValueError(f"interpolate(): {name}={value} does not match the space of [N, C, *space], {list(input.shape)}")
+        raise ValueError(
+            f"interpolate(): {name}={value} does not match the space of [N, C, *space], {list(input.shape)}"
+        )
     return values
 
 
@@ -106,7 +105,9 @@ def grid_sample(
     """The input at the places in `grid`, which are (x, y) or (x, y, z), from -1 at one edge to 1 at the other."""
     modes, paddings = grid_sampling.MODES, grid_sampling.PADDINGS
     if mode not in modes or padding_mode not in paddings:
-        raise ValueError(f"grid_sample(): expected one of {modes} and one of {paddings}, got {mode!r}, {padding_mode!r}")
+        raise ValueError(
+            f"grid_sample(): expected one of {modes} and one of {paddings}, got {mode!r}, {padding_mode!r}"
+        )
     numbers = modes.index(mode), paddings.index(padding_mode)
     return grid_sampling.grid_sampler(input, grid, *numbers, _aligned("grid_sample", align_corners))
 

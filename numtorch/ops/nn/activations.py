@@ -39,7 +39,11 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 @composite(method=False)
 def rrelu(
-    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: Generator | None = None
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
 ) -> Tensor:
     """`leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
     if not lower <= upper:
@@ -52,7 +56,11 @@ def rrelu(
 
 @composite(function=True, method=False)
 def rrelu_(
-    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: Generator | None = None
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
 ) -> Tensor:
     """`rrelu` in place."""
     return input.copy_(rrelu(input.clone(), lower, upper, training, generator))

@@ -158,7 +158,10 @@ def _by_channel(
         raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
     else:
         shape = (1, input.shape[1], *[1] * (input.ndim - 1))
-        mean, variance = widened(running_mean.detach().clone()).view(shape), widened(running_var.detach()).reshape(shape)
+        mean, variance = (
+            widened(running_mean.detach().clone()).view(shape),
+            widened(running_var.detach()).reshape(shape),
+        )
     scale = (variance + eps).rsqrt()
     return _native_batch_norm(input, weight, bias, mean, scale, over_batch, eps), mean, scale
 
@@ -197,6 +200,8 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
+    if input.shape == (0,):
+        return input.clone()
     return _by_channel("batch_norm", input, weight, bias, running_mean, running_var, training or None, momentum, eps)[0]
 
 
@@ -260,4 +265,7 @@ def native_group_norm(
     if (*input.shape[:2], math.prod(input.shape[2:])) != (N, C, HxW):
         raise RuntimeError(f"native_group_norm(): N={N}, C={C} and HxW={HxW} do not describe {list(input.shape)}")
     result, mean, scale = _by_group(input, group, weight, bias, eps)
+    if input.requires_grad and is_grad_enabled():
+        mean, variance = _moments(_grouped(input, group), False)
+        scale = (variance + eps).rsqrt()
     return result, mean.view(N, group).to(dtype), scale.view(N, group).to(dtype)

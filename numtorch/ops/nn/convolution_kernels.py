@@ -1,7 +1,7 @@
 """The three products of a convolution, as matrix products over copies of its windows.
 
-Images are [N, C, *sizes], maps are [N, O, *counts], and weights are [O, C / groups, *kernel]. Each function takes two of
-these and gives the third. Nothing is conjugated, and autograd is off.
+Images are [N, C, *sizes], maps are [N, O, *counts], and weights are [O, C / groups, *kernel]. Each function takes two
+of these and gives the third. Nothing is conjugated, and autograd is off.
 """
 
 from __future__ import annotations

@@ -129,7 +129,9 @@ def ctc_loss(
     """
     require_floating(_OP, log_probs._spec)
     if log_probs.ndim not in (2, 3) or not log_probs.numel() or not 0 <= blank < log_probs.shape[-1]:
-        raise RuntimeError(f"{_OP}(): expected [steps, samples, classes] with class {blank}, got {list(log_probs.shape)}")
+        raise RuntimeError(
+            f"{_OP}(): expected [steps, samples, classes] with class {blank}, got {list(log_probs.shape)}"
+        )
     batched = widened(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
     steps, batch, _ = batched.shape
     inputs, outputs = _lengths("input_lengths", input_lengths, batch), _lengths("target_lengths", target_lengths, batch)

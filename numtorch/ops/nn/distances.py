@@ -47,7 +47,15 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 def _power(x: Scalar, p: float) -> Scalar:
-    return x if p == 1 else x * x if p == 2 else scalar.sqrt(x) if p == 0.5 else scalar.power(x, scalar.constant(p, x.dtype))
+    return (
+        x
+        if p == 1
+        else x * x
+        if p == 2
+        else scalar.sqrt(x)
+        if p == 0.5
+        else scalar.power(x, scalar.constant(p, x.dtype))
+    )
 
 
 @planned
@@ -69,7 +77,13 @@ def _plan_distances(rows: Spec, columns: Spec, p: float) -> tuple[Spec, Launch]:
 def _plan_slopes(p: float, over: int, *operands: Spec) -> tuple[Spec, Launch]:
     def term(grad: Scalar, distance: Scalar, a: Scalar, b: Scalar) -> Scalar:
         gap = abs(a - b)
-        slope = grad if p == 1 else scalar.where(gap == distance, grad, 0) if p == math.inf else grad * _power(gap / distance, p - 1)
+        slope = (
+            grad
+            if p == 1
+            else scalar.where(gap == distance, grad, 0)
+            if p == math.inf
+            else grad * _power(gap / distance, p - 1)
+        )
         return scalar.where((gap == 0) | (distance == 0), 0, scalar.where(a < b, -slope, slope))
 
     reduction = Reduction(lambda: scalar.constant(0, operands[0].dtype), term, Scalar.__add__, lambda total: total)
@@ -115,12 +129,14 @@ def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _PRODUCT_MODES[0]) -> Tensor:
     """The p-norm distance from each row of `x1` to each row of `x2`.
 
-    For p = 2 and more than 25 rows, the default is a matrix product, which is faster but loses digits of small distances.
+    For p = 2 and more than 25 rows, the default is a matrix product, which is fast but loses digits of small distances.
     """
     if compute_mode not in _PRODUCT_MODES:
         raise ValueError(f"cdist(): compute_mode must be one of {_PRODUCT_MODES}, got {compute_mode!r}")
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
-        raise RuntimeError(f"cdist(): expected shapes [..., P, M] and [..., R, M], got {list(x1.shape)}, {list(x2.shape)}")
+        raise RuntimeError(
+            f"cdist(): expected shapes [..., P, M] and [..., R, M], got {list(x1.shape)}, {list(x2.shape)}"
+        )
     if not x1.is_floating_point() or not p >= 0:
         raise RuntimeError(f"cdist(): expected floating point tensors and p >= 0, got {x1.dtype} and {p}")
     check_same_dtype("cdist", x1._spec, x2._spec)

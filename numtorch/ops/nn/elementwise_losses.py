@@ -53,9 +53,7 @@ def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tens
     return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
 
 
-@pointwise(
-    lambda grad, input, delta, scale: grad * input.clamp(-delta, delta) * scale, accepts=FLOATS, in_place=False
-)
+@pointwise(lambda grad, input, delta, scale: grad * input.clamp(-delta, delta) * scale, accepts=FLOATS, in_place=False)
 def _huber(input: Scalar, delta: Coefficient, scale: Coefficient) -> Scalar:
     return scalar.where(abs(input) < delta, 0.5 * input * input, delta * (abs(input) - 0.5 * delta)) * scale
 

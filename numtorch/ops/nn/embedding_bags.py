@@ -1,4 +1,4 @@
-"""What embeddings do beyond looking up rows: limiting their norms, scaling their gradients, and pooling them in bags."""
+"""What embeddings do beyond looking up rows: limiting norms, scaling gradients, and pooling in bags."""
 
 from __future__ import annotations
 
@@ -61,7 +61,11 @@ def _check(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, scales: 
         check_same_dtype(op, weight._spec, scales._spec)
         if mode or scales.shape != indices.shape:
             raise RuntimeError(f"{op}(): per_sample_weights needs the mode 'sum', and one weight for each index")
-    if offsets.is_cpu and len(offsets) and (offsets[0] or offsets[-1] > len(indices) or (offsets[1:] < offsets[:-1]).any()):
+    if (
+        offsets.is_cpu
+        and len(offsets)
+        and (offsets[0] or offsets[-1] > len(indices) or (offsets[1:] < offsets[:-1]).any())
+    ):
         raise RuntimeError(f"{op}(): offsets must start at 0, never fall, and end within the {len(indices)} indices")
 
 

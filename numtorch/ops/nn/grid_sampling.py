@@ -65,7 +65,9 @@ def _check(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: i
 
 
 @composite(method=False)
-def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
     """`nn.functional.grid_sample`, with its modes given by number."""
     _check(input, grid, interpolation_mode, padding_mode)
     (batch, channels, *sizes), points = input.shape, widened(grid).flatten(1, -2)
@@ -78,7 +80,9 @@ def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_m
         else:
             flat = (flat.unsqueeze(2) * size + index.unsqueeze(1)).flatten(1, 2)
             is_inside = (is_inside.unsqueeze(2) & fits.unsqueeze(1)).flatten(1, 2)
-            weights = None if weights is None or more is None else (weights.unsqueeze(2) * more.unsqueeze(1)).flatten(1, 2)
+            weights = (
+                None if weights is None or more is None else (weights.unsqueeze(2) * more.unsqueeze(1)).flatten(1, 2)
+            )
     assert flat is not None and is_inside is not None
     pixels = constant_pad_nd(widened(input).flatten(2).mT, (0, 0, 0, 1))  # one more, of zeros, stands for the outside
     samples = arange(batch, device=input.device).view(batch, 1, 1)

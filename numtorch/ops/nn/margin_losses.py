@@ -60,7 +60,7 @@ def triplet_margin_loss(
     swap: bool = False,
     reduction: str | int = "mean",
 ) -> Tensor:
-    """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the positive may stand in for the anchor."""
+    """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the last may be from the positive."""
     check_same_rank("triplet_margin_loss", anchor, positive, negative)
     near, far = pairwise_distance(anchor, positive, p, eps), pairwise_distance(anchor, negative, p, eps)
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
@@ -79,15 +79,22 @@ def _rows(op: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
 
 @composite(**FUNCTIONAL)
 def multi_margin_loss(
-    input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
-    """The sum of max(0, margin - input[target] + input[i]) ** p over the other classes i, over the number of classes."""
+    """The sum of max(0, margin - input[target] + input[i]) ** p for the other classes i, over the number of classes."""
     op = "multi_margin_loss"
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"{op}(): p must be 1 or 2, and the weight a vector")
     scores = _rows(op, input, target, reduction)
     if target.ndim > 1 or target.numel() != len(scores) or (weight is not None and len(weight) != scores.shape[1]):
-        raise RuntimeError(f"{op}(): expected a target for each row of {list(input.shape)}, and a weight for each class")
+        raise RuntimeError(
+            f"{op}(): expected a target for each row of {list(input.shape)}, and a weight for each class"
+        )
     classes = target.reshape(len(scores), 1)
     hinges = (margin - scores.gather(1, classes) + scores).relu().scatter(1, classes, 0)
     losses = (hinges if p == 1 else hinges * hinges).mean(1)
@@ -111,7 +118,9 @@ def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean
     is_other = listed.new_zeros(listed.shape).scatter_add_(1, classes, is_used.long()) == 0
     # Sorted together, each target's threshold comes after the other classes that lie at or below it.
     values, order = cat([scores, scores.gather(1, classes) - 1], 1).sort(dim=1, stable=True)
-    others, targets = (cat(flags, 1).gather(1, order) for flags in ([is_other, is_used & False], [is_used & False, is_used]))
+    others, targets = (
+        cat(flags, 1).gather(1, order) for flags in ([is_other, is_used & False], [is_used & False, is_used])
+    )
     targets_below, others_above = targets.cumsum(1), others.sum(1, True) - others.cumsum(1)
     counts = others * targets_below - targets * others_above
     losses = (values.masked_fill(counts == 0, 0) * counts).sum(1) / scores.shape[1]

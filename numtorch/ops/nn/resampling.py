@@ -34,7 +34,11 @@ def _plan(result: Spec, input: Spec, dim: int, count: int, goes_on: bool) -> Lau
     weights = result.reshaped((result.shape[dim], *[1] * (-1 - dim)))
     operands: list[Input] = []
     for tap in range(count):
-        operands += [Displaced(input.restrided(result.shape, strides), 3 * tap + 1), weights.like(dtypes.int64), weights]
+        operands += [
+            Displaced(input.restrided(result.shape, strides), 3 * tap + 1),
+            weights.like(dtypes.int64),
+            weights,
+        ]
     return TensorIterator("interpolate", *operands, *[result] * goes_on).plan_map(body, result)
 
 
@@ -147,6 +151,8 @@ def upsample(
         if sizes[dim] == have[dim] and (kind == "linear" or antialias):
             continue
         given = arange(sizes[dim], dtype=result.dtype, device=input.device), have[dim], steps[dim], kind
-        result = _resample(result, dim, *(_averaging(*given) if antialias else _interpolating(*given, align_corners)), rank)
+        result = _resample(
+            result, dim, *(_averaging(*given) if antialias else _interpolating(*given, align_corners)), rank
+        )
         result = (result + 0.5).floor().clamp(0, 255) if is_bytes else result
     return in_format_of(input, result.clone() if result is input else result.to(input.dtype), rank)

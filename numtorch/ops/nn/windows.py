@@ -141,7 +141,9 @@ def _refuse_integers(op: str, input: Tensor) -> None:
 
 
 @composite(name="im2col", **FUNCTIONAL)
-def unfold(input: Tensor, kernel_size: Dims, dilation: Dims = (1,), padding: Dims = (0,), stride: Dims = (1,)) -> Tensor:
+def unfold(
+    input: Tensor, kernel_size: Dims, dilation: Dims = (1,), padding: Dims = (0,), stride: Dims = (1,)
+) -> Tensor:
     """Each window of an image as a column: [N, C, H, W] gives [N, C * taps, windows]."""
     _refuse_integers("unfold", input)
     check_images("unfold", input._spec, 2)
@@ -151,7 +153,12 @@ def unfold(input: Tensor, kernel_size: Dims, dilation: Dims = (1,), padding: Dim
 
 @composite(name="col2im", **FUNCTIONAL)
 def fold(
-    input: Tensor, output_size: Dims, kernel_size: Dims, dilation: Dims = (1,), padding: Dims = (0,), stride: Dims = (1,)
+    input: Tensor,
+    output_size: Dims,
+    kernel_size: Dims,
+    dilation: Dims = (1,),
+    padding: Dims = (0,),
+    stride: Dims = (1,),
 ) -> Tensor:
     """The adjoint of `unfold`: each column is added to its window of an image."""
     _refuse_integers("fold", input)
