@@ -12,12 +12,15 @@ from typing import Any as _Any
 from numtorch import autograd
 from numtorch import dtypes as _dtypes
 from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
+from numtorch.autograd.grad_mode import is_inference_mode_enabled
 from numtorch.compat.version import TORCH_VERSION as _TORCH_VERSION
 from numtorch.core.device import Device as device
 from numtorch.core.device import get_default_device, set_default_device
 from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
 from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
+from numtorch.core.overloads import Namespaces as _Namespaces
 from numtorch.core.shapes import Size
 from numtorch.core.storage import BorrowedStorage as _BorrowedStorage
 from numtorch.core.storage import Storage as UntypedStorage
@@ -40,7 +43,7 @@ _DTYPE_ALIASES = {
 
 def __getattr__(name: str) -> _Any:
     """Subpackages are imported on first use, so that `import numtorch` stays fast."""
-    if name.isidentifier() and not name.startswith("_") and _find_spec(f"numtorch.{name}"):
+    if name.isidentifier() and not name.startswith("__") and _find_spec(f"numtorch.{name}"):
         return _importlib.import_module(f"numtorch.{name}")
     raise AttributeError(f"module 'numtorch' has no attribute {name!r}")
 
@@ -51,6 +54,7 @@ for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStor
 
 _BorrowedStorage.__name__ = UntypedStorage.__name__
 
+ops: _Any = _Namespaces()  # in the place of the package of that name, which is internal
 globals().update(_FUNCTIONS)
 globals().update(_dtypes.BY_NAME)
 globals().update({alias: _dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()})

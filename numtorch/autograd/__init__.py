@@ -1,7 +1,15 @@
 """Reverse-mode differentiation. The formulas stand with their ops, in `numtorch.ops`."""
 
+from numtorch.autograd import function, functional, graph
 from numtorch.autograd import tensor_methods as _tensor_methods  # noqa: F401
+from numtorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from numtorch.autograd.backward import backward, grad
+from numtorch.autograd.function import Function
 from numtorch.autograd.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from numtorch.autograd.gradcheck import gradcheck, gradgradcheck
+from numtorch.autograd.variable import Variable
 
-__all__ = ["backward", "enable_grad", "grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function", "Variable", "backward", "detect_anomaly", "enable_grad", "function", "functional", "grad", "gradcheck",
+    "gradgradcheck", "graph", "inference_mode", "is_grad_enabled", "no_grad", "set_detect_anomaly", "set_grad_enabled",
+]  # fmt: skip

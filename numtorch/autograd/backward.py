@@ -3,43 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtorch.autograd import engine, grad_mode
-from numtorch.autograd.node import Edge, accumulate
-from numtorch.autograd.views import RETAINS_GRAD, edge_of
+from numtorch.autograd.hooks import RETAINS_GRAD
+from numtorch.autograd.node import AccumulateGrad, Edge, Node, accumulate
+from numtorch.autograd.views import edge_of
+from numtorch.core.dispatcher import OPERATORS
+from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 
 Tensors = Tensor | Iterable[Tensor]
 OptionalTensors = Tensor | Iterable[Tensor | None] | None
 
 
+class GradientEdge(NamedTuple):
+    """A place in the graph. Only one from `get_gradient_edge` has a spec, and so can stand for an output."""
+
+    node: Node
+    output_nr: int
+    spec: Any = None
+
+
+def retains_grad(tensor: Tensor) -> bool:
+    """Whether `retain_grad` has been called on this computed tensor."""
+    edge = edge_of(tensor)
+    return edge is not None and RETAINS_GRAD in (edge[0]._hooks or {}).get(edge[1], ())
+
+
 def _as_list(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return [tensors] if isinstance(tensors, Tensor | GradientEdge) else list(tensors)
 
 
-def _edges(op: str, what: str, tensors: list[Tensor]) -> list[Edge]:
+def edges_of(op: str, what: str, tensors: list[Any]) -> list[Edge]:
     if not tensors:
         raise RuntimeError(f"{op}(): '{what}' cannot be empty")
-    edges = []
+    edges: list[Any] = []
     for number, tensor in enumerate(tensors):
-        if not isinstance(tensor, Tensor):
+        if not isinstance(tensor, Tensor | GradientEdge):
             raise TypeError(f"{op}(): element {number} of {what} must be a Tensor, not {type(tensor).__name__}")
-        if (edge := edge_of(tensor)) is None:
+        if (edge := edge_of(tensor) if isinstance(tensor, Tensor) else tensor) is None:
             raise RuntimeError(f"{op}(): element {number} of {what} does not require grad and does not have a grad_fn")
         edges.append(edge)
     return edges
 
 
-def _seeds(op: str, outputs: list[Tensor], given: OptionalTensors) -> list[Tensor]:
+def _seeds(op: str, outputs: list[Edge], given: OptionalTensors) -> list[Tensor]:
     seeds = [None] * len(outputs) if given is None else _as_list(given)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"{op}(): got {len(outputs)} tensors and {len(seeds)} gradients")
-    return [_seed(op, output, seed) for output, seed in zip(outputs, seeds, strict=True)]
+    return [_seed(op, output[2], seed) for output, seed in zip(outputs, seeds, strict=True)]
 
 
-def _seed(op: str, output: Tensor, seed: Any) -> Tensor:
-    spec = output._spec
+def _seed(op: str, spec: Spec | None, seed: Any) -> Tensor:
+    if spec is None:
+        raise RuntimeError(f"{op}(): an edge that stands for an output must come from get_gradient_edge()")
     if seed is None:
         if spec.numel != 1 or spec.dtype.is_complex:
             raise RuntimeError(
@@ -63,19 +81,36 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `grad` of each leaf that they depend on, or only to that of `inputs`."""
-    outputs = _as_list(tensors)
-    roots, seeds = _edges("backward", "tensors", outputs), _seeds("backward", outputs, grad_tensors)
+    roots = edges_of("backward", "tensors", _as_list(tensors))
+    seeds = _seeds("backward", roots, grad_tensors)
     retain = create_graph if retain_graph is None else retain_graph
     if inputs is None:
         engine.execute(roots, seeds, retain, create_graph)
         return
     wanted = list(dict.fromkeys(_as_list(inputs)))
-    targets = _edges("backward", "inputs", wanted)
+    targets = edges_of("backward", "inputs", wanted)
     gradients = engine.execute(roots, seeds, retain, create_graph, targets)
     with grad_mode.set_grad_enabled(create_graph):
-        for number, (tensor, (node, index, _)) in enumerate(zip(wanted, targets, strict=True)):
-            if gradients[number] is not None and RETAINS_GRAD not in (node._hooks or {}).get(index, ()):
+        for number, (tensor, (node, _, _)) in enumerate(zip(wanted, targets, strict=True)):
+            if gradients[number] is not None and type(node) is AccumulateGrad:
+                engine.run_watched(node, [gradients[number]], ())
+            elif gradients[number] is not None and isinstance(tensor, Tensor) and not retains_grad(tensor):
                 accumulate(tensor, gradients, number)
+
+
+def _for_each_row(roots: list[Edge], given: Any, retain: bool, create_graph: bool, targets: list[Edge]) -> list[Any]:
+    batches = [] if given is None else _as_list(given)
+    sizes = {len(each) if isinstance(each, Tensor) and each.ndim else 0 for each in batches}
+    if len(sizes) != 1 or 0 in sizes:
+        raise RuntimeError(
+            "grad(): with is_grads_batched=True, all gradients need one first dimension that is not empty"
+        )
+    (count,) = sizes
+    rows = [
+        engine.execute(roots, _seeds("grad", roots, seeds), retain or number < count, create_graph, targets)
+        for number, seeds in enumerate(zip(*batches, strict=True), 1)
+    ]
+    return [None if column[0] is None else OPERATORS["stack"].entry(column) for column in zip(*rows, strict=True)]
 
 
 def grad(
@@ -90,17 +125,19 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` with respect to each of `inputs`. No `grad` attribute changes."""
-    if is_grads_batched or not only_inputs:
-        raise NotImplementedError("grad(): is_grads_batched=True and only_inputs=False are not supported")
+    if not only_inputs:
+        raise NotImplementedError("grad(): only_inputs=False is not supported")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad(): materialize_grads=True needs allow_unused to be True or unset")
-    tensors, wanted = _as_list(outputs), _as_list(inputs)
-    roots, seeds = _edges("grad", "outputs", tensors), _seeds("grad", tensors, grad_outputs)
+    roots, targets = edges_of("grad", "outputs", _as_list(outputs)), edges_of("grad", "inputs", _as_list(inputs))
     retain = create_graph if retain_graph is None else retain_graph
-    gradients = engine.execute(roots, seeds, retain, create_graph, _edges("grad", "inputs", wanted))
-    for number, tensor in enumerate(wanted):
+    if is_grads_batched:
+        gradients = _for_each_row(roots, grad_outputs, retain, create_graph, targets)
+    else:
+        gradients = engine.execute(roots, _seeds("grad", roots, grad_outputs), retain, create_graph, targets)
+    for number, (_, _, spec) in enumerate(targets):
         if gradients[number] is None and materialize_grads:
-            gradients[number] = allocate(tensor._spec.like()).zero_().requires_grad_(create_graph)
+            gradients[number] = allocate(spec.like()).zero_().requires_grad_(create_graph)
         elif gradients[number] is None and not allow_unused:
             raise RuntimeError(
                 f"grad(): input {number} appears to not have been used in the graph. For None, pass allow_unused=True."

@@ -5,10 +5,12 @@ It runs on the calling thread, keeps all its state in locals, and never recurses
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
+from typing import Any
 
-from numtorch.autograd import grad_mode, streams
+from numtorch.autograd import anomaly_mode, grad_mode, hooks, streams
 from numtorch.autograd.node import Edge, Gradients, Node, is_disposable
 from numtorch.core import shapes
 from numtorch.core.spec import Spec
@@ -61,7 +63,7 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
     if given.shape != spec.shape:
         if not shapes.expands_to(spec.shape, given.shape):
             raise RuntimeError(
-                f"{node.name()} returned a gradient of shape {list(given.shape)} for an input of {list(spec.shape)}"
+                f"{type(node).__name__} gave a gradient of shape {list(given.shape)} for a {list(spec.shape)} input"
             )
         gradient = gradient.sum_to_size(spec.shape)
     if given.dtype is not spec.dtype:
@@ -69,20 +71,55 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
     return gradient if given.device is spec.device else gradient.to(spec.device)
 
 
-def _run_hooks(node: Node, gradients: Gradients) -> None:
-    for index, hooks in (node._hooks or {}).items():
-        # Numbered hooks come first, so that `retain_grad` sees what they return.
-        for key in sorted(hooks, key=lambda key: isinstance(key, str)) if gradients[index] is not None else ():
-            spec, replacement = gradients[index]._spec, hooks[key](gradients[index])
-            gradients[index] = new = gradients[index] if replacement is None else replacement
-            if not isinstance(new, Tensor) or (new.shape, new.dtype, new.device) != (
-                spec.shape,
-                spec.dtype,
-                spec.device,
-            ):
-                raise RuntimeError(
-                    "a gradient hook must return None, or a tensor of the gradient's shape, dtype and device"
-                )
+class Task:
+    """One backward pass, as hooks and users' nodes may see it."""
+
+    __slots__ = ("_counts", "_pruned", "_captured", "callbacks", "__weakref__")
+
+    def __init__(self, counts: dict[Node, int], pruned: dict[Node, Any] | None, captured: dict[Node, Any]) -> None:
+        self._counts, self._pruned, self._captured = counts, pruned, captured
+        self.callbacks: list[Callable[[], None]] = []  # for its end
+
+    @property
+    def has_targets(self) -> bool:
+        return self._pruned is not None
+
+    def reaches(self, node: Any) -> bool:
+        return node in self._counts and (self._pruned is None or node in self._captured or any(self._pruned[node]))
+
+
+class _PerThread(threading.local):
+    task: Task | None = None
+
+
+_local = _PerThread()
+
+
+def current_task() -> Task:
+    if _local.task is None:
+        raise RuntimeError("this can be called only during a backward pass")
+    return _local.task
+
+
+def run_watched(node: Node, inputs: Gradients, edges: Sequence[Edge | None]) -> Gradients:
+    """The slow way to run a node: with its hooks, and with anomaly detection."""
+    hooks.run_node_hooks(node, hooks.BEFORE, inputs)
+    outputs: Gradients = [None] * len(edges)
+    # A hook that will see the inputs holds them now, so that none is taken for disposable.
+    seen = tuple(inputs) if hooks.registered(node, hooks.AFTER) else ()
+    try:
+        if node._is_opaque or any(each is not None for each in inputs):
+            outputs[:] = node._apply(inputs, edges)
+        for number, edge in enumerate(edges):
+            outputs[number] = None if edge is None or outputs[number] is None else _fit(outputs[number], edge[2], node)
+        if anomaly_mode.is_enabled:
+            anomaly_mode.check(node, outputs)
+    except Exception as error:
+        if anomaly_mode.is_enabled:
+            anomaly_mode.explain(node, error)
+        raise
+    hooks.run_node_hooks(node, hooks.AFTER, outputs, seen)
+    return outputs
 
 
 def execute(
@@ -101,22 +138,28 @@ def execute(
     ready: list[tuple[int, int, Node]] = [(0, 0, root)]
     arrivals = 0  # breaks ties in the queue
     tracker = streams.runtime and streams.StreamTracker()
-    was_enabled = grad_mode.switch(create_graph)
+    outer_task, task, is_watched = _local.task, Task(counts, pruned, captured), anomaly_mode.is_enabled
+    _local.task, was_enabled = task, grad_mode.switch(create_graph)
     try:
         while ready:
             node = heappop(ready)[2]
             inputs = buffers.pop(node, None)
             edges = node._edges if pruned is None else pruned[node]
             outputs: Gradients = []
+            if inputs is None and node._is_opaque:
+                inputs = [None] * node._result_count
             if inputs is not None:
                 if tracker:
                     tracker.enter(node)
                 if node._hooks is not None:
-                    _run_hooks(node, inputs)
+                    hooks.run_tensor_hooks(node, inputs)
                 if node in captured:
-                    captured[node] = inputs
+                    captured[node] = list(inputs)
                 if pruned is None or any(edges):
-                    outputs += node._apply(inputs, edges)
+                    if node._hooks is None and not is_watched:
+                        outputs += node._apply(inputs, edges)
+                    else:
+                        outputs = run_watched(node, inputs, edges)
                     if node._holds_tensors and not retain_graph:
                         node._saved = None
                 del inputs
@@ -142,7 +185,10 @@ def execute(
                 if not counts[target]:
                     arrivals += 1
                     heappush(ready, (-target._sequence_number, arrivals, target))
+        for callback in task.callbacks:
+            callback()
     finally:
+        _local.task = outer_task
         grad_mode.switch(was_enabled)
         if tracker:
             tracker.finish()

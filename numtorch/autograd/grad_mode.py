@@ -15,11 +15,16 @@ def is_grad_enabled() -> bool:
     return bool(local.keys.allowed & AUTOGRAD)
 
 
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return local.keys.is_inference
+
+
 def switch(enabled: bool) -> bool:
     """Set grad mode. Returns what it was."""
     state = local.keys
     before = state.allowed
-    state.allowed = before | AUTOGRAD if enabled else before & ~AUTOGRAD
+    state.allowed = before | AUTOGRAD if enabled and not state.is_inference else before & ~AUTOGRAD
     return bool(before & AUTOGRAD)
 
 
@@ -31,6 +36,9 @@ class _GradMode:
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls()(args[0]) if len(args) == 1 and callable(args[0]) else super().__new__(cls)
 
+    def clone(self) -> Any:
+        return type(self)()
+
     def __enter__(self) -> None:
         self._before = switch(self._enabled)
 
@@ -38,15 +46,9 @@ class _GradMode:
         switch(self._before)
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        enabled = self._enabled
-
         def in_mode(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            before = is_grad_enabled()
-            try:
-                switch(enabled)
+            with self.clone():
                 return step(*args, **kwargs)
-            finally:
-                switch(before)
 
         def decorated(*args: Any, **kwargs: Any) -> Any:
             return in_mode(function, *args, **kwargs)
@@ -81,10 +83,21 @@ class enable_grad(_GradMode):
 
 
 class inference_mode(_GradMode):
-    """Record no graph inside. Unlike PyTorch's, tensors made here may be used in a graph later."""
+    """Record no graph inside. Even `enable_grad` does not. Unlike PyTorch's, its tensors may enter one later."""
 
     def __init__(self, mode: bool = True) -> None:
         self._enabled = not mode
+
+    def clone(self) -> Any:
+        return inference_mode(not self._enabled)
+
+    def __enter__(self) -> None:
+        self._was_inference, local.keys.is_inference = local.keys.is_inference, not self._enabled
+        super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        local.keys.is_inference = self._was_inference
+        super().__exit__()
 
 
 class set_grad_enabled(_GradMode):
@@ -95,6 +108,9 @@ class set_grad_enabled(_GradMode):
             raise TypeError(f"set_grad_enabled(): argument 'mode' must be a bool, not {type(mode).__name__}")
         self._enabled = mode
         self._before = switch(mode)
+
+    def clone(self) -> Any:
+        return set_grad_enabled(self._enabled)
 
     def __enter__(self) -> None:
         switch(self._enabled)

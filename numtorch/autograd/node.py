@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch.autograd import streams
+from numtorch.autograd import hooks, observers, streams
 from numtorch.autograd.grad_mode import is_grad_enabled
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
@@ -35,17 +35,21 @@ os.register_at_fork(after_in_child=_accumulating._at_fork_reinit)  # type: ignor
 class Node:
     """The backward step of one op."""
 
-    __slots__ = ("_edges", "_sequence_number", "_saved", "_result_count", "_hooks", "_streams", "__weakref__")
+    __slots__ = (
+        "_edges", "_sequence_number", "_saved", "_result_count", "_hooks", "_streams", "_metadata", "__weakref__",
+    )  # fmt: skip
     _holds_tensors = False  # whether `_saved` is dropped after a backward pass
+    _saved_tensor_places: tuple[int, ...] = ()  # in `_saved`, for hooks to pack
+    _is_opaque = False  # a user's: it runs even if no gradient arrives, and a view that it made cannot be derived anew
 
     def __init__(self, edges: tuple[Edge | None, ...], saved: Any = (), result_count: int = 1) -> None:
         self._edges = edges  # one for each differentiable input, None where no gradient is wanted
         self._sequence_number = next_sequence_number()
         self._saved = saved
         self._result_count = result_count
-        self._hooks: dict[int, dict[Any, Hook]] | None = None  # by result
-        if streams.runtime:
-            self._streams = streams.runtime.local.here.streams
+        self._hooks: dict[int | str, dict[Any, Any]] | None = None  # see `hooks`
+        if observers.ALL:
+            observers.notify(self)
 
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         """From the results' gradients, a gradient for each of `edges` that is not None."""
@@ -58,8 +62,31 @@ class Node:
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple((None, 0) if edge is None else edge[:2] for edge in self._edges)
 
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A dict for users' notes."""
+        if not hasattr(self, "_metadata"):
+            self._metadata: dict[Any, Any] = {}
+        return self._metadata
+
+    def register_prehook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs. It may return a tuple to replace them."""
+        return hooks.RemovableHandle(hooks.table(self, hooks.BEFORE), hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
+        return hooks.RemovableHandle(hooks.table(self, hooks.AFTER), hook)
+
+    def _sequence_nr(self) -> int:
+        return self._sequence_number
+
+    def __call__(self, *gradients: Tensor | None) -> Any:
+        """Run this step alone, with no hooks."""
+        found = tuple(self._apply(list(gradients), self._edges))
+        return found[0] if len(found) == 1 else found
+
     def __repr__(self) -> str:
-        return f"<{self.name()} object at {id(self):#x}>"
+        return f"<{type(self).__name__} object at {id(self):#x}>"
 
 
 def _references(gradients: Gradients, index: int) -> tuple[int, int]:
@@ -97,13 +124,13 @@ class AccumulateGrad(Node):
     def name(self) -> str:
         return "torch::autograd::AccumulateGrad"
 
-    def __repr__(self) -> str:
-        return f"<AccumulateGrad object at {id(self):#x}>"
-
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         leaf = self._leaf()
         if leaf is not None and leaf._edge is not None:
             accumulate(leaf, gradients, 0)
+            for hook in hooks.registered(self, hooks.ACCUMULATED) if self._hooks else ():
+                if hook(leaf) is not None:
+                    raise RuntimeError("a hook that runs after a gradient is accumulated must return None")
         return ()
 
 

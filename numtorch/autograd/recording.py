@@ -23,7 +23,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from numtorch.autograd import saved, streams, views
+from numtorch.autograd import observers, saved, views
 from numtorch.autograd.node import Node, next_sequence_number
 from numtorch.core import codegen
 from numtorch.core.codegen import indent
@@ -66,7 +66,8 @@ class Recorder:
         namespace |= {
             "edge_of": views.edge_of,
             "views": views,
-            "streams": streams,
+            "observers": observers.ALL,
+            "notify": observers.notify,
             "save": saved.save,
             "next_sequence_number": next_sequence_number,
         }
@@ -204,7 +205,7 @@ class Recorder:
             f"node._saved = ({''.join(f'saved_{name}, ' for name in self._saves)})",
             f"node._result_count = {'len(result)' if several else 1}",
             "node._hooks = None",
-            "if streams.runtime: node._streams = streams.runtime.local.here.streams",
+            "if observers: notify(node)",
         ]
         if self._writes:
             return [*lines, "views.record_in_place(output, node)"]
@@ -216,6 +217,10 @@ class Recorder:
         holds_tensors = any(map(self._is_tensor, self._saves))
         lines = ["if self._saved is None: raise already_freed(self)"] * holds_tensors
         lines += [f"[{', '.join(f'saved_{name}' for name in self._saves)}] = self._saved"]
+        for name in filter(self._is_tensor, self._saves):
+            is_list = name == "extras" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS)
+            restored = f"saved_{name} and [restore(self, each) for each in saved_{name}]"
+            lines.append(f"saved_{name} = {restored if is_list else f'restore(self, saved_{name})'}")
         if not self._takes_list:
             lines += [f"[{', '.join(f'{name}_edge' for name in self._inputs)}] = edges"]
             lines += [f"{name}_grad = None" for name in self._inputs]
@@ -235,13 +240,17 @@ class Recorder:
         apply = codegen.generate(
             f"{self._node_name} of {self._schema.name}", ["def _apply(self, grads, edges):", *indent(lines)], namespace
         )
-        return type(self._node_name, (Node,), {"__slots__": (), "_holds_tensors": holds_tensors, "_apply": apply})
+        members: dict[str, Any] = {"__slots__": (), "_holds_tensors": holds_tensors, "_apply": apply}
+        members["_saved_tensor_places"] = tuple(n for n, name in enumerate(self._saves) if self._is_tensor(name))
+        for place, name in enumerate(self._saves):
+            members[f"_saved_{'self' if name == 'input' else name}"] = saved.saved_property(
+                place, self._is_tensor(name)
+            )
+        return type(self._node_name, (Node,), members)
 
     def _parameter_source(self, name: str, formula: _Formula) -> str:
         if name == "needs":
             return f"({''.join(f'{input}_edge is not None, ' for input in formula.inputs)})"
         if name in ("grad", "grads"):
             return "grads[0]" if name == "grad" else "grads"
-        if name == "extras" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS):
-            return f"[restore(self, each) for each in saved_{name}]"
-        return f"restore(self, saved_{name})" if self._is_tensor(name) else f"saved_{name}"
+        return f"saved_{name}"

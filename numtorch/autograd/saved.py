@@ -27,16 +27,24 @@ def save(tensor: Tensor, history: Edge | int | None) -> SavedTensor:
     return tensor._spec, tensor._storage, tensor._ptr, tensor._storage._version, history
 
 
-def restore(node: Node, saved: Any) -> Any:
-    """The tensor that was saved. A number or None stands for itself."""
-    if type(saved) is not tuple:
-        return saved
-    spec, storage, ptr, version, history = saved
+class Deferred:
+    """Stands in the place of a SavedTensor, and knows how to get the tensor back."""
+
+    __slots__ = ()
+
+    def restore(self, node: Node) -> Tensor:
+        raise NotImplementedError
+
+
+def check_version(node: Node, spec: Spec, storage: Storage, version: int) -> None:
     if storage._version != version:
         raise RuntimeError(
-            f"a tensor that {node.name()} needs for its gradient has been modified by an inplace operation: "
+            f"a tensor that {type(node).__name__} needs for its gradient has been modified by an inplace operation: "
             f"[{spec.dtype} {list(spec.shape)}] is at version {storage._version}; expected version {version}"
         )
+
+
+def with_history(spec: Spec, storage: Storage, ptr: int, history: Edge | int | None, node: Node) -> Tensor:
     tensor = wrap(spec, storage, ptr)
     if history is not None:
         tensor._edge = (node, history, spec) if type(history) is int else history
@@ -44,8 +52,32 @@ def restore(node: Node, saved: Any) -> Any:
     return tensor
 
 
+def restore(node: Node, saved: Any) -> Any:
+    """The tensor that was saved. A number or None stands for itself."""
+    if type(saved) is not tuple:
+        return saved.restore(node) if isinstance(saved, Deferred) else saved
+    spec, storage, ptr, version, history = saved
+    if storage._version != version:
+        check_version(node, spec, storage, version)
+    return wrap(spec, storage, ptr) if history is None else with_history(spec, storage, ptr, history, node)
+
+
+def saved_property(place: int, is_tensor: bool) -> property:
+    """For a node's `_saved_<name>`."""
+
+    def read(node: Node) -> Any:
+        if node._saved is None:
+            raise already_freed(node)
+        value = node._saved[place]
+        if not is_tensor:
+            return value
+        return tuple(restore(node, each) for each in value) if type(value) is list else restore(node, value)
+
+    return property(read)
+
+
 def already_freed(node: Node) -> RuntimeError:
     return RuntimeError(
-        f"trying to backward through the graph a second time: the tensors that {node.name()} saved were freed by the "
-        "first backward() or grad(). Pass retain_graph=True to that call."
+        f"trying to backward through the graph a second time: the tensors that {type(node).__name__} saved were freed "
+        "by the first backward() or grad(). Pass retain_graph=True to that call."
     )

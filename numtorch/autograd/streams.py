@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from numtorch.autograd import observers
 from numtorch.core.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
 
 runtime: Any = None  # `kernels.cuda.gpu`, whose `local.here.streams` has this thread's current stream on each GPU
 CALLERS = ()  # as a node's streams: those on which the backward pass was called
+
+
+def track(gpu_module: Any) -> None:
+    global runtime
+    runtime = gpu_module
+    observers.enable(_remember)
+
+
+def _remember(node: Node) -> None:
+    node._streams = runtime.local.here.streams
 
 
 class StreamTracker:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from numtorch.autograd.backward import Tensors
+from numtorch.autograd import hooks
+from numtorch.autograd.backward import Tensors, retains_grad
 from numtorch.autograd.backward import backward as run_backward
+from numtorch.autograd.hooks import RETAINS_GRAD, RemovableHandle
 from numtorch.autograd.node import AccumulateGrad, Hook, Node, accumulate
-from numtorch.autograd.views import RETAINS_GRAD, edge_of
+from numtorch.autograd.views import edge_of
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.tensor import Tensor, tensor_method, wrap
-
-_hook_numbers = itertools.count()
 
 
 def _requires_grad(self: Tensor) -> bool:
@@ -92,6 +91,8 @@ Tensor.requires_grad = property(_requires_grad, requires_grad_)  # type: ignore[
 Tensor.grad = property(_get_grad, _set_grad, _set_grad)  # type: ignore[attr-defined]
 Tensor.data = property(_get_data, _set_data)  # type: ignore[attr-defined]
 Tensor.grad_fn = property(_grad_fn)  # type: ignore[attr-defined]
+Tensor.output_nr = property(lambda self: (edge_of(self) or (None, 0))[1])  # type: ignore[attr-defined]
+Tensor.retains_grad = property(retains_grad)  # type: ignore[attr-defined]
 Tensor.is_leaf = property(lambda self: _grad_fn(self) is None)  # type: ignore[attr-defined]
 
 
@@ -116,36 +117,31 @@ def backward(
     run_backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 
-class RemovableHandle:
-    """Removes a hook: by `remove()`, or at the end of a `with` block."""
-
-    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
-        self._hooks, self.id = hooks, next(_hook_numbers)
-        hooks[self.id] = hook
-
-    def remove(self) -> None:
-        self._hooks.pop(self.id, None)
-
-    def __enter__(self) -> RemovableHandle:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
-
 def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Hook]:
     edge = edge_of(tensor)
     if edge is None:
         raise RuntimeError(f"{op}(): the tensor does not require grad")
-    node, index, _ = edge
-    node._hooks = node._hooks or {}
-    return node._hooks.setdefault(index, {})
+    return hooks.table(*edge[:2])
 
 
 @tensor_method
 def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
     """Call `hook(grad)` whenever this tensor's gradient is computed. It may return a replacement."""
     return RemovableHandle(_hooks_of("register_hook", self), hook)
+
+
+@tensor_method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook(leaf)` whenever a backward pass has updated this leaf's `grad`."""
+    if self._edge is None or _grad_fn(self) is not None:
+        raise RuntimeError("register_post_accumulate_grad_hook(): the tensor must be a leaf that requires grad")
+    return RemovableHandle(hooks.table(self._edge[0], hooks.ACCUMULATED), hook)
+
+
+@tensor_method
+def is_inference(self: Tensor) -> bool:
+    """Always False: a tensor from `inference_mode` is an ordinary one here, and may enter a graph later."""
+    return False
 
 
 def _retain(reference: weakref.ref[Tensor], gradient: Tensor) -> None:
@@ -156,9 +152,9 @@ def _retain(reference: weakref.ref[Tensor], gradient: Tensor) -> None:
 @tensor_method
 def retain_grad(self: Tensor) -> None:
     """Have `backward` fill this tensor's `grad`, although it is no leaf."""
-    hooks = _hooks_of("retain_grad", self)
+    table = _hooks_of("retain_grad", self)
     if _grad_fn(self) is not None:
-        hooks[RETAINS_GRAD] = functools.partial(_retain, weakref.ref(self))
+        table[RETAINS_GRAD] = functools.partial(_retain, weakref.ref(self))
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:

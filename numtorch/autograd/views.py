@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtorch.autograd.grad_mode import enable_grad
+from numtorch.autograd.hooks import RETAINS_GRAD
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
 from numtorch.autograd.saved import already_freed
 from numtorch.core.dispatch_keys import AUTOGRAD, local
@@ -16,21 +16,30 @@ from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 
-RETAINS_GRAD = "retains grad"  # the key of the hook that `retain_grad` adds, which follows a tensor through writes
-
 
 def _alias(tensor: Tensor, spec: Spec, offset: int) -> Tensor:
     """Any view at all, differentiably. `ops` defines it, with its derivative."""
     return OPERATORS["_alias"].redispatch(tensor._keys & local.keys.allowed, tensor, spec, offset)
 
 
+def _check_not_opaque(view: Tensor) -> None:
+    if view._edge is not None and view._edge[0]._is_opaque:
+        raise RuntimeError(
+            f"a result of {type(view._edge[0]).__name__} is a view of its input, and one of them is being modified "
+            "inplace. That would bypass the Function's backward, so clone the result."
+        )
+
+
 def edge_of(tensor: Tensor) -> Edge | None:
     base = tensor._base
     if base is not None and base._edge is not tensor._base_edge:
+        _check_not_opaque(tensor)
         tensor._base_edge = base._edge
         if base._storage is tensor._storage and tensor._spec.is_differentiable:  # else `base.data` was replaced
-            with enable_grad():
-                tensor._edge = _alias(base, tensor._spec, tensor._ptr - base._ptr)._edge
+            alias = OPERATORS["_alias"].redispatch(
+                base._spec.keys | AUTOGRAD, base, tensor._spec, tensor._ptr - base._ptr
+            )
+            tensor._edge = alias._edge
     return tensor._edge
 
 
@@ -40,6 +49,8 @@ def check_in_place(op: str, tensor: Tensor) -> None:
     edge = (tensor if base is None else base)._edge
     if edge is None:
         return
+    if base is not None:
+        _check_not_opaque(tensor)
     if base is not None and tensor._edge is None:
         raise RuntimeError(
             f"{op}(): a view was created in no_grad mode and is being modified inplace with grad mode enabled. "
@@ -50,15 +61,15 @@ def check_in_place(op: str, tensor: Tensor) -> None:
         raise RuntimeError(f"{op}(): {what} is being used in an in-place operation")
 
 
-def record_in_place(tensor: Tensor, node: Node) -> None:
+def record_in_place(tensor: Tensor, node: Node, number: int = 0) -> None:
     """Make `node`, whose first edge is the tensor's old one, the history of what was written."""
     base = tensor._base
     if base is not None and base._storage is tensor._storage:
         node, tensor = CopySlices(base, tensor, node), base
-    old, tensor._edge = tensor._edge, (node, 0, tensor._spec)
+    old, tensor._edge = tensor._edge, (node, number, tensor._spec)
     tensor._keys |= AUTOGRAD
     if old is not None and (hooks := (old[0]._hooks or {}).get(old[1])) and RETAINS_GRAD in hooks:
-        node._hooks = {0: {RETAINS_GRAD: hooks.pop(RETAINS_GRAD)}}
+        node._hooks = {number: {RETAINS_GRAD: hooks.pop(RETAINS_GRAD)}}
 
 
 class CopySlices(Node):

@@ -18,20 +18,22 @@ class DispatchKey(enum.IntEnum):
     CUDA = 1 << 1
     Meta = 1 << 2
     # Features that wrap a backend. They fall through unless a kernel or a fallback is registered for them.
-    Python = 1 << 3
+    Python = 1 << 3  # dispatch modes
     ForwardAD = 1 << 4
     Autograd = 1 << 5
     Autocast = 1 << 6
     Batched = 1 << 7
     Tracer = 1 << 8
     Profiler = 1 << 9
+    User = 1 << 10  # for a program's own fallback
+    Function = 1 << 11  # `__torch_function__`
 
     @property
     def is_backend(self) -> bool:
         return self <= DispatchKey.Meta
 
 
-AUTOGRAD = int(DispatchKey.Autograd)
+AUTOGRAD, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Function)
 ALL_KEYS = sum(DispatchKey)
 
 
@@ -70,11 +72,12 @@ class DispatchKeySet(int):
 class LocalKeys:
     """One thread's settings. Grad mode is the Autograd bit of `allowed`."""
 
-    __slots__ = ("included", "allowed")
+    __slots__ = ("included", "allowed", "is_inference")
 
     def __init__(self) -> None:
         self.included = int(DispatchKey.CPU)
         self.allowed = ALL_KEYS  # the complement of the excluded keys
+        self.is_inference = False
 
 
 class _PerThread(threading.local):

@@ -18,9 +18,13 @@ Kernel = Callable[..., Any]
 Wrapper = Callable[[Kernel], Kernel]
 # One kernel for all ops: (op, the keys below its own, *arguments). It carries on with `op.redispatch`.
 BoxedKernel = Callable[..., Any]
+# Is given (op, key, the kind of kernel, kernel) as a table is filled, and returns what to run in its place.
+Observer = Callable[["OperatorEntry", DispatchKey, str, Kernel], Kernel]
 
-OPERATORS: dict[str, OperatorEntry] = {}
+BUILT_IN = "aten"
+OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
 _fallbacks: dict[DispatchKey, BoxedKernel] = {}
+_observers: list[Observer] = []
 
 
 def fallthrough(below: Kernel) -> Kernel:
@@ -28,31 +32,60 @@ def fallthrough(below: Kernel) -> Kernel:
     return below
 
 
+def registry_name(namespace: str, name: str) -> str:
+    return name if namespace == BUILT_IN else f"{namespace}::{name}"
+
+
 class OperatorEntry:
-    def __init__(self, name: str, read_schema: Callable[[], Schema], default_kernel: Kernel | None = None) -> None:
-        """`default_kernel` serves every backend that has no kernel of its own."""
-        if name in OPERATORS:
-            raise RuntimeError(f"op {name} is already defined")
-        self.name = name
+    entry: Callable[..., Any]  # the function that users call
+
+    def __init__(
+        self,
+        name: str,
+        read_schema: Callable[[], Schema],
+        default_kernel: Kernel | None = None,
+        namespace: str = BUILT_IN,
+        is_composite: bool = False,
+    ) -> None:
+        """`default_kernel` serves every backend that has no kernel of its own.
+
+        If it `is_composite`, it only calls other ops, so dispatch modes see those and not this one.
+        """
+        self.name, self.namespace, self.full_name = name, namespace, registry_name(namespace, name)
+        if self.full_name in OPERATORS:
+            raise RuntimeError(f"op {self.full_name} is already defined")
         self.table: dict[int, Kernel] = {}
+        self.default_kernel, self.is_composite = default_kernel, is_composite
         self._read_schema = read_schema
-        self._default_kernel = default_kernel
-        self._wrappers: dict[DispatchKey, Wrapper] = {}
-        self._kernels: dict[DispatchKey, Kernel] = {}
-        OPERATORS[name] = self
+        self._own: dict[DispatchKey, tuple[str, Any]] = {}
+        OPERATORS[self.full_name] = self
 
     @functools.cached_property
     def schema(self) -> Schema:
         return self._read_schema()
 
-    def register(self, key: DispatchKey, kernel: Kernel) -> None:
-        """Make `kernel` the end of dispatch for `key`."""
-        self._kernels[key] = kernel
+    def _set(self, key: DispatchKey, registration: tuple[str, Any] | None) -> Callable[[], Any]:
+        before = self._own.pop(key, None)
+        if registration:
+            self._own[key] = registration
         self.table.clear()
+        return functools.partial(self._set, key, before)
 
-    def register_wrapper(self, key: DispatchKey, wrapper: Wrapper) -> None:
-        self._wrappers[key] = wrapper
+    def register(self, key: DispatchKey, kernel: Kernel) -> Callable[[], Any]:
+        """Make `kernel` the end of dispatch for `key`. Like the next two, it returns the function that undoes it."""
+        return self._set(key, ("kernel", kernel))
+
+    def register_wrapper(self, key: DispatchKey, wrapper: Wrapper) -> Callable[[], Any]:
+        return self._set(key, ("fallthrough" if wrapper is fallthrough else "wrapper", wrapper))
+
+    def register_boxed(self, key: DispatchKey, kernel: BoxedKernel) -> Callable[[], Any]:
+        return self._set(key, ("boxed kernel", kernel))
+
+    def set_default(self, kernel: Kernel | None, is_composite: bool) -> Callable[[], Any]:
+        undo = functools.partial(self.set_default, self.default_kernel, self.is_composite)
+        self.default_kernel, self.is_composite = kernel, is_composite
         self.table.clear()
+        return undo
 
     def lookup(self, keys: int) -> Kernel:
         kernel = self.table.get(keys)
@@ -64,29 +97,50 @@ class OperatorEntry:
         """Call the op for exactly these keys, whatever its arguments and the thread say."""
         return self.lookup(keys)(*arguments)
 
+    def handler(self, key: DispatchKey) -> tuple[str, Any]:
+        """The kind of thing that serves this key, and the thing."""
+        if key in self._own:
+            return self._own[key]
+        if key.is_backend and self.default_kernel is not None:
+            return "composite" if self.is_composite else "default kernel", self.default_kernel
+        if key in _fallbacks and not (key is DispatchKey.Python and self.is_composite):
+            return "fallback", _fallbacks[key]
+        return "missing" if key.is_backend else "fallthrough", None
+
     def _resolve(self, keys: DispatchKeySet) -> Kernel:
         for key in keys:
-            if key in self._kernels:
-                return self._kernels[key]
-            if key in self._wrappers:
-                return self._wrappers[key](self.lookup(keys.below(key)))
-            if key.is_backend and self._default_kernel is not None:
-                return self._default_kernel
-            if key in _fallbacks:
-                return functools.partial(_fallbacks[key], self, keys.below(key))
-            if key.is_backend:
-                raise NotImplementedError(f"{self.name}() has no kernel for the {key.name} backend")
-        raise NotImplementedError(f"{self.name}() was called with no backend among its keys, {keys!r}")
+            kind, kernel = self.handler(key)
+            if kind == "missing":
+                raise NotImplementedError(f"{self.full_name}() has no kernel for the {key.name} backend")
+            if kind == "fallthrough":
+                continue
+            if kind == "wrapper":
+                kernel = kernel(self.lookup(keys.below(key)))
+            elif kind in ("fallback", "boxed kernel"):
+                kernel = functools.partial(kernel, self, keys.below(key))
+            for observer in _observers:
+                kernel = observer(self, key, kind, kernel)
+            return kernel
+        raise NotImplementedError(f"{self.full_name}() was called with no backend among its keys, {keys!r}")
 
     def __repr__(self) -> str:
         return f"<OperatorEntry {self.schema}>"
 
 
-def register_fallback(key: DispatchKey, kernel: BoxedKernel | None) -> None:
-    """Set, or with None remove, the kernel for all ops that have none of their own for `key`."""
-    if kernel is None:
-        _fallbacks.pop(key, None)
-    else:
-        _fallbacks[key] = kernel
-    for op in OPERATORS.values():
+def _clear_tables() -> None:
+    for op in list(OPERATORS.values()):
         op.table.clear()
+
+
+def register_fallback(key: DispatchKey, kernel: BoxedKernel | None) -> Callable[[], Any]:
+    """Set, or with None remove, the kernel for all ops that have none of their own for `key`. Returns the undoing."""
+    before = _fallbacks.pop(key, None)
+    if kernel is not None:
+        _fallbacks[key] = kernel
+    _clear_tables()
+    return functools.partial(register_fallback, key, before)
+
+
+def set_observing(observer: Observer, is_on: bool) -> None:
+    (_observers.append if is_on else _observers.remove)(observer)
+    _clear_tables()

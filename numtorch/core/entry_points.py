@@ -22,7 +22,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core import codegen, numpy_exchange
 from numtorch.core.device import as_device
-from numtorch.core.dispatch_keys import local
+from numtorch.core.dispatch_keys import FUNCTION, local
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
 from numtorch.core.shapes import as_ints
@@ -43,8 +43,12 @@ def as_number(value: Any) -> Any:
     raise TypeError
 
 
+def _is_tensor_like(value: Any) -> bool:
+    return isinstance(value, Tensor) or hasattr(type(value), "__torch_function__")
+
+
 def _as_tensor(value: Any) -> Tensor:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, Tensor) and not _is_tensor_like(value):
         raise TypeError
     return value
 
@@ -53,13 +57,19 @@ def _as_operand(value: Any) -> Any:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
         return numpy_exchange.from_numpy(value.copy())
-    return value if isinstance(value, Tensor) else as_number(value)
+    return value if _is_tensor_like(value) else as_number(value)
 
 
 def _as_tensors(values: Any) -> tuple[Tensor, ...]:
     if not isinstance(values, list | tuple):
         raise TypeError
     return tuple(map(_as_tensor, values))
+
+
+def _as_list(values: Any) -> list[Any]:
+    if not isinstance(values, list | tuple):
+        raise TypeError
+    return list(values)
 
 
 def _as_dims(value: Any) -> tuple[int, ...]:
@@ -76,6 +86,7 @@ _CONVERSIONS: dict[str, tuple[str, Callable[[Any], Any], str]] = {
     "Sizes": ("True", _as_dims, "a tuple of ints"),
     "DType": ("type({}) is not DType", dtypes.as_dtype, "a dtype"),
     "Device": ("True", as_device, "a device"),
+    "list": ("True", _as_list, "a list"),
     Kind.TENSORS.value: ("True", _as_tensors, "a list or tuple of Tensors"),
     # These two are converted only after reading `_keys` has failed.
     Kind.TENSOR.value: ("", _as_tensor, "a Tensor"),
@@ -106,10 +117,28 @@ def _call_with_converted(op: OperatorEntry, refusal: Any, *values: Any) -> Any:
                 if refusal is NotImplemented:
                     return NotImplemented
                 raise
-        for tensor in value if argument.kind is Kind.TENSORS else [value]:
-            keys |= tensor._keys if isinstance(tensor, Tensor) and argument.kind is not Kind.VALUE else 0
+        keys |= 0 if argument.kind is Kind.VALUE else _keys_of(value)
         converted.append(value)
     return op.redispatch(keys & state.allowed, *converted)
+
+
+def _keys_of(value: Any) -> int:
+    if isinstance(value, list | tuple):
+        return functools.reduce(operator.or_, map(_keys_of, value), 0)
+    return value._keys if isinstance(value, Tensor) else FUNCTION * _is_tensor_like(value)
+
+
+def general_entry(op: OperatorEntry) -> Callable[..., Any]:
+    """An entry point that is not generated, for an op whose schema is a user's text."""
+
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        pairs = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
+        values = [_convert(op.name, a, value) if a.type in _CONVERSIONS else value for a, value in pairs]
+        state = local.keys
+        return op.redispatch((state.included | _keys_of(values)) & state.allowed, *values)
+
+    entry.__name__ = entry.__qualname__ = op.name
+    return entry
 
 
 def _dispatch_lines(schema: Schema) -> list[str]:

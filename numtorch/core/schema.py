@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numtorch.core.shapes import Shape
@@ -49,6 +49,32 @@ class Schema(NamedTuple):
     def names(self) -> str:
         """The arguments' names as source text."""
         return ", ".join(argument.name for argument in self.arguments)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """From a call to the value of each argument."""
+        values, unused = list(args), dict(kwargs)
+        if len(args) > len(self.arguments) or (args and self.arguments[len(args) - 1].is_keyword_only):
+            raise TypeError(f"too many positional arguments for {self}")
+        for argument in self.arguments[len(args) :]:
+            values.append(unused.pop(argument.name, argument.default))
+            if values[-1] is REQUIRED:
+                raise TypeError(f"the argument '{argument.name}' is missing for {self}")
+        if unused:
+            raise TypeError(f"the keyword '{next(iter(unused))}' is unknown, or given twice, for {self}")
+        return values
+
+    def split(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The reverse of `bind`."""
+        named = {a.name: value for a, value in zip(self.arguments, values, strict=True) if a.is_keyword_only}
+        return tuple(values[: len(values) - len(named)]), named
+
+    def accepts(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Whether the call fits, with tensors just where they belong."""
+        try:
+            pairs = zip(self.arguments, self.bind(args, kwargs), strict=True)
+        except TypeError:
+            return False
+        return all(value is None or (a.kind is Kind.TENSOR) == hasattr(value, "_spec") for a, value in pairs)
 
     def __str__(self) -> str:
         positional = [str(argument) for argument in self.arguments if not argument.is_keyword_only]

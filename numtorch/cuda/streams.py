@@ -151,7 +151,7 @@ def default_stream(device: DeviceLike | None = None) -> Stream:
 def set_stream(stream: Stream | None) -> None:
     """Make a stream, and its GPU, this thread's current ones."""
     if stream is not None:
-        _autograd_streams.runtime = runtime = _devices.runtime()
+        _autograd_streams.track(runtime := _devices.runtime())
         here, index = runtime.local.here, stream.device_index
         here.device, here.streams = index, (*here.streams[:index], stream._stream, *here.streams[index + 1 :])
 

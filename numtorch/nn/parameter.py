@@ -6,6 +6,7 @@ from typing import Any
 
 from numtorch.core.tensor import Tensor, wrap
 from numtorch.ops.creation import empty
+from numtorch.ops.subclasses import disabled_torch_function
 
 
 def _given_or_empty(kind: str, data: Tensor | None) -> Tensor:
@@ -16,6 +17,8 @@ def _given_or_empty(kind: str, data: Tensor | None) -> Tensor:
 
 class Parameter(Tensor):
     """A leaf over the memory of `data`, which optimizers train. Ops on it return plain tensors."""
+
+    __torch_function__ = disabled_torch_function
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _given_or_empty("Parameter", data)

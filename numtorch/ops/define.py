@@ -16,7 +16,7 @@ from typing import Any, TypedDict, Unpack
 from numtorch.autograd.recording import Derivative, Recorder
 from numtorch.core import codegen, entry_points, schema
 from numtorch.core.dispatch_keys import DispatchKey
-from numtorch.core.dispatcher import Kernel, OperatorEntry
+from numtorch.core.dispatcher import BUILT_IN, Kernel, OperatorEntry
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor, view_of
 from numtorch.ops.out import write_out
@@ -50,11 +50,12 @@ def define(
     node: str | None = None,
     is_flat: bool = False,
     synonyms: Mapping[str, str] | None = None,
+    namespace: str = BUILT_IN,
 ) -> Op:
     """What all the decorators come down to. With no derivative at all, autograd falls through to `kernel`."""
     name = exposure.get("name", definition.__name__)
     writes, is_public = name.endswith("_"), not name.startswith("_")
-    op = OperatorEntry(name, lambda: schema.parse(name, definition, synonyms), kernel)
+    op = OperatorEntry(name, lambda: schema.parse(name, definition, synonyms), kernel, namespace, derivative is None)
     if derivative is not None:
         node = node or "".join(word.capitalize() for word in name.split("_")) + "Backward0"
         op.register_wrapper(DispatchKey.Autograd, Recorder(lambda: op.schema, derivative, node, writes, is_flat))
@@ -65,6 +66,7 @@ def define(
         definition,
         op,
     )
+    op.entry = entry
     first = next(iter(definition.__annotations__.values()))
     starts_with_tensor = (synonyms or {}).get(first, first) in ("Tensor", "Tensor | Number")
     for public_name in (name, *exposure.get("aliases", ())):

@@ -38,7 +38,7 @@ def on_host(
         entry: Any = define(definition, None, derivative or {}, exposure, node=node)
         entry._op.register(DispatchKey.CPU, codegen.all_positional(definition))
         entry._op.register(DispatchKey.Meta, meta)
-        HOST_OPS[entry._op.name] = serves
+        HOST_OPS[entry._op.full_name] = serves
         return entry
 
     return decorate
@@ -59,14 +59,14 @@ def _moved(value: Any, device: Device) -> Any:
 
 
 def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
-    if op.name not in HOST_OPS:
-        raise NotImplementedError(f"{op.name}() has no kernel for the CUDA backend")
+    if op.full_name not in HOST_OPS:
+        raise NotImplementedError(f"{op.full_name}() has no kernel for the CUDA backend")
     tensors = [each for each in arguments if isinstance(each, Tensor) and (each.ndim or not each.is_cpu)]
-    check_same_device(HOST_OPS[op.name], *(tensor._spec for tensor in tensors))
-    if op.name not in _warned:
-        _warned.add(op.name)
+    check_same_device(HOST_OPS[op.full_name], *(tensor._spec for tensor in tensors))
+    if op.full_name not in _warned:
+        _warned.add(op.full_name)
         warnings.warn(
-            f"{HOST_OPS[op.name]}: numtorch computes this on the CPU, so its tensors are copied from the GPU and back.",
+            f"{HOST_OPS[op.full_name]}: numtorch computes this on the CPU, so tensors leave the GPU and return.",
             stacklevel=1,
         )
     return _moved(op.redispatch(DispatchKey.CPU, *_moved(arguments, CPU)), tensors[0].device)

@@ -1,5 +1,5 @@
 """What stands around a model."""
 
-from numtorch.utils import data
+from numtorch.utils import checkpoint, data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]

@@ -20,10 +20,11 @@ def op():
 
     entry = OperatorEntry("probe", lambda: schema.parse("probe", probe))
     entry.register(DispatchKey.CPU, lambda input, other, times: ["CPU"] * times)
+    before = dict(dispatcher._fallbacks)
     yield entry
     del OPERATORS["probe"]
-    for key in list(dispatcher._fallbacks):
-        register_fallback(key, None)
+    for key in DispatchKey:
+        register_fallback(key, before.get(key))
 
 
 def labelling(label):
@@ -44,7 +45,7 @@ def test_schemas_read_as_they_are_defined():
         == "add(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor"
     )
     assert list(inspect.signature(numtorch.sum).parameters) == ["input", "dim", "keepdim", "dtype"]
-    assert all(op.schema.name == name for name, op in OPERATORS.items())
+    assert all(op.schema.name == op.name for op in OPERATORS.values())
 
 
 def test_keys_come_from_tensors_and_wrappers_run_by_priority(op):

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from numtorch import dtypes
 from numtorch.autograd import no_grad
-from numtorch.autograd.tensor_methods import RemovableHandle, clear_gradients
+from numtorch.autograd.hooks import RemovableHandle
+from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.device import DeviceLike
 from numtorch.core.formats import MemoryFormat
 from numtorch.core.tensor import Tensor

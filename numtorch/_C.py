@@ -1,0 +1,28 @@
+"""The names in `torch._C` that PyTorch's guides to extending it tell programs to use."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import AbstractContextManager
+
+from numtorch.autograd import no_grad as _AutoDispatchBelowAutograd
+from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet, local_keys
+from numtorch.ops.subclasses import disabled_torch_function as _disabled_torch_function_impl
+from numtorch.ops.subclasses import skipping
+
+__all__ = [
+    "DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "DispatchKeySet",
+    "_AutoDispatchBelowAutograd", "_ExcludeDispatchKeyGuard", "_IncludeDispatchKeyGuard",
+    "_disabled_torch_function_impl",
+]  # fmt: skip
+
+DisableTorchFunction = functools.partial(skipping, modes=True)
+DisableTorchFunctionSubclass = functools.partial(skipping, modes=False)
+
+
+def _IncludeDispatchKeyGuard(key: DispatchKey) -> AbstractContextManager[None]:
+    return local_keys(include=key)
+
+
+def _ExcludeDispatchKeyGuard(keys: DispatchKeySet) -> AbstractContextManager[None]:
+    return local_keys(exclude=keys)

@@ -1,0 +1,103 @@
+"""Hooks that stand between a node and the tensors that it saves."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numtorch.autograd import observers
+from numtorch.autograd.grad_mode import no_grad
+from numtorch.autograd.node import Node
+from numtorch.autograd.saved import Deferred, with_history
+from numtorch.core.tensor import Tensor, wrap
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[saved_tensors_hooks | None] = []
+        self.refusal: str | None = None
+
+
+_local = _PerThread()
+
+
+class Packed(Deferred):
+    __slots__ = ("_value", "_unpack", "_history")
+
+    def __init__(self, hooks: saved_tensors_hooks, tensor: Tensor, history: Any) -> None:
+        _local.stack.append(None)  # whatever the hook itself records is saved as it is
+        try:
+            with no_grad():
+                self._value = hooks.pack_hook(tensor)
+        finally:
+            _local.stack.pop()
+        self._unpack, self._history = hooks.unpack_hook, history
+
+    def restore(self, node: Node) -> Tensor:
+        tensor = self._unpack(self._value)
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
+        return with_history(tensor._spec, tensor._storage, tensor._ptr, self._history, node)
+
+
+def current() -> saved_tensors_hooks | None:
+    return _local.stack[-1] if _local.stack else None
+
+
+def _packed(hooks: saved_tensors_hooks, saved: Any, node: Node) -> Any:
+    if type(saved) is list:
+        return [_packed(hooks, each, node) for each in saved]
+    if type(saved) is not tuple:
+        return saved
+    spec, storage, ptr, _, history = saved
+    # A hook that kept a result with its history would make a cycle.
+    tensor = wrap(spec, storage, ptr) if type(history) is int else with_history(spec, storage, ptr, history, node)
+    return Packed(hooks, tensor, history)
+
+
+def _pack_all(node: Node) -> None:
+    if (hooks := current()) and node._saved_tensor_places:
+        places = node._saved_tensor_places
+        node._saved = tuple(_packed(hooks, each, node) if n in places else each for n, each in enumerate(node._saved))
+
+
+class saved_tensors_hooks:
+    """Inside the block, on this thread, a node keeps `pack_hook(tensor)`. `unpack_hook` turns that back."""
+
+    def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+
+    def __enter__(self) -> None:
+        if _local.refusal is not None:
+            raise RuntimeError(_local.refusal)
+        observers.enable(_pack_all)
+        _local.stack.append(self)
+
+    def __exit__(self, *exception: object) -> None:
+        _local.stack.pop()
+
+
+class save_on_cpu(saved_tensors_hooks):
+    """Inside the block, what nodes save waits in the CPU's memory. With `pin_memory`, it returns without a wait."""
+
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        def pack(tensor: Tensor) -> Any:
+            if not (pin_memory and tensor.device.type == device_type):
+                return tensor.device, tensor.detach().cpu()
+            return tensor.device, tensor.new_empty(tensor.shape, device="cpu", pin_memory=True).copy_(tensor)
+
+        super().__init__(pack, lambda packed: packed[1].to(packed[0], non_blocking=pin_memory))
+
+
+@contextlib.contextmanager
+def disable_saved_tensors_hooks(error_message: str) -> Iterator[None]:
+    """Inside the block, using `saved_tensors_hooks` raises this message."""
+    if current():
+        raise RuntimeError(error_message)
+    outer, _local.refusal = _local.refusal, error_message
+    try:
+        yield
+    finally:
+        _local.refusal = outer

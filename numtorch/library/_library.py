@@ -1,0 +1,152 @@
+"""`Library`: defining ops, and registering kernels for dispatch keys."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtorch.autograd.function import refusing
+from numtorch.core import dispatcher, entry_points
+from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
+from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry
+from numtorch.core.overloads import OVERLOADED, OpOverloadPacket, as_call, overload_of
+from numtorch.core.schema import Schema
+from numtorch.core.tensor import Tensor
+from numtorch.library import _schemas
+
+_DEFAULT_KERNELS = {"": True, "CompositeImplicitAutograd": True, "CompositeExplicitAutograd": False}  # is it composite?
+
+
+def fallthrough_kernel() -> None:
+    """Register this for a key that an op is to skip."""
+    raise NotImplementedError("fallthrough_kernel() is for registering, not for calling")
+
+
+def find_op(op: Any, namespace: str | None = None) -> OperatorEntry:
+    """From a name, a member of `numtorch.ops`, the result of `custom_op`, or a function that is a built-in op."""
+    if isinstance(op, str):
+        namespace, name = _schemas.split_name(op if "::" in op or not namespace else f"{namespace}::{op}")
+        name = name.partition(".")[0] if namespace == BUILT_IN else name.removesuffix(".default")
+        if (found := OPERATORS.get(dispatcher.registry_name(namespace, name))) is None:
+            raise RuntimeError(f"there is no op {namespace}::{name}")
+        return found
+    if not isinstance(
+        found := getattr(op.default if isinstance(op, OpOverloadPacket) else op, "_op", None), OperatorEntry
+    ):
+        raise ValueError(f"expected an op or its name, got {op!r}")
+    return found
+
+
+def key_named(name: str | DispatchKey) -> DispatchKey:
+    if not isinstance(name, DispatchKey) and name not in DispatchKey.__members__:
+        raise RuntimeError(f"unknown dispatch key {name!r}; numtorch has {', '.join(DispatchKey.__members__)}")
+    return name if isinstance(name, DispatchKey) else DispatchKey[name]
+
+
+def flat_tensors(values: Sequence[Any]) -> list[Tensor]:
+    items = (each for value in values for each in (value if isinstance(value, list | tuple) else (value,)))
+    return [each for each in items if isinstance(each, Tensor)]
+
+
+def call_with(op: OperatorEntry, function: Callable[..., Any], arguments: Sequence[Any], *first: Any) -> Any:
+    """Call a user's kernel as the schema reads. One for a built-in op need not know of defaults that are in force."""
+    args, kwargs = as_call(op, arguments) if op.namespace == BUILT_IN else op.schema.split(arguments)
+    return function(*first, *args, **kwargs)
+
+
+def as_kernel(op: OperatorEntry, function: Callable[..., Any]) -> Kernel:
+    return functools.wraps(function)(lambda *arguments: call_with(op, function, arguments))
+
+
+def _without_formula(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
+    """A result that the kernel's own ops gave no history must not pass for a constant."""
+    result = op.redispatch(keys, *arguments)
+    if op.is_composite or not isinstance(result, Tensor | list | tuple):
+        return result
+    message = f"{op.full_name} has no derivative. Give it one with register_autograd()."
+    results = refusing([result] if isinstance(result, Tensor) else result, flat_tensors(arguments), message)
+    return results[0] if isinstance(result, Tensor) else type(result)(results)
+
+
+def new_op(namespace: str, schema: Schema) -> OperatorEntry:
+    op = OperatorEntry(schema.name, lambda: schema, namespace=namespace)
+    op.entry = entry_points.general_entry(op)
+    op.register_boxed(DispatchKey.Autograd, _without_formula)
+    if "." in schema.name:
+        OVERLOADED.add(op.full_name.partition(".")[0])
+    return op
+
+
+def _undo_all(steps: list[Callable[[], Any]]) -> None:
+    while steps:
+        steps.pop()()
+
+
+class Library:
+    """Registrations under one namespace, which last as long as this object does.
+
+    `kind` is "DEF" or "FRAGMENT" to define ops, and "IMPL" only to add kernels, also to the built-in "aten".
+    """
+
+    def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
+        if kind not in ("DEF", "FRAGMENT", "IMPL"):
+            raise ValueError(f"Library(): kind must be 'DEF', 'FRAGMENT' or 'IMPL', got {kind!r}")
+        if not ns.isidentifier() or (ns == BUILT_IN and kind != "IMPL"):
+            raise ValueError(f"Library(): ops cannot be defined in the namespace {ns!r}")
+        self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
+        self._undo: list[Callable[[], Any]] = []
+        self._taken: set[tuple[OperatorEntry, Any]] = set()
+        weakref.finalize(self, _undo_all, self._undo).atexit = False
+
+    def define(self, schema: str, alias_analysis: str = "", *, tags: Sequence[Any] = ()) -> str:
+        """Add an op, such as `"scale(Tensor x, float by=2.0) -> Tensor"`. Returns its name."""
+        if tags or alias_analysis not in ("", "FROM_SCHEMA"):
+            raise NotImplementedError("define(): numtorch supports neither tags nor alias_analysis")
+        namespace, parsed, _ = _schemas.parse(schema)
+        if self.kind == "IMPL" or namespace not in (None, self.ns):
+            raise RuntimeError(f"define(): {self!r} cannot define {schema!r}")
+        _schemas.split_name(f"{self.ns}::{parsed.name}")
+        self._undo.append(functools.partial(OPERATORS.pop, new_op(self.ns, parsed).full_name, None))
+        return parsed.name
+
+    def impl(
+        self, op_name: Any, fn: Callable[..., Any], dispatch_key: str = "", *, with_keyset: bool = False,
+        allow_override: bool = False,
+    ) -> None:  # fmt: skip
+        """Make `fn` an op's kernel for a key. `with_keyset` passes it first the keys below, for `redispatch`."""
+        op, name = find_op(op_name, self.ns), dispatch_key or self.dispatch_key
+        if not callable(fn):
+            raise TypeError(f"impl(): the kernel must be callable, not {type(fn).__name__}")
+        if (op, name) in self._taken and not allow_override:
+            raise RuntimeError(f"impl(): {op.full_name} already has a kernel for {name!r}; see allow_override")
+        if name in _DEFAULT_KERNELS and not with_keyset:
+            undo = op.set_default(as_kernel(op, fn), _DEFAULT_KERNELS[name])
+        elif fn is fallthrough_kernel:
+            undo = op.register_wrapper(key_named(name), dispatcher.fallthrough)
+        elif with_keyset:
+            undo = op.register_boxed(key_named(name), lambda op, keys, *values: call_with(op, fn, values, keys))
+        else:
+            undo = op.register(key_named(name), as_kernel(op, fn))
+        self._taken.add((op, name))
+        self._undo.append(undo)
+
+    def fallback(self, fn: Callable[..., Any], dispatch_key: str = "", *, with_keyset: bool = False) -> None:
+        """Make `fn(op, *args, **kwargs)` the kernel of all ops that have none for a key. Needs the namespace "_"."""
+        if self.ns != "_":
+            raise RuntimeError(f"fallback(): it serves all namespaces, so the library's must be '_', not {self.ns!r}")
+
+        def boxed(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
+            return call_with(op, fn, arguments, *[keys] * with_keyset, overload_of(op))
+
+        key = key_named(dispatch_key or self.dispatch_key)
+        self._undo.append(dispatcher.register_fallback(key, None if fn is fallthrough_kernel else boxed))
+
+    def _destroy(self) -> None:
+        """Undo all that was registered through this library."""
+        _undo_all(self._undo)
+        self._taken.clear()
+
+    def __repr__(self) -> str:
+        return f"Library(kind={self.kind}, ns={self.ns}, dispatch_key={self.dispatch_key})"

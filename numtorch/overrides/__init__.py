@@ -1,0 +1,77 @@
+"""`__torch_function__`: modes, and helpers for writing a function that takes part in the protocol."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from numtorch.core import dispatch_keys as _keys
+from numtorch.ops import subclasses as _subclasses
+from numtorch.overrides import _interception
+
+__all__ = [
+    "TorchFunctionMode", "handle_torch_function", "has_torch_function", "has_torch_function_unary",
+    "has_torch_function_variadic", "is_tensor_like", "wrap_torch_function",
+]  # fmt: skip
+
+
+class TorchFunctionMode:
+    """Inside its `with` block, on this thread, every function and method of numtorch calls `__torch_function__`.
+
+    While that runs the mode is off, so calling `func(*args, **kwargs)` goes on to the next mode, or to the op.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
+
+    def __enter__(self) -> Self:
+        _interception.count_modes(1)
+        _subclasses.state.modes.append(self)
+        _keys.local.keys.included |= _keys.FUNCTION
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _subclasses.state.modes.pop()
+        _interception.count_modes(-1)
+        if not _subclasses.state.modes and not _subclasses.state.is_in_mode:
+            _keys.local.keys.included &= ~_keys.FUNCTION
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    """Whether a mode, or one of these values, wants to handle a call."""
+    return _subclasses.has_mode() or bool(_subclasses.overriding(relevant_args))
+
+
+def has_torch_function_variadic(*relevant_args: Any) -> bool:
+    """`has_torch_function` of its arguments."""
+    return has_torch_function(relevant_args)
+
+
+has_torch_function_unary = has_torch_function_variadic
+
+
+def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+    """Pass the call `public_api(*args, **kwargs)` to those that `has_torch_function` found."""
+    return _subclasses.call_handlers(public_api, _subclasses.overriding(relevant_args), args, kwargs)
+
+
+def is_tensor_like(value: Any) -> bool:
+    """Whether its class has a `__torch_function__`, as Tensor has."""
+    return hasattr(type(value), "__torch_function__")
+
+
+def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[Any], Any]:
+    """A decorator that lets a function be overridden by the values that `dispatcher` picks from its arguments."""
+
+    def decorate(function: Any) -> Any:
+        @functools.wraps(function)
+        def overridable(*args: Any, **kwargs: Any) -> Any:
+            relevant = list(dispatcher(*args, **kwargs))
+            if has_torch_function(relevant):
+                return handle_torch_function(overridable, relevant, *args, **kwargs)
+            return function(*args, **kwargs)
+
+        return overridable
+
+    return decorate
