@@ -44,7 +44,9 @@ def _pairs(actual: Any, expected: Any, path: str, allow_subclasses: bool) -> Ite
     keys, others = (each.keys() if kind is Mapping else range(len(each)) for each in (actual, expected))
     if keys != others:
         what = (
-            f"keys {sorted(map(repr, keys ^ others))}" if kind is Mapping else f"lengths {len(keys)} and {len(others)}"
+            f"keys {sorted(map(repr, set(keys) ^ set(others)))}"
+            if kind is Mapping
+            else f"lengths {len(keys)} and {len(others)}"
         )
         raise AssertionError(f"The containers{place} differ in their {what}.")
     for key in keys:
@@ -113,7 +115,7 @@ def assert_close(
         problem = problems[0] if problems else None
         if not (problem or a.is_meta or b.is_meta):
             defaults = map(max, *(_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (a, b)))
-            problem = _difference(a, b, *(defaults if rtol is None else (rtol, atol)), equal_nan)  # type: ignore[arg-type,call-arg]
+            problem = _difference(a, b, *(defaults if rtol is None else (rtol, atol)), equal_nan)  # type: ignore[call-arg]
         if problem:
             problem += f"\n\nThe failure occurred for item {path}" * bool(path)
             raise AssertionError(problem if msg is None else msg if isinstance(msg, str) else msg(problem))

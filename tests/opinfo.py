@@ -18,6 +18,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 import numtorch
 
+FEW = 3  # samples of each entry, unless all are asked for
 OUT_OF_SCOPE = r"(?i)sparse|^jiterator|^_(?!_)|\._"
 TOLERANCES = oracle.TOLERANCES | {"float32": (1e-4, 1e-5), "complex64": (1e-4, 1e-5)}
 TOLERANCES |= {"float64": (1e-7, 1e-7), "complex128": (1e-7, 1e-7)}
@@ -72,6 +73,18 @@ def some(items, count):
 def samples(info, dtype, count, requires_grad=False):
     torch.manual_seed(0), random.seed(0), np.random.seed(0)
     return some(info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=requires_grad), count)
+
+
+def with_gradients(info, dtype, count):
+    is_differentiable = info.supports_autograd and getattr(torch, dtype) in info.supported_backward_dtypes("cpu")
+    return samples(info, dtype, count, is_differentiable)
+
+
+def derivative_cases(info, count):
+    """Samples in float64, each with the order up to which it can be differentiated."""
+    order = 2 if info.supports_gradgrad and "second derivatives" not in KNOWN.get(info.full_name, ()) else 1
+    is_supported = torch.float64 in info.supported_dtypes("cpu")
+    return [(sample, order) for sample in with_gradients(info, "float64", count)] if is_supported else []
 
 
 def tensors_in(value):

@@ -108,7 +108,7 @@ def run_watched(node: Node, inputs: Gradients, edges: Sequence[Edge | None]) -> 
     # A hook that will see the inputs holds them now, so that none is taken for disposable.
     seen = tuple(inputs) if hooks.registered(node, hooks.AFTER) else ()
     try:
-        if node._is_opaque or any(each is not None for each in inputs):
+        if node._is_opaque or not inputs or any(each is not None for each in inputs):
             outputs[:] = node._apply(inputs, edges)
         for number, edge in enumerate(edges):
             outputs[number] = None if edge is None or outputs[number] is None else _fit(outputs[number], edge[2], node)

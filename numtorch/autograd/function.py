@@ -85,7 +85,7 @@ class FunctionCtx(Node):
                     f"{type(self).__name__} returned a gradient for argument {place}, which is no tensor"
                 )
             if not isinstance(gradient, Tensor | None):
-                raise TypeError(f"{type(self).__name__} returned a {type(gradient).__name__} for a gradient")
+                raise RuntimeError(f"{type(self).__name__} returned a {type(gradient).__name__} for a gradient")
         return [found[place] for place in self._tensor_places]
 
 

@@ -23,7 +23,7 @@ def track(gpu_module: Any) -> None:
     observers.enable(_remember)
 
 
-def _remember(node: Node) -> None:
+def _remember(node: Any) -> None:
     node._streams = runtime.local.here.streams
 
 

@@ -222,5 +222,9 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
         return _as_decorator(lambda function: qualname.impl(types, function, func or ""), None)
     library, name = _library_for(qualname, lib)
     keys = {"default": "CompositeExplicitAutograd"} | {device: key.name for device, key in _BACKENDS.items()}
-    names = [types] if isinstance(types, str) else types
-    return _as_decorator(lambda function: [library.impl(name, function, keys.get(each, each)) for each in names], func)
+
+    def register(function: Any) -> None:
+        for each in [types] if isinstance(types, str) else types:
+            library.impl(name, function, keys.get(each, each))
+
+    return _as_decorator(register, func)

@@ -97,8 +97,8 @@ class _Slot:
     __slots__ = ("form", "tensor", "__weakref__")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.form, self.tensor = _form(tensor), None
-        self.tensor: Tensor | None
+        self.form = _form(tensor)
+        self.tensor: Tensor | None = None
 
 
 def _form(tensor: Tensor) -> str:

@@ -173,6 +173,7 @@ def test_nor_may_that_input(lib, x, y):
         (lambda ctx, a, n: a * n, lambda ctx, grad: grad, "1 gradients for 2"),
         (lambda ctx, a, n: a * n, lambda ctx, grad: (grad, grad), "no tensor"),
         (lambda ctx, a, n: a * n, lambda ctx, grad: (grad[:, :2], None), "shape"),
+        (lambda ctx, a, n: a * n, lambda ctx, grad: (1.0, None), "float"),
         (lambda ctx, a, n: a * n, None, "backward"),
         (lambda ctx, a, n: ctx.save_for_backward(n) or a * n, None, "save_for_backward"),
         (lambda ctx, a, n: ctx.mark_dirty(a) or a * n, None, "dirty"),

@@ -9,12 +9,24 @@ import pytest
 pytest.importorskip("expecttest", reason="the database imports it")
 
 import torch
-from opinfo import ENTRIES, KNOWN, Side, compare, find, leaves, number_of, observe, samples, some
+from opinfo import (
+    ENTRIES,
+    FEW,
+    KNOWN,
+    Side,
+    compare,
+    derivative_cases,
+    find,
+    leaves,
+    number_of,
+    observe,
+    samples,
+    some,
+    with_gradients,
+)
 from oracle import DTYPES
 
 import numtorch
-
-FEW = 3
 
 
 def share(one_in, applies=lambda info, dtype: True, dtypes=("float32",)):
@@ -40,14 +52,6 @@ def count(request):
     return request.config.getoption("--samples") if request.config.getoption("--all") else FEW
 
 
-def is_differentiable(info, dtype):
-    return info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-
-
-def with_gradients(info, dtype, count):
-    return samples(info, dtype, count, is_differentiable(info, getattr(torch, dtype)))
-
-
 def compare_each(info, chosen, **options):
     """If PyTorch refuses a sample at the highest order, the lower ones are still compared."""
     highest = options.pop("order", 0)
@@ -58,8 +62,8 @@ def compare_each(info, chosen, **options):
 @share(1, dtypes=["float64"])
 def test_derivatives(info, dtype, count):
     """Values, strides, aliasing and named results too."""
-    order = 2 if info.supports_gradgrad and "second derivatives" not in KNOWN.get(info.full_name, ()) else 1
-    compare_each(info, with_gradients(info, dtype, count), order=order)
+    for sample, order in derivative_cases(info, count):
+        compare_each(info, [sample], order=order)
 
 
 @share(24, dtypes=[dtype for dtype in DTYPES if dtype != "float64"])

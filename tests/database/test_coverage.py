@@ -1,0 +1,64 @@
+"""Nothing in the op table escapes a gradient check, and nothing that is missing escapes the docs."""
+
+import contextlib
+import runpy
+import warnings
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("expecttest", reason="the database imports it")
+
+from cases import check
+from opinfo import ENTRIES, FEW, IN_SCOPE, KNOWN, Side, derivative_cases, observe
+
+import numtorch
+from numtorch.autograd import observers
+from numtorch.autograd.recording import Recorder
+from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core.dispatcher import BUILT_IN, OPERATORS
+
+# Gradient checks against PyTorch for the ops that the database's sample does not reach.
+OTHER_CHECKS = """
+"""
+
+
+@contextlib.contextmanager
+def nodes_that_run():
+    ran = set()
+
+    def watch(node):
+        kind = type(node)
+        node.register_prehook(lambda _: ran.add(kind))
+
+    observers.enable(watch)
+    try:
+        yield ran
+    finally:
+        observers.ALL.remove(watch)
+
+
+def test_every_differentiable_op_has_a_gradient_check():
+    """This repeats numtorch's half of `test_derivatives`. An in-place form shares its op's formulas."""
+    with nodes_that_run() as ran, warnings.catch_warnings(action="ignore"):
+        for name, info in ENTRIES.items():
+            for sample, order in () if "derivatives" in KNOWN.get(name, ()) else derivative_cases(info, FEW):
+                with contextlib.suppress(RuntimeError):
+                    observe(Side(numtorch), info, sample, order=order)
+        for line in (case.strip() for row in OTHER_CHECKS.strip().splitlines() for case in row.split("  |  ")):
+            check(line, meta=False, strides=False, slack=1000)
+    handlers = {name: op.handler(DispatchKey.Autograd)[1] for name, op in OPERATORS.items() if op.namespace == BUILT_IN}
+    recorders = {name: each for name, each in handlers.items() if isinstance(each, Recorder) and each._derivative}
+    checked = {id(each._derivative) for each in recorders.values() if each._node_class in ran}
+    assert len(checked) > 100
+    assert [name for name, each in recorders.items() if id(each._derivative) not in checked] == []
+
+
+def test_no_entry_is_dropped_without_a_reason():
+    assert [name for name in IN_SCOPE if name not in ENTRIES and "all" not in KNOWN.get(name, ())] == []
+    assert [name for name in KNOWN if name not in IN_SCOPE] == []
+
+
+def test_the_page_of_operators_is_current():
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "operator_table.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run tools/operator_table.py"
