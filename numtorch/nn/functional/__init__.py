@@ -36,9 +36,10 @@ from numtorch.nn.functional._activations import (
     threshold,
 )
 from numtorch.nn.functional._attention import multi_head_attention_forward
-from numtorch.nn.functional._embeddings import embedding, embedding_bag
+from numtorch.nn.functional._embeddings import _padding_row, embedding, embedding_bag
 from numtorch.nn.functional._linear_cross_entropy import linear_cross_entropy
 from numtorch.nn.functional._losses import (
+    _reduction,
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,

@@ -136,9 +136,10 @@ def binary_cross_entropy_with_logits(
     """The cross entropy between `target` and sigmoid(input), computed without overflow."""
     op = "binary_cross_entropy_with_logits"
     _check_same_shape(op, input, target)
+    dtype, input, target = dtypes.promote_types(input.dtype, target.dtype), widened(input), widened(target)
     positive = target if pos_weight is None else target * pos_weight
     losses = positive * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
-    return reduced(op, losses if weight is None else losses * weight, reduction)
+    return reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
 
 
 @composite(**FUNCTIONAL)
@@ -173,8 +174,8 @@ def poisson_nll_loss(
     """Minus the log-likelihood of a Poisson count. `full` adds Stirling's approximation of log(target!)."""
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
-        count = target.masked_fill(target <= 1, 1)
-        losses = losses + (count * count.log() - count + 0.5 * (2 * math.pi * count).log()).masked_fill(target <= 1, 0)
+        stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
+        losses = losses + stirling.masked_fill(target <= 1, 0)
     return reduced("poisson_nll_loss", losses, reduction)
 
 
