@@ -13,12 +13,12 @@ from numtorch.core import shapes
 from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.dtypes import Number
+from numtorch.dtypes import Category, Number
 from numtorch.kernels.scalar import Scalar, constant
 from numtorch.kernels.space import Launch, Product, do_nothing
 from numtorch.ops.arithmetic import conj
 from numtorch.ops.copying import copied
-from numtorch.ops.define import composite, primitive, python_operator
+from numtorch.ops.define import composite, define, primitive, python_operator
 from numtorch.ops.views import reshape, t, transpose
 
 Multiply = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -177,6 +177,13 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 @composite(out=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors, of which the first is conjugated."""
+    _check_ranks("vdot", input, other, (1, 1))
+    return matmul(conj(input), other)
+
+
+@composite(out=True, aliases=("ger",))
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors."""
     _check_ranks("outer", input, vec2, (1, 1))
@@ -206,6 +213,52 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2)"""
     return _combined("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+
+
+@composite(out=True)
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * (batch1 @ batch2).sum(0)"""
+    _check_ranks("addbmm", batch1, batch2, (3, 3))
+    if batch1.shape[2] != batch2.shape[1]:
+        raise RuntimeError(f"addbmm(): shapes {list(batch1.shape)} and {list(batch2.shape)} cannot be multiplied")
+    return _combined("addbmm", input, _mm(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)), beta, alpha)
+
+
+@composite(out=True)
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * (mat @ vec)"""
+    return _combined("addmv", input, mv(mat, vec), beta, alpha)
+
+
+@composite(out=True)
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
+    dtype = dtypes.promote_types(input.dtype, dtypes.promote_types(vec1.dtype, vec2.dtype))
+    for factor in (beta, alpha):
+        kind = dtypes.OF_NUMBER[type(factor)]._category
+        if kind > max(dtype._category, Category.INTEGER) or (kind is Category.BOOL and dtype is not dtypes.bool):
+            raise RuntimeError(f"addr(): 'beta' and 'alpha' cannot be of type {type(factor).__name__} for {dtype}")
+    wide = dtypes.compute_dtype(dtype)
+    product = outer(vec1.to(wide), vec2.to(wide))
+    if dtype is dtypes.bool:
+        return (product & bool(alpha)) | (input.expand(product.shape) & bool(beta))
+    return _combined("addr", input.to(wide), product, beta, alpha).to(dtype)
+
+
+def _define_in_place(op: Any) -> None:
+    name = op._op.name + "_"
+
+    def kernel(input: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number) -> Tensor:
+        result = op(input, left, right, beta=beta, alpha=alpha)
+        if result.shape != input.shape or not dtypes.can_cast(result.dtype, input.dtype):
+            raise RuntimeError(f"{name}(): a result of {result._spec} cannot be stored in {input._spec}")
+        return input.copy_(result)
+
+    define(op.__wrapped__, kernel, None, {"name": name, "function": op is addmv})
+
+
+for _op in (addmm, baddbmm, addbmm, addmv, addr):
+    _define_in_place(_op)
 
 
 @planned

@@ -112,3 +112,9 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
     else:
         input.as_strided((min(shape),), (sum(strides),)).fill_(fill_value)
     return input
+
+
+@composite(function=False, method=False)
+def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`diagonal`, by default of the last two dimensions."""
+    return A.diagonal(offset, dim1, dim2)

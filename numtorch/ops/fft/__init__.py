@@ -1,0 +1,1 @@
+"""Fourier transforms. NumPy computes them on the host."""
