@@ -14,9 +14,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "fft", "special", "signal.windows", "masked")
 INTRODUCTION = """# Operators
 
-`python tools/operator_table.py` generates this page. It lists the functions that PyTorch 2.13 lets `__torch_function__`
-override, its factories, and the members of its smaller namespaces. Private names, and those of sparse, quantised, nested and
-named tensors and of vendors' libraries, are left out: numtorch has none of them.
+`python tools/operator_table.py` generates this page. It lists the functions that PyTorch 2.13 lets
+`__torch_function__` override, its factories, and the members of its smaller namespaces. Private names, and those of
+sparse, quantised, nested and named tensors and of vendors' libraries, are left out: numtorch has none of them.
 """
 OUT_OF_SCOPE = re.compile(
     r"^_|sparse|quant|^q_|^qscheme|nested|name|^align_|fbgemm|mkldnn|cudnn|miopen|^c(row|col)_|"
