@@ -300,17 +300,23 @@ def _masked_fill(input: Scalar, mask: Mask, value: Scalar) -> Scalar:
     return scalar.where(mask, value, input)
 
 
+def _check_fill(op: str, value: Tensor | Number, dtype: DType) -> None:
+    check_fits(op, value, dtype)
+    if isinstance(value, Tensor) and value.is_complex() and not dtype.is_complex and not value.is_meta:
+        check_fits(op, value.item(), dtype)
+
+
 @composite()
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`value` where `mask` holds, else `input`."""
-    check_fits("masked_fill", value, input._spec.dtype)
+    _check_fill("masked_fill", value, input._spec.dtype)
     return _masked_fill(input, mask, value).contiguous()
 
 
 @composite()
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`masked_fill`, in place."""
-    check_fits("masked_fill_", value, input._spec.dtype)
+    _check_fill("masked_fill_", value, input._spec.dtype)
     return _masked_fill.in_place(input, mask, value)  # type: ignore[attr-defined]
 
 

@@ -6,6 +6,7 @@ from numtorch import dtypes
 from numtorch.core.device import Device
 from numtorch.core.formats import Layout, MemoryFormat
 from numtorch.core.schema import Dims, Sizes
+from numtorch.core.shapes import dense_strides
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
@@ -250,3 +251,38 @@ def new_empty_strided(
     """`empty_strided`, by default with this tensor's dtype and device."""
     spec = new_spec("new_empty_strided", input._spec, size, dtype, layout, device)
     return as_leaf(allocate(_restrided("new_empty_strided", spec, stride)), requires_grad, pin_memory)
+
+
+@primitive(is_flat=True)
+def empty_permuted(
+    size: Dims,
+    physical_layout: Dims,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """An uninitialised dense tensor whose dimensions lie in memory in this order, the slowest first."""
+    if sorted(physical_layout) != list(range(len(size))):
+        raise RuntimeError(f"empty_permuted(): {list(physical_layout)} is not an order of {len(size)} dimensions")
+    spec = fresh_spec("empty_permuted", size, dtype, layout, device)
+    return as_leaf(
+        allocate(spec.restrided(size, dense_strides(size, physical_layout[::-1]))), requires_grad, pin_memory
+    )
+
+
+@primitive(is_flat=True)
+def scalar_tensor(
+    s: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A 0-dim tensor, of the default dtype whatever the kind of number."""
+    spec = fresh_spec("scalar_tensor", (), dtype, layout, device)
+    return as_leaf(_full("scalar_tensor", spec, s), requires_grad, pin_memory)

@@ -118,6 +118,57 @@ def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | No
     return fill("exponential_", input, generator, draws.fine_bits(input._spec), _exponential, (1 / lambd,))
 
 
+def _cauchy(dtype: DType, bits: Scalar, median: Scalar, sigma: Scalar) -> Scalar:
+    fraction = as_fraction(bits)
+    slope = scalar.floating_function("tan")(math.pi * (fraction - 0.5))
+    return median.to(slope.dtype) + sigma.to(slope.dtype) * slope
+
+
+@primitive(zero_gradient, is_flat=True)
+def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with Cauchy-distributed numbers, half of which lie within `sigma` of the median."""
+    if not input._spec.dtype.is_floating_point:
+        raise RuntimeError(f"cauchy_(): expected a floating-point tensor, got {input.dtype}")
+    if not sigma > 0:
+        raise RuntimeError(f"cauchy_(): expected sigma > 0, got {sigma}")
+    generator = generator_or_default("cauchy_", generator, input._spec.device)
+    return fill("cauchy_", input, generator, draws.fine_bits(input._spec), _cauchy, (median, sigma))
+
+
+def _geometric(dtype: DType, bits: Scalar, log_of_failure: Scalar) -> Scalar:
+    fraction = as_fraction(bits)
+    fraction = scalar.where(fraction == 0, dtypes.finfo(fraction.dtype).eps / 4, fraction)
+    return scalar.ceil(scalar.log(fraction) / log_of_failure.to(fraction.dtype))
+
+
+@primitive(zero_gradient, is_flat=True)
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the numbers of trials up to and including the first success, which has probability `p`."""
+    if input._spec.dtype._category not in (Category.INTEGER, Category.FLOATING):
+        raise NotImplementedError(f"geometric_() is not implemented for {input.dtype}")
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_(): expected p in (0, 1), got {p}")
+    generator = generator_or_default("geometric_", generator, input._spec.device)
+    return fill("geometric_", input, generator, draws.fine_bits(input._spec), _geometric, (math.log1p(-p),))
+
+
+def _log_normal(dtype: DType, standard: Scalar, mean: Scalar, std: Scalar) -> Scalar:
+    return scalar.exp(_normal(dtype, standard, mean, std))
+
+
+@primitive(zero_gradient, is_flat=True)
+def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers whose logarithms are normally distributed, with this mean and standard deviation."""
+    spec = input._spec
+    if not spec.dtype.is_floating_point:
+        raise NotImplementedError(f"log_normal_() is not implemented for {spec.dtype}")
+    if not std > 0:
+        raise RuntimeError(f"log_normal_(): expected std > 0, got {std}")
+    generator = generator_or_default("log_normal_", generator, spec.device)
+    source = draws.PAIRED_NORMALS if spec.device is CPU else draws.GROUPED_NORMALS[dtypes.compute_dtype(spec.dtype)]
+    return fill("log_normal_", input, generator, source, _log_normal, (mean, std))
+
+
 def _integer(dtype: DType, bits: Scalar, low: Scalar, span: Scalar) -> Scalar:
     return draws.as_remainder(bits, span) + low
 

@@ -104,6 +104,12 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor if len(shape) == 2 else reshape(tensor, (math.prod(shape[:-1]), shape[-1]))
 
 
+def _left_gradient(grad: Tensor, input_spec: Spec, mat2: Tensor) -> Tensor:
+    if input_spec.ndim == 2 < mat2._spec.ndim:  # the sum over the batch is part of one product
+        return _mm(grad.movedim(-2, 0).flatten(1), _rows(_adjoint(mat2)))
+    return matmul(grad, _adjoint(mat2))
+
+
 def _right_gradient(grad: Tensor, input: Tensor, mat2_spec: Spec) -> Tensor:
     if mat2_spec.ndim > 2:
         return _bmm(_adjoint(input), grad)
@@ -112,7 +118,7 @@ def _right_gradient(grad: Tensor, input: Tensor, mat2_spec: Spec) -> Tensor:
     return _mm(_adjoint(_rows(input)), _rows(grad))
 
 
-_DERIVATIVE: Derivative = {"input": lambda grad, mat2: matmul(grad, _adjoint(mat2)), "mat2": _right_gradient}
+_DERIVATIVE: Derivative = {"input": _left_gradient, "mat2": _right_gradient}
 
 
 @primitive(_DERIVATIVE, is_flat=True)
@@ -200,19 +206,27 @@ def _combined(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Numb
     return (product if alpha == 1 else product * alpha).add(input, alpha=beta)
 
 
+def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number) -> Tensor:
+    if input.dtype in dtypes.HALVES and input.dtype not in input._spec.templates.MATMUL_DTYPES:  # round only once
+        check_same_dtype(op, input._spec, left._spec, right._spec)
+        return _combined(op, input.float(), matmul(left.float(), right.float()), beta, alpha).to(input.dtype)
+    return _combined(op, input, matmul(left, right), beta, alpha)
+
+
 @composite(out=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2)"""
     _check_ranks("addmm", mat1, mat2, (2, 2))
     if beta == alpha == 1:
         return linear(mat1, t(mat2), input.expand(mat1.shape[0], mat2.shape[1]) if input.ndim > 1 else input)
-    return _combined("addmm", input, _mm(mat1, mat2), beta, alpha)
+    return _scaled_product("addmm", input, mat1, mat2, beta, alpha)
 
 
 @composite(out=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2)"""
-    return _combined("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+    _check_ranks("baddbmm", batch1, batch2, (3, 3))
+    return _scaled_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
 @composite(out=True)
@@ -221,13 +235,14 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
     _check_ranks("addbmm", batch1, batch2, (3, 3))
     if batch1.shape[2] != batch2.shape[1]:
         raise RuntimeError(f"addbmm(): shapes {list(batch1.shape)} and {list(batch2.shape)} cannot be multiplied")
-    return _combined("addbmm", input, _mm(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)), beta, alpha)
+    return _scaled_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
 
 @composite(out=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat @ vec)"""
-    return _combined("addmv", input, mv(mat, vec), beta, alpha)
+    _check_ranks("addmv", mat, vec, (2, 1))
+    return _scaled_product("addmv", input, mat, vec, beta, alpha)
 
 
 @composite(out=True)

@@ -15,7 +15,10 @@ from numtorch.kernels.scalar import Scalar, small_divmod, where
 from numtorch.kernels.space import SKIPPED, Launch
 from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.joining import stack
 from numtorch.ops.out import write_out
+from numtorch.ops.ranges import arange
+from numtorch.ops.searching import searchsorted
 
 
 @planned
@@ -95,3 +98,16 @@ def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False)
 def argwhere(input: Tensor) -> Tensor:
     """`nonzero`, with a row for each element."""
     return _nonzero(input)
+
+
+@primitive(out=True)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """`nonzero` with exactly `size` rows: cut short, or padded with `fill_value`. A GPU is not waited for."""
+    if size < 0:
+        raise RuntimeError(f"nonzero_static(): size must not be negative, got {size}")
+    if not input.ndim or not input.numel():
+        return input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
+    places = searchsorted((input != 0).reshape(-1).cumsum(0), arange(size, device=input.device), right=True)
+    strides = shapes.contiguous_strides(input.shape)
+    coordinates = stack([places // stride % length for stride, length in zip(strides, input.shape, strict=True)], 1)
+    return coordinates.masked_fill_((places == input.numel()).unsqueeze(1), fill_value)

@@ -5,6 +5,7 @@ The result is complete before any of it is stored, so `out` may overlap an input
 
 from __future__ import annotations
 
+import re
 import warnings
 from typing import Any
 
@@ -14,15 +15,17 @@ from numtorch.core import overlap
 from numtorch.core.tensor import Tensor
 
 # These ops want `out` in the result's own dtype. All others convert to any dtype of the same kind or a higher one.
-_EXACT_DTYPE = frozenset(
-    """
-    gather index_select masked_select take take_along_dim
-    """.split()  # noqa: SIM905
-)
+_EXACT_DTYPE = r"""(?x)
+    abs | neg | sgn | sign | signbit | ceil | floor | round | trunc | frac | frexp | bitwise_not | conj_physical
+    | complex | polar | heaviside | nan_to_num | where | is(in|posinf|neginf)
+    | all | any | a(min|max|minmax) | (arg|cum)(min|max) | norm | renorm | (log_)?softmax | logcumsumexp
+    | m?sort | topk | kthvalue | mode | (nan)?quantile | bucketize | searchsorted | histc | histogram | nonzero
+    | gather | take(_along_dim)? | masked_select | index_\w+ | scatter\w* | slice_scatter | \w+_copy | diag | tri[lu]
+    | matmul | (add)?(mm|bmm|mv) | baddbmm | (v|tensor)?dot | cross | svd | qr | ormqr | triangular_solve | lu_\w+
+    | linalg_(?!cond|eig$|eigvals$|householder_product|lstsq|matrix_rank|matrix_power|pinv|tensor)\w+
+"""
 # These read their inputs in another order than they write, and want `out` apart from all of them.
-_APART = frozenset(
-    "cat stack hstack vstack dstack column_stack gather index_select masked_select take take_along_dim".split()  # noqa: SIM905
-)
+_APART = r"cat|(|h|v|d|column_)stack|gather|index_select|masked_select|take(_along_dim)?"
 
 
 def _meets(out: Tensor, argument: Any) -> bool:
@@ -32,6 +35,12 @@ def _meets(out: Tensor, argument: Any) -> bool:
     if not isinstance(argument, Tensor):
         return False
     return argument is out or (out._spec.is_dense and argument._spec.is_dense and overlap.shares_memory(out, argument))
+
+
+def _check_memory(op: str, out: Tensor, arguments: tuple[Any, ...]) -> None:
+    overlap.check_writable(op, out._spec)
+    if out.numel() and re.fullmatch(_APART, op) and _meets(out, arguments):
+        raise RuntimeError(f"{op}(): out= shares memory with an input. Call clone() on the input first.")
 
 
 def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -> Any:
@@ -44,15 +53,14 @@ def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -
         raise TypeError(f"{op}(): argument 'out' must be a Tensor, not {type(out).__name__}")
     if is_grad_enabled() and (result.requires_grad or out.requires_grad):
         raise RuntimeError(f"{op}(): out= does not support autograd, but one of the arguments requires grad")
-    converts = op not in _EXACT_DTYPE and dtypes.can_cast(result.dtype, out.dtype)
-    if not (result.dtype is out.dtype or converts) or result.device != out.device:
+    converts = result.dtype is out.dtype or (
+        dtypes.can_cast(result.dtype, out.dtype) and not re.fullmatch(_EXACT_DTYPE, op)
+    )
+    if not converts or result.device != out.device:
         raise RuntimeError(f"{op}(): a result of {result._spec} cannot be stored in out={out._spec}")
-    if result.numel():
-        overlap.check_writable(op, out._spec)
+    _check_memory(op, out, arguments)
     if out.shape != result.shape:
         if out.numel():
             warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)
-        out.resize_(result.shape)
-    if op in _APART and _meets(out, arguments):
-        raise RuntimeError(f"{op}(): out= shares memory with an input. Call clone() on the input first.")
+        _check_memory(op, out.resize_(result.shape), arguments)
     return out.copy_(result)

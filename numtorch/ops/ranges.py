@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+import warnings
 
 from numtorch import dtypes
 from numtorch.core.device import Device
 from numtorch.core.formats import Layout
-from numtorch.core.iterator import Positions, TensorIterator
+from numtorch.core.iterator import Positions, TensorIterator, common_dtype
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
-from numtorch.ops.define import primitive
+from numtorch.ops.arithmetic import result_type, spec_or_type
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec
 from numtorch.ops.overflow import check_fits
 
@@ -69,29 +71,72 @@ def arange(
     return as_leaf(result, requires_grad, pin_memory)
 
 
+@composite(name="range", out=True)
+def closed_range(
+    start: float,
+    end: float,
+    step: float = 1.0,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`arange` with the end included, and in the default floating-point dtype."""
+    warnings.warn("range() is deprecated, because unlike Python's it includes its end. Use arange().", stacklevel=3)
+    _range_length(start, end, step)
+    result = allocate(fresh_spec("range", (int((end - start) / step) + 1,), dtype, layout, device))
+    kind = float if result.dtype.is_floating_point else int
+    _plan_arange(result._spec)(result._ptr, kind(start), kind(step))
+    return as_leaf(result, requires_grad, pin_memory)
+
+
 @planned
-def _plan_linspace(result: Spec, kind: type) -> Launch:
+def _plan_spaced(op: str, result: Spec, start: Spec | type, end: Spec | type) -> Launch:
     dtype = result.dtype
     if dtype is dtypes.bool:
-        raise NotImplementedError(f"linspace() is not implemented for {dtype}")
-    if kind is complex and not dtype.is_complex:
-        raise RuntimeError(f"linspace(): complex ends do not fit {dtype}")
+        raise NotImplementedError(f"{op}() is not implemented for {dtype}")
+    if common_dtype([start, end]).is_complex and not dtype.is_complex:
+        raise RuntimeError(f"{op}(): complex ends do not fit {dtype}")
     compute = dtypes.float64 if dtype._category is Category.INTEGER else dtypes.compute_dtype(dtype)
+    if op == "logspace":  # a power magnifies the error of its exponent
+        compute = result.accumulator(compute)
 
-    def point(place: Scalar, start: Scalar, end: Scalar, last: Scalar) -> Scalar:
+    def point(place: Scalar, start: Scalar, end: Scalar, last: Scalar, base: Scalar) -> Scalar:
         """Measured from the nearer end, so that both ends are exact."""
         start, end = start.to(dtype).to(compute), end.to(dtype).to(compute)
         step, near_start = (end - start) / scalar.at_least(last, 1).to(compute), (2 * place < last) | (last == 0)
         steps_away = scalar.where(near_start, place, place - last).to(compute)
-        return scalar.fma(step, steps_away, scalar.where(near_start, start, end)).to(dtype)
+        value = scalar.fma(step, steps_away, scalar.where(near_start, start, end))
+        return (scalar.power(base.to(compute), value) if op == "logspace" else value).to(dtype)
 
-    return TensorIterator("linspace", Positions(result.shape, (1,)), kind, kind, int).plan_map(point, result)
+    return TensorIterator(op, Positions(result.shape, (1,)), start, end, int, float).plan_map(point, result)
 
 
-@primitive(is_flat=True, out=True)
+def _spaced(
+    op: str,
+    ends: tuple[Tensor | Number, Tensor | Number],
+    steps: int,
+    base: float,
+    dtype: DType | None,
+    layout: Layout | None,
+    device: Device | None,
+) -> Tensor:
+    dtype = dtype or dtypes.default_for(Category.COMPLEX if result_type(*ends).is_complex else Category.FLOATING)
+    for end in ends:
+        check_fits(op, end, dtype)
+    result = allocate(fresh_spec(op, (steps,), dtype, layout, device))
+    given = [end.to(result.device) if isinstance(end, Tensor) else end * 1.0 for end in ends]
+    launch = _plan_spaced(op, result._spec, *map(spec_or_type, given))
+    launch(result._ptr, *[end._ptr if isinstance(end, Tensor) else end for end in given], steps - 1, base)
+    return result
+
+
+@primitive(method=False, out=True)
 def linspace(
-    start: Number,
-    end: Number,
+    start: Tensor | Number,
+    end: Tensor | Number,
     steps: int,
     *,
     dtype: DType | None = None,
@@ -100,14 +145,25 @@ def linspace(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """`steps` evenly spaced values from `start` to `end`, both included."""
-    kind = complex if isinstance(start + end, complex) else float
-    dtype = dtype or dtypes.default_for(dtypes.OF_NUMBER[kind]._category)
-    check_fits("linspace", start, dtype)
-    check_fits("linspace", end, dtype)
-    result = allocate(fresh_spec("linspace", (steps,), dtype, layout, device))
-    _plan_linspace(result._spec, kind)(result._ptr, start, end, steps - 1)
-    return as_leaf(result, requires_grad, pin_memory)
+    """`steps` evenly spaced values from `start` to `end`, both included. A tensor for either is 0-dim."""
+    return as_leaf(_spaced("linspace", (start, end), steps, 1.0, dtype, layout, device), requires_grad, pin_memory)
+
+
+@primitive(method=False, out=True)
+def logspace(
+    start: Tensor | Number,
+    end: Tensor | Number,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+    return as_leaf(_spaced("logspace", (start, end), steps, base, dtype, layout, device), requires_grad, pin_memory)
 
 
 def diagonal_numbers(matrices: Spec) -> Positions:

@@ -43,7 +43,7 @@ def unreduced(tensor: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
     return tensor.reshape(_kept_shape(input_spec, dim))
 
 
-def _spread(grad: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
+def spread(grad: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
     return unreduced(grad, input_spec, dim).expand(input_spec.shape)
 
 
@@ -53,7 +53,7 @@ def run_plan(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
     return result
 
 
-def accumulation(identity: int, combine: Callable[..., Scalar], dtype: DType, wide: DType) -> Reduction:
+def accumulation(identity: float, combine: Callable[..., Scalar], dtype: DType, wide: DType) -> Reduction:
     """Inputs are converted to `dtype` first, as PyTorch's `dtype=` does, and then accumulated in `wide`."""
     return Reduction(
         lambda: constant(identity, wide), lambda x: x.to(dtype).to(wide), combine, lambda total: total.to(dtype)
@@ -71,7 +71,7 @@ def _plan_sum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None
     return TensorIterator("sum", input).plan_reduce(reduction, reduced_dims("sum", input.ndim, dim), keepdim)
 
 
-@primitive(_spread, is_flat=True, out=True)
+@primitive(spread, is_flat=True, out=True)
 def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bools give int64."""
     spec, launch = _plan_sum(input._spec, dim, keepdim, dtype)
@@ -107,7 +107,7 @@ def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None
 
 
 @primitive(
-    lambda grad, input_spec, dim: _spread(grad / reduced_count(input_spec, dim), input_spec, dim),
+    lambda grad, input_spec, dim: spread(grad / reduced_count(input_spec, dim), input_spec, dim),
     is_flat=True,
     out=True,
 )
@@ -187,22 +187,28 @@ def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tup
     return TensorIterator(op, input).plan_reduce(reduction, dims, keepdim)
 
 
-def _shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
+def shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
     extreme = unreduced(result, input._spec, dim)
     ties = (input == extreme) | (input.isnan() & extreme.isnan())
     return unreduced(grad, input._spec, dim) / sum(ties, dim, True) * ties
 
 
-@primitive(_shared_among_ties, is_flat=True, out=True)
+@primitive(shared_among_ties, is_flat=True, out=True)
 def amax(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The greatest value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
     return run_plan(_plan_extreme("amax", input._spec, dim, keepdim), input._ptr)
 
 
-@primitive(_shared_among_ties, is_flat=True, out=True)
+@primitive(shared_among_ties, is_flat=True, out=True)
 def amin(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The least value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
     return run_plan(_plan_extreme("amin", input._spec, dim, keepdim), input._ptr)
+
+
+@composite(out=True)
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """`amin` and `amax`."""
+    return named_results("aminmax", "min", "max")(amin(input, dim, keepdim), amax(input, dim, keepdim))
 
 
 @planned
@@ -243,27 +249,27 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _locate_extreme("argmin", input, dim, keepdim)[1]
 
 
-def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:
+def to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:
     indices, values = (unreduced(tensor, input_spec, (dim,)) for tensor in (extras[0], grad))
     return grad.new_zeros(input_spec.shape).scatter_(dim, indices, values)
 
 
-@primitive(_to_chosen, node="MaxBackward0", is_flat=True)
+@primitive(to_chosen, node="MaxBackward0", is_flat=True)
 def _max_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return named_results("max", "values", "indices")(*_locate_extreme("max", input, dim, keepdim))
 
 
-@primitive(_to_chosen, node="MinBackward0", is_flat=True)
+@primitive(to_chosen, node="MinBackward0", is_flat=True)
 def _min_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     return named_results("min", "values", "indices")(*_locate_extreme("min", input, dim, keepdim))
 
 
-@primitive(lambda grad, input, result: _shared_among_ties(grad, input, result, None), node="MaxBackward1", is_flat=True)
+@primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MaxBackward1", is_flat=True)
 def _max_of_all(input: Tensor) -> Tensor:
     return run_plan(_plan_extreme("max", input._spec, None, False), input._ptr)
 
 
-@primitive(lambda grad, input, result: _shared_among_ties(grad, input, result, None), node="MinBackward1", is_flat=True)
+@primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MinBackward1", is_flat=True)
 def _min_of_all(input: Tensor) -> Tensor:
     return run_plan(_plan_extreme("min", input._spec, None, False), input._ptr)
 

@@ -1,4 +1,4 @@
-"""Running sums and products. They accumulate as reductions do."""
+"""Running sums, products and extremes. They accumulate as reductions do."""
 
 from __future__ import annotations
 
@@ -10,35 +10,45 @@ from numtorch.core.iterator import TensorIterator
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
+from numtorch.dtypes import Category, DType
+from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.copying import copied
-from numtorch.ops.define import composite, primitive
+from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.logarithms import logaddexp_scalar
+from numtorch.ops.mapping import mapped, positions_along
 from numtorch.ops.reductions import accumulation, total_dtype
 
-_MONOIDS: dict[str, tuple[int, Callable[[Scalar, Scalar], Scalar]]] = {
+_MONOIDS: dict[str, tuple[float, Callable[[Scalar, Scalar], Scalar]]] = {
     "cumsum": (0, Scalar.__add__),
     "cumprod": (1, Scalar.__mul__),
+    "logcumsumexp": (-math.inf, logaddexp_scalar),
+    "cummax": (-math.inf, scalar.maximum),
+    "cummin": (math.inf, scalar.minimum),
 }
 
 
 @planned
 def _plan_scan(op: str, input: Spec, dim: int, dtype: DType | None, accumulator: DType | None) -> tuple[Spec, Launch]:
     dim, result = wrap_dim(op, dim, input.ndim), input.reshaped(input.shape, total_dtype(input, dtype))
-    if result.dtype is dtypes.bool:
+    identity, combine = _MONOIDS[op]
+    if result.dtype is dtypes.bool and math.isfinite(identity):
         raise NotImplementedError(f"{op}() is not implemented for {result.dtype}")
     if not result.numel:
         return result, do_nothing
-    reduction = accumulation(*_MONOIDS[op], result.dtype, accumulator or input.accumulator(result.dtype))
+    accumulator = accumulator or input.accumulator(result.dtype)
+    if math.isinf(identity) and accumulator is dtypes.int64:
+        identity = dtypes.integer_range(accumulator)[identity > 0]
+    reduction = accumulation(identity, combine, result.dtype, accumulator)
     fold, shape = TensorIterator(op, input).trace_fold(reduction), input.shape or (1,)
     sizes = math.prod(shape[:dim]), shape[dim], math.prod(shape[dim + 1 :])
     return result, result.templates.plan_scan(fold, input.dtype, *sizes)
 
 
 def scan(op: str, input: Tensor, dim: int, dtype: DType | None, accumulator: DType | None = None) -> Tensor:
-    """`cumsum` or `cumprod`, unseen by autograd."""
+    """The running values of one of `_MONOIDS`, unseen by autograd."""
     spec, launch = _plan_scan(op, input._spec, dim, dtype, accumulator)
     if not input._spec.is_contiguous:
         input = copied(input, input._spec.reshaped(spec.shape))
@@ -95,3 +105,55 @@ def cumsum_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def cumprod_(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`cumprod`, in place."""
     return input.copy_(cumprod(input.clone(), dim, dtype=_check_in_place("cumprod_", input, dtype)))
+
+
+def _place_if_reached(value: Scalar, extreme: Scalar, place: Scalar) -> Scalar:
+    value, extreme = (each.to(dtypes.compute_dtype(value.dtype)) for each in (value, extreme))
+    return scalar.where((value == extreme) | scalar.isnan(value), place, 0)
+
+
+def _running_extreme(op: str, input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The index is itself a running maximum, of the places where the extreme is reached."""
+    if input.is_complex():
+        raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
+    dim, values = wrap_dim(op, dim, input.ndim), scan(op, input, dim, input.dtype)
+    places = mapped(op, _place_if_reached, input, values, positions_along(input, dim))
+    return named_results(op, "values", "indices")(values, scan("cummax", places, dim, None))
+
+
+def _to_extremes(grad: Tensor, extras: list[Tensor], dim: int) -> Tensor:
+    return grad.new_zeros(grad.shape).scatter_add_(dim, extras[0], grad)
+
+
+@primitive(_to_extremes, is_flat=True, out=True)
+def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The greatest element up to each one along `dim`, and where it last stood. NaN counts as greatest."""
+    return _running_extreme("cummax", input, dim)
+
+
+@primitive(_to_extremes, is_flat=True, out=True)
+def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """The least element up to each one along `dim`, and where it last stood. NaN counts as least."""
+    return _running_extreme("cummin", input, dim)
+
+
+def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
+    """The sum from the end of grad / exp(result), times exp(input). In logarithms, so each sign goes by itself."""
+    wide = dtypes.compute_dtype(input.dtype)
+    grad, input, result = conj(grad.to(wide)), input.to(wide), result.to(wide)
+
+    def share(weights: Tensor, counts: Tensor) -> Tensor:
+        logarithms = where(counts, where(counts, weights, 1).log() - result, dtypes.finfo(wide.to_real()).min)
+        return (logcumsumexp(logarithms.flip(dim), dim).flip(dim) + input).exp()
+
+    if wide.is_complex:
+        return conj(share(grad, grad != 0))
+    return share(grad, ~(grad <= 0)) - share(-grad, grad < 0)
+
+
+@primitive(_logcumsumexp_gradient, is_flat=True, out=True)
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """log(cumsum(exp(input))), without overflow."""
+    if input.dtype._category < Category.FLOATING:
+        raise NotImplementedError(f"logcumsumexp() is not implemented for {input.dtype}")
+    return scan("logcumsumexp", input, dim, None)

@@ -13,7 +13,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.copying import copied
-from numtorch.ops.define import named_results, primitive
+from numtorch.ops.define import composite, named_results, primitive
 from numtorch.ops.indexing import gather
 
 
@@ -90,6 +90,12 @@ def sort(
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that `sort` returns."""
     return _order("argsort", input, dim, descending)
+
+
+@composite(out=True)
+def msort(input: Tensor) -> Tensor:
+    """The values sorted along the first dimension."""
+    return sort(input, 0)[0]
 
 
 @primitive(_to_chosen, out=True)

@@ -20,6 +20,7 @@ from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.reductions import (
+    accumulation,
     amax,
     amin,
     mean,
@@ -27,7 +28,9 @@ from numtorch.ops.reductions import (
     reduced_count,
     reduced_dims,
     run_plan,
+    spread,
     sum,
+    total_dtype,
     unreduced,
 )
 
@@ -98,6 +101,37 @@ def std(
     return _std(var(input, dim, unbiased, keepdim, correction=correction))
 
 
+def _mean_beside(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
+    """`dim` is as `var` takes it."""
+    return mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+
+@composite(method=False)
+def var_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+    return var(input, dim, unbiased, keepdim, correction=correction), _mean_beside(input, dim, keepdim)
+
+
+@composite(method=False)
+def std_mean(
+    input: Tensor,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+    return std(input, dim, unbiased, keepdim, correction=correction), _mean_beside(input, dim, keepdim)
+
+
 @primitive(lambda grad, result: grad / where(result == 0, math.inf, 2 * result))
 def _std(variance: Tensor) -> Tensor:
     return variance.sqrt()
@@ -142,7 +176,7 @@ def norm(
     if p is None or p in ("fro", 2):
         return _euclidean_norm(input, dim, keepdim)
     if isinstance(p, str):
-        raise NotImplementedError(f"norm(): p={p!r} is not supported by numtorch")
+        raise RuntimeError(f"norm(): p must be a number, 'fro' or 'nuc', got {p!r}")
     if (p < 0 or p == math.inf) and not reduced_count(input._spec, reduced_dims("norm", input.ndim, dim)):
         raise RuntimeError(f"norm(): p={p} has no value over no elements, in shape {list(input.shape)}")
     if math.isinf(p):
@@ -155,6 +189,60 @@ def norm(
     powers = where(input == 0, 0 if p > 0 else math.inf, where(input == 0, 1, input.abs()) ** p)
     total = sum(powers, dim, keepdim)
     return where(total == 0, 0 if p > 0 else math.inf, where(total == 0, 1, total) ** (1 / p))
+
+
+@composite()
+def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm of input - other."""
+    return norm(input - other, p)
+
+
+def _shrinkage(op: str, input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    if p <= 0 or maxnorm < 0:
+        raise RuntimeError(f"{op}(): expected p > 0 and maxnorm >= 0, got {p} and {maxnorm}")
+    if input.ndim < 2:
+        raise RuntimeError(f"{op}(): expected at least 2 dimensions, got shape {list(input.shape)}")
+    dim = shapes.wrap_dim(op, dim, input.ndim)
+    norms = norm(input, p, [d for d in range(input.ndim) if d != dim], True, dtype=dtypes.compute_dtype(input.dtype))
+    return where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+
+
+@composite(out=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`."""
+    return (input * _shrinkage("renorm", input, p, dim, maxnorm)).to(input.dtype).contiguous()
+
+
+@composite()
+def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`renorm`, in place."""
+    return input.mul_(_shrinkage("renorm_", input.clone() if input.requires_grad else input, p, dim, maxnorm))
+
+
+@planned
+def _plan_nansum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
+    if input.dtype.is_complex:
+        raise RuntimeError(f"nansum() is not implemented for {input.dtype}")
+    dtype, compute = total_dtype(input, dtype), dtypes.compute_dtype(input.dtype)
+    plain = accumulation(0, Scalar.__add__, dtype, input.accumulator(dtype))
+    reduction = plain._replace(term=lambda x: plain.term(scalar.where(scalar.isnan(x.to(compute)), 0, x.to(compute))))
+    return TensorIterator("nansum", input).plan_reduce(reduction, reduced_dims("nansum", input.ndim, dim), keepdim)
+
+
+@primitive(lambda grad, input, dim: where(input.isnan(), 0, spread(grad, input._spec, dim)), is_flat=True, out=True)
+def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """`sum`, with NaN taken as zero."""
+    return run_plan(_plan_nansum(input._spec, dim, keepdim, dtype), input._ptr)
+
+
+@composite(out=True)
+def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    result = dtype or input.dtype
+    if min(input.dtype._category, result._category) < Category.FLOATING:
+        raise RuntimeError(f"nanmean(): expected floating point dtypes, got {input.dtype} and dtype={dtype}")
+    total = nansum(input, dim, keepdim, dtype=dtypes.compute_dtype(result))
+    return (total / sum(input == input, dim, keepdim)).to(result)
 
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape) -> Tensor:

@@ -96,12 +96,14 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
     return tensor, found
 
 
-def _as_indices(found: dict[int, Tensor]) -> tuple[tuple[int, ...], list[Tensor]]:
+def _as_indices(view: Tensor, found: dict[int, Tensor]) -> tuple[tuple[int, ...], list[Tensor]]:
     """Replace each mask by the coordinates of its true elements."""
     indices: dict[int, Tensor] = {}
     for dim, item in found.items():
         indices.update(enumerate(item.nonzero(as_tuple=True) if _is_mask(item) else [item], dim))
-    return tuple(indices), list(indices.values())
+    return tuple(indices), [index.to(view.device) for index in indices.values()] if view.is_meta else [
+        *indices.values()
+    ]
 
 
 @tensor_method
@@ -112,12 +114,15 @@ def __getitem__(self: Tensor, subscript: Any) -> Tensor:
         return _slice(self, 0, subscript.start, subscript.stop, subscript.step)
     view, found = _apply_basic(self, subscript)
     if found:
-        return _index(view, *_as_indices(found))
+        return _index(view, *_as_indices(view, found))
     return alias(self) if view is self else view
 
 
 def _put(view: Tensor, found: dict[int, Tensor], value: Tensor, accumulate: bool) -> None:
-    dims, indices = _as_indices(found)
+    if view.is_meta and any(_is_mask(item) and item.is_meta for item in found.values()):
+        view.copy_(view + value.sum().to(view.dtype))  # with no count to check `value` against, only history is left
+        return
+    dims, indices = _as_indices(view, found)
     rank = view.ndim - len(dims) + max(index.ndim for index in indices)
     _index_put_(view, dims, indices, _without_leading_ones(value, rank), accumulate)
 

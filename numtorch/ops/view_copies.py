@@ -46,8 +46,8 @@ def view_copy(input: Tensor, size: Any = None, *, dtype: Any = None) -> Tensor:
 @composite(out=True)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A contiguous copy of what `narrow` views."""
-    if input.ndim and abs(start) > input.size(dim):
-        raise RuntimeError(f"narrow_copy(): start {start} is out of range for a dimension of size {input.size(dim)}")
+    if dim >= input.ndim:
+        raise RuntimeError(f"narrow_copy(): shape {list(input.shape)} has no dimension {dim}")
     return _copied(input.narrow(dim, start, length))
 
 

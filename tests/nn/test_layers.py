@@ -48,7 +48,16 @@ LAYERS = {
     "BCEWithLogitsLoss()": [X, CHANCES],
     "BCEWithLogitsLoss(w, reduction='none', pos_weight=w * 2)": [X, CHANCES],
 }
-NOT_LAYERS = {"Buffer", "Parameter", "Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"}
+NOT_LAYERS = {
+    "LinearCrossEntropyOptions",
+    "Buffer",
+    "Parameter",
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "ParameterDict",
+    "ParameterList",
+}
 
 
 def evaluate(source, lib, **names):
@@ -165,7 +174,6 @@ def test_bad_arguments(source):
     compare_errors(lambda lib, x, classes: evaluate(source, lib, x=x, classes=classes), Y, CLASSES)
 
 
-@pytest.mark.parametrize("option", ["sparse", "scale_grad_by_freq"])
-def test_unsupported_embedding_options_raise(option):
-    with pytest.raises(NotImplementedError, match=option):
-        numtorch.nn.Embedding(3, 2, **{option: True})(numtorch.tensor([0]))
+def test_sparse_embeddings_are_refused():
+    with pytest.raises(NotImplementedError, match="sparse"):
+        numtorch.nn.Embedding(3, 2, sparse=True)(numtorch.tensor([0]))

@@ -111,7 +111,8 @@ def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
 @composite(out=True)
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """`linalg.lu_factor_ex`, whose last result comes only with `get_infos`."""
-    return tuple(linalg_lu_factor_ex(A, pivot=pivot))[: 2 + get_infos]
+    results = linalg_lu_factor_ex(A, pivot=pivot)
+    return results if get_infos else results[:2]
 
 
 @composite(method=False, out=True)

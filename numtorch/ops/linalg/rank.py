@@ -113,7 +113,7 @@ def linalg_lstsq(
         rcond = dtypes.finfo(input.dtype.to_real()).eps
     inverse, rank, S = _pinv(input, None, 0 if driver == "gels" else rcond, False)
     X, (rows, columns) = column_major(inverse @ B), input.shape[-2:]
-    residuals = S.new_empty(0)
+    residuals = X.real[..., :0].flatten().clone()  # empty, and as in PyTorch part of the graph
     if rows > columns and driver != "gelsy" and (driver == "gels" or X.is_meta or (rank == columns).all()):
         errors = input @ X - B
         residuals = (errors * errors.conj()).real.sum(-2)

@@ -48,7 +48,7 @@ def _spanned(grouped: Tensor, over_batch: bool) -> tuple[int, ...]:
 def _moments(grouped: Tensor, over_batch: bool) -> tuple[Tensor, Tensor]:
     dims = _spanned(grouped, over_batch)
     mean = grouped.mean(dims, True)
-    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else mean.new_zeros(mean.shape)
+    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else grouped.sum(dims, True)
 
 
 def _gradients(
@@ -117,8 +117,8 @@ def _statistics_dtype(op: str, input: Spec, *parameters: Spec | None) -> dtypes.
     return next(filter(None, parameters), input).dtype
 
 
-def _check(op: str, *tensors: Tensor | None) -> dtypes.DType:
-    return _statistics_dtype(op, *[None if tensor is None else tensor._spec for tensor in tensors])
+def _check(op: str, input: Tensor, *parameters: Tensor | None) -> dtypes.DType:
+    return _statistics_dtype(op, input._spec, *[None if each is None else each._spec for each in parameters])
 
 
 def _track(running: Tensor | None, value: Tensor, momentum: float) -> None:

@@ -1,0 +1,64 @@
+"""Covariance and correlation matrices."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import Category
+from numtorch.ops.arithmetic import conj
+from numtorch.ops.complex_numbers import complex
+from numtorch.ops.define import composite
+from numtorch.ops.value_checks import expect
+
+
+def _checked(name: str, weights: Tensor | None, count: int, category: Category) -> Tensor | None:
+    if weights is None:
+        return None
+    if weights.ndim > 1 or weights.numel() != count or weights.dtype._category is not category:
+        raise RuntimeError(
+            f"cov(): {name} must be {count} {category.name.lower()} values in a row, got {weights._spec}"
+        )
+    expect(weights >= 0, f"cov(): {name} must not be negative", weights)
+    return weights.reshape(-1)
+
+
+@composite()
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    """The covariances of variables in rows. A column is observed `fweights` times, and has importance `aweights`."""
+    if input.ndim > 2 or input.dtype is dtypes.bool:
+        raise RuntimeError(f"cov(): expected numbers in at most 2 dimensions, got {input._spec}")
+    rows = input if input.ndim == 2 else input.reshape(1, input.numel())
+    count = rows.shape[1]
+    fweights = _checked("fweights", fweights, count, Category.INTEGER)
+    aweights = _checked("aweights", aweights, count, Category.FLOATING)
+    weights = fweights if aweights is None else aweights if fweights is None else fweights * aweights
+    if weights is None:
+        centred = weighted = rows - rows.sum(1, True) / count
+        freedom: Any = max(count - correction, 0)
+        if not freedom:
+            warnings.warn("cov(): there are no degrees of freedom, so the result is not finite", stacklevel=3)
+    else:
+        total = weights.sum()
+        if count:
+            expect(total != 0, "cov(): the weights sum to zero")
+        centred = rows - (rows * weights).sum(1, True) / total
+        weighted = centred * weights
+        lost = correction if aweights is None or not correction else correction * (weights * aweights).sum() / total
+        freedom = (total - lost).clamp(0)
+    return (centred @ conj(weighted).t() / freedom).squeeze()
+
+
+@composite()
+def corrcoef(input: Tensor) -> Tensor:
+    """Pearson's correlation coefficients of variables in rows."""
+    covariances = cov(input)
+    if not covariances.ndim:
+        return covariances / covariances
+    deviations = covariances.diagonal().real.sqrt()
+    result = covariances / deviations.unsqueeze(1) / deviations
+    return complex(result.real.clamp(-1, 1), result.imag.clamp(-1, 1)) if result.is_complex() else result.clamp(-1, 1)
