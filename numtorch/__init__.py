@@ -39,6 +39,13 @@ _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
+# The methods that are functions too, beyond those that `ops` exports.
+_METHODS = """
+abs_ acos_ acosh_ arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ asin_ asinh_ atan_ atanh_ ceil_ clamp_ clamp_max_
+clamp_min_ clip_ conj_physical_ cos_ cosh_ deg2rad_ detach_ erf_ erfc_ exp2_ exp_ expm1_ fix_ floor_ frac_ gcd_ i0_ lcm_
+ldexp_ log10_ log1p_ log2_ log_ logit_ nan_to_num_ neg_ negative_ rad2deg_ reciprocal_ round_ rsqrt_ sigmoid_ sin_ sinc_
+sinh_ sqrt_ square_ tan_ tanh_ trunc_ xlogy_ get_device is_inference
+"""
 
 
 def __getattr__(name: str) -> _Any:
@@ -56,5 +63,6 @@ _BorrowedStorage.__name__ = UntypedStorage.__name__
 
 ops: _Any = _Namespaces()  # in the place of the package of that name, which is internal
 globals().update(_FUNCTIONS)
+globals().update({name: getattr(Tensor, name) for name in _METHODS.split()})
 globals().update(_dtypes.BY_NAME)
 globals().update({alias: _dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()})

@@ -93,6 +93,26 @@ def inverse_erf(w: mp.mpf) -> mp.mpf:
     return mp.findroot(lambda z: mp.log(mp.erfc(z)) - log_tail, mp.sqrt(w) * 0.9)
 
 
+def bessel_tables(n: int, bits: int) -> Iterator[tuple[str, str, list[float]]]:
+    def i_near(z: mp.mpf) -> mp.mpf:
+        return mp.besseli(n, x := 8 * mp.sqrt(z)) / x**n
+
+    def i_far(t: mp.mpf) -> mp.mpf:
+        return mp.besseli(n, x := 16 / (t + 1)) * mp.exp(-x) * mp.sqrt(x)
+
+    def k_near(z: mp.mpf) -> mp.mpf:
+        return (mp.besselk(n, x := 2 * mp.sqrt(z)) + (-1) ** n * mp.log(x / 2) * mp.besseli(n, x)) * x**n
+
+    def k_far(t: mp.mpf) -> mp.mpf:
+        return mp.besselk(n, x := 4 / (t + 1)) * mp.exp(x) * mp.sqrt(x)
+
+    yield f"I{n}_NEAR", f"I{n}(x) / x**{n}, in (x / 8)**2", fit(i_near, lambda z: 1 / i_near(z), 0, 1, bits, 0.5)
+    yield f"I{n}_FAR", f"I{n}(x) exp(-x) sqrt(x), in 16 / x - 1", fit(i_far, lambda t: 2.5, -1, 1, bits, 0.5)
+    rest = f"(K{n}(x) {'+-'[n]} log(x / 2) I{n}(x)) x**{n}, in (x / 2)**2"
+    yield f"K{n}_NEAR", rest, fit(k_near, lambda z: 8, 0, 1, bits, 0.5)
+    yield f"K{n}_FAR", f"K{n}(x) exp(x) sqrt(x), in 4 / x - 1", fit(k_far, lambda t: 1, -1, 1, bits, 0.5)
+
+
 def special_tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
     def scaled_erfc(t: mp.mpf) -> mp.mpf:
         x = 3 * (1 + t) / (1 - t)
@@ -109,12 +129,17 @@ def special_tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
 
     yield "ERFCX", "(1 + 2 x) erfcx(x), in t = (x - 3) / (x + 3)", fit(scaled_erfc, lambda t: 1, -1, 1, bits, 0.5)
     yield "ERFINV", "erfinv(y) / y, in w / 2 - 1, where w = -log(1 - y**2)", fit(central, lambda t: 1, -1, 1, bits, 0.5)
-    yield "ERFINV_TAIL", "erfinv(y) / sqrt(w), in log(w) - 4", fit(tail, lambda t: 1, -2.62, 2.62, bits, 0.5)
-    count = 14 if bits == 24 else 28
-    roots = [mp.findroot(legendre, mp.cos(mp.pi * (i + 0.75) / (count + 0.5)), solver="newton") for i in range(count)]
-    weights = [1 / ((1 - x * x) * mp.diff(legendre, x) ** 2) for x in roots]
-    yield "NODES", "Gauss and Legendre's nodes on [0, 1]", [rounded((1 - x) / 2, bits) for x in roots]
-    yield "WEIGHTS", "Their weights", [rounded(weight, bits) for weight in weights]
+    rough = 0.5 if bits == 24 else 2**24  # a step of Newton's method follows
+    yield "ERFINV_TAIL", "erfinv(y) / sqrt(w), in log(w) - 4", fit(tail, lambda t: 1, -2.62, 2.62, bits, rough)
+    for order in (0, 1):
+        yield from bessel_tables(order, bits)
+    if bits > 24:
+        count = 28
+        guesses = (mp.cos(mp.pi * (i + 0.75) / (count + 0.5)) for i in range(count))
+        roots = [mp.findroot(legendre, guess, solver="newton") for guess in guesses]
+        weights = [1 / ((1 - x * x) * mp.diff(legendre, x) ** 2) for x in roots]
+        yield "NODES", "Gauss and Legendre's nodes on [0, 1]", [rounded((1 - x) / 2, bits) for x in roots]
+        yield "WEIGHTS", "Their weights", [rounded(weight, bits) for weight in weights]
 
 
 def write(tables: Tables, path: str, heading: str) -> None:

@@ -129,7 +129,7 @@ def _quantile(op: str, input: Tensor, q: Tensor | Number, dim: int | None, keepd
 def quantile(
     input: Tensor, q: Tensor | Number, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
-    """The value at the fraction `q` of the sorted elements; NaN if there is one. A vector `q` adds a first dimension."""
+    """The value at the fraction `q` of the sorted elements; NaN if there is one. A vector `q` adds a dimension 0."""
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
 

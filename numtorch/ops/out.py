@@ -20,12 +20,13 @@ _EXACT_DTYPE = r"""(?x)
     | complex | polar | heaviside | nan_to_num | where | is(in|posinf|neginf)
     | all | any | a(min|max|minmax) | (arg|cum)(min|max) | norm | renorm | (log_)?softmax | logcumsumexp
     | m?sort | topk | kthvalue | mode | (nan)?quantile | bucketize | searchsorted | histc | histogram | nonzero
+    | multinomial
     | gather | take(_along_dim)? | masked_select | index_\w+ | scatter\w* | slice_scatter | \w+_copy | diag | tri[lu]
     | matmul | (add)?(mm|bmm|mv) | baddbmm | (v|tensor)?dot | cross | svd | qr | ormqr | triangular_solve | lu_\w+
     | linalg_(?!cond|eig$|eigvals$|householder_product|lstsq|matrix_rank|matrix_power|pinv|tensor)\w+
 """
 # These read their inputs in another order than they write, and want `out` apart from all of them.
-_APART = r"cat|(|h|v|d|column_)stack|gather|index_select|masked_select|take(_along_dim)?"
+_APART = r"cat|(|h|v|d|column_)stack|gather|kthvalue|index_select|masked_select|take(_along_dim)?"
 
 
 def _meets(out: Tensor, argument: Any) -> bool:

@@ -61,6 +61,8 @@ def arange(
         raise TypeError("arange(): the argument 'end' is missing")
     start = 0 if start is None else start
     length = _range_length(start, end, step)  # type: ignore[arg-type]
+    if dtype is dtypes.int64 and abs(step) >= 1:  # for this dtype alone, PyTorch drops the fractions before it counts
+        length = _range_length(int(start.real), int(end.real), int(step.real))
     dtype = dtype or (dtypes.int64 if isinstance(start + end + step, int) else None)
     result = allocate(fresh_spec("arange", (length,), dtype, layout, device))
     if not result._spec.dtype.is_floating_point:
@@ -105,7 +107,9 @@ def _plan_spaced(op: str, result: Spec, start: Spec | type, end: Spec | type) ->
 
     def point(place: Scalar, start: Scalar, end: Scalar, last: Scalar, base: Scalar) -> Scalar:
         """Measured from the nearer end, so that both ends are exact."""
-        start, end = start.to(dtype).to(compute), end.to(dtype).to(compute)
+        alone, start, end = start.to(compute), start.to(dtype).to(compute), end.to(dtype).to(compute)
+        if op == "logspace":
+            start = scalar.where(last == 0, alone, start)
         step, near_start = (end - start) / scalar.at_least(last, 1).to(compute), (2 * place < last) | (last == 0)
         steps_away = scalar.where(near_start, place, place - last).to(compute)
         value = scalar.fma(step, steps_away, scalar.where(near_start, start, end))

@@ -89,7 +89,7 @@ def sum_to_size(input: Tensor, size: Sizes) -> Tensor:
     extra = len(shape) - len(size)
     inner = [dim for dim, wanted in enumerate(size, extra) if wanted != shape[dim]]
     if not inner:
-        return sum(input, range(extra)) if extra else input
+        return sum(input, range(extra)) if extra or not size else input
     total = sum(input, (*range(extra), *inner), True)
     return total.view(size) if extra else total
 

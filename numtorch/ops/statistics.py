@@ -19,6 +19,7 @@ from numtorch.kernels.scalar import Scalar, constant
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.linalg.norms import linalg_matrix_norm
 from numtorch.ops.reductions import (
     accumulation,
     amax,
@@ -158,6 +159,12 @@ def _euclidean_norm(input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
     return run_plan(_plan_euclidean(input._spec, dim, keepdim), input._ptr)
 
 
+def _matrix_dims(input: Tensor, dim: Shape | None) -> Shape:
+    if dim is None and input.ndim != 2:
+        raise RuntimeError(f"norm(): the nuclear norm needs a matrix, or two dims, got shape {list(input.shape)}")
+    return dim or (0, 1)
+
+
 @composite(out=True)
 def norm(
     input: Tensor,
@@ -167,7 +174,7 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm."""
+    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm, and "nuc" the nuclear norm."""
     if input.dtype._category < Category.FLOATING:
         raise RuntimeError(f"norm(): expected a floating point or complex dtype, got {input.dtype}")
     if dtype and dtypes.promote_types(input.dtype, dtype) is not dtype:
@@ -175,6 +182,8 @@ def norm(
     input = input.to(dtype) if dtype else input
     if p is None or p in ("fro", 2):
         return _euclidean_norm(input, dim, keepdim)
+    if p == "nuc":
+        return linalg_matrix_norm(input, p, _matrix_dims(input, dim), keepdim)
     if isinstance(p, str):
         raise RuntimeError(f"norm(): p must be a number, 'fro' or 'nuc', got {p!r}")
     if (p < 0 or p == math.inf) and not reduced_count(input._spec, reduced_dims("norm", input.ndim, dim)):

@@ -166,3 +166,9 @@ def test_reductions_use_vectors_and_warp_shuffles(ptx_of):
     ptx = ptx_of(lambda: x.sum(1))
     assert "shfl.sync" in ptx
     assert "ld.global.v4.f32" in ptx
+
+
+def test_embedding_gradients_of_halves_are_summed_in_float32():
+    weight = numtorch.zeros(2, 4, dtype=numtorch.bfloat16, device="cuda", requires_grad=True)
+    numtorch.embedding(weight, numtorch.zeros(512, dtype=numtorch.int64, device="cuda")).sum().backward()
+    assert weight.grad.tolist() == [[512] * 4, [0] * 4]

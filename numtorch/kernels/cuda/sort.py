@@ -165,6 +165,11 @@ def plan_sort(target: Target, key: DType, rows: int, length: int, wanted: int) -
     return launch
 
 
+@staged
+def _unless_nan(value: Scalar, usual: Scalar, otherwise: Scalar) -> Scalar:
+    return where(value == value, usual, otherwise)
+
+
 def search_rows(
     places: Array, bounds: Array, values: Array, length: Scalar, searched: Scalar, right: Scalar, each: Scalar,
     total: Scalar,
@@ -172,7 +177,7 @@ def search_rows(
     item = grid_position(total)
     if item < total:
         row, value = moved(bounds, _divide(item, each)[0] * length), load(values, item)
-        store(places, item, where(value == value, _count_below(row, searched, value, right != 0), searched))
+        store(places, item, _unless_nan(value, _count_below(row, searched, value, right != 0), searched))
 
 
 def plan_search(target: Target, dtype: DType, rows: int, length: int, searched: int, each: int, right: bool) -> Launch:

@@ -1,0 +1,1 @@
+"""Special functions, as branch-free scalar bodies."""

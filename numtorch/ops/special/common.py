@@ -1,0 +1,11 @@
+"""The two kinds of `@pointwise` that special functions are."""
+
+from __future__ import annotations
+
+import functools
+
+from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, pointwise
+
+real_function = functools.partial(pointwise, promotion=INT_TO_FLOAT, accepts=FLOATS)
+# One that `numtorch.special` alone exports, without the prefix of its name.
+special_function = functools.partial(real_function, in_place=False, function=False, method=False)

@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from numtorch.signal import windows
+
+__all__ = ["windows"]
