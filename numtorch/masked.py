@@ -12,6 +12,8 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType, Number
+from numtorch.ops import scans
+from numtorch.ops import softmax as softmaxes
 from numtorch.ops.arithmetic import where
 from numtorch.ops.linalg.norms import linalg_vector_norm
 
@@ -81,10 +83,10 @@ argmin = _reduction("argmin", _greatest, lambda x, dim, keep, dtype: x.argmin(di
 logsumexp = _reduction(
     "logsumexp", _least, lambda x, dim, keep, dtype: x.logsumexp(_dims(x, dim), keep).to(dtype or x.dtype)
 )
-cumsum = _along("cumsum", lambda _: 0, Tensor.cumsum)
-cumprod = _along("cumprod", lambda _: 1, Tensor.cumprod)
-softmax = _along("softmax", _least, Tensor.softmax)
-log_softmax = _along("log_softmax", _least, Tensor.log_softmax)
+cumsum = _along("cumsum", lambda _: 0, scans.cumsum)
+cumprod = _along("cumprod", lambda _: 1, scans.cumprod)
+softmax = _along("softmax", _least, softmaxes.softmax)
+log_softmax = _along("log_softmax", _least, softmaxes.log_softmax)
 softmin = _along("softmin", _greatest, lambda x, dim, dtype: (-x).softmax(dim, dtype))
 
 
@@ -175,4 +177,4 @@ def _spread(name: str, finish: Callable[[Tensor], Tensor]) -> Callable[..., Tens
 
 
 var = _spread("var", lambda variance: variance)
-std = _spread("std", Tensor.sqrt)
+std = _spread("std", lambda variance: variance.sqrt())

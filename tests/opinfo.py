@@ -23,11 +23,10 @@ OUT_OF_SCOPE = r"(?i)sparse|^jiterator|^_(?!_)|\._"
 TOLERANCES = oracle.TOLERANCES | {"float32": (1e-4, 1e-5), "complex64": (1e-4, 1e-5)}
 TOLERANCES |= {"float64": (1e-7, 1e-7), "complex128": (1e-7, 1e-7)}
 # For each entry, the checks that do not apply to it, with the reason. A check may name a dtype: "values float16".
-KNOWN = {
-    name: checks
-    for path in sorted(Path(__file__).with_name("database").glob("known/*.toml"))
-    for name, checks in tomllib.loads(path.read_text()).items()
-}
+KNOWN = {}
+for _case in tomllib.loads(Path(__file__).with_name("database").joinpath("known.toml").read_text())["case"]:
+    for _name in _case["entries"]:
+        KNOWN.setdefault(_name, {}).update(dict.fromkeys(_case["checks"], _case["reason"]))
 
 
 def _rebuilt(left, scales, right):

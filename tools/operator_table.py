@@ -20,7 +20,8 @@ sparse, quantised, nested and named tensors and of vendors' libraries, are left 
 """
 OUT_OF_SCOPE = re.compile(
     r"^_|sparse|quant|^q_|^qscheme|nested|name|^align_|fbgemm|mkldnn|cudnn|miopen|^c(row|col)_|"
-    r"^(row|col)_indices|coalesce|^sym_"
+    r"^(row|col)_indices|coalesce|^sym_|^(indices|values)(_copy)?$|^(h|d|ssp?|s)(add|p|s)?mm$|qparams|int_repr|"
+    r"ipu|xla|xpu|mtia|vulkan|^parse_|^import_ir|type_(list|comment)|^(assert_int_or_pair|boolean_dispatch)$"
 )
 
 

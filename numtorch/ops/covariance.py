@@ -36,6 +36,10 @@ def cov(
     count = rows.shape[1]
     fweights = _checked("fweights", fweights, count, Category.INTEGER)
     aweights = _checked("aweights", aweights, count, Category.FLOATING)
+    dtype = None
+    if aweights is not None and aweights.requires_grad:  # their gradient is a difference of nearly equal terms
+        dtype = dtypes.promote_types(rows.dtype, aweights.dtype)
+        aweights = aweights.to(aweights._spec.accumulator(aweights.dtype))
     weights = fweights if aweights is None else aweights if fweights is None else fweights * aweights
     if weights is None:
         centred = weighted = rows - rows.sum(1, True) / count
@@ -50,7 +54,8 @@ def cov(
         weighted = centred * weights
         lost = correction if aweights is None or not correction else correction * (weights * aweights).sum() / total
         freedom = (total - lost).clamp(0)
-    return (centred @ conj(weighted).t() / freedom).squeeze()
+    result = (centred @ conj(weighted).t() / freedom).squeeze()
+    return result.to(dtype or result.dtype)
 
 
 @composite()

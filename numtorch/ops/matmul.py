@@ -104,14 +104,21 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor if len(shape) == 2 else reshape(tensor, (math.prod(shape[:-1]), shape[-1]))
 
 
+def _is_shared(matrices: Spec, others: Spec) -> bool:
+    """Whether one matrix meets a batch of others. Its gradient's sum over the batch is then part of one product."""
+    return math.prod(matrices.shape[:-2]) == 1 != math.prod(others.shape[:-2])
+
+
 def _left_gradient(grad: Tensor, input_spec: Spec, mat2: Tensor) -> Tensor:
-    if input_spec.ndim == 2 < mat2._spec.ndim:  # the sum over the batch is part of one product
-        return _mm(grad.movedim(-2, 0).flatten(1), _rows(_adjoint(mat2)))
+    if mat2._spec.ndim > 2 and _is_shared(input_spec, mat2._spec):
+        return _mm(grad.movedim(-2, 0).flatten(1), _rows(_adjoint(mat2))).view(input_spec.shape)
     return matmul(grad, _adjoint(mat2))
 
 
 def _right_gradient(grad: Tensor, input: Tensor, mat2_spec: Spec) -> Tensor:
     if mat2_spec.ndim > 2:
+        if _is_shared(mat2_spec, input._spec):
+            return _mm(_adjoint(_rows(input)), _rows(grad)).view(mat2_spec.shape)
         return _bmm(_adjoint(input), grad)
     if mat2_spec.strides[0] == 1:  # a transposed weight gets a gradient that is laid out as it is
         return t(_mm(t(_rows(grad)), conj(_rows(input))))

@@ -16,6 +16,7 @@ from numtorch.kernels.space import Launch
 from numtorch.ops.copying import as_bits, plan_copy
 from numtorch.ops.define import composite, export, primitive
 from numtorch.ops.joining import cat
+from numtorch.ops.value_checks import expect
 
 
 def _interleaved(first: Shape, second: Shape) -> Shape:
@@ -63,7 +64,10 @@ def _repeated_indices(counts: Tensor, total: int | None) -> Tensor:
         raise (RuntimeError if counts.ndim != 1 else NotImplementedError)(
             f"repeat_interleave(): the counts must be a vector of int64 or int32, got {counts._spec}"
         )
-    if not counts.is_meta:
+    if counts.is_cuda and total is not None:  # the point of `output_size` is not to wait
+        message = f"repeat_interleave(): the counts must not be negative, and must add up to output_size={total}"
+        expect((counts >= 0).all() & (counts.sum() == total), message)
+    elif not counts.is_meta:
         if (counts < 0).any():
             raise RuntimeError(f"repeat_interleave(): a count cannot be negative, got {counts.min().item()}")
         total = _checked_total(counts.sum().item(), total)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from numtorch import dtypes
@@ -24,7 +26,8 @@ def cosines(weights: Sequence[float]) -> Taper:
     """weights[0] - weights[1] cos(t) + weights[2] cos(2 t) - ..., over one turn."""
 
     def taper(n: Tensor, last: int) -> Tensor:
-        return sum((-1) ** k * weight * (n * (k * math.tau / last)).cos() for k, weight in enumerate(weights))
+        terms = ((-1) ** k * weight * (n * (k * math.tau / last)).cos() for k, weight in enumerate(weights))
+        return functools.reduce(operator.add, terms)
 
     return taper
 

@@ -9,18 +9,36 @@ import pytest
 
 pytest.importorskip("expecttest", reason="the database imports it")
 
-from cases import check
+from cases import check, check_error
 from opinfo import ENTRIES, FEW, IN_SCOPE, KNOWN, Side, derivative_cases, observe
 
 import numtorch
 from numtorch.autograd import observers
 from numtorch.autograd.recording import Recorder
+from numtorch.autograd.renaming import Renaming
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS
 
 # Gradient checks against PyTorch for the ops that the database's sample does not reach.
 OTHER_CHECKS = """
+F.scaled_dot_product_attention(image, image * 2, image + 1, is_causal=True)
+(x * 1).tril_()  |  (x * 1).triu_(1)  |  (x * 1).bernoulli_(positive * 0)
+torch.special.zeta(3, positive)  |  torch.igamma(ties.detach() + 2, positive)
+torch.igammac(y.detach() + 2, positive)
+F.linear_cross_entropy(x, y, index, options=torch.nn.LinearCrossEntropyOptions())
+F.embedding_bag(index[None, :1], x, scale_grad_by_freq=True)
+torch.autograd.grad(F.interpolate(cube, 7, mode="linear").square().sum(), cube, create_graph=True)
 """
+# Both libraries refuse to differentiate these.
+REFUSALS = """
+torch.heaviside(x, y)  |  torch.bincount(index, x[:, 0])  |  torch.histogram(x, 2)[0]
+torch.geqrf(x)[0]  |  torch.unique(x)
+torch.linalg.ldl_factor(x @ x.T)[0]  |  torch.linalg.ldl_solve(*torch.linalg.ldl_factor(ties.detach()[:, :3]), x)
+"""
+
+
+def cases(text):
+    return [f"F = torch.nn.functional; {case}" for row in text.strip().splitlines() for case in row.split("  |  ")]
 
 
 @contextlib.contextmanager
@@ -45,13 +63,19 @@ def test_every_differentiable_op_has_a_gradient_check():
             for sample, order in () if "derivatives" in KNOWN.get(name, ()) else derivative_cases(info, FEW):
                 with contextlib.suppress(RuntimeError):
                     observe(Side(numtorch), info, sample, order=order)
-        for line in (case.strip() for row in OTHER_CHECKS.strip().splitlines() for case in row.split("  |  ")):
-            check(line, meta=False, strides=False, slack=1000)
+        for line in cases(OTHER_CHECKS):
+            check(line, meta=False, strides=False, order=1, slack=1000)
+        for line in cases(REFUSALS):
+            check_error(line + ".sum().backward()")
+        leaf = numtorch.randn(3, dtype=numtorch.float64, requires_grad=True)
+        assert numtorch.autograd.gradcheck(numtorch.Tensor.pin_memory, leaf)  # PyTorch's CPU build cannot pin
     handlers = {name: op.handler(DispatchKey.Autograd)[1] for name, op in OPERATORS.items() if op.namespace == BUILT_IN}
+    handlers = {name: each.inner if isinstance(each, Renaming) else each for name, each in handlers.items()}
     recorders = {name: each for name, each in handlers.items() if isinstance(each, Recorder) and each._derivative}
     checked = {id(each._derivative) for each in recorders.values() if each._node_class in ran}
     assert len(checked) > 100
-    assert [name for name, each in recorders.items() if id(each._derivative) not in checked] == []
+    unchecked = [name for name, each in recorders.items() if id(each._derivative) not in checked]
+    assert not unchecked, f"add to OTHER_CHECKS: {' '.join(unchecked)}"
 
 
 def test_no_entry_is_dropped_without_a_reason():

@@ -22,6 +22,7 @@ from opinfo import (
     observe,
     samples,
     some,
+    tensors_in,
     with_gradients,
 )
 from oracle import DTYPES
@@ -122,7 +123,7 @@ def test_out(info, dtype, count):
 
 @share(4, lambda info, dtype: bool(info.aliases) or info.method_variant is not None, ["float64"])
 def test_other_names(info, dtype, count):
-    names = [alias.name for alias in info.aliases]
+    names = [alias.name.removeprefix("torch.") for alias in info.aliases]
     names += [f"Tensor.{info.name}"] * (
         callable(getattr(torch.Tensor, info.name, None)) and find(torch, info.name) is info.op
     )
@@ -145,7 +146,9 @@ def test_meta(info, dtype, count):
 
 @pytest.mark.cuda
 @share(16, dtypes=["float32", "int64", "bfloat16"])
-def test_cuda(info, dtype, count):
+def test_cuda(info, dtype, count, monkeypatch):
+    if "single precision" in KNOWN.get(info.full_name, ()):
+        monkeypatch.setattr("standin.kernels.stray_float64", lambda *_: ())
     for sample in with_gradients(info, dtype, count):
         try:
             observe(Side(torch), info, sample, order=1)
@@ -155,8 +158,8 @@ def test_cuda(info, dtype, count):
 
 
 def _raised(side, info, sample):
-    args, kwargs = side.arguments(sample)
     try:
+        args, kwargs = side.arguments(sample)  # numtorch refuses a 65th dimension here already
         side.function(info)(*args, **kwargs)
     except Exception as error:
         return next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins"), error
@@ -168,9 +171,13 @@ def _raised(side, info, sample):
 def test_errors(info, dtype):
     for bad in info.error_inputs("cpu"):
         sample = bad.sample_input
-        has_no_data = any(getattr(each, "is_meta", False) for each in leaves((sample.input, sample.args)))
+        has_no_data = any(
+            getattr(each, "is_meta", False) for each in tensors_in((sample.input, sample.args, sample.kwargs))
+        )
         has_no_self = info.name.startswith("__") and not isinstance(sample.input, torch.Tensor)
         if has_no_data or has_no_self or "sparse" in str(sample.kwargs.get("layout")):
             continue
         want, got = (_raised(Side(lib), info, sample) for lib in (torch, numtorch))
+        if "not resizable" in str(want[1]):  # the fault of how samples are carried over, and not the sample's
+            continue
         assert want[0] in (None, got[0]), f"{got[1]!r} where PyTorch gives {want[1]!r}, for {sample.summary()}"

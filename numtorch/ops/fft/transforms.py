@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape, wrap_dims
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
+from numtorch.core.shapes import Shape, dense_strides, wrap_dims
+from numtorch.core.spec import Spec, make_spec
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import DType
 from numtorch.ops.define import Op, composite
 from numtorch.ops.host import on_host
 
@@ -39,8 +41,15 @@ def _resized(input: Tensor, dim: int, size: int) -> Tensor:
     return padded
 
 
-def _new_spectrum(input: Tensor, *settings: Any) -> Tensor:
-    return input.new_empty(input.shape, dtype=dtypes.promote_types(input.dtype, dtypes.complex64))
+def _new_result(input: Tensor, shape: Sequence[int], dtype: DType, dims: Shape, has_half: bool) -> Tensor:
+    """As in PyTorch, the transformed dimensions are innermost, and a halved one is last. Otherwise the order stays."""
+    strides, half = input._spec.strides, dims[-1:] * has_half
+    order = sorted(range(input.ndim), key=lambda dim: (dim in dims, dim in half, -strides[dim]))
+    return allocate(make_spec(tuple(shape), dense_strides(tuple(shape), order[::-1]), dtype, input.device))
+
+
+def _new_spectrum(input: Tensor, dims: Shape = (), *settings: Any) -> Tensor:
+    return _new_result(input, input.shape, dtypes.promote_types(input.dtype, dtypes.complex64), dims, False)
 
 
 @on_host(
@@ -50,11 +59,12 @@ def _new_spectrum(input: Tensor, *settings: Any) -> Tensor:
     node="FftC2CBackward0",
 )
 def _fft_c2c(input: Tensor, dims: Dims, norm: str, forward: bool) -> Tensor:
-    return _filled(_new_spectrum(input), "fftn" if forward else "ifftn", input, axes=dims, norm=norm)
+    return _filled(_new_spectrum(input, dims), "fftn" if forward else "ifftn", input, axes=dims, norm=norm)
 
 
 def _new_half(input: Tensor, dims: Shape, norm: str) -> Tensor:
-    return input.new_empty(_with_size(input, dims[-1], input.shape[dims[-1]] // 2 + 1), dtype=input.dtype.to_complex())
+    shape = _with_size(input, dims[-1], input.shape[dims[-1]] // 2 + 1)
+    return _new_result(input, shape, input.dtype.to_complex(), dims, True)
 
 
 def _half_gradient(grad: Tensor, input_spec: Spec, dims: Shape, norm: str) -> Tensor:
@@ -67,7 +77,7 @@ def _fft_r2c(input: Tensor, dims: Dims, norm: str) -> Tensor:
 
 
 def _new_signal(input: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
-    return input.new_empty(_with_size(input, dims[-1], length), dtype=input.dtype.to_real())
+    return _new_result(input, _with_size(input, dims[-1], length), input.dtype.to_real(), dims, True)
 
 
 def _signal_gradient(grad: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
@@ -120,7 +130,10 @@ def _transform(op: str, kind: str, input: Tensor, s: Shape | None, dim: Shape | 
     for each, size in zip(dims, sizes, strict=True):
         input = _resized(input, each, size // 2 + 1 if from_half and each == dims[-1] else size)
     if to_half:
-        return _fft_r2c(input, dims, norm) if kind == "rfft" else _fft_r2c(input, dims, _OPPOSITE[norm]).conj()
+        if kind == "rfft":
+            return _fft_r2c(input, dims, norm)
+        half = _fft_r2c(input, dims[-1:], _OPPOSITE[norm]).conj()
+        return _fft_c2c(half, dims[:-1], norm, False) if len(dims) > 1 else half
     if not from_half:
         return _fft_c2c(input, dims, norm, kind == "fft")
     input = input.to(dtypes.promote_types(input.dtype, dtypes.complex64))

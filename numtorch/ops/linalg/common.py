@@ -116,7 +116,7 @@ def lapack(op: str, name: str, like: Tensor, library: str = "lapack") -> Any:
 
 def each_matrix(first: Tensor, *others: Tensor) -> Iterator[list[Any]]:
     """Writable arrays for each place in the batch, which all share. With empty matrices there is nothing to do."""
-    arrays = [to_numpy(tensor) for tensor in (first, *others)]
+    arrays: list[Any] = [to_numpy(tensor) for tensor in (first, *others)]
     for place in itertools.product(*map(range, first.shape[:-2])) if first.numel() else ():
         yield [array[(*place, ...)] for array in arrays]
 

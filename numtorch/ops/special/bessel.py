@@ -49,15 +49,21 @@ def _over_argument(result: Tensor, input: Tensor) -> Tensor:
     return arithmetic.where(is_tiny, 0.5, result / arithmetic.where(is_tiny, 1, input))
 
 
-@real_function(lambda grad, input: grad * special_i1(input))
+def _i0_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return grad * special_i1(input)
+
+
+def _i0e_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    return grad * (special_i1e(input) - input.sign() * result)
+
+
+@real_function(_i0_gradient)
 def i0(input: Scalar) -> Scalar:
     """The modified Bessel function of the first kind and order 0."""
     return modified_i(0, False, input)
 
 
-@special_function(
-    lambda grad, input, result: grad * (special_i1e(input) - input.sign() * result), node="SpecialI0EBackward0"
-)
+@special_function(_i0e_gradient, node="SpecialI0EBackward0")
 def special_i0e(input: Scalar) -> Scalar:
     """exp(-|input|) i0(input)"""
     return modified_i(0, True, input)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
+from numtorch.ops.define import Decorator
 from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, pointwise
 
-real_function = functools.partial(pointwise, promotion=INT_TO_FLOAT, accepts=FLOATS)
+real_function: Callable[..., Decorator] = functools.partial(pointwise, promotion=INT_TO_FLOAT, accepts=FLOATS)
 # One that `numtorch.special` alone exports, without the prefix of its name.
-special_function = functools.partial(real_function, in_place=False, function=False, method=False)
+special_function: Callable[..., Decorator] = functools.partial(
+    real_function, in_place=False, function=False, method=False
+)

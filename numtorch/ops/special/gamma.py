@@ -27,7 +27,7 @@ def series(x: Scalar, terms: list[float]) -> Scalar:
     return functools.reduce(lambda total, term: fma(total, x, term), reversed(lower), leading)  # type: ignore[arg-type, return-value]
 
 
-@real_function(lambda grad, input: grad * digamma(input))
+@real_function(lambda grad, input: grad * input.digamma())
 def lgamma(input: Scalar) -> Scalar:
     """The logarithm of the gamma function's magnitude."""
     return log_gamma(input)
@@ -41,7 +41,7 @@ def psi(x: Scalar) -> Scalar:
     return asymptote - functools.reduce(operator.add, (1 / (x + k) for k in reversed(range(_SHIFT))))
 
 
-@real_function(lambda grad, input: grad * _polygamma(input, 1))
+@real_function(lambda grad, input: grad * input.polygamma(1))
 def digamma(input: Scalar) -> Scalar:
     """The derivative of `lgamma`."""
     x = input.to(dtypes.float64)
@@ -76,7 +76,7 @@ def _whole_power(x: Scalar, n: int) -> Scalar:
 
 
 @real_function(
-    lambda grad, input, n: grad * _polygamma(input, n + 1), node="PolygammaBackward0", function=False, method=False
+    lambda grad, input, n: grad * input.polygamma(n + 1), node="PolygammaBackward0", function=False, method=False
 )
 def _polygamma(input: Scalar, n: int) -> Scalar:
     total = _zeta(n + 1, input.to(dtypes.float64), (-1) ** (n + 1), lambda x: _whole_power(1 / x, n + 1))
@@ -114,11 +114,12 @@ def _no_gradient_by_exponent(grad: Tensor) -> Tensor:
     raise NotImplementedError("zeta() has no derivative with respect to its first argument")
 
 
+def _zeta_gradient(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
+    return grad * -input * special_zeta(input + 1, other)
+
+
 @special_function(
-    {
-        "input": _no_gradient_by_exponent,
-        "other": lambda grad, input, other: grad * -input * special_zeta(input + 1, other),
-    },
+    {"input": _no_gradient_by_exponent, "other": _zeta_gradient},
     check=some_tensor,
 )
 def special_zeta(input: Scalar, other: Scalar) -> Scalar:
