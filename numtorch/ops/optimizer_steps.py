@@ -1,11 +1,18 @@
-"""Optimizer updates as single passes over a parameter and its state."""
+"""An optimizer's update as a single pass over a parameter and its state.
+
+Each optimizer writes its formula once, with the functions here. Traced on scalars it is a fused kernel; run on tensors
+it is a composite that autograd can follow.
+"""
 
 from __future__ import annotations
 
-import math
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import overlap
+from numtorch.core.device import CPU
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
@@ -16,55 +23,101 @@ from numtorch.ops.arithmetic import lerp_scalar
 from numtorch.ops.define import primitive
 from numtorch.ops.fused import require_floating
 
+Value = Any  # a Scalar, a Tensor or a float
+Values = tuple[Value, ...]
+
+
+def _either(on_scalars: Callable[..., Scalar], on_tensors: Callable[..., Tensor]) -> Callable[..., Value]:
+    return lambda first, *rest: (on_scalars if isinstance(first, Scalar) else on_tensors)(first, *rest)
+
+
+fma = _either(scalar.fma, lambda a, b, c: a * b + c)
+lerp = _either(lerp_scalar, lambda start, end, weight: start.lerp(end, weight))
+sqrt = _either(scalar.sqrt, lambda x: x.sqrt())
+maximum = _either(scalar.maximum, lambda a, b: a.maximum(b))
+minimum = _either(scalar.minimum, lambda a, b: a.minimum(b))
+where = _either(scalar.where, lambda condition, chosen, otherwise: chosen.where(condition, otherwise))
+
+
+class Rule(NamedTuple):
+    """`formula(*flags, parameter, gradient, *numbers, *state)` returns the new parameter and state.
+
+    It gets both with `maximize` and weight decay applied. The first number is the decay's, and is not passed on.
+    """
+
+    formula: Callable[..., Values]
+    flags: tuple[bool, ...]
+    maximize: bool
+    decays_gradient: bool  # the number times the parameter is added to the gradient
+    decays_parameter: bool  # the parameter is multiplied by the number
+
+    def apply(self, decay: Value, numbers: Sequence[Value], g: Value, parameter: Value, *state: Value) -> Values:
+        g = -g if self.maximize else g
+        g = fma(parameter, decay, g) if self.decays_gradient else g
+        parameter = parameter * decay if self.decays_parameter else parameter
+        return self.formula(*self.flags, parameter, g, *numbers, *state)
+
 
 @planned
-def _plan_adam(maximize: bool, decays_gradient: bool, grad: Spec, *updated: Spec) -> Launch:
-    op, dtype = "adam_step_", grad.dtype
+def _plan(rule: Rule, numbers: int | tuple[Spec | type, ...], grad: Spec, *updated: Spec) -> Launch:
+    op, dtype = "Optimizer.step", grad.dtype
     require_floating(op, grad)
     check_same_device(op, grad, *updated)
     check_same_dtype(op, grad, *updated)
+    kinds = (float,) * numbers if isinstance(numbers, int) else numbers
 
-    def body(*given: Scalar) -> tuple[Scalar, ...]:
+    def body(*given: Scalar) -> Values:
         values = [value.to(dtypes.compute_dtype(dtype)) for value in given]
-        step_size, correction, rate1, beta2, rate2, eps, decay, g, parameter, mean, square, *peak = values
-        g = -g if maximize else g
-        if decays_gradient:
-            g = scalar.fma(parameter, decay, g)
-        else:
-            parameter = parameter * decay
-        mean = lerp_scalar(mean, g, rate1)
-        square = scalar.fma(rate2 * g, g, square * beta2)
-        peak = [scalar.maximum(each, square) for each in peak]
-        parameter -= step_size * mean / scalar.fma(scalar.sqrt(peak[0] if peak else square), correction, eps)
-        return tuple(value.to(dtype) for value in (parameter, mean, square, *peak))
+        return tuple(value.to(dtype) for value in rule.apply(values[0], values[1 : len(kinds)], *values[len(kinds) :]))
 
-    return TensorIterator(op, *[float] * 7, grad, *updated).plan_map(body, *updated)
+    return TensorIterator(op, *kinds, grad, *updated).plan_map(body, *updated)
 
 
 @primitive(method=False, is_flat=True)
-def adam_step_(
+def _optimizer_step_(
     param: Tensor,
     grad: Tensor,
-    exp_avg: Tensor,
-    exp_avg_sq: Tensor,
-    step: float,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    decoupled: bool,
-    maximize: bool,
-    max_exp_avg_sq: Tensor | None,
+    rule: Any,
+    numbers: Any,
+    has_tensors: bool,
+    first: Tensor | None = None,
+    second: Tensor | None = None,
+    third: Tensor | None = None,
 ) -> Tensor:
-    """Adam's update number `step`, counted from 1. With `decoupled` it is AdamW's; with `max_exp_avg_sq`, AMSGrad's."""
-    updated = (param, exp_avg, exp_avg_sq) if max_exp_avg_sq is None else (param, exp_avg, exp_avg_sq, max_exp_avg_sq)
-    decays_gradient = weight_decay != 0 and not decoupled
-    launch = _plan_adam(maximize, decays_gradient, grad._spec, *[tensor._spec for tensor in updated])
-    for tensor in updated:
-        overlap.begin_write("adam_step_", tensor)
-    addresses = [tensor._ptr for tensor in updated]
-    step_size, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
-    decay = weight_decay if decays_gradient else 1 - lr * weight_decay
-    launch(*addresses, step_size, correction, 1 - beta1, beta2, 1 - beta2, eps, decay, grad._ptr, *addresses)
+    """Apply a `Rule` in place. With `has_tensors`, some of `numbers` are 0-dim tensors, which the kernel reads.
+
+    The state is not one list, because checking a list takes longer than a small parameter's update.
+    """
+    specs, addresses = [param._spec], [param._ptr]
+    overlap.begin_write("Optimizer.step", param)
+    for tensor in first, second, third:
+        if tensor is None:
+            break
+        overlap.begin_write("Optimizer.step", tensor)
+        specs.append(tensor._spec)
+        addresses.append(tensor._ptr)
+    if has_tensors:
+        launch = _plan(rule, tuple(x._spec if isinstance(x, Tensor) else float for x in numbers), grad._spec, *specs)
+        launch(*addresses, *[x._ptr if isinstance(x, Tensor) else x for x in numbers], grad._ptr, *addresses)
+    else:
+        _plan(rule, len(numbers), grad._spec, *specs)(*addresses, *numbers, grad._ptr, *addresses)
     return param
+
+
+def count_step_(counter: Tensor) -> float:
+    """`counter.add_(1).item()`. For the usual counter, those two ops would take a third of a small parameter's step."""
+    spec = counter._spec
+    if spec.dtype is not dtypes.float32 or spec.device is not CPU or spec.ndim:
+        return counter.add_(1).item()
+    overlap.begin_write("Optimizer.step", counter)
+    cell = ctypes.c_float.from_address(counter._ptr)
+    cell.value += 1
+    return cell.value
+
+
+def recorded_step_(param: Tensor, grad: Tensor, state: Sequence[Tensor], rule: Rule, numbers: Sequence[Value]) -> None:
+    """The same update in tensor ops. They get copies, because what they save is about to be overwritten."""
+    decay, *rest = (x.to(param, copy=True) if isinstance(x, Tensor) else param.new_full((), x) for x in numbers)
+    updated = param, *state
+    for tensor, value in zip(updated, rule.apply(decay, rest, grad, *[x.clone() for x in updated]), strict=True):
+        tensor.copy_(value)

@@ -1,19 +1,28 @@
-"""The base class of optimizers: parameter groups, per-parameter state, and saving both."""
+"""The base class of optimizers: parameter groups, per-parameter state, saving both, and hooks."""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from numtorch.autograd import enable_grad, no_grad
+from numtorch.autograd import enable_grad, set_grad_enabled
+from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.tensor import Tensor
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
+StateDict = dict[str, Any]
+Hook = Callable[..., Any]
+
+_EVENTS = "step_pre", "step_post", "state_dict_pre", "state_dict_post", "load_state_dict_pre", "load_state_dict_post"
+_global_optimizer_pre_hooks: dict[int, Hook] = {}
+_global_optimizer_post_hooks: dict[int, Hook] = {}
 
 
 class _Required:
@@ -24,24 +33,48 @@ class _Required:
 required = _Required()  # the default of an option that every group must set
 
 
-def _check_not_negative(optimizer: Optimizer, **options: float | Tensor) -> None:
-    for name, value in options.items():
-        if isinstance(value, str):  # as YAML reads 1e-3
-            raise TypeError(f"{type(optimizer).__name__}(): {name} must be a number, got the string {value!r}")
-        if isinstance(value, Tensor) and value.numel() != 1:
-            raise ValueError(f"{type(optimizer).__name__}(): a tensor {name} must have one element")
-        if not float(value) >= 0:
-            raise ValueError(f"{type(optimizer).__name__}(): {name} must be at least 0, got {value}")
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """`register_step_pre_hook` for all optimizers. These run before an optimizer's own."""
+    return RemovableHandle(_global_optimizer_pre_hooks, hook)
 
 
-def _adapted(value: Any, parameter: Tensor) -> Any:
-    """Loaded state, on the parameter's device and in its dtype."""
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """`register_step_post_hook` for all optimizers. These run after an optimizer's own."""
+    return RemovableHandle(_global_optimizer_post_hooks, hook)
+
+
+def _with_hooks(step: Callable[..., Any]) -> Any:
+    @functools.wraps(step)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        self = args[0]
+        if getattr(self, "_is_stepping", True):  # through super(), or a wrapper that never called `__init__`
+            return step(*args, **kwargs)
+        for hook in (*_global_optimizer_pre_hooks.values(), *self._optimizer_step_pre_hooks.values()):
+            if (replacement := hook(self, args, kwargs)) is not None:
+                if not (isinstance(replacement, tuple) and len(replacement) == 2):
+                    raise RuntimeError(f"a hook before step() must return None or (args, kwargs), got {replacement!r}")
+                args, kwargs = replacement
+        try:
+            self._is_stepping = self._opt_called = True
+            result = step(*args, **kwargs)
+        finally:
+            self._is_stepping = False
+        for hook in (*self._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()):
+            hook(self, args, kwargs)
+        return result
+
+    vars(hooked)["hooked"] = True
+    return hooked
+
+
+def _adapted(value: Any, parameter: Tensor, counters: tuple[str, ...]) -> Any:
+    """Loaded state, on the parameter's device and in its dtype. Counters would not be exact in half precision."""
     if isinstance(value, Tensor):
         return value.to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
-    if isinstance(value, dict):  # a count of steps would not be exact in half precision
-        return {key: item if key == "step" else _adapted(item, parameter) for key, item in value.items()}
+    if isinstance(value, dict):
+        return {key: item if key in counters else _adapted(item, parameter, counters) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return type(value)(_adapted(item, parameter) for item in value)
+        return type(value)(_adapted(item, parameter, counters) for item in value)
     return value
 
 
@@ -51,10 +84,13 @@ class Optimizer:
     A subclass defines `step`, and keeps what it must remember about a parameter in `state[parameter]`.
     """
 
+    _COUNTERS: tuple[str, ...] = ("step",)
+
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError(f"{type(self).__name__}(): params must be an iterable of Tensors or dicts, not a Tensor")
-        self.defaults = defaults
+        self._prepare_hooks()
+        self.defaults, self._opt_called = defaults, False
         self.state: defaultdict[Any, Any] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -62,6 +98,51 @@ class Optimizer:
             raise ValueError(f"{type(self).__name__}(): got an empty parameter list")
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
+
+    def _prepare_hooks(self) -> None:
+        for event in _EVENTS:
+            vars(self).setdefault(f"_optimizer_{event}_hooks", OrderedDict())
+        vars(self).setdefault("_is_stepping", False)
+        if not getattr(type(self).step, "hooked", False):
+            type(self).step = _with_hooks(type(self).step)  # type: ignore[method-assign]
+
+    def _register(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        handle = RemovableHandle(hooks := getattr(self, f"_optimizer_{event}_hooks"), hook)
+        hooks.move_to_end(handle.id, last=not prepend)
+        return handle
+
+    def _hooks_for(self, event: str) -> list[Hook]:
+        return list(getattr(self, f"_optimizer_{event}_hooks").values())
+
+    def _filtered(self, event: str, state_dict: StateDict) -> StateDict:
+        for hook in self._hooks_for(event):
+            if (replacement := hook(self, state_dict)) is not None:
+                state_dict = replacement
+        return state_dict
+
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
+        return self._register("step_pre", hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._register("step_post", hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return self._register("state_dict_pre", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on what `state_dict` made. It may return a replacement."""
+        return self._register("state_dict_post", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` on a shallow copy of what is to be loaded. It may return a replacement."""
+        return self._register("load_state_dict_pre", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` after `load_state_dict`."""
+        return self._register("load_state_dict_post", hook, prepend)
 
     def add_param_group(self, param_group: Group) -> None:
         """Start to optimize more parameters, with options of their own."""
@@ -89,7 +170,7 @@ class Optimizer:
         for parameter in parameters:
             if not isinstance(parameter, Tensor):
                 raise TypeError(f"only Tensors can be optimized, not {type(parameter).__name__}")
-            if not parameter.is_leaf:
+            if not (parameter.is_leaf or parameter.retains_grad or self.defaults.get("differentiable")):
                 raise ValueError("cannot optimize a non-leaf Tensor")
         distinct = set(map(id, parameters))
         if len(distinct) < len(parameters):
@@ -105,13 +186,14 @@ class Optimizer:
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
 
+    @_with_hooks
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters once. A `closure` computes the gradients first, and what it returns is returned."""
         loss = None
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with no_grad():
+        with set_grad_enabled(bool(self.defaults.get("differentiable"))):
             for group in self.param_groups:
                 self._update(group)
         return loss
@@ -119,20 +201,24 @@ class Optimizer:
     def _update(self, group: Group) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> StateDict:
         """The state and the groups, with each parameter replaced by its number. The state is not copied."""
+        for hook in self._hooks_for("state_dict_pre"):
+            hook(self)
         numbers: dict[int, int] = {}
         for number, parameter in enumerate(self._all_parameters()):
             numbers.setdefault(id(parameter), number)
-        return {
-            "state": {numbers[id(key)] if isinstance(key, Tensor) else key: kept for key, kept in self.state.items()},
-            "param_groups": [
-                {**group, "params": [numbers[id(p)] for p in group["params"]]} for group in self.param_groups
-            ],
-        }
+        state = {numbers[id(key)] if isinstance(key, Tensor) else key: kept for key, kept in self.state.items()}
+        groups = [
+            {name: value for name, value in group.items() if name != "params"}
+            | {"params": [numbers[id(parameter)] for parameter in group["params"]]}
+            for group in self.param_groups
+        ]
+        return self._filtered("state_dict_post", {"state": state, "param_groups": groups})
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: StateDict) -> None:
         """Resume from a `state_dict`. Parameters are matched by position."""
+        state_dict = self._filtered("load_state_dict_pre", dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved_sizes != sizes:
@@ -145,14 +231,18 @@ class Optimizer:
                 saved.setdefault("param_names", group["param_names"])
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, kept in state_dict["state"].items():
-            state[parameters.get(key, key)] = _adapted(kept, parameters[key]) if key in parameters else kept
+            is_known = key in parameters
+            state[parameters.get(key, key)] = _adapted(kept, parameters[key], self._COUNTERS) if is_known else kept
         self.__setstate__({"state": state, "param_groups": groups})
+        for hook in self._hooks_for("load_state_dict_post"):
+            hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._prepare_hooks()
         for group in self.param_groups:  # what an earlier release saved lacks the later options
             group.update({name: default for name, default in self.defaults.items() if name not in group})
 
@@ -163,3 +253,27 @@ class Optimizer:
             for number, group in enumerate(self.param_groups)
         ]
         return f"{type(self).__name__} ({''.join(groups)})"
+
+
+@contextlib.contextmanager
+def swap_in_optimizer_params_and_state(
+    optimizer: Optimizer, swapin_parameters: dict[str, Tensor], swapin_optim_state: StateDict
+) -> Iterator[None]:
+    """Inside the block, the optimizer works on these parameters and this `state_dict`. Only writes to tensors last."""
+    parameters, saved = list(swapin_parameters.values()), swapin_optim_state["param_groups"]
+    saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (saved, optimizer.param_groups))
+    if saved_sizes != sizes or len(parameters) != sum(sizes):
+        raise RuntimeError(
+            f"swap_in_optimizer_params_and_state(): expected groups of {sizes} parameters, "
+            f"got {len(parameters)} parameters and state for groups of {saved_sizes}"
+        )
+    by_number = dict(zip((number for group in saved for number in group["params"]), parameters, strict=True))
+    own = optimizer.state, optimizer.param_groups
+    try:
+        optimizer.param_groups = [group | {"params": [by_number[n] for n in group["params"]]} for group in saved]
+        optimizer.state = defaultdict(
+            dict, {by_number[n]: dict(kept) for n, kept in swapin_optim_state["state"].items()}
+        )
+        yield
+    finally:
+        optimizer.state, optimizer.param_groups = own

@@ -3,8 +3,19 @@
 from __future__ import annotations
 
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import unsupported
-from numtorch.optim.optimizer import Group, Optimizer, ParamsT, _check_not_negative
+from numtorch.ops.creation import zeros_like
+from numtorch.ops.optimizer_steps import Value, Values, fma
+from numtorch.optim._checks import check_not_negative
+from numtorch.optim._elementwise import Update
+from numtorch.optim.optimizer import Group, Optimizer, ParamsT
+
+
+def _sgd(nesterov: bool, parameter: Value, g: Value, *values: Value) -> Values:
+    lr, momentum, share, *velocity = values
+    if velocity:
+        velocity = [fma(g, share, velocity[0] * momentum)]
+        g = fma(velocity[0], momentum, g) if nesterov else velocity[0]
+    return fma(g, -lr, parameter), *velocity
 
 
 class SGD(Optimizer):
@@ -27,29 +38,29 @@ class SGD(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        _check_not_negative(self, lr=lr, momentum=momentum, weight_decay=weight_decay)
-        unsupported("SGD", differentiable=(differentiable, False))
+        check_not_negative(self, lr=lr, momentum=momentum, weight_decay=weight_decay)
         if nesterov and (not momentum or dampening):
             raise ValueError(f"SGD(): nesterov needs momentum and no dampening, got {momentum=} and {dampening=}")
-        rule = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
-        ways = {"foreach": foreach, "differentiable": False, "fused": fused}
-        super().__init__(params, rule | {"nesterov": nesterov, "maximize": maximize} | ways)
+        options = {
+            "lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay, "nesterov": nesterov,
+            "maximize": maximize, "foreach": foreach, "differentiable": differentiable, "fused": fused,
+        }  # fmt: skip
+        super().__init__(params, options)
 
     def _update(self, group: Group) -> None:
-        lr, decay = float(group["lr"]), float(group["weight_decay"])
-        momentum, maximize = group["momentum"], group["maximize"]
+        update = Update(group, _sgd, bool(group["nesterov"]))
+        lr, momentum, share = update.lr, update.read(group["momentum"]), 1 - update.read(group["dampening"])
+        has_momentum = bool(group["momentum"])
+        is_plain = not (has_momentum or group["weight_decay"] or update.has_tensors)
         for parameter in group["params"]:
-            if (direction := parameter._grad) is None:
+            if (grad := parameter._grad) is None:
                 continue
-            if maximize:
-                direction = -direction
-            if decay:
-                direction = direction.add(parameter, alpha=decay)
-            if momentum:
-                state = self.state[parameter]
-                if (velocity := state.get("momentum_buffer")) is None:
-                    velocity = state["momentum_buffer"] = direction.clone()
-                else:
-                    velocity.mul_(momentum).add_(direction, alpha=1 - group["dampening"])
-                direction = direction.add(velocity, alpha=momentum) if group["nesterov"] else velocity
-            parameter.add_(direction, alpha=-lr)
+            if is_plain:  # one op already, and the cheapest to call
+                parameter.add_(grad, alpha=lr if group["maximize"] else -lr)
+            elif not has_momentum:
+                update(parameter, [], (lr, momentum, share))
+            elif (velocity := self.state[parameter].get("momentum_buffer")) is not None:
+                update(parameter, [velocity], (lr, momentum, share))
+            else:  # the first gradient is not dampened
+                velocity = self.state[parameter]["momentum_buffer"] = zeros_like(grad)
+                update(parameter, [velocity], (lr, momentum, 1.0))
