@@ -130,7 +130,7 @@ class Side:
         if isinstance(value, slice):
             return slice(*self.bring((value.start, value.stop, value.step)))
         if isinstance(value, torch.nn.PairwiseDistance):
-            return functools.partial(self.lib.pairwise_distance, p=value.norm, eps=value.eps, keepdim=value.keepdim)
+            return self.lib.nn.PairwiseDistance(value.norm, value.eps, value.keepdim)
         if dataclasses.is_dataclass(value):
             return getattr(self.lib.nn, type(value).__name__)(**self.bring(dataclasses.asdict(value)))
         return getattr(self.lib.nn.functional, value.__name__) if isinstance(value, types.FunctionType) else value

@@ -1,9 +1,9 @@
 """Layers, and the `Module` class that holds their parameters."""
 
-from numtorch.nn import functional, grad, init, modules, parameter, utils  # noqa: F401
+# ruff: noqa: F401, F403
+from numtorch.nn import functional, grad, init, modules, parameter, utils
 from numtorch.nn.functional._linear_cross_entropy import LinearCrossEntropyOptions
-from numtorch.nn.modules import *  # noqa: F403
-from numtorch.nn.parameter import Buffer, Parameter
+from numtorch.nn.modules import *
+from numtorch.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 
-__all__ = ["Buffer", "LinearCrossEntropyOptions", "Parameter"]
-__all__ += modules.__all__
+__all__ = [name for name in list(globals()) if name[0].isupper()]

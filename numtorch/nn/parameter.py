@@ -48,3 +48,62 @@ class Buffer(Tensor, metaclass=_BufferType):
         buffer = data.detach().requires_grad_(data.requires_grad)
         buffer.persistent, buffer._is_buffer = persistent, True
         return buffer
+
+
+class UninitializedTensorMixin:
+    """A place for a tensor whose shape is not yet known. It may be moved and converted, and no op takes it."""
+
+    cls_to_become: type[Tensor]
+    _ALLOWED = (
+        "to", "cpu", "cuda", "float", "double", "half", "bfloat16", "type", "is_floating_point", "is_complex",
+        "requires_grad_", "size",
+    )  # fmt: skip
+
+    def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Become an ordinary tensor of this shape, with uninitialised elements."""
+        self.__class__ = self.cls_to_become
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+
+    @property
+    def shape(self) -> Any:
+        raise RuntimeError(f"an {type(self).__name__} has no shape until its module's first call")
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in cls._ALLOWED:
+            raise ValueError(
+                f"{func.__name__}() was given an {cls.__name__}. Call its module once, to give it a shape."
+            )
+        return disabled_torch_function(func, types, args, kwargs)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        return type(self), (self.requires_grad,)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):  # type: ignore[misc]
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return Parameter.__new__(cls, empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):
+    cls_to_become = Tensor
+
+    def __new__(
+        cls, requires_grad: bool = False, device: Any = None, dtype: Any = None, persistent: bool = True
+    ) -> Any:
+        buffer = Tensor._make_subclass(cls, empty(0, device=device, dtype=dtype), requires_grad)  # type: ignore[attr-defined]
+        buffer.persistent, buffer._is_buffer = persistent, True
+        return buffer
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether a tensor still waits for its shape."""
+    return isinstance(param, UninitializedTensorMixin)

@@ -26,6 +26,7 @@ F.scaled_dot_product_attention(image, image * 2, image + 1, is_causal=True)
 torch.special.zeta(3, positive)  |  torch.igamma(ties.detach() + 2, positive)
 torch.igammac(y.detach() + 2, positive)
 F.linear_cross_entropy(x, y, index, options=torch.nn.LinearCrossEntropyOptions())
+torch.rnn_tanh_cell(x, y[:, :3], y, x[:, :3])
 F.embedding_bag(index[None, :1], x, scale_grad_by_freq=True)
 torch.autograd.grad(F.interpolate(cube, 7, mode="linear").square().sum(), cube, create_graph=True)
 """

@@ -218,3 +218,59 @@ def test_a_dropped_model_is_freed_without_a_collection():
         assert [reference() for reference in references] == [None] * 3
     finally:
         gc.enable()
+
+
+HOOKS = """
+model.register_forward_pre_hook(lambda m, a, k: ((a[0] * 2,), k), with_kwargs=True)
+model[0].register_forward_hook(lambda m, a, k, out: note(k, out), with_kwargs=True, prepend=True)
+model.register_full_backward_hook(lambda m, into, out: note(into, out) or (into[0] * 3,))
+model[1].register_full_backward_pre_hook(lambda m, out: note(out) or (out[0] + 1,))
+model[1].register_backward_hook(lambda m, into, out: note(into, out))
+every.register_module_forward_pre_hook(lambda m, a: note(type(m).__name__, a))
+every.register_module_forward_hook(lambda m, a, out: out + 1)
+every.register_module_full_backward_hook(lambda m, into, out: note(type(m).__name__, into, out))
+every.register_module_full_backward_pre_hook(lambda m, out: note(type(m).__name__, out))
+model.register_state_dict_pre_hook(lambda m, prefix, keep: note(prefix, keep))
+model[0].register_state_dict_post_hook(lambda m, state, prefix, meta: note(prefix, list(state), meta))
+model[0].register_load_state_dict_pre_hook(lambda m, state, prefix, *rest: note(prefix, list(state), rest))
+model.register_load_state_dict_post_hook(lambda m, keys: note(*keys))
+every.register_module_parameter_registration_hook(lambda m, name, value: note(name))
+every.register_module_module_registration_hook(lambda m, name, value: note(name))
+"""
+
+
+@pytest.mark.parametrize("source", HOOKS.strip().splitlines())
+def test_hooks_run_until_they_are_removed(source):
+    def run(lib, x):
+        lib.manual_seed(0)
+        with lib.device("cpu"):
+            model, notes = lib.nn.Sequential(lib.nn.Linear(3, 2), lib.nn.Tanh()).to(x.device), []
+
+        def work():
+            notes.append(lib.autograd.grad(model(x).square().sum(), x))
+            model.load_state_dict(model.state_dict())
+            lib.nn.Sequential(lib.nn.Linear(1, 1))
+
+        with eval(source, {"model": model, "every": lib.nn.modules.module, "note": lambda *seen: notes.append(seen)}):
+            work()
+        work()
+        return notes
+
+    compare(run, sample(4, 3, grad=True), order=0, strides=False)
+
+
+def test_a_hook_can_outlast_an_exception():
+    model, calls = numtorch.nn.Linear(3, 2), []
+    model.register_forward_hook(lambda *_: calls.append("always"), always_call=True)
+    model.register_forward_hook(lambda *_: calls.append("usually"))
+    with pytest.raises(RuntimeError):
+        model(numtorch.ones(5))
+    assert calls == ["always"]
+
+
+def test_a_lazy_module_takes_its_shape_from_a_state_dict():
+    source, lazy = numtorch.nn.Linear(3, 2), numtorch.nn.LazyLinear(2)
+    lazy.load_state_dict(source.state_dict())
+    x = numtorch.ones(3)
+    assert lazy(x).tolist() == source(x).tolist()
+    assert type(lazy) is numtorch.nn.Linear

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,9 @@ from numtorch.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from numtorch.nn.modules.module import Module
+
+
+REGISTRATION_HOOKS: dict[str, OrderedDict[int, Callable[..., Any]]] = {name: OrderedDict() for name in REGISTRIES}
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -54,7 +58,13 @@ class Members:
             raise KeyError(f"cannot register a {what} as {name!r}: the attribute already exists")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"cannot assign a {type(value).__name__} as {what} {name!r}: expected a {what} or None")
-        entries[name] = value
+        self._enter(registry, name, value)
+
+    def _enter(self, registry: str, name: str, value: Any) -> None:
+        for hook in REGISTRATION_HOOKS[registry].values() if value is not None else ():
+            if (replacement := hook(self, name, value)) is not None:
+                value = replacement
+        vars(self)[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None reserves the name."""
@@ -104,7 +114,7 @@ class Members:
             self.register_parameter(name, value)
         elif isinstance(value, Members):
             self._free_name(name, except_in="_modules")
-            self._modules[name] = value
+            self._enter("_modules", name, value)
         elif name in attributes.get("_modules", ()):
             self.add_module(name, value)
         elif isinstance(value, Buffer):
@@ -163,13 +173,17 @@ class Members:
             if child is not None:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def _named_tensors(
-        self, registry: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Any], Any],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
         modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
         for path, module in modules:
-            for name, tensor in getattr(module, registry).items():
+            for name, tensor in get_members_fn(module):
                 if tensor is not None and id(tensor) not in seen:
                     if remove_duplicate:
                         seen.add(id(tensor))
@@ -179,13 +193,13 @@ class Members:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths. A tied one comes once, unless `remove_duplicate` is off."""
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._parameters.items(), prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted paths."""
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._buffers.items(), prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         """`named_children`, without the names."""
@@ -218,6 +232,16 @@ class Members:
             if not isinstance(module, Members):
                 raise AttributeError(f"get_submodule(): {name!r} in {target!r} is not a Module")
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. If `strict`, there must be one already."""
+        if not target or not isinstance(module, Members):
+            raise ValueError(f"set_submodule(): expected a path and a Module, got {target!r} and {type(module)}")
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""

@@ -293,3 +293,12 @@ class ParameterDict(Module):
 
     def extra_repr(self) -> str:
         return _describe(self.items(), lambda tensor: tensor.type())
+
+
+class Container(Module):
+    """An old way to give a module its children."""
+
+    def __init__(self, **kwargs: Module) -> None:
+        super().__init__()
+        for name, module in kwargs.items():
+            self.add_module(name, module)

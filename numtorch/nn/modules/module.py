@@ -2,125 +2,68 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from numtorch import dtypes
 from numtorch.autograd import no_grad
-from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.device import DeviceLike
 from numtorch.core.formats import MemoryFormat
 from numtorch.core.tensor import Tensor
-from numtorch.nn.modules._state import EXTRA_STATE, IncompatibleKeys, Stateful
+from numtorch.nn.modules._handles import HookHandle
+from numtorch.nn.modules._hooks import EVERY_MODULE, Hooked
+from numtorch.nn.modules._members import REGISTRATION_HOOKS
+from numtorch.nn.modules._state import EXTRA_STATE, IncompatibleKeys, _WrappedHook  # noqa: F401
+from numtorch.nn.parameter import is_lazy
 from numtorch.ops.copying import parse_to
 from numtorch.ops.creation import empty_like
 
 _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = EXTRA_STATE, IncompatibleKeys  # the names that other packages import
 
-Hook = Callable[..., Any]
+_global_forward_pre_hooks, _global_forward_hooks = EVERY_MODULE._forward_pre_hooks, EVERY_MODULE._forward_hooks
+_global_backward_pre_hooks, _global_backward_hooks = EVERY_MODULE._backward_pre_hooks, EVERY_MODULE._backward_hooks
+
+# Hooks on every module. They run before a module's own.
+register_module_forward_pre_hook = EVERY_MODULE.register_forward_pre_hook
+register_module_forward_hook = EVERY_MODULE.register_forward_hook
+register_module_full_backward_pre_hook = EVERY_MODULE.register_full_backward_pre_hook
+register_module_full_backward_hook = EVERY_MODULE.register_full_backward_hook
+register_module_backward_hook = EVERY_MODULE.register_backward_hook
+# Each calls `hook(module, name, value)` whenever any module gets such a member. It may return another value.
+register_module_parameter_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_parameters"])
+register_module_buffer_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_buffers"])
+register_module_module_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_modules"])
 
 
-class _HookHandle(RemovableHandle):
-    """Also removes the hook's options, which are kept as PyTorch keeps them: in a dict each, by the hook's id."""
-
-    def __init__(self, hooks: OrderedDict[int, Hook], hook: Hook, prepend: bool, *options: tuple[Any, bool]) -> None:
-        super().__init__(hooks, hook)
-        hooks.move_to_end(self.id, last=not prepend)
-        self._options = [option for option, is_on in options if is_on]
-        for option in self._options:
-            option[self.id] = True
-
-    def remove(self) -> None:
-        super().remove()
-        for option in self._options:
-            option.pop(self.id, None)
-
-
-class Module(Stateful):
+class Module(Hooked):
     """Subclass this, assign parameters and other modules as attributes, and define `forward`."""
 
     training: bool
     call_super_init = False  # whether `__init__` goes on to the next base class
-    _forward_pre_hooks: OrderedDict[int, Hook]
-    _forward_hooks: OrderedDict[int, Hook]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
             raise TypeError(f"{type(self).__name__}.__init__() passed arguments to Module.__init__(), which takes none")
         self._init_members()
-        vars(self).update(
-            training=True,
-            _forward_pre_hooks=OrderedDict(),
-            _forward_pre_hooks_with_kwargs={},
-            _forward_hooks=OrderedDict(),
-            _forward_hooks_with_kwargs={},
-            _forward_hooks_always_called={},
-        )
+        self._init_hooks()
+        self._init_state_hooks()
+        vars(self)["training"] = True
         if self.call_super_init:
             super().__init__(*args, **kwargs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles lack some tables of hooks."""
+        self._init_hooks()
+        self._init_state_hooks()
+        super().__setstate__({"_non_persistent_buffers_set": set()} | state)
 
     def _forward_unimplemented(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the module, not this, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     forward: Callable[..., Any] = _forward_unimplemented
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_hooks or self._forward_pre_hooks:
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
-
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        output, called = None, set()
-
-        def call_forward_hook(key: int, hook: Hook) -> Any:
-            called.add(key)
-            inputs = (args, kwargs) if key in self._forward_hooks_with_kwargs else (args,)
-            replacement = hook(self, *inputs, output)
-            return output if replacement is None else replacement
-
-        try:
-            for key, hook in list(self._forward_pre_hooks.items()):
-                if key not in self._forward_pre_hooks_with_kwargs:
-                    if (changed := hook(self, args)) is not None:
-                        args = changed if isinstance(changed, tuple) else (changed,)
-                elif (changed := hook(self, args, kwargs)) is not None:
-                    if not isinstance(changed, tuple) or len(changed) != 2:
-                        raise RuntimeError(f"a pre-hook with_kwargs must return None or (args, kwargs), got {changed}")
-                    args, kwargs = changed
-            output = self.forward(*args, **kwargs)
-            for key, hook in list(self._forward_hooks.items()):
-                output = call_forward_hook(key, hook)
-        except Exception as error:
-            for key, hook in list(self._forward_hooks.items()):
-                if key in self._forward_hooks_always_called and key not in called:
-                    try:
-                        output = call_forward_hook(key, hook)
-                    except Exception as later:
-                        error.add_note(f"A forward hook with always_call=True then raised {later!r}")
-            raise
-        return output
-
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return other arguments.
-
-        `with_kwargs`, it is `hook(module, args, kwargs)`, and may return the pair.
-        """
-        return _HookHandle(self._forward_pre_hooks, hook, prepend, (self._forward_pre_hooks_with_kwargs, with_kwargs))
-
-    def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return another output.
-
-        `with_kwargs`, it is `hook(module, args, kwargs, output)`. With `always_call`, it runs after an exception too.
-        """
-        options = (self._forward_hooks_with_kwargs, with_kwargs), (self._forward_hooks_always_called, always_call)
-        return _HookHandle(self._forward_hooks, hook, prepend, *options)
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and in every module below. Layers such as Dropout read it."""
@@ -156,7 +99,10 @@ class Module(Stateful):
                         tensor.data = fn(tensor)
         for name, buffer in self._buffers.items():
             if buffer is not None:
-                self._registry("_buffers", name)[name] = fn(buffer)
+                converted = fn(buffer)
+                if is_lazy(buffer):
+                    buffer.data, converted = converted, buffer
+                self._registry("_buffers", name)[name] = converted
         return self
 
     def to(
@@ -193,6 +139,14 @@ class Module(Stateful):
     def cuda(self, device: DeviceLike | None = None) -> Self:
         """Move to a GPU."""
         return self._apply(lambda tensor: tensor.cuda(device))
+
+    def type(self, dst_type: Any) -> Self:
+        """Convert every tensor, integers too, as `Tensor.type` does."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def share_memory(self) -> Self:
+        """Move every tensor to memory that other processes can share."""
+        return self._apply(lambda tensor: tensor.share_memory_())
 
     def _cast(self, dtype: dtypes.DType) -> Self:
         return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)

@@ -1,0 +1,31 @@
+"""What the built-in layers share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numtorch.nn.modules.module import Module
+from numtorch.nn.parameter import Parameter
+from numtorch.ops.creation import empty
+
+Sizes = int | Sequence[int]  # one for all spatial dimensions, or one for each
+
+
+def new_parameter(shape: Sizes, device: Any, dtype: Any, is_wanted: bool = True) -> Any:
+    return Parameter(empty(shape, device=device, dtype=dtype)) if is_wanted else None
+
+
+class Layer(Module):
+    """A module whose `repr` shows some of its attributes."""
+
+    _shown: tuple[str, ...] = ()
+
+    def _settings(self, *names: str) -> list[str]:
+        return [f"{name}={getattr(self, name)}" for name in names]
+
+    def _changed(self, **defaults: Any) -> list[str]:
+        return self._settings(*[name for name, usual in defaults.items() if getattr(self, name) != usual])
+
+    def extra_repr(self) -> str:
+        return ", ".join(self._settings(*self._shown))
