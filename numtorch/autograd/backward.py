@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numtorch.autograd import engine, grad_mode
@@ -32,7 +32,9 @@ def retains_grad(tensor: Tensor) -> bool:
 
 
 def _as_list(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, Tensor | GradientEdge) else list(tensors)
+    if isinstance(tensors, Tensor | GradientEdge):
+        return [tensors]
+    return list(tensors.values() if isinstance(tensors, Mapping) else tensors)
 
 
 def edges_of(op: str, what: str, tensors: list[Any]) -> list[Edge]:
@@ -123,8 +125,8 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """The gradient of `outputs` with respect to each of `inputs`. No `grad` attribute changes."""
+) -> Any:
+    """The gradient of `outputs` with respect to each of `inputs`: a tuple, or a dict for a dict. No `grad` changes."""
     if not only_inputs:
         raise NotImplementedError("grad(): only_inputs=False is not supported")
     if materialize_grads and allow_unused is False:
@@ -142,4 +144,4 @@ def grad(
             raise RuntimeError(
                 f"grad(): input {number} appears to not have been used in the graph. For None, pass allow_unused=True."
             )
-    return tuple(gradients)
+    return dict(zip(inputs, gradients, strict=True)) if isinstance(inputs, Mapping) else tuple(gradients)

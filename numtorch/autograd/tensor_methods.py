@@ -47,7 +47,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         raise RuntimeError(f"only tensors of floating point and complex dtype can require gradients, got {self.dtype}")
     elif self._edge is None:
         self._base = None  # a leaf is the base of its own views
-        self._edge = (AccumulateGrad(self), 0, self._spec)
+        node = getattr(self, "_accumulator", None)
+        if node is None or node.variable is not self:
+            node = self._accumulator = AccumulateGrad(self)
+        self._edge = (node, 0, self._spec)
         self._keys |= AUTOGRAD
     return self
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtorch.autograd.hooks import RETAINS_GRAD
+from numtorch.autograd import hooks
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
 from numtorch.autograd.saved import already_freed
 from numtorch.core.dispatch_keys import AUTOGRAD, local
@@ -30,6 +30,13 @@ def _check_not_opaque(view: Tensor) -> None:
         )
 
 
+def move_history(tensor: Tensor, edge: Edge | None) -> None:
+    """Give the tensor a new edge. `retain_grad` goes along, and other hooks stay with the old value."""
+    old, tensor._edge = tensor._edge, edge
+    if old and edge and old[0]._hooks and (retain := old[0]._hooks.get(old[1], {}).pop(hooks.RETAINS_GRAD, None)):
+        hooks.table(*edge[:2])[hooks.RETAINS_GRAD] = retain
+
+
 def edge_of(tensor: Tensor) -> Edge | None:
     base = tensor._base
     if base is not None and base._edge is not tensor._base_edge:
@@ -39,7 +46,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
             alias = OPERATORS["_alias"].redispatch(
                 base._spec.keys | AUTOGRAD, base, tensor._spec, tensor._ptr - base._ptr
             )
-            tensor._edge = alias._edge
+            move_history(tensor, alias._edge)
     return tensor._edge
 
 
@@ -66,10 +73,8 @@ def record_in_place(tensor: Tensor, node: Node, number: int = 0) -> None:
     base = tensor._base
     if base is not None and base._storage is tensor._storage:
         node, tensor = CopySlices(base, tensor, node), base
-    old, tensor._edge = tensor._edge, (node, number, tensor._spec)
+    move_history(tensor, (node, number, tensor._spec))
     tensor._keys |= AUTOGRAD
-    if old is not None and (hooks := (old[0]._hooks or {}).get(old[1])) and RETAINS_GRAD in hooks:
-        node._hooks = {number: {RETAINS_GRAD: hooks.pop(RETAINS_GRAD)}}
 
 
 class CopySlices(Node):

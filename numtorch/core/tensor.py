@@ -30,6 +30,7 @@ class Tensor:
         "_grad",
         "_base",
         "_base_edge",
+        "_accumulator",
         "__dict__",
         "__weakref__",
     )
@@ -41,6 +42,7 @@ class Tensor:
     _grad: Tensor | None
     _base: Tensor | None  # for a view, the tensor that it is a view of, itself no view
     _base_edge: Any  # for a view, its base's edge when its own was made
+    _accumulator: Any  # a leaf's node, which keeps its hooks while it is frozen; unset until it first requires grad
 
     __array_priority__ = 1000  # so that `array + tensor` asks the tensor
     __hash__ = object.__hash__

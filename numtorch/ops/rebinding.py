@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.autograd import enable_grad, is_grad_enabled
+from numtorch.autograd.views import move_history
 from numtorch.core import overlap
 from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
 from numtorch.core.schema import Dims, Sizes
@@ -22,10 +23,12 @@ def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
         if input.requires_grad and is_grad_enabled():
             raise RuntimeError(f"{op}(): a leaf Variable that requires grad is being used in an in-place operation")
         input.data = take(input.detach())
-        return input
-    with enable_grad():  # else the history would be that of the old shape
-        view = take(input)
-    input._spec, input._ptr, input._edge = view._spec, view._ptr, view._edge
+    else:
+        with enable_grad():  # else the history would be that of the old shape
+            view = take(input)
+        input._spec, input._ptr = view._spec, view._ptr
+        move_history(input, view._edge)
+    input._storage._version += 1
     return input
 
 
@@ -119,6 +122,18 @@ def resize_(input: Tensor, size: Sizes, *, memory_format: MemoryFormat | None = 
         input._storage, input._ptr, input._base = grown._storage, grown._ptr, None
     input._spec = spec
     return input
+
+
+@composite(function=False)
+def resize(input: Tensor, size: Sizes) -> Tensor:
+    """`reshape`, under an old name."""
+    return input.reshape(size)
+
+
+@composite(function=False)
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """`reshape_as`, under an old name."""
+    return input.reshape(tensor.shape)
 
 
 @composite(function=True)

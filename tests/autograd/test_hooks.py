@@ -172,3 +172,43 @@ def test_anomaly_detection_names_the_forward_call():
         with numtorch.autograd.set_detect_anomaly(True, check_nan=False):
             loss.backward()
     assert (numtorch.is_anomaly_enabled(), x.grad.isnan().item(), x.exp().grad_fn.metadata) == (False, True, {})
+
+
+@agrees
+def test_a_leaf_keeps_its_hooks_and_its_graphs_through_a_freeze(lib, x, y):
+    calls, before = [], (x * y).sum()
+    x.register_hook(lambda grad: grad * 2)
+    x.register_post_accumulate_grad_hook(lambda leaf: calls.append(leaf is x))
+    x.requires_grad_(False).requires_grad_(True)
+    (before + x.sum()).backward()
+    return calls, x.grad
+
+
+@agrees
+def test_a_view_retains_its_grad_through_writes(lib, x, y):
+    base = x * 2
+    written, bystander = base[0], base[1]
+    written.retain_grad()
+    bystander.retain_grad()
+    written.mul_(3)
+    (written * y[0] + bystander * y[1]).sum().backward()
+    return written.grad, bystander.grad, x.grad
+
+
+@agrees
+def test_retain_grad_with_a_change_of_shape_in_place(lib, x, y):
+    middle = x * 2
+    middle.retain_grad()
+    (middle.unsqueeze_(0) * y).sum().backward()
+    return middle.grad.flatten(), x.grad  # PyTorch's has the old shape
+
+
+@raises("modified by an inplace operation")
+def test_a_change_of_shape_in_place_counts_as_a_write(lib, x, y):
+    x.exp().t_().sum().backward()
+
+
+@agrees
+def test_inputs_in_a_dict(lib, x, y):
+    (x * y).sum().backward(inputs={"x": x})
+    return list(lib.autograd.grad((x * y).sum(), {"y": y, "x": x}).items()), x.grad, y.grad
