@@ -19,7 +19,7 @@ from numtorch.ops.define import define
 from numtorch.ops.pointwise import COMMON, INT_TO_FLOAT, PointwiseKernel, Promotion
 
 NAMESPACE = "extend"
-Settings = tuple[tuple[str, type, Any], ...]  # with their types, because 1 == 1.0 == True
+Settings = tuple[tuple[str, str, Any], ...]  # with their reprs, because 1 == 1.0 == True and 0.0 == -0.0
 Body = Callable[..., Scalar]  # (settings, *elements)
 
 
@@ -90,7 +90,7 @@ def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool =
             return op(*args, (), out=out)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return op(*bound.args, tuple((key, type(value), value) for key, value in bound.kwargs.items()), out=out)
+        return op(*bound.args, tuple((key, repr(value), value) for key, value in bound.kwargs.items()), out=out)
 
     call._op = op._op  # type: ignore[attr-defined]
     return call

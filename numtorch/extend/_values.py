@@ -68,6 +68,8 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "relu": lambda x: scalar.where(x <= 0, 0, x),
     "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "conj": Scalar.conj,
+    "real": lambda x: x.real,
+    "imag": lambda x: x.imag,
 }
 
 

@@ -27,7 +27,7 @@ BINARY = ["maximum", "minimum", "atan2", "hypot", "copysign", "fmod", "add", "su
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"clamp"}))
+@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"clamp", "real", "imag"}))
 def test_each_function(name):
     check(f"torch.{name}(x, y)" if name in BINARY else f"x.{name}() * y + torch.{name}(y)", X, Y)
 
@@ -50,6 +50,7 @@ def test_the_third_order_and_complex_numbers():
     check(
         "(x * y.conj()).exp() / (1j + x) * abs(y)", *(sample(4, dtype="complex128", seed=n, grad=True) for n in (0, 1))
     )
+    check("x.real * torch.imag(x) + torch.real(x) / x.imag", sample(4, dtype="complex128", grad=True))
     check("abs(x * y)", sample(4, dtype="complex128", grad=True), sample(4, dtype="float64", grad=True))
 
 
@@ -74,6 +75,11 @@ def test_settings_keywords_out_and_meta():
         "Of exp.",
         True,
     )
+
+
+def test_settings_that_are_equal_but_not_the_same():
+    op, x = extend.pointwise(lambda x, *, sign: x.copysign(sign)), numtorch.ones(1)
+    assert [op(x, sign=each).item() for each in (0.0, -0.0)] == [1, -1]
 
 
 def test_the_side_that_is_not_taken_spoils_no_gradient():
