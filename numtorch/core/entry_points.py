@@ -217,12 +217,15 @@ def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) 
     )
 
 
-def function_entry(op: OperatorEntry, write_out: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def function_entry(
+    op: OperatorEntry, write_out: Callable[..., Any] | None = None, accumulates: bool = False
+) -> Callable[..., Any]:
     """The op as a function or method. With `write_out(op name, result, out, arguments)`, it also takes `out=`."""
 
     def build(namespace: dict[str, Any]) -> Any:
         _fill_namespace(namespace, op, None)
         parameters, parsing = _parsing_lines(op.schema, write_out is not None)
+        parsing += ["if isinstance(out, Tensor): dtype = dtype or out.dtype"] * accumulates
         *dispatch, call = _dispatch_lines(op.schema)
         if write_out:
             namespace["write_out"] = write_out

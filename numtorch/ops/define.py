@@ -33,6 +33,7 @@ class Exposure(TypedDict, total=False):
     method: bool
     aliases: tuple[str, ...]
     out: bool  # whether it takes `out=`
+    accumulates: bool  # whether its `dtype` is by default that of `out=`
 
 
 def export(function: Any) -> Any:
@@ -59,7 +60,9 @@ def define(
     if derivative is not None:
         node = node or "".join(word.capitalize() for word in name.split("_")) + "Backward0"
         op.register_wrapper(DispatchKey.Autograd, Recorder(lambda: op.schema, derivative, node, writes, is_flat))
-    entry: Any = entry_points.function_entry(op, write_out if exposure.get("out") else None)
+    entry: Any = entry_points.function_entry(
+        op, write_out if exposure.get("out") else None, exposure.get("accumulates", False)
+    )
     entry.__doc__, entry.__module__, entry.__wrapped__, entry._op = (
         definition.__doc__,
         definition.__module__,

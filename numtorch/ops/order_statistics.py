@@ -12,7 +12,7 @@ from numtorch.dtypes import Number
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, named_results, primitive
 from numtorch.ops.ranges import arange
-from numtorch.ops.reductions import shared_among_ties, to_chosen
+from numtorch.ops.reductions import check_keepdim, shared_among_ties, to_chosen
 from numtorch.ops.scans import scan
 from numtorch.ops.value_checks import expect
 
@@ -72,12 +72,14 @@ def _median_of_all(input: Tensor, op_name: str) -> Tensor:
 @composite(out=True)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; NaN if there is one. Along `dim`, (values, indices)."""
+    check_keepdim("median", dim, keepdim)
     return _median_of_all(input, "median") if dim is None else _median_along(input, dim, keepdim, "median")
 
 
 @composite(out=True)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
+    check_keepdim("nanmedian", dim, keepdim)
     return _median_of_all(input, "nanmedian") if dim is None else _median_along(input, dim, keepdim, "nanmedian")
 
 

@@ -71,7 +71,7 @@ def _plan_sum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None
     return TensorIterator("sum", input).plan_reduce(reduction, reduced_dims("sum", input.ndim, dim), keepdim)
 
 
-@primitive(spread, is_flat=True, out=True)
+@primitive(spread, is_flat=True, out=True, accumulates=True)
 def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bools give int64."""
     spec, launch = _plan_sum(input._spec, dim, keepdim, dtype)
@@ -110,6 +110,7 @@ def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None
     lambda grad, input_spec, dim: spread(grad / reduced_count(input_spec, dim), input_spec, dim),
     is_flat=True,
     out=True,
+    accumulates=True,
 )
 def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
@@ -130,10 +131,12 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
     nonzero, zeroed = where(is_zero, 1, input), where(is_zero, input, 0)
     other_zeros = sum(is_zero, dim, True) - is_zero.long()
     zero_factor = where(other_zeros == 0, 1, where(other_zeros == 1, sum(zeroed, dim, True) - zeroed, 0))
-    return unreduced(grad, input._spec, dim) * conj(prod(nonzero, dim, True) / nonzero * zero_factor)
+    others = prod(nonzero, dim, True) / nonzero
+    others = where((other_zeros > 0) & others.isinf(), 0, others)  # a zero wins over an overflow
+    return unreduced(grad, input._spec, dim) * conj(others * zero_factor)
 
 
-@primitive(_prod_gradient, is_flat=True, out=True)
+@primitive(_prod_gradient, is_flat=True, out=True, accumulates=True)
 def prod(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product over `dim`, or over everything. Integers and bools give int64."""
     return run_plan(_plan_prod(input._spec, dim, keepdim, dtype), input._ptr)
@@ -274,9 +277,15 @@ def _min_of_all(input: Tensor) -> Tensor:
     return run_plan(_plan_extreme("min", input._spec, None, False), input._ptr)
 
 
+def check_keepdim(op: str, dim: Any, keepdim: bool) -> None:
+    if keepdim and (dim is None or isinstance(dim, Tensor)):
+        raise TypeError(f"{op}(): keepdim=True needs a 'dim'")
+
+
 @composite(out=True)
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The greatest element; or (values, indices) along `dim`; or, given a second tensor, `maximum`."""
+    check_keepdim("max", dim, keepdim)
     if other is not None or isinstance(dim, Tensor):
         return maximum(input, dim if other is None else other)
     return _max_of_all(input) if dim is None else _max_along(input, dim, keepdim)
@@ -285,6 +294,7 @@ def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *
 @composite(out=True)
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The least element; or (values, indices) along `dim`; or, given a second tensor, `minimum`."""
+    check_keepdim("min", dim, keepdim)
     if other is not None or isinstance(dim, Tensor):
         return minimum(input, dim if other is None else other)
     return _min_of_all(input) if dim is None else _min_along(input, dim, keepdim)

@@ -61,7 +61,7 @@ def _sums_from_end(values: Tensor, dim: int) -> Tensor:
     return cumsum(values.flip(dim), dim).flip(dim)
 
 
-@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=True)
+@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=True, accumulates=True)
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumsum", input, dim, dtype)
@@ -79,11 +79,12 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
     first, second = (where(mask, input, 0).sum(dim, True) for mask in (is_first, is_second))
     terms = grad * cumprod(nonzero, dim)
     past_none, past_one, past_two = (_sums_from_end(where(zeros == n, terms, 0), dim) for n in range(3))
-    at_zeros = where(is_first, past_one + second * past_two, where(is_second, first * past_two, 0))
-    return where(is_zero, at_zeros, (past_none + first * past_one) / nonzero)
+    finite_one, finite_two = (where(x.isfinite(), x, 0) for x in (past_one, past_two))  # a zero wins over an overflow
+    at_zeros = where(is_first, past_one + second * finite_two, where(is_second, first * finite_two, 0))
+    return where(is_zero, at_zeros, (past_none + first * finite_one) / nonzero)
 
 
-@primitive(_cumprod_gradient, is_flat=True, out=True)
+@primitive(_cumprod_gradient, is_flat=True, out=True, accumulates=True)
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumprod", input, dim, dtype)

@@ -238,13 +238,18 @@ def _plan_nansum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | N
     return TensorIterator("nansum", input).plan_reduce(reduction, reduced_dims("nansum", input.ndim, dim), keepdim)
 
 
-@primitive(lambda grad, input, dim: where(input.isnan(), 0, spread(grad, input._spec, dim)), is_flat=True, out=True)
+@primitive(
+    lambda grad, input, dim: where(input.isnan(), 0, spread(grad, input._spec, dim)),
+    is_flat=True,
+    out=True,
+    accumulates=True,
+)
 def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """`sum`, with NaN taken as zero."""
     return run_plan(_plan_nansum(input._spec, dim, keepdim, dtype), input._ptr)
 
 
-@composite(out=True)
+@composite(out=True, accumulates=True)
 def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     result = dtype or input.dtype
