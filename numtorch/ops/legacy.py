@@ -115,8 +115,6 @@ def _type(
 for _name, _member in {
     "__new__": staticmethod(_new_tensor_object),
     "type": _type,
-    "layout": property(lambda self: strided, doc="Always `strided`."),
-    "is_sparse": property(lambda self: False, doc="Always False."),
 }.items():
     setattr(Tensor, _name, _member)
 

@@ -108,6 +108,11 @@ def batched(routine: str, *tensors: Tensor, **options: Any) -> Any:
         raise LinAlgError(f"linalg.{routine}: {error}. The input may be ill-conditioned or not finite.") from None
 
 
+def has_nan(matrices: Any) -> Any:
+    """For each matrix of an array. OpenBLAS may lose a NaN while it pivots, and then report a singular matrix."""
+    return (matrices != matrices).any((-2, -1))
+
+
 def lapack(op: str, name: str, like: Tensor, library: str = "lapack") -> Any:
     """A routine of SciPy's, which takes one matrix, for the dtype of `like`."""
     prefix = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}[like.dtype]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from numtorch import dtypes
@@ -14,6 +15,7 @@ from numtorch.ops.linalg.common import (
     check_matrices,
     column_major,
     each_matrix,
+    has_nan,
     identity,
     in_linalg,
     lapack,
@@ -86,6 +88,8 @@ def _lu_factor(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     getrf = lapack("linalg.lu_factor", "getrf", A)
     for a, to_LU, to_pivots, to_info in each_matrix(A, LU, pivots, info):
         to_LU[...], to_pivots[...], to_info[...] = getrf(a)
+        if to_info and has_nan(a):
+            to_LU[...], to_info[...] = math.nan, 0
     return LU, pivots.add_(1), info
 
 

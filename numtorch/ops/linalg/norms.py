@@ -9,6 +9,7 @@ from numtorch.core.schema import Dims
 from numtorch.core.shapes import wrap_dims
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType
+from numtorch.ops.define import composite
 from numtorch.ops.linalg.common import check_matrices, in_linalg
 from numtorch.ops.linalg.solving import linalg_inv_ex
 from numtorch.ops.linalg.spectral import linalg_svdvals
@@ -73,6 +74,18 @@ def linalg_norm(
     if ord is not None and (count == 2 or isinstance(ord, str)):
         return linalg_matrix_norm(input, ord, dim or (0, 1), keepdim, dtype=dtype)
     return linalg_vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+
+
+@composite(method=False, out=True)
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """The 2-norm over one or two dimensions."""
+    return linalg_norm(input, None, dim, keepdim)
+
+
+@composite(method=False, out=True)
+def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """The sum of the singular values of the matrices in `dim`, by default the last two."""
+    return linalg_matrix_norm(input, "nuc", dim or (-2, -1), keepdim)
 
 
 @in_linalg

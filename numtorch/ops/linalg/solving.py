@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import wrap_dims
 from numtorch.core.tensor import Tensor
@@ -16,6 +17,7 @@ from numtorch.ops.linalg.common import (
     batched,
     check_info,
     check_matrices,
+    has_nan,
     identity,
     in_linalg,
     new_info,
@@ -160,7 +162,9 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
 
 @on_host(_det_gradient, meta=lambda A: A.new_empty(A.shape[:-2]), serves="linalg.det", node="LinalgDetBackward0")
 def _det(A: Tensor) -> Tensor:
-    return stored([A.new_empty(A.shape[:-2])], [batched("det", A)])[0]
+    (result,) = stored([A.new_empty(A.shape[:-2])], [batched("det", A)])
+    to_numpy(result)[has_nan(to_numpy(A))] = math.nan
+    return result
 
 
 @in_linalg
@@ -190,7 +194,9 @@ def _slogdet_gradient(grads: list[Tensor | None], A: Tensor, result: Tensor) -> 
 
 @on_host(_slogdet_gradient, meta=_new_slogdet, serves="linalg.slogdet, logdet", node="LinalgSlogdetBackward0")
 def _slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
-    return stored(_new_slogdet(A), batched("slogdet", A))
+    (sign, magnitude), is_nan = stored(_new_slogdet(A), batched("slogdet", A)), has_nan(to_numpy(A))
+    to_numpy(sign)[is_nan], to_numpy(magnitude)[is_nan] = math.nan if A.is_complex() else 0, math.nan
+    return sign, magnitude
 
 
 @in_linalg
