@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
+from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
 from numtorch.ops.construction import tensor
 from numtorch.optim._checks import check_choice
@@ -18,6 +19,7 @@ from numtorch.optim.optimizer import Optimizer
 
 __all__ = [
     "AveragedModel", "SWALR", "get_ema_avg_fn", "get_ema_multi_avg_fn", "get_swa_avg_fn", "get_swa_multi_avg_fn",
+    "update_bn",
 ]  # fmt: skip
 
 Count = Tensor | int  # of the models in the average so far
@@ -116,6 +118,27 @@ class AveragedModel(Module):
                 for average, value in pairs:
                     average.copy_(self.avg_fn(average, value, count))
         self.n_averaged.add_(1)
+
+
+@no_grad()
+def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
+    """Replace the batch norms' running statistics by their means over `loader`, whose batches begin with the input."""
+    momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, _BatchNorm)}
+    if not momenta:
+        return
+    was_training = model.training
+    try:
+        for layer in momenta:
+            layer.reset_running_stats()
+            layer.momentum = None
+        model.train()
+        for batch in loader:
+            input = batch[0] if isinstance(batch, list | tuple) else batch
+            model(input if device is None else input.to(device))
+    finally:
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+        model.train(was_training)
 
 
 class SWALR(LRScheduler):

@@ -2,7 +2,7 @@
 
 import pytest
 from checkpoints import described
-from oracle import compare, compare_errors
+from oracle import compare, compare_errors, sample
 
 
 @pytest.mark.parametrize("use_buffers", [False, True])
@@ -29,6 +29,16 @@ def test_averaging(options, use_buffers):
         return described(averaged.state_dict()), averaged(lib.ones(3))
 
     compare(run)
+
+
+def test_update_bn():
+    def run(lib, first, second):
+        model = lib.nn.Sequential(lib.nn.BatchNorm1d(3, momentum=0.3), lib.nn.BatchNorm1d(3))
+        model(first * 5)
+        lib.optim.swa_utils.update_bn([first, (second, "label")], model.eval(), "cpu")
+        return described(model.state_dict()), model.training, [layer.momentum for layer in model]
+
+    compare(run, sample(4, 3), sample(6, 3))
 
 
 @pytest.mark.parametrize("source", ["get_ema_avg_fn(1.5)", "AveragedModel(model, avg_fn=max, multi_avg_fn=max)"])
