@@ -31,3 +31,11 @@ def run_python(source, **environment):
 def has_gpu():
     """Asked of another process, because the stand-in cannot follow a real driver into this one."""
     return run_python("import numtorch; print(numtorch.cuda.is_available())") == "True"
+
+
+def shared_memory_in_use():
+    """The inodes of the shared files that this process has open or mapped."""
+    with open("/proc/self/maps") as maps:
+        mapped = {int(line.split()[4]) for line in maps if "memfd:numtorch" in line}
+    with os.scandir("/proc/self/fd") as descriptors:
+        return mapped | {each.stat().st_ino for each in descriptors if "memfd:numtorch" in os.readlink(each)}
