@@ -47,9 +47,13 @@ ldexp_ log10_ log1p_ log2_ log_ logit_ nan_to_num_ neg_ negative_ rad2deg_ recip
 sinh_ sqrt_ square_ tan_ tanh_ trunc_ xlogy_ get_device is_inference
 """
 
+_LATER = {"save": "serialization", "load": "serialization"}  # names from subpackages
+
 
 def __getattr__(name: str) -> _Any:
     """Subpackages are imported on first use, so that `import numtorch` stays fast."""
+    if name in _LATER:
+        return getattr(_importlib.import_module(f"numtorch.{_LATER[name]}"), name)
     if name.isidentifier() and not name.startswith("__") and _find_spec(f"numtorch.{name}"):
         return _importlib.import_module(f"numtorch.{name}")
     raise AttributeError(f"module 'numtorch' has no attribute {name!r}")

@@ -94,7 +94,7 @@ class Generator:
             raise TypeError(f"set_state(): expected a uint8 tensor on the CPU, got {got}")
         if new_state.numel() != self._STATE_BYTES or not new_state._spec.is_contiguous:
             raise RuntimeError(f"set_state(): expected {self._STATE_BYTES} contiguous bytes, got {new_state._spec}")
-        self.__setstate__(ctypes.string_at(new_state._ptr, self._STATE_BYTES))
+        self._unpack(ctypes.string_at(new_state._ptr, self._STATE_BYTES))
         return self
 
     def clone_state(self) -> Generator:
@@ -115,12 +115,16 @@ class Generator:
             normal = (0.0, False) if spare is None else (spare, True)
             return _SAVED.pack(self._seed, state[UNREAD] + 1, 1, state[NEXT], *state[:WORDS], *normal, self._carried)
 
-    def __setstate__(self, saved: bytes) -> None:
+    def _unpack(self, saved: bytes) -> None:
         seed, left, is_seeded, next_word, *words, spare, has_spare, carried = _SAVED.unpack(saved)
         if not is_seeded or not 1 <= left <= WORDS or next_word + left - 1 > WORDS:
             raise RuntimeError(f"set_state(): the state is damaged (seeded={is_seeded}, left={left}, next={next_word})")
         words = [word & 0xFFFFFFFF for word in words]
         self._restore(seed, words, next_word, left - 1, spare if has_spare else None, carried)
+
+    def __setstate__(self, saved: Any) -> None:
+        """PyTorch's pickles have a seed, an offset, and then the state as a tensor."""
+        self._unpack(saved) if isinstance(saved, bytes) else self.set_state(saved[2])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, () if self.device is CPU else (str(self.device),), self.__getstate__()
@@ -171,7 +175,7 @@ class CounterGenerator(Generator):
     def __getstate__(self) -> bytes:
         return _SAVED_COUNTER.pack(self._seed, self._offset)
 
-    def __setstate__(self, saved: bytes) -> None:
+    def _unpack(self, saved: bytes) -> None:
         seed, offset = _SAVED_COUNTER.unpack(saved)
         self.set_offset(offset)
         self._seed = seed

@@ -15,7 +15,7 @@ from numtorch.ops.creation import empty
 from numtorch.ops.define import FUNCTIONS
 from numtorch.ops.views import alias
 
-_PREFIXES = {
+TYPE_PREFIXES = {
     dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
     dtypes.int64: "Long", dtypes.float16: "Half", dtypes.bfloat16: "BFloat16", dtypes.float32: "Float",
     dtypes.float64: "Double", dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble",
@@ -85,7 +85,7 @@ TENSOR_TYPES = {
         f"{prefix}Tensor", (), {"dtype": dtype, "is_cuda": module != "torch", "__module__": "num" + module}
     )
     for module in ("torch", "torch.cuda")
-    for dtype, prefix in _PREFIXES.items()
+    for dtype, prefix in TYPE_PREFIXES.items()
 }
 
 
@@ -98,11 +98,11 @@ def _type(
 ) -> Any:
     """The name of this tensor's type; or the tensor converted to a dtype, a tensor type or the name of one."""
     if dtype is None:
-        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{_PREFIXES[self.dtype]}Tensor"
+        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{TYPE_PREFIXES[self.dtype]}Tensor"
     if isinstance(dtype, DType):
         return self.to(dtype, memory_format=memory_format)
     if dtype is Tensor or dtype == "torch.Tensor":
-        dtype = f"torch.{_PREFIXES[dtypes.get_default_dtype()]}Tensor"
+        dtype = f"torch.{TYPE_PREFIXES[dtypes.get_default_dtype()]}Tensor"
     if not isinstance(dtype, str | TensorType):
         raise TypeError(f"type(): expected a dtype, a tensor type or its name, got {dtype!r}")
     target = dtype if isinstance(dtype, TensorType) else TENSOR_TYPES.get(dtype)

@@ -15,6 +15,7 @@ from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.ops.copying import copy_
 from numtorch.ops.define import composite
+from numtorch.ops.storages import TypedStorage
 
 
 def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
@@ -73,7 +74,8 @@ def set_(
     """Share the memory of a tensor or a storage, whole or as `size` and `stride` say. With no source, become empty."""
     if source is None:
         source = input.new_empty(0)
-    elif isinstance(source, Storage):
+    elif isinstance(source, Storage | TypedStorage):
+        source = source.untyped()  # type: ignore[union-attr]
         spec = input._spec.reshaped([source.nbytes() // input.itemsize]).like(device=source.device)
         source = wrap(spec, source, source._address)
     elif not isinstance(source, Tensor):

@@ -1,0 +1,145 @@
+"""What users can do with a storage. Each method goes through a tensor of its bytes."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.device import DeviceLike
+from numtorch.core.spec import contiguous_spec
+from numtorch.core.storage import BorrowedStorage, Storage
+from numtorch.core.tensor import Tensor, tensor_method, wrap
+from numtorch.dtypes import DType
+from numtorch.ops.construction import frombuffer
+from numtorch.ops.define import FUNCTIONS
+from numtorch.ops.legacy import TYPE_PREFIXES
+
+
+def elements_of(storage: Storage, dtype: DType = dtypes.uint8) -> Tensor:
+    """A vector over all of a storage."""
+    return wrap(contiguous_spec((storage._nbytes // dtype.itemsize,), dtype, storage.device), storage, storage._address)
+
+
+class _Methods:
+    """Those of typed and untyped storages alike."""
+
+    def _elements(self: Any) -> Tensor:
+        return elements_of(self)
+
+    def _over(self, elements: Tensor) -> Any:
+        whole = elements.untyped_storage()
+        if elements.nbytes == whole._nbytes:
+            return whole
+        return BorrowedStorage((whole,), elements._ptr, elements.nbytes, whole.device, whole._is_read_only)
+
+    def to(self, *, device: DeviceLike, non_blocking: bool = False) -> Any:
+        return self._over(self._elements().to(device, non_blocking=non_blocking))
+
+    def cuda(self, device: DeviceLike | None = None, non_blocking: bool = False) -> Any:
+        return self.to(device="cuda" if device is None else device, non_blocking=non_blocking)
+
+    def cpu(self) -> Any:
+        return self.to(device="cpu")
+
+    def clone(self) -> Any:
+        return self._over(self._elements().clone())
+
+    def copy_(self, source: Any, non_blocking: bool = False) -> Any:
+        self._elements().copy_(source._elements(), non_blocking)
+        return self
+
+    def fill_(self, value: Any) -> Any:
+        self._elements().fill_(value)
+        return self
+
+    def tolist(self) -> list[Any]:
+        return self._elements().tolist()
+
+    def element_size(self) -> int:
+        return self._elements().itemsize
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice) and index.step not in (None, 1):
+            raise RuntimeError(f"a slice of a storage must have a step of 1, got {index.step}")
+        return self._over(self._elements()[index]) if isinstance(index, slice) else self._elements()[index].item()
+
+    def __setitem__(self, index: int | slice, value: Any) -> None:
+        self._elements()[index] = value
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._elements().is_cuda
+
+
+class TypedStorage(_Methods):
+    """A storage and the dtype of its elements."""
+
+    def __init__(self, *, wrap_storage: Storage, dtype: DType) -> None:
+        self._untyped_storage, self.dtype, self.device = wrap_storage, dtype, wrap_storage.device
+
+    def _elements(self) -> Tensor:
+        return elements_of(self._untyped_storage, self.dtype)
+
+    def _over(self, elements: Tensor) -> Any:
+        return TypedStorage(wrap_storage=super()._over(elements), dtype=self.dtype)
+
+    def untyped(self) -> Storage:
+        return self._untyped_storage
+
+    def data_ptr(self) -> int:
+        return self._untyped_storage.data_ptr()
+
+    def nbytes(self) -> int:
+        return self._untyped_storage.nbytes()
+
+    def size(self) -> int:
+        return self.nbytes() // self.dtype.itemsize
+
+    __len__ = size
+
+
+class StorageType(type):
+    """The class of `FloatStorage` and its kin, by whose names checkpoints give dtypes."""
+
+    dtype: DType
+
+    def __call__(cls, *arguments: Any) -> TypedStorage:
+        return FUNCTIONS[cls.__name__.replace("Storage", "Tensor")](*arguments).storage()
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, TypedStorage) and instance.dtype is cls.dtype
+
+
+STORAGE_TYPES = {
+    dtype: StorageType(f"{prefix}Storage", (), {"dtype": dtype, "__module__": "numtorch"})
+    for dtype, prefix in TYPE_PREFIXES.items()
+}
+
+
+@tensor_method
+def storage(self: Tensor) -> TypedStorage:
+    """`untyped_storage`, with this tensor's dtype."""
+    return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
+
+
+def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> Storage:
+    """The start of a file, mapped into memory. If `shared`, writes go to the file, which is first made long enough."""
+    with open(filename, "a+b" if shared else "rb") as file:
+        if (length := os.fstat(file.fileno()).st_size) < nbytes:
+            if not shared:
+                raise RuntimeError(f"from_file(): {filename} has {length} bytes, and {nbytes} were asked for")
+            file.truncate(nbytes)
+        if not nbytes:
+            return FUNCTIONS["empty"](0, device="cpu").untyped_storage()
+        mapped = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY)
+    return frombuffer(mapped, dtype=dtypes.uint8).untyped_storage()
+
+
+for _name, _member in {**vars(_Methods), "from_file": staticmethod(from_file), "untyped": lambda self: self}.items():
+    if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
+        setattr(Storage, _name, _member)
+
+TypedStorage.__module__ = "numtorch.storage"
+FUNCTIONS.update({cls.__name__: cls for cls in (TypedStorage, *STORAGE_TYPES.values())})

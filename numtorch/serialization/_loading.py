@@ -1,0 +1,148 @@
+"""`load`: a container's pickle is run, and each storage that it names is read and put on its device."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.core.device import META, Device, as_device
+from numtorch.core.spec import contiguous_spec
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import allocate
+from numtorch.errors import OutOfMemoryError
+from numtorch.ops.storages import StorageType, TypedStorage, elements_of
+from numtorch.serialization import _names
+from numtorch.serialization._containers import Archive, Stream, open_container
+from numtorch.serialization._errors import CheckpointError
+from numtorch.serialization._unpicklers import Survey, WeightsOnly, allowed_globals
+
+
+def _usable(location: Any) -> Device:
+    try:
+        return as_device(location)
+    except (RuntimeError, AssertionError) as error:
+        raise CheckpointError(f"it has tensors for {location!r}: {error}. Pass map_location='cpu'.") from None
+
+
+def default_restore_location(storage: Any, location: str) -> Any:
+    """A CPU storage, on the device that `location` names."""
+    return storage.to(device=_usable(location))
+
+
+class _Storages:
+    """Answers the pickle's references, which are ("storage", class, key, device, number of elements)."""
+
+    def __init__(self, container: Archive | Stream, map_location: Any) -> None:
+        self._container, self._map_location = container, map_location
+        self._loaded: dict[str, Storage] = {}
+
+    def _read(self, key: str, location: str, dtype: dtypes.DType, nbytes: int) -> Storage:
+        mapping = self._map_location
+        if isinstance(mapping, Mapping):
+            location = mapping.get(location, location)
+        elif mapping is not None and not callable(mapping):
+            location = mapping
+        if not callable(mapping) and _usable(location) is META:
+            return allocate(contiguous_spec((nbytes,), dtypes.uint8, META)).untyped_storage()
+        with _damage_named():
+            storage = self._container.storage(key)
+        if storage.nbytes() != nbytes:
+            raise CheckpointError(f"it is damaged: storage {key!r} has {storage.nbytes()} bytes, and not {nbytes}")
+        if self._container.byte_order != sys.byteorder:
+            storage = elements_of(storage).view(-1, dtype.to_real().itemsize).flip(1).untyped_storage()
+        placed = mapping(storage, location) if callable(mapping) else None
+        return (default_restore_location(storage, location) if placed is None else placed).untyped()
+
+    def __call__(self, reference: Any) -> Any:
+        if reference[0] == "module":  # old files have the source of each Module class
+            return reference[1]
+        _, kind, key, location, count, *part = reference
+        if not (kind is Storage or isinstance(kind, StorageType)) or type(count) is not int:
+            raise CheckpointError("it is damaged: a reference to a storage makes no sense")
+        dtype = getattr(kind, "dtype", dtypes.uint8)
+        if key not in self._loaded:
+            self._loaded[key] = self._read(key, location, dtype, count * dtype.itemsize)
+        whole = TypedStorage(wrap_storage=self._loaded[key], dtype=dtype)
+        return whole[part[0][1] : part[0][1] + part[0][2]] if any(part) else whole
+
+
+def _trusting(base: Any) -> Any:
+    class Unpickler(base):
+        def find_class(self, module: str, name: str) -> Any:
+            return _names.resolve(module, name) if _names.is_ours(module) else super().find_class(module, name)
+
+    return Unpickler
+
+
+@contextlib.contextmanager
+def _damage_named() -> Iterator[None]:
+    """For a block that runs no user's code, so that whatever goes wrong in it is the file's doing."""
+    try:
+        yield
+    except (CheckpointError, OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise CheckpointError(f"it is truncated or damaged ({error!r:.200})") from error
+
+
+@contextlib.contextmanager
+def _opened(f: Any, is_mapped: bool) -> Iterator[Archive | Stream]:
+    is_path = isinstance(f, str | os.PathLike)
+    if is_mapped and not is_path:
+        raise ValueError("load(): mmap=True needs a path, not a file object")
+    if not is_path and (isinstance(f, io.TextIOBase) or not hasattr(f, "seek") or not f.seekable()):
+        raise TypeError("load(): expected a path, or a binary file that can seek. Read any other into an io.BytesIO.")
+    with open(f, "rb") if is_path else contextlib.nullcontext(f) as file:
+        name, start = getattr(file, "name", "the file"), file.tell()
+        if not file.read(1):
+            raise EOFError(f"load(): {name} is empty, or has been read to its end")
+        file.seek(start)
+        try:
+            with _damage_named():
+                container = open_container(file, is_mapped)
+            yield container
+        except CheckpointError as error:
+            raise CheckpointError(f"load(): cannot load {name}: {error}") from error.__cause__
+
+
+def load(
+    f: Any,
+    map_location: Any = None,
+    pickle_module: Any = None,
+    *,
+    weights_only: bool | None = None,
+    mmap: bool | None = None,
+    **pickle_load_args: Any,
+) -> Any:
+    """What `save`, or PyTorch's, wrote to a path or a file.
+
+    `map_location` is a device, a dict between devices' names, or a function from (CPU storage, device's name) to a
+    storage. Unless `weights_only` is False or a `pickle_module` is given, no code from the file runs. With `mmap`,
+    tensors are read when they are first used, and changes to them stay out of the file.
+    """
+    if weights_only and pickle_module is not None:
+        raise RuntimeError("load(): a pickle_module cannot keep the promise of weights_only=True")
+    if weights_only is None:
+        is_waived = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true")
+        weights_only = pickle_module is None and not is_waived
+    with _opened(f, bool(mmap)) as container:
+        kind = WeightsOnly if weights_only else _trusting((pickle_module or pickle).Unpickler)
+        unpickler = kind(io.BytesIO(container.pickled), **{"encoding": "utf-8"} | pickle_load_args)
+        unpickler.persistent_load = _Storages(container, map_location)  # type: ignore[method-assign]
+        with _damage_named() if weights_only and not callable(map_location) else contextlib.nullcontext():
+            return unpickler.load()
+
+
+def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
+    """The names in a checkpoint that `weights_only=True` would refuse. Nothing in it runs."""
+    with _opened(f, False) as container, _damage_named():
+        survey = Survey(io.BytesIO(container.pickled))
+        survey.load()
+    allowed = allowed_globals()
+    return [name for name in survey.globals if name not in allowed]

@@ -1,0 +1,150 @@
+"""`save`: an object is pickled with its storages left out, and both go into a container."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import pickle
+import secrets
+import shutil
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from numtorch import dtypes
+from numtorch.core.formats import Layout
+from numtorch.core.generator import Generator
+from numtorch.core.shapes import Size
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor
+from numtorch.nn.parameter import Parameter
+from numtorch.ops.storages import STORAGE_TYPES, TypedStorage
+from numtorch.ops.subclasses import skipping
+from numtorch.serialization import _containers, _rebuilding
+from numtorch.serialization._names import public_name
+
+
+class _Pickling:
+    """Goes before a pickler written in Python. The compiled one can call a class by no name but its own."""
+
+    write: Any
+    memoize: Any
+
+    def start(self, is_stream: bool) -> dict[str, TypedStorage]:
+        self._tail, self._keys = (None,) * is_stream, dict[Storage, str]()
+        self._storages: dict[str, TypedStorage] = {}
+        return self._storages
+
+    def _key(self, storage: Storage, dtype: dtypes.DType) -> str:
+        """A storage is written once, with the dtype that it was first seen with."""
+        if storage not in self._keys:
+            self._keys[storage] = key = str(len(self._keys))
+            dtype = dtypes.uint8 if storage.nbytes() % dtype.itemsize else dtype
+            self._storages[key] = TypedStorage(wrap_storage=storage, dtype=dtype)
+        return self._keys[storage]
+
+    def persistent_id(self, value: Any) -> Any:
+        if not isinstance(value, Storage | TypedStorage):
+            return None
+        key = self._key(value.untyped(), getattr(value, "dtype", dtypes.uint8))  # type: ignore[union-attr]
+        typed = self._storages[key]
+        return "storage", STORAGE_TYPES[typed.dtype], key, str(typed.device), typed.size(), *self._tail
+
+    def _plain(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+        shape, dtype, strides = tuple(tensor.shape), tensor.dtype, tensor._spec.strides
+        if tensor.is_meta:
+            return _rebuilding.meta_tensor, (dtype, shape, strides, tensor.requires_grad)
+        stored = self._storages[self._key(tensor.untyped_storage(), dtype)]
+        fields: Any = stored, tensor.storage_offset(), shape, strides, tensor.requires_grad, OrderedDict()
+        return (_rebuilding.tensor_v2, fields) if stored.dtype is dtype else (_rebuilding.tensor_v3, (*fields, dtype))
+
+    def _tensor(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+        state: Any = tensor.__getstate__()
+        if isinstance(tensor, Parameter):
+            fields: Any = tensor.detach(), tensor.requires_grad, OrderedDict()
+            return (_rebuilding.parameter_with_state, (*fields, state)) if state else (_rebuilding.parameter, fields)
+        rebuild, arguments = self._plain(tensor)
+        is_plain = type(tensor) is Tensor and not state
+        return (rebuild, arguments) if is_plain else (_rebuilding.of_class, (rebuild, type(tensor), arguments, state))
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and type(value).__reduce_ex__ is Tensor.__reduce_ex__:
+            with skipping(modes=True):
+                return self._tensor(value)
+        if isinstance(value, Size):
+            return Size, (tuple(value),)
+        if isinstance(value, Layout):
+            return _rebuilding.layout, (repr(value),)
+        if isinstance(value, Generator):
+            return Generator, (value.device,), (value.initial_seed(), None, value.get_state())
+        return NotImplemented
+
+    def save_global(self, value: Any, name: str | None = None) -> None:
+        if (found := public_name(value, name)) is None:
+            return super().save_global(value, name)  # type: ignore[misc]
+        self.write(pickle.GLOBAL + "{}\n{}\n".format(*found).encode())
+        self.memoize(value)
+
+    def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
+        """Classes and functions reach `save_global` by a table that no subclass overrides."""
+        if callable(value) and id(value) not in self.memo and public_name(value):  # type: ignore[attr-defined]
+            return self.save_global(value)
+        super().save(value, *args, **kwargs)  # type: ignore[misc]
+
+
+@contextlib.contextmanager
+def _replacing(given: Any) -> Iterator[BinaryIO]:
+    """A new file beside the old one, which takes its place once all of it is on the disk."""
+    path = Path(os.path.realpath(given))
+    if not path.parent.is_dir():
+        raise RuntimeError(f"save(): the directory {path.parent} does not exist")
+    if os.path.exists(given) and not os.path.isfile(given):  # a pipe or a device is not to be replaced
+        with open(given, "wb") as file:
+            yield file
+        return
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(given))
+    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(
+    obj: object,
+    f: Any,
+    pickle_module: Any = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+    _disable_byteorder_record: bool = False,
+) -> None:
+    """Write an object to a path or a binary file, so that `load`, or PyTorch's, can read it.
+
+    Tensors that share a storage still do when they are loaded, so a small view brings all of its storage along.
+    A path holds either its old contents or all of the new, whatever goes wrong.
+    """
+    is_path = isinstance(f, str | os.PathLike)
+    if not is_path and (isinstance(f, io.TextIOBase) or not hasattr(f, "write")):
+        raise TypeError(f"save(): expected the object and then a path or a binary file, got {type(f).__name__}")
+    base = pickle._Pickler if pickle_module is pickle else pickle_module.Pickler
+    if not issubclass(base, pickle._Pickler):
+        raise NotImplementedError(f"save(): the pickler of {pickle_module.__name__} is compiled. Use pickle or dill.")
+    pickled = io.BytesIO()
+    pickler = type("Pickler", (_Pickling, base), {})(pickled, pickle_protocol)
+    storages = pickler.start(not _use_new_zipfile_serialization)
+    pickler.dump(obj)
+    with _replacing(f) if is_path else contextlib.nullcontext(f) as file:
+        if _use_new_zipfile_serialization:
+            _containers.write_archive(file, pickled.getvalue(), storages, not _disable_byteorder_record)
+        else:
+            _containers.write_stream(file, pickled.getvalue(), storages)
