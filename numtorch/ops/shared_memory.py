@@ -16,7 +16,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.device import CPU
-from numtorch.core.spec import contiguous_spec, make_spec
+from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.core.storage import BorrowedStorage, Storage
 from numtorch.core.tensor import Tensor, tensor_method, wrap
 from numtorch.ops.factory_options import as_leaf
@@ -131,11 +131,10 @@ def share_memory_(self: Tensor) -> Tensor:
     return self
 
 
-def description(tensor: Tensor) -> tuple[Any, ...]:
+def description(tensor: Tensor, spec: Spec) -> tuple[Any, ...]:
     """What `rebuilt` needs to know of a tensor that goes to another process, apart from its memory."""
     if not tensor.is_leaf:
         raise RuntimeError("a tensor with a history cannot go to another process. Call detach() on it first.")
-    spec = tensor._spec
     return type(tensor), spec.shape, spec.strides, spec.dtype._name, tensor.requires_grad
 
 
@@ -155,7 +154,7 @@ def _reduce(tensor: Tensor) -> Any:
         return tensor.__reduce_ex__(4)
     if tensor.is_cuda:
         raise NotImplementedError("numtorch cannot share a CUDA tensor with another process. Send tensor.cpu().")
-    described = description(tensor)
+    described = description(tensor, tensor._spec)
     storage: Any = share_memory_(tensor)._storage._root()
     return _received, (storage._owner.file, tensor._ptr - storage._address, described), vars(tensor) or None
 

@@ -1,10 +1,28 @@
 """Datasets, and loading them in batches."""
 
-from numtorch.utils.data.dataloader import DataLoader, default_collate, default_convert
-from numtorch.utils.data.dataset import Dataset, IterableDataset, Subset, TensorDataset
-from numtorch.utils.data.sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler
+from numtorch.utils.data.dataloader import DataLoader, default_collate, default_convert, get_worker_info
+from numtorch.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from numtorch.utils.data.distributed import DistributedSampler
+from numtorch.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 __all__ = [
-    "BatchSampler", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler", "SequentialSampler",
-    "Subset", "TensorDataset", "default_collate", "default_convert",
+    "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler", "IterableDataset",
+    "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
+    "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip

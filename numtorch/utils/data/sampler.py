@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from numtorch import dtypes
 from numtorch.core.generator import Generator
+from numtorch.ops.construction import as_tensor
 from numtorch.ops.creation import empty
 from numtorch.ops.random_factories import randint, randperm
+
+__all__ = [
+    "BatchSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "WeightedRandomSampler",
+]
 
 _Key = TypeVar("_Key", covariant=True)
 _DRAWS_AT_ONCE = 32
@@ -25,7 +35,7 @@ def _check_positive(owner: object, name: str, value: Any) -> None:
 
 
 def _in_batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    rest = iter(items)
+    rest = itertools.chain(items)  # `islice` would restart a sampler that is its own iterator
     while len(batch := list(itertools.islice(rest, size))) >= (size if drop_last else 1):
         yield batch
 
@@ -35,6 +45,13 @@ class Sampler(Generic[_Key]):
 
     def __iter__(self) -> Iterator[_Key]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__()")
+
+
+class _EndlessSampler(Sampler[None]):
+    """A stream has no keys, and ends by itself."""
+
+    def __iter__(self) -> Iterator[None]:
+        return itertools.repeat(None)
 
 
 class SequentialSampler(Sampler[int]):
@@ -80,6 +97,40 @@ class RandomSampler(Sampler[int]):
                 yield from randint(size, (count,), generator=generator).tolist()
             else:
                 yield from randperm(size, generator=generator)[:count].tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The `indices`, shuffled."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def __iter__(self) -> Iterator[int]:
+        yield from map(self.indices.__getitem__, randperm(len(self), generator=self.generator).tolist())
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, each as likely as its share of the `weights`."""
+
+    def __init__(
+        self, weights: Sequence[float], num_samples: int, replacement: bool = True, generator: Generator | None = None
+    ) -> None:
+        _check_positive(self, "num_samples", num_samples)
+        if not isinstance(replacement, bool):
+            raise ValueError(f"WeightedRandomSampler(): replacement must be a bool, got {replacement!r}")
+        self.weights = as_tensor(weights, dtype=dtypes.float64)
+        if self.weights.ndim != 1:
+            raise ValueError(f"WeightedRandomSampler(): expected a vector, got weights of {list(self.weights.shape)}")
+        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+
+    def __iter__(self) -> Iterator[int]:
+        yield from self.weights.multinomial(self.num_samples, self.replacement, generator=self.generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples
