@@ -47,7 +47,12 @@ ldexp_ log10_ log1p_ log2_ log_ logit_ nan_to_num_ neg_ negative_ rad2deg_ recip
 sinh_ sqrt_ square_ tan_ tanh_ trunc_ xlogy_ get_device is_inference
 """
 
-_LATER = {"save": "serialization", "load": "serialization"}  # names from subpackages
+_AUTOCAST = """
+autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
+is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enabled
+"""
+# Names from subpackages, which are imported on first use.
+_LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 
 
 def __getattr__(name: str) -> _Any:

@@ -82,6 +82,14 @@ def cuda_backend() -> Any:
         raise RuntimeError(missing.msg) from None
 
 
+def gpu_count() -> int:
+    """The number of GPUs: 0 without the `cuda` extra or a working driver."""
+    try:
+        return len(cuda_backend().gpu.gpus())
+    except RuntimeError:
+        return 0
+
+
 class _Defaults(threading.local):
     def __init__(self) -> None:
         self.device: Device | None = None

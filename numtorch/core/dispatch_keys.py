@@ -33,7 +33,7 @@ class DispatchKey(enum.IntEnum):
         return self <= DispatchKey.Meta
 
 
-AUTOGRAD, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Function)
+AUTOGRAD, AUTOCAST, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Autocast), int(DispatchKey.Function)
 ALL_KEYS = sum(DispatchKey)
 
 

@@ -22,7 +22,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core import codegen, numpy_exchange
 from numtorch.core.device import as_device
-from numtorch.core.dispatch_keys import FUNCTION, local
+from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, local, local_keys
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
 from numtorch.core.shapes import as_ints
@@ -217,6 +217,11 @@ def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) 
     )
 
 
+def _uncast(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """With `out=`, the caller has chosen the dtype."""
+    return local_keys(exclude=AUTOCAST)(kernel)
+
+
 def function_entry(
     op: OperatorEntry, write_out: Callable[..., Any] | None = None, accumulates: bool = False
 ) -> Callable[..., Any]:
@@ -229,9 +234,9 @@ def function_entry(
         *dispatch, call = _dispatch_lines(op.schema)
         if write_out:
             namespace["write_out"] = write_out
-            dispatch.append(
-                f"if out is not None: return write_out(op.name, kernel({op.schema.names}), out, ({op.schema.names},))"
-            )
+            namespace["uncast"] = _uncast
+            result = f"(uncast(kernel) if keys & {AUTOCAST} else kernel)({op.schema.names})"
+            dispatch.append(f"if out is not None: return write_out(op.name, {result}, out, ({op.schema.names},))")
         return codegen.generate(
             op.name, [f"def {op.name}({parameters}):", *codegen.indent([*parsing, *dispatch, call])], namespace
         )

@@ -1,5 +1,6 @@
 """NVIDIA GPUs: devices, streams, memory, random numbers and graphs. Importing this loads nothing of CUDA."""
 
+from numtorch.cuda import amp
 from numtorch.cuda._devices import (
     current_device,
     device,

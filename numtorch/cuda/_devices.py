@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
-from numtorch.core.device import Device, DeviceLike, cuda_backend
+from numtorch.core.device import Device, DeviceLike, cuda_backend, gpu_count
 
 if TYPE_CHECKING:
     from numtorch.kernels.cuda.gpu import Gpu
@@ -35,10 +35,7 @@ def finish_waiting(gpu: Gpu) -> None:
 
 def device_count() -> int:
     """The number of GPUs: 0 without the `cuda` extra or a working driver."""
-    try:
-        return len(runtime().gpus())
-    except RuntimeError:
-        return 0
+    return gpu_count()
 
 
 def is_available() -> bool:

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from numtorch.amp.autocast_mode import _as_now as autocast_as_now
 from numtorch.autograd import Function, backward, enable_grad, engine, is_grad_enabled
 from numtorch.autograd.graph import saved_tensors_hooks
 from numtorch.core.generator import default_generator, gpu_generators
@@ -23,13 +24,14 @@ class CheckpointError(RuntimeError):
     """A function did something else when it was run again."""
 
 
-class _RandomStates:
-    """Those of the CPU and of the GPUs that the arguments are on."""
+class _Circumstances:
+    """The autocast settings, and the random states of the CPU and of the GPUs that the arguments are on."""
 
     def __init__(self, arguments: Sequence[Any], is_wanted: bool) -> None:
         gpus = {each.device for each in arguments if isinstance(each, Tensor) and each.is_cuda}
         generators = [default_generator, *(gpu_generators[device] for device in gpus)] * is_wanted
         self._states = {generator: generator.__getstate__() for generator in generators}
+        self._autocast = autocast_as_now()
 
     @contextlib.contextmanager
     def replayed(self) -> Iterator[None]:
@@ -37,7 +39,8 @@ class _RandomStates:
         try:
             for generator, state in self._states.items():
                 generator.__setstate__(state)
-            yield
+            with self._autocast():
+                yield
         finally:
             for generator, state in later.items():
                 generator.__setstate__(state)
@@ -72,7 +75,7 @@ class CheckpointFunction(Function):
     def forward(ctx: Any, function: Callable[..., Any], preserve_rng_state: bool, *arguments: Any) -> Any:
         if not any(ctx.needs_input_grad):
             warnings.warn("checkpoint(): no input requires grad, so with use_reentrant=True nothing will", stacklevel=4)
-        ctx.function, ctx.random = function, _RandomStates(arguments, preserve_rng_state)
+        ctx.function, ctx.circumstances = function, _Circumstances(arguments, preserve_rng_state)
         _keep(ctx, arguments)
         return function(*arguments)
 
@@ -81,7 +84,7 @@ class CheckpointFunction(Function):
         if engine.current_task().has_targets:
             raise RuntimeError("checkpoint(): grad(), and backward() with inputs=, need use_reentrant=False")
         arguments = _detached(_kept(ctx))
-        with ctx.random.replayed(), enable_grad():
+        with ctx.circumstances.replayed(), enable_grad():
             result = ctx.function(*arguments)
         pairs = zip(result if isinstance(result, tuple) else (result,), gradients, strict=True)
         live = [(y, gradient) for y, gradient in pairs if isinstance(y, Tensor) and y.requires_grad]
@@ -184,10 +187,10 @@ def checkpoint(
             raise ValueError("checkpoint(): keyword arguments and context_fn need use_reentrant=False")
         return CheckpointFunction.apply(function, preserve_rng_state, *args)
     first_context, later_context = context_fn()
-    random = _RandomStates((*args, *kwargs.values()), preserve_rng_state and is_grad_enabled())
+    circumstances = _Circumstances((*args, *kwargs.values()), preserve_rng_state and is_grad_enabled())
 
     def run_again(*arguments: Any) -> None:
-        with random.replayed(), later_context:
+        with circumstances.replayed(), later_context:
             function(*arguments, **kwargs)
 
     hooks: Any = contextlib.nullcontext()

@@ -1,0 +1,149 @@
+"""Scaling the loss, so that small gradients survive float16."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import no_grad
+from numtorch.core.device import Device, gpu_count
+from numtorch.core.tensor import Tensor
+from numtorch.ops.creation import full
+from numtorch.ops.joining import stack
+
+__all__ = ["GradScaler"]
+
+
+def _as_float32(value: float) -> float:
+    return array("f", [value])[0]
+
+
+class GradScaler:
+    """In each iteration: `scale(loss).backward()`, `step(optimizer)` for each optimizer, and `update()`.
+
+    A step whose gradients are not all finite is skipped, and shrinks the scale. Many good ones in a row grow it.
+    """
+
+    def __init__(
+        self,
+        device: str = "cuda",
+        init_scale: float = 65536.0,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+        enabled: bool = True,
+    ) -> None:
+        if enabled and Device(device).type == "cuda" and not gpu_count():
+            warnings.warn("GradScaler is disabled: there is no cuda device", stacklevel=2)
+            enabled = False
+        if enabled and not backoff_factor < 1 < growth_factor:
+            raise AssertionError("GradScaler(): growth_factor must be above 1, and backoff_factor below 1")
+        self._enabled, self._factor, self._growth_tracker = enabled, _as_float32(init_scale), 0
+        self._growth_factor, self._backoff_factor, self._growth_interval = (
+            growth_factor,
+            backoff_factor,
+            growth_interval,
+        )
+        self._checks: dict[int, list[Tensor]] = {}  # by optimizer: whether its gradients on each device are finite
+        self._stepped: set[int] = set()
+
+    def scale(self, outputs: Any) -> Any:
+        """A tensor, or each of several, times the scale."""
+        if not self._enabled:
+            return outputs
+        if isinstance(outputs, Tensor):
+            return outputs * full((), self._factor, dtype=dtypes.float32, device=outputs.device)
+        if not isinstance(outputs, Iterable):
+            raise ValueError(f"scale(): expected a tensor or several, got {type(outputs).__name__}")
+        scaled = map(self.scale, outputs)
+        return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
+
+    def unscale_(self, optimizer: Any) -> None:
+        """Divide an optimizer's gradients by the scale, as before clipping them. `step` does so if you have not."""
+        if not self._enabled:
+            return
+        if id(optimizer) in self._checks:
+            raise RuntimeError("unscale_(): this optimizer's gradients have been unscaled since the last update()")
+        grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        if any(grad.dtype is dtypes.float16 for grad in grads):
+            raise ValueError("unscale_(): float16 gradients would lose what scaling saved. Keep parameters in float32.")
+        checks, inverse = defaultdict(list), _as_float32(1 / self._factor) if self._factor else math.inf
+        with no_grad():
+            for grad in grads:
+                checks[grad.device].append(grad.mul_(inverse).isfinite().all())
+            self._checks[id(optimizer)] = [stack(found).all() for found in checks.values()]
+
+    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """`optimizer.step(...)`, if all of its gradients are finite."""
+        if not self._enabled:
+            return optimizer.step(*args, **kwargs)
+        if "closure" in kwargs or id(optimizer) in self._stepped:
+            raise RuntimeError("step(): takes no closure, and each optimizer once between calls of update()")
+        if id(optimizer) not in self._checks:
+            self.unscale_(optimizer)
+        if not self._checks[id(optimizer)]:
+            raise AssertionError("step(): none of this optimizer's parameters has a gradient")
+        self._stepped.add(id(optimizer))
+        return optimizer.step(*args, **kwargs) if all(self._checks[id(optimizer)]) else None
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        """End an iteration: adjust the scale to what the steps found, or set it."""
+        if not self._enabled:
+            return
+        checks = [check for found in self._checks.values() for check in found]
+        if new_scale is not None:
+            self._factor = _as_float32(float(new_scale))
+        elif not checks:
+            raise AssertionError("update(): there has been no step() since the last update()")
+        elif not all(checks):
+            self._factor, self._growth_tracker = _as_float32(self._factor * self._backoff_factor), 0
+        elif self._growth_tracker + 1 != self._growth_interval:
+            self._growth_tracker += 1
+        else:
+            grown = _as_float32(self._factor * self._growth_factor)
+            self._factor, self._growth_tracker = grown if math.isfinite(grown) else self._factor, 0
+        self._checks, self._stepped = {}, set()
+
+    def is_enabled(self) -> bool:
+        return self._enabled
+
+    def get_scale(self) -> float:
+        return self._factor if self._enabled else 1.0
+
+    def get_growth_factor(self) -> float:
+        return self._growth_factor
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        self._growth_factor = new_factor
+
+    def get_backoff_factor(self) -> float:
+        return self._backoff_factor
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        self._backoff_factor = new_factor
+
+    def get_growth_interval(self) -> int:
+        return self._growth_interval
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        self._growth_interval = new_interval
+
+    def state_dict(self) -> dict[str, Any]:
+        """Empty if the scaler is disabled."""
+        return {key: getattr(self, name) for key, name in _SAVED.items() if self._enabled}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self._enabled and not state_dict:
+            raise RuntimeError("load_state_dict(): the state is empty, as that of a disabled GradScaler is")
+        vars(self).update({name: state_dict[key] for key, name in _SAVED.items() if self._enabled})
+
+
+_SAVED = {
+    "scale": "_factor",
+    **{key: "_" + key.lstrip("_") for key in ("growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")},
+}
