@@ -42,6 +42,10 @@ def _inverse_erf(y: Scalar, tail: Scalar) -> Scalar:
     return where(w < 4, near, copysign(where(tail == 0, math.inf, far), y))
 
 
+def normal_quantile(p: Scalar) -> Scalar:
+    return math.sqrt(2) * _inverse_erf(fma(p, 2, -1), 2 * where(p < 0.5, p, 1 - p))
+
+
 @real_function(lambda grad, input: grad * (-input * input).exp() * (-2 / _ROOT_PI))
 def erfc(input: Scalar) -> Scalar:
     """1 - erf(input), accurate in the tail."""
@@ -82,4 +86,4 @@ def special_log_ndtr(input: Scalar) -> Scalar:
 @special_function(lambda grad, result: grad * (0.5 * result * result).exp() * math.sqrt(math.tau))
 def special_ndtri(input: Scalar) -> Scalar:
     """The inverse of `ndtr`."""
-    return math.sqrt(2) * _inverse_erf(fma(input, 2, -1), 2 * where(input < 0.5, input, 1 - input))
+    return normal_quantile(input)

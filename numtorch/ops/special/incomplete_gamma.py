@@ -6,13 +6,14 @@ Whichever is the smaller is computed, in a fixed number of steps: by a series fo
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.scalar import Scalar, constant, exp, expm1, fma, isinf, log, log1p, sqrt, where
 from numtorch.ops.pointwise import FLOATS, pointwise, tensors_only
 from numtorch.ops.special.coefficients import NODES, WEIGHTS
-from numtorch.ops.special.gamma import BERNOULLI, lgamma, log_gamma, series
+from numtorch.ops.special.gamma import BERNOULLI, lgamma, log_gamma, psi, series
 
 _NEGLIGIBLE = 37  # exp(-37) is half a unit in the last place of 1
 
@@ -42,7 +43,7 @@ def _upper_series(a: Scalar, x: Scalar, log_factorial: Scalar) -> Scalar:
     return -leading - (leading + 1) * a * total
 
 
-def _quadrature(a: Scalar, x: Scalar) -> Scalar:
+def _quadrature(a: Scalar, x: Scalar, factor: Callable[[Scalar], Scalar | int] = lambda v: 1) -> Scalar:
     """The tail that x cuts off, over the density: an integral over v, where t = x exp(v), up to where it dies out."""
 
     def exponent(v: Scalar) -> Scalar:
@@ -55,13 +56,28 @@ def _quadrature(a: Scalar, x: Scalar) -> Scalar:
         end = end - (exponent(end) + _NEGLIGIBLE) / (a - x - x * expm1(end))
     total = constant(0, x.dtype)
     for node, weight in zip(NODES["float64"], WEIGHTS["float64"], strict=True):
-        total = fma(exp(exponent(node * end)), weight, total)
+        total = fma(exp(exponent(node * end)) * factor(node * end), weight, total)
     return total * abs(end)
+
+
+def _suits_series(a: Scalar, x: Scalar) -> Scalar:
+    return (x < 1) | ((x < a) & (x < 6))
+
+
+def quantile_slope(a: Scalar, x: Scalar) -> Scalar:
+    """dx/da where P(a, x) is held constant: the series and the integral, each differentiated by `a`."""
+    total, slope = constant(1, x.dtype), constant(0, x.dtype)
+    for k in range(32, 0, -1):
+        ratio = x / (a + k)
+        total, slope = fma(total, ratio, 1), ratio * (slope - total / (a + k))
+    score = log(x) - psi(a + 1)
+    integral = _quadrature(a, x, lambda v: score + 1 / a + v)
+    return x * where(_suits_series(a, x), fma(total, score, slope) / -a, where(x < a, -integral, integral))
 
 
 def regularised(a: Scalar, x: Scalar, is_upper: bool) -> Scalar:
     log_factorial = log_gamma(a + 1)
-    by_series = (x < 1) | ((x < a) & (x < 6))
+    by_series = _suits_series(a, x)
     density = _density(a, x, log_factorial)
     tail = where(density == 0, 0, density * where(by_series, _lower_series(a, x), _quadrature(a, x)))
     is_lower_tail = by_series | (x < a)
