@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import empty_like
+from numtorch.ops.linalg.qr import linalg_qr
+from numtorch.ops.random_factories import randperm
+
+_WITH_OLDER_NAMES = (
+    "uniform_", "normal_", "constant_", "eye_", "dirac_", "xavier_uniform_", "xavier_normal_", "kaiming_uniform_",
+    "kaiming_normal_", "orthogonal_", "sparse_",
+)  # fmt: skip
+__all__ = ["calculate_gain", "trunc_normal_", "ones_", "zeros_"]
+__all__ += [*_WITH_OLDER_NAMES, *(name[:-1] for name in _WITH_OLDER_NAMES)]
 
 _GAINS = {
     **dict.fromkeys(["linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))], 1),
@@ -100,6 +110,17 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor
 
 
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """The weight of a convolution that passes on as many of each group's channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ValueError(f"dirac_(): shape {list(tensor.shape)} is not that of a convolution's weight with {groups=}")
+    if tensor.numel():
+        centres = tensor.zero_()[(..., *(size // 2 for size in tensor.shape[2:]))]
+        centres.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    return tensor
+
+
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     if tensor.ndim < 2:
         raise ValueError(f"fan in and fan out need at least 2 dimensions, got shape {list(tensor.shape)}")
@@ -149,3 +170,44 @@ def kaiming_normal_(
 ) -> Tensor:
     """Normal, with a standard deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
     return tensor.normal_(0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator=generator)
+
+
+def _orthonormalized(tall: Tensor) -> Tensor:
+    """What Gram and Schmidt's process makes of the columns."""
+    q, r = linalg_qr(tall)
+    return q * r.diagonal(0, -2, -1).sgn().unsqueeze(-2)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """`gain` times a random matrix with orthonormal rows, or if it is tall, columns. Later dimensions are flattened."""
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_(): expected at least 2 dimensions, got shape {list(tensor.shape)}")
+    if not tensor.numel():
+        return tensor
+    noise = tensor.new_empty(tensor.shape).flatten(1).normal_(generator=generator)
+    matrix = _orthonormalized(noise.T).T if noise.shape[0] < noise.shape[1] else _orthonormalized(noise)
+    return tensor.copy_(matrix.reshape(tensor.shape)).mul_(gain)
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal, with zeros at random places in the share `sparsity` of each column."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_(): expected a matrix, got shape {list(tensor.shape)}")
+    rows = len(tensor)
+    for column in tensor.normal_(0.0, std, generator=generator).detach().unbind(1) if not tensor.is_meta else ():
+        column[randperm(rows, device="cpu")[: math.ceil(sparsity * rows)]] = 0  # as in PyTorch, not from `generator`
+    return tensor
+
+
+def _under_older_name(name: str) -> Callable[..., Tensor]:
+    def fill(*args: Any, **kwargs: Any) -> Tensor:
+        warnings.warn(f"nn.init.{name} is deprecated: use nn.init.{name}_", FutureWarning, stacklevel=2)
+        return globals()[f"{name}_"](*args, **kwargs)
+
+    fill.__name__, fill.__qualname__, fill.__doc__ = name, name, f"The older name of `{name}_`."
+    return fill
+
+
+globals().update({name[:-1]: _under_older_name(name[:-1]) for name in _WITH_OLDER_NAMES})

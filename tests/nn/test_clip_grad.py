@@ -6,6 +6,8 @@ import pytest
 import torch
 from oracle import compare, compare_errors, sample
 
+import numtorch
+
 pytestmark = pytest.mark.usefixtures("device")
 
 GRADIENTS = [sample(3, 4), sample(5), sample()]
@@ -55,3 +57,25 @@ def test_one_tensor_stands_for_a_list():
         return lib.nn.utils.clip_grad_norm_(parameter, 1), parameter.grad
 
     compare(run, GRADIENTS[0])
+
+
+def test_measuring_and_clipping_apart():
+    def run(lib, gradients):
+        total = lib.nn.utils.get_total_norm(gradients, 3)
+        return total, clip(lib, gradients, "clip_grads_with_norm_", 0.5, total)
+
+    compare(run, GRADIENTS)
+
+
+def test_gradients_on_several_devices(device):
+    parameters = [numtorch.zeros(1, device=each, requires_grad=True) for each in (device, "cpu")]
+    for parameter, value in zip(parameters, (3, 4), strict=True):
+        parameter.grad = numtorch.full_like(parameter, value)
+    with pytest.warns(FutureWarning):
+        assert numtorch.nn.utils.clip_grad_norm(parameters, 1).item() == 5
+    assert [parameter.grad.item() for parameter in parameters] == pytest.approx([0.6, 0.8])
+
+
+def test_a_used_iterator_is_pointed_out():
+    with pytest.warns(UserWarning, match="used up"):
+        numtorch.nn.utils.clip_grad_norm_(iter([]), 1)

@@ -3,6 +3,8 @@
 import pytest
 from oracle import compare, compare_errors
 
+import numtorch
+
 
 def call(source, lib, shape):
     tensor = lib.nn.Parameter(lib.zeros(shape))
@@ -29,8 +31,10 @@ def call(source, lib, shape):
         "kaiming_normal_(t, nonlinearity='selu')",
         "kaiming_normal_(t, mode='FAN_OUT', nonlinearity='relu')",
         "kaiming_normal_(t, nonlinearity='conv_transpose2d')",
+        "kaiming_uniform(t, 0.3)",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_values(source, shape):
     def run(lib):
         lib.manual_seed(7)
@@ -40,14 +44,45 @@ def test_values(source, shape):
     compare(run)
 
 
-def test_eye():
-    compare(lambda lib: call("eye_(ones_(t))", lib, (3, 4)))
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [
+        ("eye_(ones_(t))", (3, 4)),
+        ("dirac_(ones_(t))", (3, 4, 2)),
+        ("dirac_(ones_(t), 2)", (6, 2, 3, 4)),
+        ("dirac_(t, 2)", (2, 3, 1, 3, 2)),
+        ("orthogonal_(t)", (5, 3)),
+        ("orthogonal_(t, 2, g)", (3, 4, 2)),
+        ("orthogonal_(t.mT)", (4, 4)),
+        ("orthogonal_(t)", (0, 4)),
+        ("sparse_(t, 0.3)", (8, 3)),
+        ("sparse_(t, 0.5, 2, g)", (8, 3)),
+        ("kaiming_uniform_(t)", (3, 0)),
+        ("trunc_normal_(t)", (0,)),
+        ("_calculate_fan_in_and_fan_out(t), _calculate_correct_fan(t, 'fan_out')", (5, 4, 3)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*zero-element")
+def test_particular_shapes(source, shape):
+    compare(lambda lib: (lib.manual_seed(7).initial_seed(), call(source, lib, shape), lib.rand(())))
+
+
+def test_meta_tensors_take_no_random_numbers():
+    state = numtorch.get_rng_state()
+    for name in (name for name in numtorch.nn.init.__all__ if name.endswith("_")):
+        tensor = numtorch.empty((4, 3, 3) if name == "dirac_" else (4, 3), device="meta")
+        assert getattr(numtorch.nn.init, name)(tensor, *[0.5] * (name in ("constant_", "sparse_"))) is tensor
+    assert numtorch.equal(numtorch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize(
     ("source", "shape"),
     [
         ("eye_(t)", (3,)),
+        ("dirac_(t)", (3, 3)),
+        ("dirac_(t, 2)", (3, 3, 3)),
+        ("orthogonal_(t)", (3,)),
+        ("sparse_(t, 0.5)", (3,)),
         ("xavier_uniform_(t)", (3,)),
         ("kaiming_normal_(t)", (3,)),
         ("kaiming_normal_(t, mode='fan')", (3, 3)),

@@ -2,17 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import zeros
 from numtorch.ops.joining import stack
 
+__all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+
+
+def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    tensors = [parameters] if isinstance(parameters, Tensor) else parameters
-    return [tensor._grad for tensor in tensors if tensor._grad is not None]
+    return [tensor._grad for tensor in _listed(parameters) if tensor._grad is not None]
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors as one vector, on the first one's device."""
+    order = float(norm_type)
+    if not (norms := [tensor.norm(order) for tensor in _listed(tensors)]):
+        return zeros(())
+    device = norms[0]._spec.device
+    total = stack([norm if norm._spec.device is device else norm.to(device) for norm in norms]).norm(order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(f"the total norm of order {order} is {total.item()}, which is non-finite")
+    return total
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Scale the gradients down by `max_norm / total_norm`, if that is below 1."""
+    scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+    if not (scale.is_cpu and scale.item() == 1):  # elsewhere, reading it would wait for the device
+        for gradient in _gradients(parameters):
+            gradient.mul_(scale if scale._spec.device is gradient._spec.device else scale.to(gradient.device))
 
 
 @no_grad()
@@ -24,17 +60,18 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients down so that their norm, as one vector, is at most `max_norm`. Returns what it was."""
-    gradients, order = _gradients(parameters), float(norm_type)
-    if not gradients:
-        return zeros(())
-    total = stack([gradient.norm(order) for gradient in gradients]).norm(order)
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(f"clip_grad_norm_(): the norm of order {order} is {total.item()}, which is non-finite")
-    scale = (float(max_norm) / (total + 1e-6)).clamp(max=1.0)
-    if not (scale.is_cpu and scale.item() == 1):  # elsewhere, reading it would wait for the device
-        for gradient in gradients:
-            gradient.mul_(scale)
+    tensors = _listed(parameters)
+    if not tensors and isinstance(parameters, Iterator):
+        warnings.warn("clip_grad_norm_(): the iterator of parameters is empty, or was used up before", stacklevel=3)
+    total = get_total_norm(_gradients(tensors), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(tensors, max_norm, total)
     return total
+
+
+def clip_grad_norm(*args: Any, **kwargs: Any) -> Tensor:
+    """The older name of `clip_grad_norm_`."""
+    warnings.warn("clip_grad_norm is deprecated: use clip_grad_norm_", FutureWarning, stacklevel=2)
+    return clip_grad_norm_(*args, **kwargs)
 
 
 @no_grad()
