@@ -16,7 +16,9 @@ def test_regions_nest_and_end():
         seen = []
 
         def note():
-            seen.append(((x.detach() @ w.detach()).dtype, lib.is_autocast_enabled("cpu"), lib.get_autocast_dtype("cpu")))
+            seen.append(
+                ((x.detach() @ w.detach()).dtype, lib.is_autocast_enabled("cpu"), lib.get_autocast_dtype("cpu"))
+            )
 
         with lib.autocast("cpu"):
             note()

@@ -24,8 +24,8 @@ kl_div l1_loss margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_
 smooth_l1_loss soft_margin_loss triplet_margin_loss
 """
 _INSIDE = """
-_einsum tensordot inner linalg_multi_dot chain_matmul linalg_matrix_power matrix_power cov corrcoef
-multilabel_soft_margin_loss gaussian_nll_loss
+_einsum linalg_multi_dot chain_matmul linalg_matrix_power matrix_power cov corrcoef
+svd_lowrank pca_lowrank multilabel_soft_margin_loss gaussian_nll_loss
 """
 _NAMES = {
     "cpu": {
@@ -52,7 +52,7 @@ _NAMES = {
         norm nuclear_norm pairwise_distance pdist pow reciprocal renorm rms_norm rsqrt sinh softmax softplus square sum
         tan upsample
         """,
-        Policy.WIDEST: "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put scatter_add tensordot",
+        Policy.WIDEST: "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put scatter_add tensordot inner",
         Policy.INSIDE: _INSIDE,
         Policy.REFUSE: "binary_cross_entropy",
     },

@@ -123,6 +123,24 @@ class Product(NamedTuple):
     addend_row: int
 
 
+class Axis(NamedTuple):
+    """A size, and a stride in elements for each operand of a contraction. A's may be negative."""
+
+    size: int
+    c: int
+    a: int
+    b: int
+
+
+class Contraction(NamedTuple):
+    """C[batch, row, column] = the sum over the depth of A[batch, row, depth] * B[batch, depth, column]."""
+
+    batches: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: Axis
+    depth: tuple[Axis, ...]
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

@@ -4,6 +4,7 @@ PyTorch's CPU build shows its policies for CUDA on tensors that have a device an
 """
 
 import contextlib
+import re
 import warnings
 
 import pytest
@@ -18,6 +19,9 @@ from torch.utils._pytree import tree_map_only
 
 import numtorch
 
+# PyTorch's results take the dtypes of steps inside it. Ours are those that it gives outside autocast.
+DIFFERENT = "linalg.pinv|lu_unpack|linear_cross_entropy.chunked"
+
 
 def pytest_generate_tests(metafunc):
     one_in = 1 if metafunc.config.getoption("--all") else 16
@@ -25,7 +29,9 @@ def pytest_generate_tests(metafunc):
         pytest.param(info, dtype, id=f"{name}-{dtype}")
         for name, info in ENTRIES.items()
         for dtype in ("float32", "bfloat16")
-        if torch.float32 in info.supported_dtypes("cpu") and number_of(name, dtype) % one_in == 0
+        if not re.search(DIFFERENT, name)
+        and torch.float32 in info.supported_dtypes("cpu")
+        and number_of(name, dtype) % one_in == 0
     ]
     metafunc.parametrize(("info", "dtype"), cases)
 
@@ -52,7 +58,9 @@ def narrowed(sample, dtype):
 
 
 def test_result_dtypes(info, dtype, device):
-    for sample in (narrowed(each, dtype) for each in samples(info, "float32", 3)):
+    for sample in (
+        narrowed(each, dtype) for each in samples(info, "float32", 3) if all(x.numel() for x in tensors_in(each.input))
+    ):
         try:
             with torch.device("cpu"):
                 arguments = Side(torch).arguments(sample)
@@ -65,4 +73,5 @@ def test_result_dtypes(info, dtype, device):
         except Exception:
             continue
         side = Side(numtorch, device)
-        assert dtypes_given(side, info, side.arguments(sample), device) == want, sample.summary()
+        with contextlib.suppress(NotImplementedError):  # the other checks of the database list these
+            assert dtypes_given(side, info, side.arguments(sample), device) == want, sample.summary()

@@ -1,4 +1,4 @@
-"""The three products of a convolution, as matrix products over copies of its windows.
+"""The three products of a convolution, each by the fastest way that serves its operands.
 
 Images are [N, C, *sizes], maps are [N, O, *counts], and weights are [O, C / groups, *kernel]. Each function takes two
 of these and gives the third. Nothing is conjugated, and autograd is off.
@@ -7,72 +7,88 @@ of these and gives the third. Nothing is conjugated, and autograd is off.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Any
 
-from numtorch.core.formats import MemoryFormat, contiguous_format, in_format, suggested_format
+from numtorch import dtypes
+from numtorch.core.device import CPU
+from numtorch.core.formats import contiguous_format, in_format, suggested_format
 from numtorch.core.shapes import Shape
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.ops.fused import widened
-from numtorch.ops.nn.windows import Window, add_windows, blank_canvas, padded, windows_of
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.ops.fused import can_fuse, widened
+from numtorch.ops.nn import convolution_columns as columns
+from numtorch.ops.nn import convolution_direct as direct
+from numtorch.ops.nn.windows import Window
 
-CPU_TILE, GPU_TILE = 1 << 21, 1 << 26  # elements in a temporary; on a GPU, enough to hide the launches
+WIDE_ROW = 32  # elements; over a shorter row, a map loop has no whole vector
 
 
-def _result(shape: Shape, first: Tensor, second: Tensor) -> Tensor:
+@planned
+def _result(shape: Shape, first: Spec, second: Spec) -> Spec:
     """Channels last if either operand is."""
-    chosen: MemoryFormat = suggested_format(first._spec)
-    chosen = suggested_format(second._spec) if chosen is contiguous_format else chosen
-    return allocate(in_format(first._spec.reshaped(shape), chosen))
+    chosen = suggested_format(first)
+    return in_format(first.reshaped(shape), suggested_format(second) if chosen is contiguous_format else chosen)
 
 
-def _tiles(windows: Tensor, maps: Tensor, window: Window) -> Iterator[tuple[Tensor, Tensor, Window]]:
-    """Matching parts, as [C, *kernel, n, *counts] and [O, n, *counts]: some whole samples, or some rows of one."""
-    rank, (batch, channels, rows, *rest) = len(window.kernel), maps.shape
-    if not windows.numel() or not channels:
-        return
-    per_row = max(windows.shape[1] * math.prod(window.kernel), channels) * math.prod(rest)
-    fitting = max((CPU_TILE if maps.is_cpu else GPU_TILE) // per_row, 1)
-    samples, windows, maps = max(fitting // rows, 1), windows.movedim(0, rank + 1), maps.transpose(0, 1)
-    for first in range(0, batch, samples):
-        for top in range(0, rows, fitting):
-            part: Any = (..., slice(first, first + samples), slice(top, top + fitting), *[slice(None)] * (rank - 1))
-            yield windows[part], maps[part], window._replace(counts=(min(fitting, rows - top), *rest))
+def _is_direct(result: Spec, given: Spec, weight: Spec, groups: int) -> bool:
+    is_served = result.device is CPU or direct.is_depthwise(weight, groups)
+    return is_served and given.numel > 0 and can_fuse(result.like(dtypes.compute_dtype(result.dtype)))
 
 
-def _matrices(tile: Tensor, groups: int, rank: int) -> Tensor:
-    return widened(tile.reshape(groups, -1, math.prod(tile.shape[-rank - 1 :])))
+def _is_matrix_product(result: Spec, given: Spec, weight: Spec, window: Window) -> bool:
+    """A 1x1 kernel, over planes that are contiguous and long enough for a tile's columns."""
+    is_pointwise = set(window.kernel + window.stride) == {1} and not any(window.padding) and weight.shape[1] > 1
+    is_long = math.prod(window.counts) >= 4 * WIDE_ROW or result.device is not CPU
+    return is_pointwise and is_long and result.is_contiguous and given.is_contiguous and result.numel > 0
 
 
-def _filters(weight: Tensor, groups: int) -> Tensor:
-    return widened(weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:])))
+def _along_channels(spec: Spec, weight: Spec, window: Window, groups: int) -> Spec:
+    """The layout to compute in. On the CPU, a depthwise loop over short or strided rows runs along the channels."""
+    is_short = window.counts[-1] < WIDE_ROW or window.stride[-1] > 1
+    if spec.device is CPU and direct.is_depthwise(weight, groups) and is_short and groups >= WIDE_ROW:
+        return spec.restrided(spec.shape, (math.prod(spec.shape[1:]), 1, *_pixel_strides(spec.shape)))
+    return spec
+
+
+def _pixel_strides(shape: Shape) -> list[int]:
+    return [shape[1] * math.prod(shape[dim + 1 :]) for dim in range(2, len(shape))]
+
+
+def _as(tensor: Tensor, spec: Spec) -> Tensor:
+    return tensor if tensor._spec is spec else allocate(spec).copy_(tensor)
+
+
+def _channels(
+    shape: Shape, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
+) -> Tensor:
+    spec, rank = _result(shape, given._spec, weight._spec), len(window.kernel)
+    if _is_matrix_product(spec, given._spec, weight._spec, window):
+        filters = weight.reshape(groups, -1, weight.shape[1])
+        product = (filters.mT if made else filters) @ given.view(shape[0], groups, -1, math.prod(shape[2:]))
+        result = wrap(spec, product._storage, product._ptr)
+        return result if bias is None else result.add_(bias.view(-1, *[1] * rank))
+    if not _is_direct(spec, given._spec, weight._spec, groups):
+        return (columns.fill_images if made else columns.fill_maps)(allocate(spec), given, weight, bias, window, groups)
+    given, weight, bias = widened(given), widened(weight), widened(bias)
+    wide = _along_channels(spec.like(given.dtype), weight._spec, window, groups)
+    if wide.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
+        given, weight = (
+            given.movedim(1, -1).contiguous().movedim(-1, 1),
+            weight.movedim(0, -1).contiguous().movedim(-1, 0),
+        )
+    return _as(direct.channels(wide, given, weight, bias, window, groups, made), spec)
 
 
 def maps_from(images: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-    result, filters = _result((len(images), len(weight), *window.counts), images, weight), _filters(weight, groups)
-    for windows, maps, _ in _tiles(windows_of(padded(images, window), window), result, window):
-        product = filters @ _matrices(windows, groups, len(window.kernel))
-        if bias is not None:
-            product += bias.reshape(groups, -1, 1)
-        maps.copy_(product.view(maps.shape))
-    return result
+    return _channels((len(images), len(weight), *window.counts), images, weight, bias, window, groups, 0)
 
 
 def images_from(maps: Tensor, weight: Tensor, bias: Tensor | None, sizes: Shape, window: Window, groups: int) -> Tensor:
-    rank, shape = len(sizes), (len(maps), weight.shape[1] * groups, *sizes)
-    filters = _filters(weight, groups).mT
-    canvas, inside = blank_canvas(filters, shape, window)
-    for windows, part, tile in _tiles(windows_of(canvas, window), maps, window):
-        product = (filters @ _matrices(part, groups, rank)).view(windows.shape)
-        add_windows(windows.movedim(rank + 1, 0), product.movedim(rank + 1, 0), tile)
-    if bias is not None:
-        inside += bias.reshape(len(bias), *[1] * rank)
-    return _result(shape, maps, weight).copy_(inside)
+    return _channels((len(maps), weight.shape[1] * groups, *sizes), maps, weight, bias, window, groups, 1)
 
 
 def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor:
-    rank, shape = len(window.kernel), (maps.shape[1], images.shape[1] // groups, *window.kernel)
-    total = _filters(maps.new_zeros(shape), groups)
-    for windows, part, _ in _tiles(windows_of(padded(images, window), window), maps, window):
-        total += _matrices(part, groups, rank) @ _matrices(windows, groups, rank).mT
-    return _result(shape, maps, images).copy_(total.view(shape))
+    spec = _result((maps.shape[1], images.shape[1] // groups, *window.kernel), maps._spec, images._spec)
+    if not _is_direct(spec, images._spec, spec, groups):
+        return columns.fill_weight(allocate(spec), maps, images, window, groups)
+    maps, images = (_as(x, _along_channels(x._spec, spec, window, groups)) for x in map(widened, (maps, images)))
+    return _as(direct.weight(spec.like(maps.dtype), maps, images, window, groups), spec)
