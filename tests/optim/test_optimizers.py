@@ -31,7 +31,6 @@ OPTIMIZERS = [
     "AdamW([{'params': p[:2], 'weight_decay': 0, 'label': 'x'}, {'params': iter(p[2:]), 'lr': 0.2}], 0.1)",
     "SGD([{'params': p[0], 'momentum': 0.5}, {'params': []}, {'params': p[1:]}], 0.1)",
     "AdamW(zip('abcd', p), 0.1)",
-    "RAdam(p, 0.1, (0.5, 0.9))",
 ]
 # One of each class that keeps state by parameter, with all the state that it can have.
 EVERY_CLASS = [
@@ -48,7 +47,13 @@ EVERY_CLASS = [
     "Rprop(p, 0.1, step_sizes=(0.03, 0.11))",
     "SGD(p, 0.1, 0.9)",
 ]
-ON_THE_CPU = [*EVERY_CLASS, "Adafactor(p, maximize=True)", "RMSprop(p)", "RMSprop(p, centered=True)"]
+ON_THE_CPU = [
+    *EVERY_CLASS,
+    "Adafactor(p, maximize=True)",
+    "RAdam(p, 0.1, (0.5, 0.9))",
+    "RMSprop(p)",
+    "RMSprop(p, centered=True)",
+]
 CLASSES = sorted({source.partition("(")[0] for source in EVERY_CLASS} | {"LBFGS", "Muon"})
 
 
@@ -180,8 +185,10 @@ def test_differentiating_through_steps(source):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("name", ["AdamW", "NAdam"])
-def test_a_graph_replays_a_capturable_step(name):
+@pytest.mark.parametrize("name", ["AdamW", "ASGD", "Adadelta", "Adamax", "NAdam", "RAdam", "RMSprop", "Rprop"])
+def test_a_graph_replays_a_capturable_step(name, request):
+    if name != "AdamW" and not request.config.getoption("--all"):
+        pytest.skip("needs --all")
     (parameter,), optimizer = build(
         f"{name}(p, lib.tensor(0.1), capturable=True)", numtorch, carry(START[:1], numtorch)
     )

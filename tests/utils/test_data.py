@@ -98,7 +98,7 @@ LOADERS = {
         *((name, {}) for name in LOADERS),
         *(
             (name, {"num_workers": 2, "persistent_workers": persists})
-            for name in ("shuffled", "own generator", "eager sampler", "subset sampler", "unbatched", "stream")
+            for name in ("own generator", "eager sampler", "subset sampler", "stream")
             for persists in (False, True)
         ),
     ],

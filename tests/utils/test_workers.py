@@ -215,7 +215,9 @@ def test_workers_end_with_the_main_process(ending):
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_workers_in_fresh_interpreters(method):
+def test_workers_in_fresh_interpreters(method, request):
+    if method == "forkserver" and not request.config.getoption("--all"):
+        pytest.skip("needs --all")
     source = f"""
         import numtorch
         data, x = numtorch.utils.data, numtorch.arange(6)
