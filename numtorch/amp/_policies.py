@@ -52,7 +52,9 @@ _NAMES = {
         norm nuclear_norm pairwise_distance pdist pow reciprocal renorm rms_norm rsqrt sinh softmax softplus square sum
         tan upsample
         """,
-        Policy.WIDEST: "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put scatter_add tensordot inner",
+        Policy.WIDEST: """
+        addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put inner scatter_add tensordot vdot
+        """,
         Policy.INSIDE: _INSIDE,
         Policy.REFUSE: "binary_cross_entropy",
     },

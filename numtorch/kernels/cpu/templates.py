@@ -1,6 +1,7 @@
-"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last four."""
+"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last six."""
 
 from numtorch import dtypes
+from numtorch.kernels.cpu.batch_norm import plan_batch_norm, plan_batch_norm_gradient
 from numtorch.kernels.cpu.contraction import plan_contraction
 from numtorch.kernels.cpu.gemm import plan_matmul
 from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
@@ -14,7 +15,7 @@ from numtorch.kernels.cpu.twister import plan_swaps, plan_words
 __all__ = [
     "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",
     "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient",
-    "plan_compress", "plan_words", "plan_swaps", "plan_contraction",
+    "plan_compress", "plan_words", "plan_swaps", "plan_contraction", "plan_batch_norm", "plan_batch_norm_gradient",
 ]  # fmt: skip
 
 MATMUL_DTYPES = FUSED_DTYPES = (dtypes.float32, dtypes.float64)

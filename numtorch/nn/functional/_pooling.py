@@ -31,7 +31,7 @@ def _sizes(op: str, name: str, value: Size, rank: int, least: int = 1) -> Shape:
 
 
 def _max_pool(rank: int, suffix: str) -> Function:
-    op = (pooling.max_pool1d_with_indices, pooling.max_pool2d_with_indices, pooling.max_pool3d_with_indices)[rank - 1]
+    plain, with_indices = (getattr(pooling, f"max_pool{rank}d{each}") for each in ("", "_with_indices"))
 
     @_named(f"max_pool{rank}d{suffix}")
     def max_pool(
@@ -44,8 +44,8 @@ def _max_pool(rank: int, suffix: str) -> Function:
         return_indices: bool = False,
     ) -> Any:
         """The greatest value in each window; with indices, also its index in its flattened plane."""
-        results = op(input, kernel_size, stride, padding, dilation, ceil_mode)
-        return results if return_indices or suffix else results[0]
+        op = with_indices if return_indices or suffix else plain
+        return op(input, kernel_size, stride, padding, dilation, ceil_mode)
 
     return max_pool
 

@@ -1,106 +1,23 @@
-"""Batch, instance and group normalisation.
-
-All three see their input as [N, groups, channels of a group, *space], and differ in what their statistics span.
-"""
+"""Batch, instance and group normalisation."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.formats import suggested_format
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
-from numtorch.kernels import scalar
-from numtorch.kernels.scalar import Scalar
-from numtorch.ops.define import Op, composite, primitive
+from numtorch.ops.define import composite
 from numtorch.ops.fused import require_floating, widened
-from numtorch.ops.pointwise import pointwise
-
-
-@pointwise(
-    {
-        "input": lambda grad, scale: grad * scale,
-        "mean": lambda grad, scale: -grad * scale,
-        "scale": lambda grad, input, mean: grad * (input - mean),
-        "shift": lambda grad: grad,
-    },
-    in_place=False,
+from numtorch.ops.nn.channel_norm_kernels import (
+    _native_batch_norm,
+    _native_group_norm,
+    fits_kernel,
+    fused_batch_norm,
+    grouped_by,
+    moments_of,
 )
-def _centre_and_scale(input: Scalar, mean: Scalar, scale: Scalar, shift: Scalar) -> Scalar:
-    return scalar.fma(input - mean, scale, shift)
-
-
-def _grouped(input: Tensor, groups: int) -> Tensor:
-    return widened(input).unflatten(1, (groups, input.shape[1] // max(groups, 1)))
-
-
-def _per_channel(values: Tensor, grouped: Tensor) -> Tensor:
-    return widened(values).reshape(*grouped.shape[1:3], *[1] * (grouped.ndim - 3))
-
-
-def _spanned(grouped: Tensor, over_batch: bool) -> tuple[int, ...]:
-    return (0,) * over_batch + tuple(range(2, grouped.ndim))
-
-
-def _moments(grouped: Tensor, over_batch: bool) -> tuple[Tensor, Tensor]:
-    dims = _spanned(grouped, over_batch)
-    mean = grouped.mean(dims, True)
-    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else grouped.sum(dims, True)
-
-
-def _gradients(
-    grad: Tensor,
-    input: Tensor,
-    weight: Tensor | None,
-    mean: Tensor,
-    scale: Tensor,
-    over_batch: bool | None,
-    eps: float,
-    needs: tuple[bool, ...],
-) -> Any:
-    grouped, slopes = _grouped(input, mean.shape[1]), _grouped(grad, mean.shape[1])
-    if over_batch is not None and is_grad_enabled():
-        mean, variance = _moments(grouped, over_batch)
-        scale = (variance + eps).rsqrt()
-    space = tuple(range(3, grouped.ndim))
-    products = _centre_and_scale(grouped, mean, slopes, 0)
-    sums, moments = (slopes.sum(space, True), products.sum(space, True)) if space else (slopes, products)
-    moments, gain = moments * scale, scale if weight is None else scale * _per_channel(weight, grouped)
-    result = None
-    if needs[0] and over_batch is None:
-        result = (slopes * gain).flatten(1, 2)
-    elif needs[0]:
-        dims = _spanned(grouped, over_batch is True)
-        count = -math.prod(grouped.shape[dim] for dim in dims)
-        tilt, shift = (moments * gain).sum(dims, True) * scale / count, (sums * gain).sum(dims, True) / count
-        result = _centre_and_scale(grouped, mean, tilt, shift).addcmul(slopes, gain).flatten(1, 2)
-    return result, moments.sum(0).flatten() if needs[1] else None, sums.sum(0).flatten() if needs[2] else None
-
-
-def _define(name: str) -> Op:
-    @primitive({("input", "weight", "bias"): _gradients}, name=name)
-    def normalise(
-        input: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        mean: Tensor,
-        scale: Tensor,
-        over_batch: bool | None,
-        eps: float,
-    ) -> Tensor:
-        """`mean` and `scale` are the input's own, over the batch or per sample; or with None, are constants."""
-        grouped = _grouped(input, mean.shape[1])
-        gain = scale if weight is None else scale * _per_channel(weight, grouped)
-        result = _centre_and_scale(grouped, mean, gain, 0 if bias is None else _per_channel(bias, grouped))
-        return result.flatten(1, 2).to(input.dtype).contiguous(suggested_format(input._spec)).detach()
-
-    return normalise
-
-
-_native_batch_norm, _native_group_norm = map(_define, ("_native_batch_norm", "_native_group_norm"))
 
 
 @planned
@@ -130,7 +47,7 @@ def _track(running: Tensor | None, value: Tensor, momentum: float) -> None:
 def _batch_moments(
     input: Tensor, over_batch: bool, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    mean, variance = _moments(_grouped(input.detach(), input.shape[1]), over_batch)
+    mean, variance = moments_of(grouped_by(input.detach(), input.shape[1]), over_batch)
     if input.numel() and (running_mean is not None or running_var is not None):
         count = input.numel() // mean.numel()
         _track(running_mean, mean.mean(0), momentum)
@@ -152,11 +69,14 @@ def _by_channel(
     _check(op, input, weight, bias, running_mean, running_var)
     if (running_mean is None) != (running_var is None) and over_batch is not None:
         raise ValueError(f"{op}(): give both running_mean and running_var, or neither")
+    if over_batch is None and (running_mean is None or running_var is None):
+        raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
+    if over_batch is not False and fits_kernel(input, weight, bias, running_mean, running_var):
+        return fused_batch_norm(input, weight, bias, (running_mean, running_var), bool(over_batch), momentum, eps)
     if over_batch is not None:
         mean, variance = _batch_moments(input, over_batch, running_mean, running_var, momentum)
-    elif running_mean is None or running_var is None:
-        raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
     else:
+        assert running_mean is not None and running_var is not None
         shape = (1, input.shape[1], *[1] * (input.ndim - 1))
         mean, variance = (
             widened(running_mean.detach().clone()).view(shape),
@@ -237,7 +157,7 @@ def _by_group(
 ) -> tuple[Tensor, Tensor, Tensor]:
     if groups < 1 or input.shape[1] % groups:
         raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {groups} groups")
-    mean, variance = _moments(_grouped(input.detach(), groups), False)
+    mean, variance = moments_of(grouped_by(input.detach(), groups), False)
     scale = (variance + eps).rsqrt()
     return _native_group_norm(input, weight, bias, mean, scale, False, eps), mean, scale
 
@@ -266,6 +186,6 @@ def native_group_norm(
         raise RuntimeError(f"native_group_norm(): N={N}, C={C} and HxW={HxW} do not describe {list(input.shape)}")
     result, mean, scale = _by_group(input, group, weight, bias, eps)
     if input.requires_grad and is_grad_enabled():
-        mean, variance = _moments(_grouped(input, group), False)
+        mean, variance = moments_of(grouped_by(input, group), False)
         scale = (variance + eps).rsqrt()
     return result, mean.view(N, group).to(dtype), scale.view(N, group).to(dtype)
