@@ -54,7 +54,12 @@ def test_packages_that_probe_find_pytorchs_version(run):
 
 
 def test_missing_names_raise(run):
-    statements = ["import torch.absent", "import torch._C", "import torch.nn.absent.x", "from torch.nn import Absent"]
+    statements = [
+        "import torch.absent",
+        "import torch._absent",
+        "import torch.nn.absent.x",
+        "from torch.nn import Absent",
+    ]
     lines = run(f"""
         import torch
         for statement in {[*statements, "torch.absent", "torch.nn.functional.absent"]}:

@@ -91,6 +91,20 @@ def layers(make: Maker) -> None:
 
 
 @_workload(_FLOATS)
+def convolution(make: Maker) -> None:
+    widths = (3, 16, 32, 64)  # the register tile is narrower for few channels
+    blocks = [(nn.Conv2d(a, b, 3, 1, 1), nn.BatchNorm2d(b), nn.ReLU(True)) for a, b in itertools.pairwise(widths)]
+    model = make.layers(*itertools.chain(*blocks), nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(1))
+    _backward(model(make.values(4, 3, 16, 16).detach()))
+
+
+@_workload(_FLOATS)
+def recurrence(make: Maker) -> None:
+    for kind in (nn.LSTM, nn.GRU):
+        _backward(make.layers(kind(64, 64))(make.values(3, 4, 64))[0])
+
+
+@_workload(_FLOATS)
 def optimizers(make: Maker) -> None:
     parameters = [make.values(rows, 128) for rows in (384, 512)]  # long reductions take a second pass
     parameters += [x.detach()[0].requires_grad_() for x in make.matrices()]

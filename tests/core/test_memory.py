@@ -1,5 +1,6 @@
 import gc
 import mmap
+import sys
 import weakref
 
 import numpy as np
@@ -83,6 +84,42 @@ def test_training_holds_no_more_memory_with_each_step():
     gc.collect()  # compiling leaves cycles
     assert after(2) == after(50)
     assert gc.collect() == 0
+
+
+def test_a_whole_training_loop_is_flat_with_the_collector_off(request):
+    nn, utils = numtorch.nn, numtorch.utils
+    images = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten(2)
+    )
+    model = nn.ModuleList(
+        [images, nn.LSTM(9, 4, batch_first=True), nn.TransformerEncoderLayer(4, 2, 4), nn.Linear(4, 3)]
+    )
+    model[3].register_full_backward_hook(lambda *_: None)
+    optimizer, scaler = numtorch.optim.SGD(model.parameters(), 0.01, 0.9), numtorch.amp.GradScaler("cpu")
+    scheduler = numtorch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
+    examples = utils.data.TensorDataset(numtorch.randn(10, 1, 8, 8), numtorch.randint(3, (10,)))
+    loader = utils.data.DataLoader(examples, 2, shuffle=True)
+
+    def after(steps):
+        for x, target in (batch for _ in range(steps // len(loader)) for batch in loader):
+            optimizer.zero_grad()
+            hidden = model[2](model[1](images(x))[0])[:, -1]
+            with numtorch.autocast("cpu"):
+                loss = nn.functional.cross_entropy(model[3](hidden), target)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+        return heap.usage().live_bytes, gc.collect(), sys.getallocatedblocks()  # collecting empties Python's free lists
+
+    after(10)
+    gc.disable()
+    try:
+        before, later = after(20), after(5000 if request.config.getoption("--all") else 200)
+    finally:
+        gc.enable()
+    assert later[:2] == (before[0], 0)
+    assert later[2] - before[2] < 50
 
 
 def test_a_graph_is_freed_with_its_last_tensor():
