@@ -119,7 +119,7 @@ def test_a_whole_training_loop_is_flat_with_the_collector_off(request):
     finally:
         gc.enable()
     assert later[:2] == (before[0], 0)
-    assert later[2] - before[2] < 50
+    assert later[2] - before[2] < 100  # a counter that passes 256 becomes an object; a leak would be one each step
 
 
 def test_a_graph_is_freed_with_its_last_tensor():

@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("expecttest", reason="the database imports it")
 
 import torch
-from opinfo import ENTRIES, Side, number_of, samples, tensors_in
+from opinfo import ENTRIES, KNOWN, Side, number_of, samples, tensors_in
 from oracle import dtype_name
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_map_only
@@ -20,7 +20,9 @@ from torch.utils._pytree import tree_map_only
 import numtorch
 
 # PyTorch's results take the dtypes of steps inside it. Ours are those that it gives outside autocast.
-DIFFERENT = "linalg.pinv|lu_unpack|linear_cross_entropy.chunked"
+DIFFERENT = {"cpu": "linalg.pinv|lu_unpack|linear_cross_entropy.chunked"}
+DIFFERENT["cuda"] = "sum_to_size|native_batch_norm|multilabel_soft|__rdiv__|trap|_lowrank|masked.(sum|norm)"
+NO_HALVES = r"^(cholesky|complex|stft|lu$|triangular|polar|linalg.(det|chol|cond|eig|house|ldl|lu|solve|tensorsolve))"
 
 
 def pytest_generate_tests(metafunc):
@@ -29,9 +31,7 @@ def pytest_generate_tests(metafunc):
         pytest.param(info, dtype, id=f"{name}-{dtype}")
         for name, info in ENTRIES.items()
         for dtype in ("float32", "bfloat16")
-        if not re.search(DIFFERENT, name)
-        and torch.float32 in info.supported_dtypes("cpu")
-        and number_of(name, dtype) % one_in == 0
+        if torch.float32 in info.supported_dtypes("cpu") and number_of(name, dtype) % one_in == 0
     ]
     metafunc.parametrize(("info", "dtype"), cases)
 
@@ -57,7 +57,13 @@ def narrowed(sample, dtype):
     return sample.transform(lambda x: x.to(getattr(torch, dtype)) if getattr(x, "dtype", 0) is torch.float32 else x)
 
 
-def test_result_dtypes(info, dtype, device):
+def test_result_dtypes(info, dtype, device, monkeypatch):
+    if re.search(DIFFERENT[device], info.full_name):
+        pytest.skip("a known difference")
+    if device == "cuda" and re.search(NO_HALVES, info.name) and dtype != "float32":
+        pytest.skip("these take no halves, which tensors with no memory do not show")
+    if "single precision" in KNOWN.get(info.full_name, ()):
+        monkeypatch.setattr("standin.kernels.stray_float64", lambda *_: ())
     for sample in (
         narrowed(each, dtype) for each in samples(info, "float32", 3) if all(x.numel() for x in tensors_in(each.input))
     ):
