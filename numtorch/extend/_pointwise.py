@@ -6,7 +6,7 @@ import functools
 import inspect
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from numtorch.core import codegen
@@ -90,6 +90,9 @@ def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool =
             return op(*args, (), out=out)
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        for key, value in bound.kwargs.items():
+            if not isinstance(value, Hashable):
+                raise TypeError(f"{name}(): the setting {key!r} must be hashable, and a {type(value).__name__} is not")
         return op(*bound.args, tuple((key, repr(value), value) for key, value in bound.kwargs.items()), out=out)
 
     call._op = op._op  # type: ignore[attr-defined]

@@ -34,8 +34,13 @@ def _divide(a: Any, b: Any) -> Scalar:
 
 
 def _clamp(input: Scalar, min: Any = None, max: Any = None) -> Scalar:
-    input = input if min is None else scalar.maximum(input, min)
-    return input if max is None else scalar.minimum(input, max)
+    """On a bound, the gradient is the input's."""
+    input = input if min is None else scalar.maximum(*scalar.expression.unify(min, input))
+    return input if max is None else scalar.minimum(*scalar.expression.unify(max, input))
+
+
+def _softplus(x: Scalar) -> Scalar:
+    return scalar.where(x > 0, x + scalar.log1p(scalar.exp(-x)), scalar.log1p(scalar.exp(x)))
 
 
 def _unified(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
@@ -46,7 +51,7 @@ _OPERATORS: dict[str, Callable[..., Scalar]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne")},
     **{"and": _unified(operator.and_), "or": _unified(operator.or_), "xor": _unified(operator.xor)},
     **{"truediv": _divide, "floordiv": _unified(scalar.floor_divide), "mod": _unified(scalar.remainder), "pow": _power},
-    **{"neg": operator.neg, "abs": abs, "invert": operator.invert},
+    **{"neg": operator.neg, "pos": lambda x: x, "abs": abs, "invert": operator.invert},
 }
 # By the names of the tensor functions that they stand for.
 FUNCTIONS: dict[str, Callable[..., Scalar]] = {
@@ -61,6 +66,11 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "div": _divide,
     "round": scalar.rint,
     "clamp": _clamp,
+    "clamp_min": lambda x, bound: _clamp(x, min=bound),
+    "clamp_max": lambda x, bound: _clamp(x, max=bound),
+    "silu": lambda x: x * scalar.sigmoid(x),
+    "gelu": lambda x: 0.5 * x * scalar.floating_function("erfc")(x * -math.sqrt(0.5)),
+    "softplus": _softplus,
     "log2": lambda x: scalar.log(x) * (1 / math.log(2)),
     "square": lambda x: x * x,
     "reciprocal": lambda x: _divide(1, x),

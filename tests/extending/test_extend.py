@@ -24,12 +24,25 @@ def check(source, *inputs, order=1, **options):
 
 
 BINARY = ["maximum", "minimum", "atan2", "hypot", "copysign", "fmod", "add", "sub", "mul", "div", "pow"]
+BINARY += ["clamp_min", "clamp_max"]
+ACTIVATIONS = ["silu", "gelu", "softplus"]
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"clamp", "real", "imag"}))
+@pytest.mark.parametrize("name", sorted(FUNCTIONS.keys() - {"clamp", "real", "imag", *ACTIVATIONS}))
 def test_each_function(name):
     check(f"torch.{name}(x, y)" if name in BINARY else f"x.{name}() * y + torch.{name}(y)", X, Y)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations(name):
+    check(f"torch.nn.functional.{name}(+x)", torch.tensor([-800, -3, 0, 2, 800.0]).double().requires_grad_(), order=2)
+
+
+@pytest.mark.cpu_only
+def test_clamp_passes_the_gradient_on_its_bounds():
+    check("x.clamp(0, 1)", torch.tensor([-1, 0, 1, 2.0]).double().requires_grad_())
 
 
 @pytest.mark.parametrize(
@@ -109,6 +122,7 @@ def test_it_is_one_op_and_may_have_any_name():
         (lambda x: x.cumsum(0), "cannot use cumsum"),
         (lambda x: x * numtorch.ones(1), "as an argument"),
         (lambda x: (x, x), "one value"),
+        (lambda x, *, terms=[1]: x, "'terms' must be hashable"),
         (lambda *x: x[0], "no \\*args"),
     ],
 )
