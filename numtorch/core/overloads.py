@@ -56,7 +56,14 @@ class OpOverload:
         return f"{self.namespace}.{self.__name__}"
 
 
-overload_of = functools.cache(OpOverload)
+exact_overload_of = functools.cache(OpOverload)
+# Each of these ops checks its arguments, then hands them as they are to a primitive of its name with an underscore.
+_FRONTS = {f"_{name}": name for name in ("mm", "linear", "where", "pow")}
+
+
+def overload_of(op: OperatorEntry) -> OpOverload:
+    """The op as a dispatch mode is shown it, which looks for `aten.mm` and knows nothing of `aten._mm`."""
+    return exact_overload_of(OPERATORS[_FRONTS[op.full_name]] if op.full_name in _FRONTS else op)
 
 
 class OpOverloadPacket:
@@ -79,7 +86,7 @@ class OpOverloadPacket:
         is_main = overload == "default" or self._namespace == BUILT_IN
         if (op := OPERATORS.get(self._name if is_main else f"{self._name}.{overload}")) is None:
             raise AttributeError(f"the op {self} has no overload named {overload!r}")
-        return overload_of(op)
+        return exact_overload_of(op)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         entries = (

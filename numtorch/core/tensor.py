@@ -189,3 +189,13 @@ def tensor_method(function: F) -> F:
     """Attach a function to Tensor, under its own name."""
     setattr(Tensor, function.__name__, function)
     return function
+
+
+def tensor_method_named(name: str) -> Callable[[F], F]:
+    """The same under another name, which the function takes, because `__torch_function__` handlers read it."""
+
+    def attach(function: F) -> F:
+        function.__name__ = function.__qualname__ = name
+        return tensor_method(function)
+
+    return attach

@@ -150,6 +150,8 @@ class CustomOpDef:
         @functools.wraps(kernel)
         def guarded(*arguments: Any) -> Any:
             if op.default_kernel is guarded and any(tensor.is_meta for tensor in flat_tensors(arguments)):
+                if op.schema.returns == "()":
+                    return None
                 raise RuntimeError(f"{op.full_name} cannot take meta tensors until register_fake() gives it a way")
             with no_grad():
                 result = kernel(*arguments)

@@ -11,7 +11,7 @@ from numtorch.autograd.function import refusing
 from numtorch.core import dispatcher, entry_points
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry
-from numtorch.core.overloads import OVERLOADED, OpOverloadPacket, as_call, overload_of
+from numtorch.core.overloads import OVERLOADED, OpOverloadPacket, as_call, exact_overload_of
 from numtorch.core.schema import Schema
 from numtorch.core.tensor import Tensor
 from numtorch.library import _schemas
@@ -138,7 +138,7 @@ class Library:
             raise RuntimeError(f"fallback(): it serves all namespaces, so the library's must be '_', not {self.ns!r}")
 
         def boxed(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
-            return call_with(op, fn, arguments, *[keys] * with_keyset, overload_of(op))
+            return call_with(op, fn, arguments, *[keys] * with_keyset, exact_overload_of(op))
 
         key = key_named(dispatch_key or self.dispatch_key)
         self._undo.append(dispatcher.register_fallback(key, None if fn is fallthrough_kernel else boxed))

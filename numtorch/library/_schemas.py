@@ -41,6 +41,12 @@ def _default(text: str | None) -> Any:
         raise RuntimeError(f"cannot read the default value {text!r} in a schema") from None
 
 
+def _type(kind: str, brackets: str | None) -> str:
+    if not brackets:
+        return _TYPES[kind]
+    return f"int{brackets}" if _TYPES[kind] == "int" and brackets != "[]" else "list"
+
+
 def parse(text: str) -> tuple[str | None, Schema, set[str]]:
     """The namespace if there is one, the schema, and the arguments that are written to."""
     if (whole := _SCHEMA.fullmatch(text)) is None:
@@ -54,9 +60,7 @@ def parse(text: str) -> tuple[str | None, Schema, set[str]]:
             raise RuntimeError(f"cannot read the argument {item!r} of a schema; the types are {', '.join(_TYPES)}")
         kind, alias, may_be_none, brackets, list_may_be_none, name, default = found.groups()
         is_optional = bool(list_may_be_none if brackets else may_be_none)
-        arguments.append(
-            Argument(name, "list" if brackets else _TYPES[kind], is_optional, _default(default), is_keyword_only)
-        )
+        arguments.append(Argument(name, _type(kind, brackets), is_optional, _default(default), is_keyword_only))
         written |= {name} if alias and "!" in alias else set()
     return whole[1], Schema(whole[2], tuple(arguments), whole[4]), written
 

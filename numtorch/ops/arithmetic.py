@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from numtorch import dtypes
 from numtorch.core.iterator import common_dtype, dtype_of
 from numtorch.core.spec import Spec, check_same_dtype
-from numtorch.core.tensor import Tensor
+from numtorch.core.tensor import Tensor, tensor_method_named
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -288,7 +288,10 @@ def where(condition: Tensor, input: Tensor | Number | None = None, other: Tensor
     return _where(condition, input, other)
 
 
-Tensor.where = lambda self, condition, other: _where(condition, self, other)  # type: ignore[attr-defined]
+@tensor_method_named("where")
+def _where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Tensor:
+    """This tensor where `condition` holds, else `other`."""
+    return _where(condition, self, other)
 
 
 @pointwise(

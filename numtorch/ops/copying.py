@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from numtorch import dtypes
@@ -11,7 +10,7 @@ from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_
 from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, wrap
 from numtorch.dtypes import DType, Number
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import zero_gradient
@@ -237,8 +236,17 @@ CAST_METHODS = {
     "cfloat": dtypes.complex64,
     "cdouble": dtypes.complex128,
 }
+
+
+def _add_conversion(name: str, target: Any) -> None:
+    @tensor_method_named(name)
+    def convert(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        """`to` the dtype or device that the method is named after."""
+        return to(self, target, memory_format=memory_format)
+
+
 for _name, _target in (*CAST_METHODS.items(), ("cpu", "cpu")):
-    setattr(Tensor, _name, functools.partialmethod(to, _target))
+    _add_conversion(_name, _target)
 
 
 @tensor_method

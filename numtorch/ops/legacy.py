@@ -8,7 +8,7 @@ from numtorch import dtypes
 from numtorch.core.device import CPU, Device, DeviceLike, as_device
 from numtorch.core.formats import MemoryFormat, strided
 from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.core.tensor import Tensor, tensor_method, tensor_method_named
 from numtorch.dtypes import DType
 from numtorch.ops.construction import as_tensor
 from numtorch.ops.creation import empty
@@ -93,6 +93,7 @@ def public_types(is_cuda: bool) -> dict[str, Any]:
     return {cls.__name__: cls for cls in TENSOR_TYPES.values() if cls.is_cuda == is_cuda and not cls.dtype.is_complex}
 
 
+@tensor_method_named("type")
 def _type(
     self: Tensor, dtype: Any = None, non_blocking: bool = False, *, memory_format: MemoryFormat | None = None
 ) -> Any:
@@ -112,10 +113,6 @@ def _type(
     return self.to(device, target.dtype, non_blocking, memory_format=memory_format)
 
 
-for _name, _member in {
-    "__new__": staticmethod(_new_tensor_object),
-    "type": _type,
-}.items():
-    setattr(Tensor, _name, _member)
+Tensor.__new__ = staticmethod(_new_tensor_object)  # type: ignore[assignment]
 
 FUNCTIONS.update(public_types(is_cuda=False))

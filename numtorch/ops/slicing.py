@@ -11,7 +11,7 @@ from numtorch.core.iterator import Positions, TensorIterator
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate, tensor_method, view_of
+from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
 from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive, view
@@ -137,7 +137,10 @@ def split(tensor: Tensor, split_size_or_sections: int | Dims, dim: int = 0) -> t
     return split_with_sizes(tensor, (piece,) * whole + (rest,) * (rest > 0 or size == 0), dim)
 
 
-Tensor.split = lambda self, split_size, dim=0: split(self, split_size, dim)  # type: ignore[attr-defined]
+@tensor_method_named("split")
+def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of pieces of this size, or of these sizes, along `dim`."""
+    return split(self, split_size, dim)
 
 
 @composite()

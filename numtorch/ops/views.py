@@ -10,7 +10,7 @@ from numtorch.core.formats import contiguous_format
 from numtorch.core.schema import Dims, Sizes
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, wrap
+from numtorch.core.tensor import Tensor, tensor_method_named, wrap
 from numtorch.dtypes import DType
 from numtorch.ops import define
 from numtorch.ops.define import composite, primitive
@@ -77,14 +77,12 @@ def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
     return wrap(make_spec(shape, strides, dtype, spec.device), input._storage, input._ptr)
 
 
+@tensor_method_named("view")
 def _view_method(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, in which one size may be -1; or its bytes as another dtype."""
     if len(shape) == 1:
         return _view_dtype(self, shape[0]) if type(shape[0]) is DType else _view(self, shape[0])
     return _view(self, shape if size is None else size) if dtype is None else _view_dtype(self, dtype)
-
-
-Tensor.view = _view_method  # type: ignore[attr-defined]
 
 
 @composite()

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, Self
 
 from numtorch.core import dispatch_keys as _keys
+from numtorch.core import overloads as _overloads
 from numtorch.ops import subclasses as _subclasses
 from numtorch.overrides import _interception
 
 __all__ = [
     "TorchFunctionMode", "handle_torch_function", "has_torch_function", "has_torch_function_unary",
-    "has_torch_function_variadic", "is_tensor_like", "wrap_torch_function",
+    "has_torch_function_variadic", "is_tensor_like", "resolve_name", "wrap_torch_function",
 ]  # fmt: skip
 
 
@@ -59,6 +62,23 @@ def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: 
 def is_tensor_like(value: Any) -> bool:
     """Whether its class has a `__torch_function__`, as Tensor has."""
     return hasattr(type(value), "__torch_function__")
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    root, names = importlib.import_module("numtorch"), dict[Any, str]()
+    for path in ("", "Tensor", "nn.functional", "linalg", "fft", "special"):
+        parts = path.split(".") if path else []
+        for name, member in vars(functools.reduce(getattr, parts, root)).items():
+            is_public = not name.startswith("_") or name.endswith("__")
+            if is_public and isinstance(member, FunctionType) and member.__name__.endswith(name):  # so, no alias
+                names.setdefault(member, ".".join(["torch", *parts, name]))
+    return names
+
+
+def resolve_name(f: Any) -> str | None:
+    """The public name of a function that a handler was given, such as "torch.nn.functional.relu"."""
+    return str(f) if isinstance(f, _overloads.OpOverload | _overloads.OpOverloadPacket) else _names().get(f)
 
 
 def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[Any], Any]:

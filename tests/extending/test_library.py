@@ -221,3 +221,18 @@ def test_the_table_and_the_trace():
     x.cos()
     assert str(trace).splitlines()[:2] == ["sin: Autograd (wrapper)", "  sin: CPU (default kernel)"]
     assert trace.steps[-1] == (0, "type_as", "CPU", "composite")
+
+
+@agrees
+def test_one_int_for_a_list_of_fixed_length(lib, x, y):
+    own, ops = fresh(lib)
+    own.define("scale(Tensor a, int[2] by=1) -> Tensor")
+    own.impl("scale", lambda a, by=(1, 1): a * by[0] + by[1], "CompositeImplicitAutograd")
+    return ops.scale(x), ops.scale(x, 3), ops.scale(x, (4, 5))
+
+
+@agrees
+def test_an_op_with_no_result_needs_no_fake(lib, x, y):
+    name, calls = f"space{next(_numbers)}::fill", []
+    fill = lib.library.custom_op(name, calls.append, mutates_args={"a"}, schema="(Tensor(a!) a) -> ()")
+    return fill(x.detach().to("meta")), calls

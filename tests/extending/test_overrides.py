@@ -138,3 +138,28 @@ def test_a_subclass_cannot_have_its_own_dispatch():
     wrapper = type("Wrapper", (numtorch.Tensor,), {"__torch_dispatch__": classmethod(print)})
     with pytest.raises(NotImplementedError, match="__torch_dispatch__"):
         wrapper([1.0])
+
+
+@agrees(order=1)
+def test_a_dispatch_mode_finds_products_under_their_public_name(lib, x, y):
+    def double_products(func, args, kwargs):
+        return func(*args, **kwargs) * 2 if func is lib.ops.aten.mm.default else func(*args, **kwargs)
+
+    with dispatch_mode(lib, double_products):
+        return x @ y.t()
+
+
+@agrees
+def test_handlers_can_tell_methods_by_name(lib, x, y):
+    names = []
+
+    class Logged(lib.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            names.append(func.__name__)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    logged = x.as_subclass(Logged)
+    logged.view(-1), logged.float(), logged.cpu(), logged.split(1), logged.where(y > 0, 1), logged.type(lib.int64)
+    functions = lib.sin, lib.Tensor.view, lib.nn.functional.softmax, lib.linalg.inv, lib.ops.aten.sin.default, len
+    return names[:], list(map(lib.overrides.resolve_name, functions))
