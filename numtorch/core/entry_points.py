@@ -13,6 +13,7 @@ One parses its arguments, gathers their dispatch keys, and calls the kernel in t
 from __future__ import annotations
 
 import functools
+import itertools
 import numbers
 import operator
 import sys
@@ -31,6 +32,7 @@ from numtorch.core.tensor import Tensor
 NUMBERS = frozenset(dtypes.OF_NUMBER)
 _PLAIN_NUMBERS: dict[type, Any] = {bool: bool, numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
 _NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
+_NOTHING = type("nothing", (), {})()  # for a required argument that was left out; no conversion accepts it
 
 
 def as_number(value: Any) -> Any:
@@ -128,12 +130,19 @@ def _keys_of(value: Any) -> int:
     return value._keys if isinstance(value, Tensor) else FUNCTION * _is_tensor_like(value)
 
 
+def _convert_general(op: str, argument: Argument, value: Any) -> Any:
+    if argument.type.startswith("int["):  # one int stands for that many
+        value = [value] * int(argument.type[4:-1]) if isinstance(value, int) else value
+        argument = argument._replace(type="list")
+    return _convert(op, argument, value) if argument.type in _CONVERSIONS else value
+
+
 def general_entry(op: OperatorEntry) -> Callable[..., Any]:
     """An entry point that is not generated, for an op whose schema is a user's text."""
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         pairs = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
-        values = [_convert(op.name, a, value) if a.type in _CONVERSIONS else value for a, value in pairs]
+        values = [_convert_general(op.name, argument, value) for argument, value in pairs]
         state = local.keys
         return op.redispatch((state.included | _keys_of(values)) & state.allowed, *values)
 
@@ -174,13 +183,22 @@ def _spread_argument(schema: Schema) -> Argument | None:
     return positional[0] if len(positional) == 1 and positional[0].type == "Sizes" else None
 
 
+def _required_from_dim_on(schema: Schema) -> list[str]:
+    """For `axis=` to stand for a required `dim`, Python must let these be left out. Their conversions then refuse."""
+    required = (argument for argument in schema.arguments if argument.default is REQUIRED)
+    rest = list(itertools.dropwhile(lambda argument: argument.name != "dim", required))
+    return [argument.name for argument in rest] if all(argument.type in _CONVERSIONS for argument in rest) else []
+
+
 def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
     """The entry point's parameters, and the lines that bring them to the kernel's form."""
     spread, keywords, lines = _spread_argument(schema), [], []
     positional: list[str] = []
+    may_lack = _required_from_dim_on(schema) if has_out else []  # a first keyword-only parameter would slow views
     for number, argument in enumerate(schema.arguments):
         name, convert = argument.name, f"convert(op.name, op.schema.arguments[{number}], {argument.name})"
         declared = name if argument.default is REQUIRED else f"{name}=op.schema.arguments[{number}].default"
+        declared += "=nothing" * (name in may_lack)
         if argument is spread:
             keywords.append(f"{name}=None")
             lines += [
@@ -189,7 +207,7 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
             ]
         else:
             (keywords if argument.is_keyword_only else positional).append(declared)
-        if name in _NUMPY_NAMES and argument.default is not REQUIRED:
+        if name in _NUMPY_NAMES and (argument.default is not REQUIRED or name in may_lack):
             keywords.append(f"{_NUMPY_NAMES[name]}=None")
             lines.append(f"if {_NUMPY_NAMES[name]} is not None: {name} = {_NUMPY_NAMES[name]}")
         guard = f"if {name} is not None:" if argument.is_optional else None
@@ -212,9 +230,8 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
 
 def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) -> None:
     namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, convert=_convert)
-    namespace.update(
-        Tensor=Tensor, as_index=operator.index, convert_and_call=functools.partial(_call_with_converted, op, refusal)
-    )
+    namespace.update(Tensor=Tensor, as_index=operator.index, nothing=_NOTHING)
+    namespace.update(convert_and_call=functools.partial(_call_with_converted, op, refusal))
 
 
 def _uncast(kernel: Callable[..., Any]) -> Callable[..., Any]:

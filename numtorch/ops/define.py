@@ -8,8 +8,6 @@ method only. All others are a top-level function, and a method too if they start
 
 from __future__ import annotations
 
-import functools
-from collections import namedtuple
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict, Unpack
 
@@ -127,13 +125,3 @@ def unsupported(op: str, **arguments: tuple[Any, Any]) -> None:
     for name, (value, supported) in arguments.items():
         if value != supported:
             raise NotImplementedError(f"{op}(): {name}={value!r} is not supported by numtorch")
-
-
-@functools.cache
-def named_results(op: str, *fields: str) -> Any:
-    """The named tuple that an op with several results returns."""
-
-    def show(self: Any) -> str:
-        return f"torch.return_types.{op}(\n" + ",\n".join(f"{k}={v!r}" for k, v in self._asdict().items()) + ")"
-
-    return type(op, (namedtuple(op, fields),), {"__slots__": (), "__repr__": show})

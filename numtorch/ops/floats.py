@@ -11,9 +11,10 @@ from numtorch.dtypes import MANTISSA_BITS, Category, DType, exponent_bias
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import conj, result_type, where, zero_gradient
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.mapping import mapped
 from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, Coefficient, pointwise, tensor_first, tensors_only
+from numtorch.ops.return_types import named_results
 
 _BITS = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
@@ -63,7 +64,7 @@ def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `ldexp` of them is the input."""
     if not input.dtype.is_floating_point:
         raise RuntimeError(f"frexp(): expected a floating-point tensor, got {input.dtype}")
-    return named_results("frexp", "mantissa", "exponent")(*mapped("frexp", _split_exponent, input))
+    return named_results("frexp")(*mapped("frexp", _split_exponent, input))
 
 
 @pointwise(

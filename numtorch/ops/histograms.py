@@ -13,9 +13,10 @@ from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import no_derivative, where
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.mapping import mapped
 from numtorch.ops.ranges import linspace
+from numtorch.ops.return_types import named_results
 from numtorch.ops.searching import searchsorted
 from numtorch.ops.value_checks import expect
 
@@ -138,7 +139,7 @@ def histogram(
     """
     weight = _flat_weights("histogram", weight, input.shape)
     results = _histogram(input.reshape(-1, 1), [bins], range, weight, density, "histogram")
-    return named_results("histogram", "hist", "bin_edges")(*results)
+    return named_results("histogram")(*results)
 
 
 @composite(method=False)
@@ -153,4 +154,4 @@ def histogramdd(
         raise RuntimeError(f"histogramdd(): got bins for {len(bins)} coordinates, but points have {input.shape[-1]}")
     weight = _flat_weights("histogramdd", weight, input.shape[:-1])
     counts, *edges = _histogram(input.flatten(0, -2), bins, range, weight, density, "histogramdd")
-    return named_results("histogramdd", "hist", "bin_edges")(counts, tuple(edges))
+    return named_results("histogramdd")(counts, tuple(edges))

@@ -10,9 +10,10 @@ from numtorch.core.shapes import wrap_dim
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.ops.arithmetic import where
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.ranges import arange
 from numtorch.ops.reductions import check_keepdim, shared_among_ties, to_chosen
+from numtorch.ops.return_types import named_results
 from numtorch.ops.scans import scan
 from numtorch.ops.value_checks import expect
 
@@ -34,7 +35,7 @@ def _picked(op: str, input: Tensor, dim: int, keepdim: bool, rows: Tensor, place
     """`places` has one index for each row."""
     dim = wrap_dim(op, dim, input.ndim)
     shape = [1 if d == dim else size for d, size in enumerate(input.shape) if keepdim or d != dim]
-    return named_results(op, "values", "indices")(rows.gather(-1, places).reshape(shape), places.reshape(shape))
+    return named_results(op)(rows.gather(-1, places).reshape(shape), places.reshape(shape))
 
 
 @primitive(to_chosen, out=True)

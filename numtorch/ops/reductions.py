@@ -20,7 +20,8 @@ from numtorch.kernels.scalar import Scalar, constant
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.clamping import maximum, minimum
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
+from numtorch.ops.return_types import named_results
 
 
 def reduced_dims(op: str, ndim: int, dim: Shape | None) -> Shape:
@@ -211,7 +212,7 @@ def amin(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tenso
 @composite(out=True)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """`amin` and `amax`."""
-    return named_results("aminmax", "min", "max")(amin(input, dim, keepdim), amax(input, dim, keepdim))
+    return named_results("aminmax")(amin(input, dim, keepdim), amax(input, dim, keepdim))
 
 
 @planned
@@ -259,12 +260,12 @@ def to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) ->
 
 @primitive(to_chosen, node="MaxBackward0", is_flat=True)
 def _max_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return named_results("max", "values", "indices")(*_locate_extreme("max", input, dim, keepdim))
+    return named_results("max")(*_locate_extreme("max", input, dim, keepdim))
 
 
 @primitive(to_chosen, node="MinBackward0", is_flat=True)
 def _min_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return named_results("min", "values", "indices")(*_locate_extreme("min", input, dim, keepdim))
+    return named_results("min")(*_locate_extreme("min", input, dim, keepdim))
 
 
 @primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MaxBackward1", is_flat=True)

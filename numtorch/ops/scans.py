@@ -16,10 +16,11 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.copying import copied
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.logarithms import logaddexp_scalar
 from numtorch.ops.mapping import mapped, positions_along
 from numtorch.ops.reductions import accumulation, total_dtype
+from numtorch.ops.return_types import named_results
 
 _MONOIDS: dict[str, tuple[float, Callable[[Scalar, Scalar], Scalar]]] = {
     "cumsum": (0, Scalar.__add__),
@@ -119,7 +120,7 @@ def _running_extreme(op: str, input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
     dim, values = wrap_dim(op, dim, input.ndim), scan(op, input, dim, input.dtype)
     places = mapped(op, _place_if_reached, input, values, positions_along(input, dim))
-    return named_results(op, "values", "indices")(values, scan("cummax", places, dim, None))
+    return named_results(op)(values, scan("cummax", places, dim, None))
 
 
 def _to_extremes(grad: Tensor, extras: list[Tensor], dim: int) -> Tensor:

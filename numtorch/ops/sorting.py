@@ -13,8 +13,9 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.copying import copied
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.indexing import gather
+from numtorch.ops.return_types import named_results
 
 
 def _key(value: Scalar) -> Scalar:
@@ -71,7 +72,7 @@ def _order(op: str, input: Tensor, dim: int, descending: bool, k: int | None = N
 
 
 def _with_values(op: str, input: Tensor, dim: int, order: Tensor) -> tuple[Tensor, Tensor]:
-    return named_results(op, "values", "indices")(_laid_out(gather(input, dim, order), order._spec), order)
+    return named_results(op)(_laid_out(gather(input, dim, order), order._spec), order)
 
 
 def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:

@@ -47,10 +47,16 @@ def atan(input: Scalar) -> Scalar:
     return scalar.atan(input)
 
 
+def _squared_radius(y: Tensor, x: Tensor) -> Tensor:
+    """1 at the origin, so that the angle's gradient there is zero."""
+    square = y * y + x * x
+    return where(square == 0, 1, square)
+
+
 @pointwise(
     {
-        "input": lambda grad, input, other: grad * other / (input * input + other * other),
-        "other": lambda grad, input, other: -grad * input / (input * input + other * other),
+        "input": lambda grad, input, other: grad * other / _squared_radius(input, other),
+        "other": lambda grad, input, other: -grad * input / _squared_radius(input, other),
     },
     promotion=INT_TO_FLOAT,
     accepts=FLOATS,

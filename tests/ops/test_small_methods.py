@@ -27,3 +27,27 @@ def test_errors(line):
 """)
 def test_a_matrix_with_nan_is_not_singular(line):
     check(f"m = torch.tensor([[[nan, 1], [1, 1]], [[2, 1], [1, 1]]]); {line}", meta=False, strides=False)
+
+
+@lines("""
+    x.cumsum(axis=1)  |  x.softmax(axis=0)  |  x.logsumexp(axis=(0,), keepdims=True)
+    x.gather(axis=0, index=grid)  |  x.index_select(axis=1, index=index)
+""")
+def test_axis_for_a_required_dim(line):
+    check(line, order=0)
+
+
+@lines("x.cumsum()  |  x.logsumexp()  |  x.gather(0)  |  x.gather(index=grid)  |  x.renorm(2, 0)")
+def test_a_required_argument_stays_required(line):
+    check_error(line)
+
+
+def test_the_angle_has_no_slope_at_the_origin():
+    check("torch.atan2(ties, ties * 2)", order=1)
+
+
+@lines("a.max(0)  |  a.topk(1)  |  a.frexp()  |  torch.linalg.qr(a)")
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_named_results_have_a_public_class_and_pickle(line, protocol):
+    copy = f"import pickle; found = pickle.loads(pickle.dumps({line}, {protocol})); kind = type(found)"
+    check(f"{copy}; found, kind.__name__, kind is getattr(torch.return_types, kind.__name__)", meta=False, order=0)

@@ -7,7 +7,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import composite, named_results, unsupported
+from numtorch.ops.define import composite, unsupported
 from numtorch.ops.host import on_host
 from numtorch.ops.joining import cat
 from numtorch.ops.linalg.common import (
@@ -27,6 +27,7 @@ from numtorch.ops.linalg.common import (
 )
 from numtorch.ops.linalg.triangular import _solve_triangular
 from numtorch.ops.ranges import arange
+from numtorch.ops.return_types import named_results
 
 
 def _new_order(pivots: Tensor, rows: int) -> Tensor:
@@ -98,7 +99,7 @@ def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = F
     """`lu_factor`, and for each matrix the place of the first zero on U's diagonal, counted from 1; or 0."""
     check_matrices("linalg.lu_factor", A)
     unsupported("linalg.lu_factor", pivot=(pivot, True))
-    results = named_results("linalg_lu_factor_ex", "LU", "pivots", "info")(*_lu_factor(A))
+    results = named_results("linalg_lu_factor_ex")(*_lu_factor(A))
     if check_errors:
         check_info("linalg.lu_factor", results.info, "U[{0},{0}] is zero, so solving with it would divide by zero.")
     return results
@@ -107,9 +108,7 @@ def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = F
 @in_linalg
 def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
     """L and U packed into one matrix, and the row swaps, as LAPACK gives them."""
-    return named_results("linalg_lu_factor", "LU", "pivots")(
-        *linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2]
-    )
+    return named_results("linalg_lu_factor")(*linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
 
 
 @composite(out=True)
@@ -130,13 +129,13 @@ def lu_unpack(
         _check_pivots("lu_unpack", LU_pivots, LU_data)
         rows = LU_data.shape[-2]
         P = (arange(rows, device=P.device).unsqueeze(1) == _row_order(LU_pivots, rows).unsqueeze(-2)).to(P.dtype)
-    return named_results("lu_unpack", "P", "L", "U")(P, *(_factors(LU_data) if unpack_data else (L, U)))
+    return named_results("lu_unpack")(P, *(_factors(LU_data) if unpack_data else (L, U)))
 
 
 @in_linalg
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """A permutation P, a lower triangular L with ones on its diagonal and an upper triangular U: A = P @ L @ U."""
-    return named_results("linalg_lu", "P", "L", "U")(*lu_unpack(*lu(A, pivot)))
+    return named_results("linalg_lu")(*lu_unpack(*lu(A, pivot)))
 
 
 @in_linalg
@@ -179,7 +178,7 @@ def linalg_ldl_factor_ex(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`ldl_factor`, and for each matrix the place of the first zero on D's diagonal, counted from 1; or 0."""
     check_matrices("linalg.ldl_factor", input, square=True)
-    results = named_results("linalg_ldl_factor_ex", "LD", "pivots", "info")(*_ldl_factor(input, hermitian))
+    results = named_results("linalg_ldl_factor_ex")(*_ldl_factor(input, hermitian))
     if check_errors:
         check_info("linalg.ldl_factor", results.info, "D[{0},{0}] is zero, so the matrix is singular.")
     return results
@@ -189,7 +188,7 @@ def linalg_ldl_factor_ex(
 def linalg_ldl_factor(input: Tensor, *, hermitian: bool = False) -> tuple[Tensor, Tensor]:
     """L and D of a symmetric or Hermitian matrix, packed into one, and the pivots, as LAPACK gives them."""
     LD, pivots, _ = linalg_ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
-    return named_results("linalg_ldl_factor", "LD", "pivots")(LD, pivots)
+    return named_results("linalg_ldl_factor")(LD, pivots)
 
 
 def _new_ldl_solution(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Tensor:

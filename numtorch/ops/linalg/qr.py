@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import composite, named_results
+from numtorch.ops.define import composite
 from numtorch.ops.host import on_host
 from numtorch.ops.joining import cat
 from numtorch.ops.linalg.common import (
@@ -19,6 +19,7 @@ from numtorch.ops.linalg.common import (
     stored,
 )
 from numtorch.ops.linalg.triangular import _solve_triangular
+from numtorch.ops.return_types import named_results
 
 
 def _new_factors(A: Tensor, mode: str) -> tuple[Tensor, Tensor]:
@@ -54,13 +55,13 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     check_matrices("linalg.qr", A)
     if mode not in ("reduced", "complete", "r"):
         raise RuntimeError(f"linalg.qr(): 'mode' must be 'reduced', 'complete' or 'r', got {mode!r}")
-    return named_results("linalg_qr", "Q", "R")(*_qr(A, mode))
+    return named_results("linalg_qr")(*_qr(A, mode))
 
 
 @composite(out=True)
 def qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
     """`linalg.qr`, reduced or else complete."""
-    return named_results("qr", "Q", "R")(*linalg_qr(input, "reduced" if some else "complete"))
+    return named_results("qr")(*linalg_qr(input, "reduced" if some else "complete"))
 
 
 def _new_reflectors(A: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,7 +78,7 @@ def _geqrf(A: Tensor) -> tuple[Tensor, Tensor]:
 def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
     check_matrices("geqrf", input)
-    return named_results("geqrf", "a", "tau")(*_geqrf(input))
+    return named_results("geqrf")(*_geqrf(input))
 
 
 def _reflected(op: str, reflectors: Tensor, tau: Tensor, other: Tensor, adjoint: bool) -> Tensor:

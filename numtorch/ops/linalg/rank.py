@@ -5,10 +5,11 @@ from __future__ import annotations
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.linalg.common import check_matrices, column_major, in_linalg
 from numtorch.ops.linalg.qr import linalg_qr
 from numtorch.ops.linalg.spectral import linalg_eigh, linalg_eigvalsh, linalg_svd, linalg_svdvals
+from numtorch.ops.return_types import named_results
 
 
 def _counts(op: str, A: Tensor, values: Tensor, atol: Tensor | Number | None, rtol: Tensor | Number | None) -> Tensor:
@@ -117,7 +118,7 @@ def linalg_lstsq(
     if rows > columns and driver != "gelsy" and (driver == "gels" or X.is_meta or (rank == columns).all()):
         errors = input @ X - B
         residuals = (errors * errors.conj()).real.sum(-2)
-    return named_results("linalg_lstsq", "solution", "residuals", "rank", "singular_values")(
+    return named_results("linalg_lstsq")(
         X.squeeze(-1) if is_vector else X,
         residuals,
         rank.new_empty(0) if driver == "gels" else rank,

@@ -9,7 +9,7 @@ from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import wrap_dims
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import composite, named_results
+from numtorch.ops.define import composite
 from numtorch.ops.host import on_host
 from numtorch.ops.joining import cat
 from numtorch.ops.linalg.common import (
@@ -27,6 +27,7 @@ from numtorch.ops.linalg.common import (
 )
 from numtorch.ops.linalg.lu import _lu_factor, linalg_lu_solve
 from numtorch.ops.linalg.spectral import linalg_svd
+from numtorch.ops.return_types import named_results
 
 _SINGULAR = "the diagonal element {} of U is zero, so the input matrix is singular."
 
@@ -70,7 +71,7 @@ def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bo
     X, info = _solve(A, B) if left else _solve(A.mT, B.mT)
     if check_errors:
         check_info("linalg.solve", info, _SINGULAR)
-    return named_results("linalg_solve_ex", "result", "info")(X.squeeze(-1) if is_vector else X if left else X.mT, info)
+    return named_results("linalg_solve_ex")(X.squeeze(-1) if is_vector else X if left else X.mT, info)
 
 
 @in_linalg
@@ -100,7 +101,7 @@ def _inverse(A: Tensor) -> tuple[Tensor, Tensor]:
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`inv`, and for each matrix a status that is not zero if it is singular."""
     check_matrices("linalg.inv", A, square=True)
-    results = named_results("linalg_inv_ex", "inverse", "info")(*_inverse(A))
+    results = named_results("linalg_inv_ex")(*_inverse(A))
     if check_errors:
         check_info("linalg.inv", results.info, _SINGULAR)
     return results
@@ -203,13 +204,13 @@ def _slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
 def linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """The determinant's sign, or its phase, and the logarithm of its magnitude."""
     check_matrices("linalg.slogdet", A, square=True)
-    return named_results("linalg_slogdet", "sign", "logabsdet")(*_slogdet(A))
+    return named_results("linalg_slogdet")(*_slogdet(A))
 
 
 @composite(out=True)
 def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     """`linalg.slogdet`."""
-    return named_results("slogdet", "sign", "logabsdet")(*linalg_slogdet(input))
+    return named_results("slogdet")(*linalg_slogdet(input))
 
 
 @composite()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import composite, named_results
+from numtorch.ops.define import composite
 from numtorch.ops.host import on_host
 from numtorch.ops.linalg.common import (
     batched,
@@ -16,6 +16,7 @@ from numtorch.ops.linalg.common import (
     new_matrices,
     stored,
 )
+from numtorch.ops.return_types import named_results
 from numtorch.ops.value_checks import expect
 
 Gradients = list[Tensor | None]
@@ -67,7 +68,7 @@ def _check_hermitian(op: str, input: Tensor, UPLO: str) -> None:
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns. One triangle is read."""
     _check_hermitian("linalg.eigh", input, UPLO)
-    return named_results("linalg_eigh", "eigenvalues", "eigenvectors")(*_eigh(input, UPLO, True))
+    return named_results("linalg_eigh")(*_eigh(input, UPLO, True))
 
 
 @in_linalg
@@ -104,7 +105,7 @@ def _eig(A: Tensor, with_vectors: bool) -> tuple[Tensor, Tensor]:
 def linalg_eig(input: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues, in no set order, and eigenvectors of length 1 as columns. Both are complex."""
     check_matrices("linalg.eig", input, square=True)
-    return named_results("linalg_eig", "eigenvalues", "eigenvectors")(*_eig(input, True))
+    return named_results("linalg_eig")(*_eig(input, True))
 
 
 @in_linalg
@@ -168,7 +169,7 @@ def _check_svd(op: str, A: Tensor, driver: str | None) -> None:
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """A = U @ diag(S) @ Vh, with S falling. Without `full_matrices`, U and Vh have only the vectors that S needs."""
     _check_svd("linalg.svd", A, driver)
-    return named_results("linalg_svd", "U", "S", "Vh")(*_svd(A, full_matrices, True))
+    return named_results("linalg_svd")(*_svd(A, full_matrices, True))
 
 
 @in_linalg
@@ -181,7 +182,7 @@ def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
 @composite(out=True)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """`linalg.svd`, with V in the place of V.mH. Without `compute_uv`, U and V are zeros."""
-    results = named_results("svd", "U", "S", "V")
+    results = named_results("svd")
     if compute_uv:
         U, S, Vh = linalg_svd(input, not some)
         return results(U, S, Vh.mH)

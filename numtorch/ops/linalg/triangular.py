@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch.core.tensor import Tensor
-from numtorch.ops.define import composite, named_results, primitive
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.host import on_host
 from numtorch.ops.linalg.common import (
     LinAlgError,
@@ -23,6 +23,7 @@ from numtorch.ops.linalg.common import (
     solution_shape,
     stored,
 )
+from numtorch.ops.return_types import named_results
 
 _INDEFINITE = "the input is not positive-definite (the leading minor of order {} is not positive-definite)."
 
@@ -72,7 +73,7 @@ def triangular_solve(
     shape = solution_shape("triangular_solve", A, input)
     X = _solve_triangular(A.mT if transpose else A, input, upper != transpose, True, unitriangular)
     coefficients = new_matrices(A, (*shape[:-2], *A.shape[-2:])).copy_(A)
-    return named_results("triangular_solve", "solution", "cloned_coefficient")(X, coefficients)
+    return named_results("triangular_solve")(X, coefficients)
 
 
 def _new_factor(A: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
@@ -108,7 +109,7 @@ def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool
     factor, info = _cholesky(input, upper)
     if check_errors:
         check_info("linalg.cholesky", info, _INDEFINITE)
-    return named_results("linalg_cholesky_ex", "L", "info")(factor, info)
+    return named_results("linalg_cholesky_ex")(factor, info)
 
 
 @in_linalg
