@@ -64,4 +64,6 @@ def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -
         if out.numel():
             warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)
         _check_memory(op, out.resize_(result.shape), arguments)
+        if result._spec.is_dense and not result._spec.is_contiguous:
+            out.as_strided_(result.shape, result.stride())
     return out.copy_(result)

@@ -56,10 +56,16 @@ def _conj(input: Scalar) -> Scalar:
     return input.conj()
 
 
-@composite(aliases=("conj_physical",))
+@composite()
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
     return _conj(input) if input.is_complex() else input
+
+
+@composite(out=True)
+def conj_physical(input: Tensor) -> Tensor:
+    """`conj`, which is never lazy here."""
+    return conj(input)
 
 
 @composite()

@@ -96,7 +96,7 @@ def test_layouts(info, dtype, count):
 
 @share(4, lambda info, dtype: info.inplace_variant is not None and info.op is not None, ["float64", "int64"])
 def test_in_place(info, dtype, count):
-    def call(side, first, *args, **kwargs):
+    def call(side, first, /, *args, **kwargs):
         name, target = getattr(info.inplace_variant, "__name__", "<lambda>"), first.clone()
         if name == "<lambda>":  # a function of nn.functional
             return side.function(info)(target, *args, **kwargs, inplace=True), target
@@ -111,14 +111,15 @@ def test_in_place(info, dtype, count):
 
 @share(4, lambda info, dtype: info.supports_out, ["float64"])
 def test_out(info, dtype, count):
-    def call(side, *args, **kwargs):
+    def call(side, /, *args, **kwargs):
         result = side.function(info)(*args, **kwargs)
         empty = [each.new_empty(0) for each in leaves(result)]
         returned = side.function(info)(*args, **kwargs, out=empty if isinstance(result, list | tuple) else empty[0])
         assert returned is None or all(a is b for a, b in zip(leaves(returned), empty, strict=True))
         return empty
 
-    compare_each(info, samples(info, dtype, count), call=call, ignoring=["strides"])
+    chosen = [each for each in samples(info, dtype, None) if not each.kwargs.get("as_tuple")]
+    compare_each(info, some(chosen, count), call=call, ignoring=["strides"])
 
 
 @share(4, lambda info, dtype: bool(info.aliases) or info.method_variant is not None, ["float64"])
@@ -130,7 +131,7 @@ def test_other_names(info, dtype, count):
     for name in (name for name in names if name not in KNOWN.get(info.full_name, ())):
         assert find(numtorch, name), f"{name} is missing"
         chosen = [each for each in samples(info, dtype, 2) if isinstance(each.input, torch.Tensor)]
-        compare_each(info, chosen, call=lambda side, *a, name=name, **k: find(side.lib, name)(*a, **k))
+        compare_each(info, chosen, call=lambda side, /, *a, name=name, **k: find(side.lib, name)(*a, **k))
 
 
 @share(1, dtypes=["float64"])

@@ -51,3 +51,11 @@ def test_the_angle_has_no_slope_at_the_origin():
 def test_named_results_have_a_public_class_and_pickle(line, protocol):
     copy = f"import pickle; found = pickle.loads(pickle.dumps({line}, {protocol})); kind = type(found)"
     check(f"{copy}; found, kind.__name__, kind is getattr(torch.return_types, kind.__name__)", meta=False, order=0)
+
+
+@lines("""
+    torch.sin(a.t(), out=torch.empty(0))  |  torch.exp(image.detach(), out=torch.ones(200).double()[3:3])
+    torch.conj_physical(z.detach(), out=z.new_empty(0))
+""")
+def test_a_resized_out_takes_the_layout_of_the_result(line):
+    check(f"result = {line}; result, result.storage_offset()", meta=False, order=0)
