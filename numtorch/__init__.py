@@ -51,8 +51,13 @@ _AUTOCAST = """
 autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
 is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enabled
 """
+_EXECUTION = """
+are_deterministic_algorithms_enabled get_deterministic_debug_mode get_num_interop_threads set_num_interop_threads
+is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode use_deterministic_algorithms
+"""
 # Names from subpackages, which are imported on first use.
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
+_LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
 
 
 def __getattr__(name: str) -> _Any:

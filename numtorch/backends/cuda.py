@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec as _find_spec
+
 from numtorch.kernels import precision as _precision
 
-__all__ = ["matmul"]
+__all__ = ["is_built", "matmul"]
+
+
+def is_built() -> bool:
+    """Whether the `cuda` extra is installed. That says nothing of a driver or a GPU."""
+    return _find_spec("numba_cuda") is not None
 
 
 class _Matmul:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from numtorch.core.device import DeviceLike, as_device
 from numtorch.core.generator import Generator, gpu_generators
@@ -10,13 +11,26 @@ from numtorch.core.tensor import Tensor
 from numtorch.cuda import _devices
 
 __all__ = [
-    "get_rng_state", "get_rng_state_all", "initial_seed", "manual_seed", "manual_seed_all", "seed", "seed_all",
-    "set_rng_state", "set_rng_state_all",
+    "default_generators", "get_rng_state", "get_rng_state_all", "initial_seed", "manual_seed", "manual_seed_all",
+    "seed", "seed_all", "set_rng_state", "set_rng_state_all",
 ]  # fmt: skip
 
 
 def _generator(device: DeviceLike | None = None) -> Generator:
     return gpu_generators[as_device(_devices.gpu_for(device).index)]
+
+
+class _DefaultGenerators(Sequence[Generator]):
+    """One for each GPU. Unlike a tuple, this can exist before the driver has started."""
+
+    def __len__(self) -> int:
+        return _devices.device_count()
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(map(_generator, range(len(self))))[index]
+
+
+default_generators = _DefaultGenerators()
 
 
 def manual_seed(seed: int) -> None:

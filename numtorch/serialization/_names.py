@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any
@@ -43,6 +44,20 @@ def is_ours(module: str) -> bool:
     return module.partition(".")[0] == "torch"
 
 
+def is_named_result(cls: Any) -> bool:
+    return isinstance(cls, type) and cls.__module__ == "numtorch.return_types"
+
+
+@functools.cache
+def _from_sequence(cls: Any) -> Any:
+    return lambda fields, hidden=None: cls._make(fields)
+
+
+def as_pickles_call_it(value: Any) -> Any:
+    """PyTorch's named results are made from one sequence, where a named tuple takes its fields one by one."""
+    return _from_sequence(value) if is_named_result(value) else value
+
+
 def public_name(value: Any, name: str | None = None) -> tuple[str, str] | None:
     """The module and name that PyTorch has for one of numtorch's globals. None for internal ones, and for others'."""
     if id(value) in _NAMES_OF_BASICS:
@@ -51,6 +66,8 @@ def public_name(value: Any, name: str | None = None) -> tuple[str, str] | None:
     home, name = str(getattr(value, "__module__", "")), name or getattr(value, "__name__", "")
     if home.partition(".")[0] != "numtorch":
         return None
+    if is_named_result(value):
+        return "torch.return_types", name
     public = home.partition("._")[0]
     is_internal = public.startswith(("numtorch.ops.", "numtorch.core."))
     for module in [public] * (not is_internal) + ["numtorch" + namespace for namespace in _NAMESPACES]:
@@ -65,10 +82,12 @@ def resolve(module: str, name: str) -> Any:
     if (found := (BASICS | _HOLDERS).get(f"{module}.{name}")) is not None:
         return found
     namespace, prefix = _COMPILED.get(module, (module.removeprefix("torch"), ""))
+    if module == "torch.return_types":
+        name = name.removesuffix("_out")  # PyTorch has a second class for the results of `out=`
     try:
         found = importlib.import_module("numtorch" + namespace)
         for part in name.removeprefix(prefix).split("."):
             found = getattr(found, part)
     except (ModuleNotFoundError, AttributeError):
         raise CheckpointError(f"it needs {module}.{name}, which numtorch lacks") from None
-    return found
+    return as_pickles_call_it(found)

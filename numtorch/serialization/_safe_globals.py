@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from numtorch.serialization._names import public_name
+from numtorch.serialization._names import as_pickles_call_it, public_name
 
 _TRUSTED: list[Any] = []
 
@@ -44,4 +44,4 @@ def trusted_by_name() -> dict[str, Any]:
             table[each[1]] = each[0]
         else:
             table[".".join(public_name(each) or (each.__module__, each.__qualname__))] = each
-    return table
+    return {name: as_pickles_call_it(each) for name, each in table.items()}

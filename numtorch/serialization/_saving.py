@@ -24,7 +24,7 @@ from numtorch.nn.parameter import Parameter
 from numtorch.ops.storages import STORAGE_TYPES, TypedStorage
 from numtorch.ops.subclasses import skipping
 from numtorch.serialization import _containers, _rebuilding
-from numtorch.serialization._names import public_name
+from numtorch.serialization._names import is_named_result, public_name
 
 
 class _Pickling:
@@ -74,8 +74,8 @@ class _Pickling:
         if isinstance(value, Tensor) and type(value).__reduce_ex__ is Tensor.__reduce_ex__:
             with skipping(modes=True):
                 return self._tensor(value)
-        if isinstance(value, Size):
-            return Size, (tuple(value),)
+        if isinstance(value, Size) or is_named_result(type(value)):
+            return type(value), (tuple(value),)
         if isinstance(value, Layout):
             return _rebuilding.layout, (repr(value),)
         if isinstance(value, Generator):

@@ -236,3 +236,15 @@ def test_pytorch_is_not_imported(tmp_path):
         print(layer.in_features, "torch" in sys.modules)
     """
     assert run_python(source).split() == ["2", "False"]
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(numtorch, torch), (torch, numtorch)], ids=lambda lib: lib.__name__)
+def test_named_results_pass_through_checkpoints(writer, reader):
+    x, file = writer.tensor([1.0, 3.0]), io.BytesIO()
+    writer.save([x.max(0), writer.sort(x, out=(writer.empty(2), writer.empty(2, dtype=writer.long)))], file)
+    best, ordered = reader.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert type(best) is reader.return_types.max
+    assert (best.values.item(), best.indices.item(), ordered.indices.tolist()) == (3, 1, [0, 1])
+    writer.save(x.max(0), file := io.BytesIO())
+    with reader.serialization.safe_globals([reader.return_types.max]):
+        assert reader.load(io.BytesIO(file.getvalue())).values.item() == 3

@@ -14,9 +14,10 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.kernels import scalar
-from numtorch.kernels.cuda import walk
+from numtorch.kernels.cuda import switches, walk
 from numtorch.kernels.cuda.failures import Report, report, report_argument
-from numtorch.kernels.cuda.launch import THREADS, Known, Target, by_alignment, prepare
+from numtorch.kernels.cuda.launch import THREADS, Known, Target, array, by_alignment, prepare
+from numtorch.kernels.cuda.sort import plan_sort
 from numtorch.kernels.cuda.walk import Access, Cursor, Dimension, grid_position, lesser, like, locate
 from numtorch.kernels.jit.staging import (
     Array,
@@ -26,6 +27,7 @@ from numtorch.kernels.jit.staging import (
     device_routine,
     load,
     staged,
+    store,
     store_lanes,
     thread_number,
 )
@@ -146,6 +148,70 @@ def narrow_scatter_add_loop(origins: tuple, loop: Loop, dims: tuple[Dimension, .
             _add_within_word(array, value)
 
 
+@staged
+def _note_destination(keys: Array, loop: Loop, origins: tuple, dims: tuple[Dimension, ...], index: Scalar) -> None:
+    array, is_real = _cursor(loop, origins, dims, index).array(0)
+    store(keys, index, scalar.where(is_real, array.address, 0))
+
+
+def destinations_loop(keys: Array, origins: tuple, loop: Loop, dims: tuple[Dimension, ...], count: Scalar) -> None:
+    if grid_position(count) < count:
+        _note_destination(keys, loop, origins, dims, grid_position(count))
+
+
+@staged
+def _in_order(keys: Array, order: Array, rank: Scalar, count: Scalar) -> tuple[Scalar, Scalar]:
+    """The element of this rank, and its destination: 0 past either end, and for one that is skipped."""
+    index = load(order, lesser(abs(rank), count - 1))
+    return like(index, count), scalar.where((rank >= 0) & (rank < count), load(keys, index), 0)
+
+
+@staged
+def _write_alone(loop: Loop, origins: tuple, dims: tuple[Dimension, ...], index: Scalar) -> None:
+    array, _, value = _addend(loop, origins, dims, index)
+    if loop.accesses[0].accumulates:
+        value = scalar.add_stored(load(array, 0), value)
+    store(array, 0, value)
+
+
+def ordered_scatter_loop(
+    keys: Array, order: Array, origins: tuple, loop: Loop, dims: tuple[Dimension, ...], count: Scalar
+) -> None:
+    """The thread of each destination's first element writes all of them."""
+    rank = grid_position(count)
+    index, destination = _in_order(keys, order, rank, count)
+    if destination != 0 and destination != _in_order(keys, order, rank - 1, count)[1]:
+        following = destination
+        while following == destination:
+            _write_alone(loop, origins, dims, index)
+            rank += 1
+            index, following = _in_order(keys, order, rank, count)
+
+
+def _plan_ordered_scatter(target: Target, program: Program, space: Space) -> Launch:
+    """Sort the elements by their destinations, so that those that meet are written one after another."""
+    sizes, operands, outputs = space
+    count, integers = math.prod(sizes), array(dtypes.int64)
+    index, blocks = walk.index_type(count, walk.reach(sizes, operands)), ceil_div(count, THREADS)
+    walked = (
+        walk.origins(operands, lambda operand: program.only_rounds(operand - outputs)),
+        Loop(program, walk.accesses(operands, 1), 1, 1),
+        walk.dimensions(sizes, operands, range(len(sizes)), index, 1),
+        Known(index, count),
+    )
+    find = prepare(target, destinations_loop, integers, *walked, blocks=blocks)
+    sort = plan_sort(target, dtypes.int64, 1, count, count)
+    write = prepare(target, ordered_scatter_loop, integers, integers, *walked, blocks=blocks)
+
+    def launch(*given: Any) -> int:
+        (_keys_owner, keys), (_order_owner, order) = target.allocate(8 * count), target.allocate(8 * count)
+        find(keys, *given)
+        sort(order, keys)
+        return write(keys, order, *given)
+
+    return launch
+
+
 def _prepare(target: Target, program: Program, space: Space, failure: Any, lanes: int) -> Launch:
     sizes, operands, outputs = space
     count, rest = divmod(math.prod(sizes), lanes)
@@ -169,9 +235,19 @@ def _prepare(target: Target, program: Program, space: Space, failure: Any, lanes
 
 
 def plan_map(target: Target, program: Program, space: Space, failure: Failure | None = None) -> Launch:
-    """Of several elements with one destination, any may be the one that stays, and sums are taken in any order."""
+    """Of several elements with one destination, any may be the one that stays, and sums are taken in any order.
+
+    Where results must be deterministic, the last stays, and sums are taken in the order of the loop.
+    """
     lanes = walk.widest_lanes(space.operands)
     if len(space.sizes) > 1 and space.sizes[0] % lanes:
         lanes = 1
     with_lanes = functools.partial(_prepare, target, program, space, failure)
-    return by_alignment(with_lanes, lanes, walk.vector_places(space.operands))
+    launch = by_alignment(with_lanes, lanes, walk.vector_places(space.operands))
+    written = space.operands[0]
+    if written.displaced_by is None or (
+        written.accumulates and not (written.dtype.is_floating_point or written.dtype.is_complex)
+    ):
+        return launch  # integers add up to the same in any order
+    ordered = functools.cache(functools.partial(_plan_ordered_scatter, target, program, space))
+    return lambda *given: (ordered() if switches.deterministic else launch)(*given)

@@ -1,0 +1,58 @@
+"""Top-level switches for how ops run."""
+
+from __future__ import annotations
+
+from numtorch.kernels.cpu.pool import get_num_threads
+from numtorch.kernels.cuda import switches
+
+_DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
+_warn_only = False
+_interop_threads: int | None = None
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Make every op give the same bits on each run, as all do on the CPU anyway.
+
+    A GPU then sorts its writes at indices, which costs time and memory, and avoids cuDNN's engines that use atomics.
+    No op is left to raise or to warn. `empty` still leaves its memory as it finds it.
+    """
+    global _warn_only
+    if not isinstance(mode, bool) or not isinstance(warn_only, bool):
+        raise TypeError(f"use_deterministic_algorithms(): expected bools, got {mode!r} and warn_only={warn_only!r}")
+    switches.deterministic, _warn_only = mode, warn_only
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """The `mode` that `use_deterministic_algorithms` last had."""
+    return switches.deterministic
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """The `warn_only` that `use_deterministic_algorithms` last had."""
+    return _warn_only
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """`use_deterministic_algorithms` in one argument: "default" or 0, "warn" or 1, "error" or 2."""
+    level = _DEBUG_MODES.get(debug_mode) if isinstance(debug_mode, str) else debug_mode
+    if level not in _DEBUG_MODES.values():
+        raise RuntimeError(f"set_deterministic_debug_mode(): expected one of {_DEBUG_MODES}, got {debug_mode!r}")
+    use_deterministic_algorithms(level != 0, warn_only=level == 1)
+
+
+def get_deterministic_debug_mode() -> int:
+    """See `set_deterministic_debug_mode`."""
+    return switches.deterministic * (1 if _warn_only else 2)
+
+
+def set_num_interop_threads(count: int, /) -> None:
+    """Only remembered: ops run on the thread that calls them, and there is no pool for whole ops."""
+    global _interop_threads
+    if not isinstance(count, int) or count < 1:
+        raise RuntimeError(f"set_num_interop_threads() expects a positive integer, got {count!r}")
+    _interop_threads = count
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` last set; until then, `get_num_threads()`."""
+    return _interop_threads or get_num_threads()

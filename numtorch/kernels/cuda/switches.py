@@ -1,0 +1,17 @@
+"""What programs may choose about a GPU's algorithms. Launches read these, and importing them loads nothing of CUDA."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Cudnn(NamedTuple):
+    enabled: bool = True
+    benchmark: bool = False
+    benchmark_limit: int = 10
+    deterministic: bool = False
+    allow_tf32: bool = True
+
+
+cudnn = Cudnn()
+deterministic = False
