@@ -47,17 +47,23 @@ def test_the_accelerator_is_cuda():
 def test_cudnn_flags_are_put_back():
     def run(lib):
         cudnn, seen = lib.backends.cudnn, []
-        with pytest.raises(KeyError), cudnn.flags(benchmark=True, allow_tf32=False):
-            cudnn.deterministic = True
+        with pytest.raises(KeyError), cudnn.flags(benchmark=True, deterministic=True, allow_tf32=False):
             seen += cudnn.enabled, cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32
             raise KeyError
         return *seen, cudnn.enabled, cudnn.benchmark, cudnn.deterministic, cudnn.allow_tf32
 
     compare(run)
-    compare_errors(lambda lib: setattr(lib.backends.cudnn, "benchmark", "False"), match="must be a bool")
-    with numtorch.backends.cudnn.flags():
-        numtorch.backends.cudnn.fp32_precision = "ieee"
-        assert numtorch.backends.cudnn.allow_tf32 is False
+
+
+def test_cudnn_flags_can_be_assigned():
+    """Not against PyTorch, whose op database forbids that once it is imported."""
+    cudnn = numtorch.backends.cudnn
+    with cudnn.flags():
+        cudnn.benchmark, cudnn.fp32_precision = True, "ieee"
+        assert (cudnn.benchmark, cudnn.allow_tf32) == (True, False)
+        with pytest.raises(RuntimeError, match="must be a bool"):
+            cudnn.benchmark = "False"
+    assert (cudnn.benchmark, cudnn.fp32_precision) == (False, "tf32")
 
 
 def test_the_deterministic_switches():
