@@ -35,6 +35,8 @@ from numtorch.random import Generator, default_generator, get_rng_state, initial
 
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
 
+newaxis = None
+
 _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",

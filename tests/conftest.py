@@ -1,10 +1,17 @@
 """Tests that use the `device` fixture run twice: on the CPU, and on a GPU or else on the stand-in for one."""
 
+import gc
+import os
 import re
 
 import pytest
 import standin
 from processes import has_gpu
+
+# Workers share the cores, so PyTorch's threads must not spin. And with both libraries and Numba loaded, the
+# collector's usual pace would take a tenth of the time.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+gc.set_threshold(20_000, 20, 50)
 
 if not has_gpu():
     standin.install()

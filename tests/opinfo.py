@@ -14,9 +14,14 @@ import numpy as np
 import oracle
 import torch
 from oracle import carry, dtype_name, to_array
+from torch.testing._internal import common_utils
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo import core
 
 import numtorch
+
+# For each sample, PyTorch would search the whole stack for a unittest case. That takes longer than the tests do.
+common_utils.extract_test_fn = core.extract_test_fn = lambda: None
 
 FEW = 3  # samples of each entry, unless all are asked for
 OUT_OF_SCOPE = r"(?i)sparse|^jiterator|^_(?!_)|\._"

@@ -138,7 +138,9 @@ def _cost(plan: _Plan, terms: list[_Term], pair: tuple[int, int]) -> tuple[bool,
 def _einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     plan = _parse(equation, tuple(operand._spec.shape for operand in operands))
     terms = [_distinct(operand, labels, plan.sizes) for operand, labels in zip(operands, plan.inputs, strict=True)]
-    terms = [_summed(term, _needed_beyond(plan, terms, number), len(terms) > 1) for number, term in enumerate(terms)]
+    # A sum widens small integers, which a matrix product with another operand could not then take.
+    is_product = any(sum(label in term.labels for term in terms) > 1 for label in plan.order[len(plan.output) :])
+    terms = [_summed(term, _needed_beyond(plan, terms, number), is_product) for number, term in enumerate(terms)]
     while len(terms) > 1:
         pairs = itertools.combinations(range(len(terms)), 2)
         first, second = min(pairs, key=functools.partial(_cost, plan, terms)) if len(terms) > 2 else (0, 1)

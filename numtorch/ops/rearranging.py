@@ -66,7 +66,10 @@ def _repeated_indices(counts: Tensor, total: int | None) -> Tensor:
         )
     if counts.is_cuda and total is not None:  # the point of `output_size` is not to wait
         message = f"repeat_interleave(): the counts must not be negative, and must add up to output_size={total}"
-        expect((counts >= 0).all() & (counts.sum() == total), message)
+        holds = (counts >= 0).all() & (counts.sum() == total)
+        expect(holds, message)
+        if len(counts):  # stay in range, or a later report would take the place of this one
+            return run_numbers(counts * holds, total) * holds
     elif not counts.is_meta:
         if (counts < 0).any():
             raise RuntimeError(f"repeat_interleave(): a count cannot be negative, got {counts.min().item()}")

@@ -7,6 +7,7 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.scalar import require
 from numtorch.kernels.space import Failure, Launch
+from numtorch.ops.define import export
 
 
 @planned
@@ -20,3 +21,10 @@ def expect(condition: Tensor, message: str, culprit: Tensor | None = None) -> No
     if _plan(condition._spec, message)(condition._ptr, condition._ptr):
         found = "" if culprit is None else f", got {culprit.amin().item()} to {culprit.amax().item()}"
         raise RuntimeError(message + found)
+
+
+@export
+def _assert(condition: object, message: str) -> None:
+    """Python's `assert`, as a function."""
+    if not condition:
+        raise AssertionError(message)

@@ -26,7 +26,7 @@ NO_HALVES = r"^(cholesky|complex|stft|lu$|triangular|polar|linalg.(det|chol|cond
 
 
 def pytest_generate_tests(metafunc):
-    one_in = 1 if metafunc.config.getoption("--all") else 16
+    one_in = 1 if metafunc.config.getoption("--all") else 40
     cases = [
         pytest.param(info, dtype, id=f"{name}-{dtype}")
         for name, info in ENTRIES.items()

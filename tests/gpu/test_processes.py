@@ -130,6 +130,7 @@ def test_kernels_compile_under_a_numpy_with_no_row_stack(tmp_path):
     source = """
 import numpy, numtorch
 vars(numpy).pop("row_stack", None)
+numpy.__all__ = [name for name in numpy.__all__ if name != "row_stack"]
 numtorch.core.device.cuda_backend().compile_only("sm_80")
 numtorch.ones(3, device="cuda")
 print(numtorch.kernels.jit.loader.ORIGINS["compiled"] > 0, "row_stack" in vars(numpy))

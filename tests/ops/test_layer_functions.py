@@ -31,7 +31,7 @@ F.batch_norm(image, *stats, gain, gain, True, 0.3).relu_()  |  F.instance_norm(i
 F.batch_norm(cube, *stats) + F.batch_norm(cube, None, None, training=True)
 F.group_norm(image, 1, gain).relu_()  |  torch.batch_norm_update_stats(cube.detach(), *stats, 0.2)
 F.embedding(grid, x, 1, scale_grad_by_freq=True)
-torch.kl_div(x, positive, 2)  |  torch.binary_cross_entropy_with_logits(x, positive, None, row, 0)
+torch.kl_div(x, positive, 2)  |  torch.binary_cross_entropy_with_logits(x, positive, None, row.detach(), 0)
 F.huber_loss(x, y, weight=positive)  |  F.mse_loss(x, y, weight=positive)  |  F.l1_loss(x, y, weight=positive)
 F.triplet_margin_with_distance_loss(x, y, positive, swap=True)
 F.triplet_margin_with_distance_loss(x, y, positive, distance_function=F.cosine_similarity, reduction='none')

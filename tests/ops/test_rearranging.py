@@ -76,6 +76,6 @@ def test_errors(line):
     check_error(line)
 
 
-def test_other_padding_modes_are_refused():
-    with pytest.raises(NotImplementedError, match="reflect"):
-        numtorch.nn.functional.pad(numtorch.ones(2, 3), (1, 1), "reflect")
+def test_an_unknown_padding_mode_is_refused():
+    with pytest.raises(NotImplementedError, match="mirror"):
+        numtorch.nn.functional.pad(numtorch.ones(2, 3), (1, 1), "mirror")

@@ -59,3 +59,8 @@ def test_named_results_have_a_public_class_and_pickle(line, protocol):
 """)
 def test_a_resized_out_takes_the_layout_of_the_result(line):
     check(f"result = {line}; result, result.storage_offset()", meta=False, order=0)
+
+
+def test_newaxis_and_assert():
+    check("torch._assert(x.ndim == 2, 'no'); x[:, torch.newaxis]")
+    check_error("torch._assert(x.ndim == 3, 'no')")

@@ -8,7 +8,8 @@ from cases import check, check_error, lines
 from oracle import sample
 
 import numtorch
-from numtorch.ops.nn import convolution_kernels
+from numtorch.ops import fused
+from numtorch.ops.nn import convolution_columns
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -40,7 +41,8 @@ F.conv2d(pics, filters, shift, (2, 1), (1, 2), (1, 2), 2)
 F.conv_transpose2d(pics, filters, shift, (2, 3), (1, 0), (1, 2), 2, (2, 1))
 """)
 def test_convolution_in_tiles(line, tile, monkeypatch):
-    monkeypatch.setattr(convolution_kernels, "CPU_TILE", tile)
+    monkeypatch.setattr(fused, "enabled", False)
+    monkeypatch.setattr(convolution_columns, "CPU_TILE", tile)
     run(line)
 
 
@@ -66,7 +68,7 @@ F.lp_pool2d(pics, -inf, 2)
 F.interpolate(pics, (3, 11), mode='bilinear', antialias=True)
 F.interpolate(pics, scale_factor=(0.3, 1.4), mode='bicubic', antialias=True)
 F.interpolate(image, (2, 9), mode='lanczos', antialias=True)
-F.interpolate(bytes, (7, 3))  |  F.interpolate(image, scale_factor=1.1, mode='bicubic')
+F.interpolate(bytes, (7, 3))  |  F.interpolate(image.detach(), scale_factor=1.1, mode='bicubic')
 F.affine_grid(theta, (2, 3, 4, 1), False)  |  F.affine_grid(cube, (2, 1, 2, 3, 4), True)
 F.pad(pics, (3, -1, -2, 4), 'circular')  |  F.pad(pics, (3, -1, -2, 4), 'reflect')
 F.pad(pics, (9, -1, -2, 4), 'replicate')

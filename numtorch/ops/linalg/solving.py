@@ -71,7 +71,10 @@ def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bo
     X, info = _solve(A, B) if left else _solve(A.mT, B.mT)
     if check_errors:
         check_info("linalg.solve", info, _SINGULAR)
-    return named_results("linalg_solve_ex")(X.squeeze(-1) if is_vector else X if left else X.mT, info)
+    X = X.squeeze(-1) if is_vector else X if left else X.mT
+    if is_vector and X.ndim > 2:  # PyTorch lays out a batch of vectors as it does matrices
+        X = X.mT.contiguous().mT
+    return named_results("linalg_solve_ex")(X, info)
 
 
 @in_linalg

@@ -87,7 +87,10 @@ def embedding_bag(
     """
     unsupported("embedding_bag", sparse=(sparse, False))
     _check(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
-    rows, count, bags = embedding(weight, indices), len(indices), len(offsets) - include_last_offset
+    try:
+        rows, count, bags = embedding(weight, indices), len(indices), len(offsets) - include_last_offset
+    except IndexError as error:
+        raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
     rows = widened(_scale_grad_by_freq(rows, indices, len(weight)) if scale_grad_by_freq else rows)
     rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
     marks = offsets.new_zeros(count + 1).index_add_(0, offsets, offsets.new_ones(len(offsets)))

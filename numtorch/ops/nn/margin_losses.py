@@ -23,7 +23,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """max(0, margin - target * (input1 - input2))"""
     check_same_rank("margin_ranking_loss", input1, input2, target)
-    return reduced("margin_ranking_loss", (margin - target * (input1 - input2)).clamp(min=0), reduction)
+    return reduced("margin_ranking_loss", (target * (input2 - input1) + margin).clamp(min=0), reduction)
 
 
 @composite(method=False)
