@@ -72,7 +72,7 @@ def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bo
     if check_errors:
         check_info("linalg.solve", info, _SINGULAR)
     X = X.squeeze(-1) if is_vector else X if left else X.mT
-    if is_vector and X.ndim > 2:  # PyTorch lays out a batch of vectors as it does matrices
+    if is_vector and X.ndim > 1:  # PyTorch lays out a batch of vectors as it does matrices
         X = X.mT.contiguous().mT
     return named_results("linalg_solve_ex")(X, info)
 
