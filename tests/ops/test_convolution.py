@@ -25,11 +25,13 @@ def with_gaps(x):
     return x.repeat_interleave(2, -1)[..., ::2]
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_shapes(seed):
     chance = random.Random(seed)
     rank, groups, transposed = chance.choice([1, 2, 2, 3]), chance.choice([1, 1, 3]), seed % 3 == 0
     taken, made = chance.choice([2, 5, 17]), chance.choice([3, 9, 40])
+    if seed >= 80:
+        taken, made, groups = 1, 1, chance.choice([1, 3, 33])
 
     def each(*choices):
         return [chance.choice(choices) for _ in range(rank)]

@@ -122,11 +122,10 @@ def _plan_channels(
     phases = terms.over_maps(window, result.shape[2:]) if made else terms.over_images(window, given.shape[2:])
     canvas = _canvas(given, phases)
     found = [terms.of_channels(phase, result, canvas.inside, weight, groups, made) for phase in phases]
-    written = sum(math.prod(len(sweep.places) for sweep in phase) for phase in phases)
     launches = _launches(
         found, weight, functools.partial(_in_passes, result, has_bias) if is_depthwise(weight, groups) else None
     )
-    return Plan(canvas, launches, written == math.prod(result.shape[2:]))
+    return Plan(canvas, launches, terms.covers(phases, result.shape[2:]))
 
 
 def _run(plan: Plan, result: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:

@@ -17,9 +17,10 @@ from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.ops.fused import can_fuse, widened
 from numtorch.ops.nn import convolution_columns as columns
 from numtorch.ops.nn import convolution_direct as direct
+from numtorch.ops.nn import convolution_planes as planes
 from numtorch.ops.nn.windows import Window
 
-WIDE_ROW = 32  # elements; over a shorter row, a map loop has no whole vector
+LONG_PLANE = 128  # elements
 
 
 @planned
@@ -37,20 +38,8 @@ def _is_direct(result: Spec, given: Spec, weight: Spec, groups: int) -> bool:
 def _is_matrix_product(result: Spec, given: Spec, weight: Spec, window: Window) -> bool:
     """A 1x1 kernel, over planes that are contiguous and long enough for a tile's columns."""
     is_pointwise = set(window.kernel + window.stride) == {1} and not any(window.padding) and weight.shape[1] > 1
-    is_long = math.prod(window.counts) >= 4 * WIDE_ROW or result.device is not CPU
+    is_long = math.prod(window.counts) >= LONG_PLANE or result.device is not CPU
     return is_pointwise and is_long and result.is_contiguous and given.is_contiguous and result.numel > 0
-
-
-def _along_channels(spec: Spec, weight: Spec, window: Window, groups: int) -> Spec:
-    """The layout to compute in. On the CPU, a depthwise loop over short or strided rows runs along the channels."""
-    is_short = window.counts[-1] < WIDE_ROW or window.stride[-1] > 1
-    if spec.device is CPU and direct.is_depthwise(weight, groups) and is_short and groups >= WIDE_ROW:
-        return spec.restrided(spec.shape, (math.prod(spec.shape[1:]), 1, *_pixel_strides(spec.shape)))
-    return spec
-
-
-def _pixel_strides(shape: Shape) -> list[int]:
-    return [shape[1] * math.prod(shape[dim + 1 :]) for dim in range(2, len(shape))]
 
 
 def _as(tensor: Tensor, spec: Spec) -> Tensor:
@@ -69,13 +58,10 @@ def _channels(
     if not _is_direct(spec, given._spec, weight._spec, groups):
         return (columns.fill_images if made else columns.fill_maps)(allocate(spec), given, weight, bias, window, groups)
     given, weight, bias = widened(given), widened(weight), widened(bias)
-    wide = _along_channels(spec.like(given.dtype), weight._spec, window, groups)
-    if wide.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
-        given, weight = (
-            given.movedim(1, -1).contiguous().movedim(-1, 1),
-            weight.movedim(0, -1).contiguous().movedim(-1, 0),
-        )
-    return _as(direct.channels(wide, given, weight, bias, window, groups, made), spec)
+    way = planes if planes.serves(spec if made else given._spec, weight._spec, window, groups) else direct
+    if way is direct and spec.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
+        weight = weight.movedim(0, -1).contiguous().movedim(-1, 0)  # so that a loop can run along the channels
+    return _as(way.channels(spec.like(given.dtype), given, weight, bias, window, groups, made), spec)
 
 
 def maps_from(images: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
@@ -90,5 +76,6 @@ def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Te
     spec = _result((maps.shape[1], images.shape[1] // groups, *window.kernel), maps._spec, images._spec)
     if not _is_direct(spec, images._spec, spec, groups):
         return columns.fill_weight(allocate(spec), maps, images, window, groups)
-    maps, images = (_as(x, _along_channels(x._spec, spec, window, groups)) for x in map(widened, (maps, images)))
-    return _as(direct.weight(spec.like(maps.dtype), maps, images, window, groups), spec)
+    maps, images = widened(maps), widened(images)
+    way = planes if planes.serves(images._spec, spec, window, groups) else direct
+    return _as(way.weight(spec.like(maps.dtype), maps, images, window, groups), spec)

@@ -71,6 +71,11 @@ def over_maps(window: Window, sizes: Shape) -> list[Phase]:
     return list(itertools.product(*by_dim))
 
 
+def covers(phases: Sequence[Phase], sizes: Shape) -> bool:
+    """Whether every place meets some tap."""
+    return sum(math.prod(len(sweep.places) for sweep in phase) for phase in phases) == math.prod(sizes)
+
+
 def margins(phases: Sequence[Phase], sizes: Shape) -> list[tuple[int, int]]:
     """The zeros that A needs before and after it."""
     needs = [[phase[dim].margins(size) for phase in phases] for dim, size in enumerate(sizes)]
