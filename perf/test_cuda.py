@@ -63,6 +63,27 @@ def test_matrix_product(bench, dtype):
     bench(f"GEMM {SIDE} {dtype}", build, limit=1.05, tolerance=TOLERANCES[dtype], flops=2 * SIDE**3)
 
 
+@pytest.mark.parametrize(("dtype", "layout"), [("float32", "contiguous_format"), ("bfloat16", "channels_last")])
+def test_convolution(bench, dtype, layout):
+    """Both libraries let cuDNN use TF32 by default, and may choose different engines."""
+
+    def build(lib):
+        x, w = (
+            on_gpu(lib, dtype, *shape).abs().contiguous(memory_format=getattr(lib, layout)).requires_grad_()
+            for shape in ((64, 128, 56, 56), (128, 128, 3, 3))
+        )
+
+        def step():
+            y = lib.conv2d(x, w, padding=1)
+            return y, *lib.autograd.grad(y, [x, w], x)
+
+        return step
+
+    assert numtorch.backends.cudnn.is_available()
+    flops = 3 * 2 * 64 * 56 * 56 * 128 * 128 * 9
+    bench(f"3x3 convolution and gradients, {dtype}", build, limit=1.1, tolerance=TOLERANCES["bfloat16"], flops=flops)
+
+
 def test_tiny_op(bench):
     def build(lib):
         a, b = (on_gpu(lib, "float32", 16, seed=seed) for seed in (0, 1))

@@ -56,6 +56,15 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def no_tf32(request, monkeypatch):
+    """A GPU's convolutions are compared with the CPU's, and cuDNN would by default round their operands."""
+    if request.node.get_closest_marker("cuda"):
+        import numtorch
+
+        monkeypatch.setattr(numtorch.backends.cudnn, "allow_tf32", False)
+
+
+@pytest.fixture(autouse=True)
 def finish_gpu_work(request):
     """A kernel's fault or report then fails the test that launched it."""
     yield

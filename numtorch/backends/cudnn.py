@@ -15,14 +15,19 @@ from collections.abc import Iterator as _Iterator
 from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
+from numtorch.backends.cuda import is_built as _has_cuda_extra
 from numtorch.kernels.cuda import switches as _switches
 
 __all__ = ["flags", "is_available", "version"]
 
 
 def version() -> int | None:
-    """The installed cuDNN's, such as 92000 for 9.20.0. None without one."""
-    return None
+    """The installed cuDNN's, such as 92000 for 9.20.0. None without one for CUDA 13, or without the `cuda` extra."""
+    if not _has_cuda_extra():
+        return None
+    from numtorch.kernels.cuda.cudnn import library
+
+    return library() and library().cudnnGetVersion()
 
 
 def is_available() -> bool:

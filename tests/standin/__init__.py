@@ -6,7 +6,7 @@ It sits below `cuda.bindings`, so all of numtorch is the code that users run. It
 - Every access to device memory is checked for its bounds, alignment and GPU. New memory holds NaNs.
 - Blocks and threads run in reverse, and each warp as far ahead as the barriers let it. Divergence at one is a fault.
 
-It cannot show speed, races inside a warp or between blocks, or how libdevice and cuBLAS round.
+It cannot show speed, races inside a warp or between blocks, or how libdevice, cuBLAS and cuDNN round.
 """
 
 import ctypes
@@ -20,12 +20,14 @@ from cuda import pathfinder
 
 @functools.cache
 def _library():
-    from standin import cublas, driver, elf, kernels
+    from standin import cublas, cudnn, driver, elf, kernels
 
     kernels.install()
     driver.install()
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "standin.so").write_bytes(elf.shared_library(driver.exports() | cublas.exports()))
+        Path(folder, "standin.so").write_bytes(
+            elf.shared_library(driver.exports() | cublas.exports() | cudnn.exports())
+        )
         library = ctypes.CDLL(f"{folder}/standin.so")  # once loaded, it is found by this name even when it is gone
     return types.SimpleNamespace(abs_path=library._name, _handle_uint=library._handle)
 
@@ -33,4 +35,4 @@ def _library():
 def install():
     """Call this before anything imports `cuda.bindings`. The stand-in starts when the driver is first called."""
     load = pathfinder.load_nvidia_dynamic_lib
-    pathfinder.load_nvidia_dynamic_lib = lambda name: _library() if name in ("cuda", "cublas") else load(name)
+    pathfinder.load_nvidia_dynamic_lib = lambda name: _library() if name in ("cuda", "cublas", "cudnn") else load(name)

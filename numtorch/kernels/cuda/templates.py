@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 
 from numtorch import dtypes
-from numtorch.kernels.cuda import cublas, layer_norm, map, matmul, reduce, scan, softmax, sort
+from numtorch.kernels.cuda import convolution, cublas, layer_norm, map, matmul, reduce, scan, softmax, sort
 from numtorch.kernels.cuda.launch import Target
 
 _PLANS = (
     map.plan_map, reduce.plan_reduce, scan.plan_scan, sort.plan_sort, sort.plan_search, matmul.plan_matmul,
     softmax.plan_softmax, softmax.plan_cross_entropy, layer_norm.plan_layer_norm, layer_norm.plan_layer_norm_gradient,
+    convolution.uses_cudnn, convolution.plan_convolution,
 )  # fmt: skip
 
 

@@ -10,12 +10,13 @@ import math
 
 from numtorch import dtypes
 from numtorch.core.device import CPU
-from numtorch.core.formats import contiguous_format, in_format, suggested_format
+from numtorch.core.formats import MemoryFormat, contiguous_format, in_format, suggested_format
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.ops.fused import can_fuse, widened
 from numtorch.ops.nn import convolution_columns as columns
+from numtorch.ops.nn import convolution_cudnn as cudnn
 from numtorch.ops.nn import convolution_direct as direct
 from numtorch.ops.nn import convolution_planes as planes
 from numtorch.ops.nn.windows import Window
@@ -24,10 +25,11 @@ LONG_PLANE = 128  # elements
 
 
 @planned
-def _result(shape: Shape, first: Spec, second: Spec) -> Spec:
+def _result(shape: Shape, first: Spec, second: Spec) -> tuple[Spec, MemoryFormat]:
     """Channels last if either operand is."""
     chosen = suggested_format(first)
-    return in_format(first.reshaped(shape), suggested_format(second) if chosen is contiguous_format else chosen)
+    chosen = suggested_format(second) if chosen is contiguous_format else chosen
+    return in_format(first.reshaped(shape), chosen), chosen
 
 
 def _is_direct(result: Spec, given: Spec, weight: Spec, groups: int) -> bool:
@@ -49,7 +51,10 @@ def _as(tensor: Tensor, spec: Spec) -> Tensor:
 def _channels(
     shape: Shape, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor:
-    spec, rank = _result(shape, given._spec, weight._spec), len(window.kernel)
+    (spec, layout), rank = _result(shape, given._spec, weight._spec), len(window.kernel)
+    result = cudnn.product(spec, layout, window, weight=weight, **{"maps" if made else "images": given})
+    if result is not None:
+        return result if bias is None else result.add_(bias.view(-1, *[1] * rank))
     if _is_matrix_product(spec, given._spec, weight._spec, window):
         filters = weight.reshape(groups, -1, weight.shape[1])
         product = (filters.mT if made else filters) @ given.view(shape[0], groups, -1, math.prod(shape[2:]))
@@ -73,7 +78,9 @@ def images_from(maps: Tensor, weight: Tensor, bias: Tensor | None, sizes: Shape,
 
 
 def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor:
-    spec = _result((maps.shape[1], images.shape[1] // groups, *window.kernel), maps._spec, images._spec)
+    spec, layout = _result((maps.shape[1], images.shape[1] // groups, *window.kernel), maps._spec, images._spec)
+    if (result := cudnn.product(spec, layout, window, images=images, maps=maps)) is not None:
+        return result
     if not _is_direct(spec, images._spec, spec, groups):
         return columns.fill_weight(allocate(spec), maps, images, window, groups)
     maps, images = widened(maps), widened(images)
