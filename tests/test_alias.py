@@ -113,3 +113,13 @@ def test_the_version_is_a_string():
     assert numtorch.__version__.split(".") == ["2", "13", "0"]
     assert numtorch.__version__ in {"2.13.0"}
     assert pickle.loads(pickle.dumps(numtorch.__version__)) > "2.8"
+
+
+def test_importing_a_submodule_keeps_the_function_of_its_name(run):
+    assert run("""
+        import torch
+        torch.nn
+        from torch.nn.utils.weight_norm import WeightNorm
+        import torch.nn.utils.spectral_norm
+        print(callable(torch.nn.utils.weight_norm), callable(torch.nn.utils.spectral_norm))
+    """) == ["True True"]

@@ -40,7 +40,13 @@ class _SubmoduleImporter:
         """Python makes a placeholder. Given the real module, it would overwrite its `__spec__`."""
 
     def exec_module(self, placeholder: ModuleType) -> None:
-        sys.modules[placeholder.__name__] = importlib.import_module("num" + placeholder.__name__)
+        """Also aliases the submodules that came with it. Importing one later would set it on its parent, over the
+        function of the same name that `nn.utils.weight_norm` has."""
+        real = "num" + placeholder.__name__
+        sys.modules[placeholder.__name__] = importlib.import_module(real)
+        for name, module in list(sys.modules.items()):
+            if name.startswith(real + "."):
+                sys.modules.setdefault(name.removeprefix("num"), module)
 
 
 _IMPORTER = _SubmoduleImporter()
