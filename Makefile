@@ -23,7 +23,7 @@ lint: .venv/installed
 perf: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
 
-# Installs nothing, so it runs offline: $(PYTHON) must have the `cuda` extra's packages, pytest, pytest-xdist, hypothesis,
+# Installs nothing, so it runs offline: $(PYTHON) must have the `cudnn` extra's packages, pytest, pytest-xdist, hypothesis,
 # threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.
 gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
 gpu-check: export NUMTORCH_CACHE_DIR ?= $(CURDIR)/build/kernels
