@@ -100,8 +100,9 @@ m.to(lib.float16)
 m.to("cpu", lib.float64).float().cpu()
 m.to(lib.zeros(1, dtype=lib.float64), non_blocking=True)
 m.to(device="cpu", dtype=lib.bfloat16)
-del m.head, m.again; m.to("meta")
-del m.head; saved = m.state_dict(); m.to("meta").to_empty(device="cpu").load_state_dict(saved); del m.mask
+old = m.scale; backward(m); m.to("meta").zero_grad(); seen = old, m.head.weight is m.embed.weight
+backward(m); old = m.head.bias; m.to("meta"); seen = old.grad, m.head.bias.grad.is_meta; m.zero_grad()
+saved = m.state_dict(); m.to("meta").to_empty(device="cpu").load_state_dict(saved); del m.mask
 """
 STATE = """
 seen = list(m.state_dict(prefix="top.").items()), m.state_dict()._metadata, list(m.state_dict(keep_vars=True).values())
@@ -207,6 +208,39 @@ def test_forward_hooks():
         return hooked, layer(x), copied(x), calls
 
     compare(run, sample(3, grad=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*non-full backward hook")
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_older_backward_hook_sees_a_linear_layers_gradients_in_pytorchs_order(bias):
+    def run(lib, x):
+        lib.manual_seed(0)
+        with lib.device("cpu"):
+            layer, seen = lib.nn.Linear(3, 2, bias).to(x.device), []
+        layer.register_backward_hook(lambda m, into, out: tuple(each * n for n, each in enumerate(into, 2)))
+        layer.register_backward_hook(lambda m, into, out: seen.append([each.clone() for each in into]))
+        return lib.autograd.grad(layer(x).square().sum(), [x, *layer.parameters()]), seen
+
+    compare(run, sample(4, 3, grad=True), order=0, strides=False)
+
+
+def test_a_subclass_sees_its_parameters_read():
+    def run(lib, x):
+        class Doubled(lib.nn.PReLU):
+            def __getattr__(self, name):
+                return super().__getattr__(name) * 2
+
+        layer = Doubled()
+        layer.load_state_dict({"weight": lib.ones(1)})
+        return layer(x), copy.deepcopy(layer)(x)
+
+    compare(run, sample(4))
+
+
+def test_loading_into_meta_warns_that_nothing_is_loaded():
+    layer = numtorch.nn.Linear(2, 2, bias=False, device="meta")
+    with pytest.warns(UserWarning, match='"weight" is on the meta device'):
+        layer.load_state_dict({"weight": numtorch.ones(2, 2)})
 
 
 def test_a_dropped_model_is_freed_without_a_collection():

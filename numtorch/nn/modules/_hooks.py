@@ -10,6 +10,8 @@ from typing import Any
 
 from numtorch.autograd import is_grad_enabled
 from numtorch.autograd.function import Function
+from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.tensor import Tensor
 from numtorch.nn.modules._handles import Hook, HookHandle, Hooks
 from numtorch.nn.modules._state import Stateful
@@ -154,11 +156,31 @@ class _FullHooks:
         return self._inputs.of_tensors(self._inputs.through(gradients, hooks))
 
 
+def _as_for_addmm(hook: Hook, has_bias: bool, gradients: Sequence[Any], grad_output: Any) -> Any:
+    """Our node has (input, weight, bias). PyTorch's has (bias, input, weight.T), or the last two."""
+
+    def transposed(weight: Tensor | None) -> Tensor | None:
+        return None if weight is None else weight.t()
+
+    input, weight, bias = gradients
+    if (changed := hook((bias, input, transposed(weight))[not has_bias :], grad_output)) is None:
+        return None
+    if len(changed) != 2 + has_bias:
+        raise RuntimeError(f"a backward hook returned {len(changed)} gradients for {2 + has_bias} values")
+    return changed[-2], transposed(changed[-1]), changed[0] if has_bias else None
+
+
 def _hook_last_op(module: Any, output: Any, hooks: list[Hook]) -> None:
     while not isinstance(output, Tensor):
         output = next(v for v in output.values() if isinstance(v, Tensor)) if isinstance(output, dict) else output[0]
-    for hook in hooks if output.grad_fn is not None else ():
-        output.grad_fn.register_hook(functools.partial(hook, module))
+    if (node := output.grad_fn) is None:
+        return
+    recorder: Any = OPERATORS["_linear"].handler(DispatchKey.Autograd)[1]
+    for hook in hooks:
+        bound = functools.partial(hook, module)
+        if output.ndim == 2 and isinstance(node, recorder._node_class):
+            bound = functools.partial(_as_for_addmm, bound, node.name() == "AddmmBackward0")
+        node.register_hook(bound)
 
 
 class Hooked(HookTables, Stateful):

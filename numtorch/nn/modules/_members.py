@@ -105,6 +105,8 @@ class Members:
                 return attributes[registry][name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    _find_member = __getattr__  # stays when a subclass overrides the other name
+
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         if isinstance(value, Parameter):

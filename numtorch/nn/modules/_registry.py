@@ -46,9 +46,11 @@ class Registry(dict[str, Any]):
         return self._module() is module
 
     def _mirror(self, name: str, old: Any, new: Any) -> None:
-        """Ordinary attributes, of the module or of its class, hide an entry of the same name."""
-        module = self._module()
-        if module is not None and not hasattr(type(module), name) and vars(module).get(name, old) is old:
+        """Ordinary attributes hide an entry of the same name. A subclass's own `__getattr__` must see every read."""
+        module: Any = self._module()
+        if module is None or type(module).__getattr__ is not type(module)._find_member:
+            return
+        if not hasattr(type(module), name) and vars(module).get(name, old) is old:
             vars(module)[name] = new
 
     def __setitem__(self, name: str, value: Any) -> None:

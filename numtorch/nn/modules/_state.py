@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -135,6 +136,12 @@ class Stateful(Members):
         if not is_lazy(tensor) and value.shape != tensor.shape:
             raise ValueError(f"size mismatch: the shape is {list(value.shape)}, and the model's {list(tensor.shape)}")
         if not assign:
+            if tensor.is_meta and not value.is_meta:
+                warnings.warn(
+                    f'load_state_dict(): "{name}" is on the meta device, so nothing is loaded into it. '
+                    "Pass assign=True, or call to_empty() first.",
+                    stacklevel=2,
+                )
             with no_grad():
                 tensor.copy_(value)
         elif isinstance(tensor, Parameter):

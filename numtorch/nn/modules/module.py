@@ -16,7 +16,7 @@ from numtorch.nn.modules._handles import HookHandle
 from numtorch.nn.modules._hooks import EVERY_MODULE, Hooked
 from numtorch.nn.modules._members import REGISTRATION_HOOKS
 from numtorch.nn.modules._state import EXTRA_STATE, IncompatibleKeys, _WrappedHook  # noqa: F401
-from numtorch.nn.parameter import is_lazy
+from numtorch.nn.parameter import Parameter, is_lazy
 from numtorch.ops.copying import parse_to
 from numtorch.ops.creation import empty_like
 
@@ -35,6 +35,19 @@ register_module_backward_hook = EVERY_MODULE.register_backward_hook
 register_module_parameter_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_parameters"])
 register_module_buffer_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_buffers"])
 register_module_module_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_modules"])
+
+
+def _converted(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Tensor:
+    """In place, so that ties and optimizers still hold. But whoever holds a parameter keeps its values off meta."""
+    data, grad = fn(parameter), parameter.grad
+    if data.is_meta != parameter.is_meta and not is_lazy(parameter):
+        moved = Parameter(data, parameter.requires_grad)
+        moved.grad = None if grad is None else fn(grad)
+        return moved
+    parameter.data = data
+    if grad is not None:
+        grad.data = fn(grad)
+    return parameter
 
 
 class Module(Hooked):
@@ -89,14 +102,13 @@ class Module(Hooked):
         clear_gradients(self.parameters(), set_to_none)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert every tensor. Parameters stay the same objects, so ties and optimizers still hold."""
+        """Convert every tensor. Parameters stay the same objects, unless they enter or leave the meta device."""
         for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
-            for parameter in self._parameters.values():
-                for tensor in () if parameter is None else (parameter, parameter.grad):
-                    if tensor is not None:
-                        tensor.data = fn(tensor)
+            for name, parameter in self._parameters.items():
+                if parameter is not None and (converted := _converted(parameter, fn)) is not parameter:
+                    self._registry("_parameters", name)[name] = converted
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 converted = fn(buffer)
