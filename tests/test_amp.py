@@ -55,11 +55,12 @@ def test_a_model_trains_in_mixed_precision():
 
 
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "RNNCell", "GRUCell", "LSTMCell"])
-def test_recurrent_layers(kind):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_recurrent_layers(kind, dtype):
     def run(lib, x):
         lib.manual_seed(0)
         with lib.autocast("cpu"):
-            output = getattr(lib.nn, kind)(6, 3)(x)
+            output = getattr(lib.nn, kind)(6, 3)(x.to(getattr(lib, dtype)))
         first = output[0] if isinstance(output, tuple) else output
         return first.dtype, first.bfloat16()
 

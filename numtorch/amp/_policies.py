@@ -5,6 +5,8 @@ from __future__ import annotations
 import enum
 from typing import Any
 
+from numtorch import dtypes
+
 
 class Policy(enum.Enum):
     LOWER = "cast to the region's dtype"
@@ -63,6 +65,13 @@ POLICIES: dict[str, dict[str, Any]] = {
     device: {name: policy for policy, names in reversed(table.items()) for name in names.split()}
     for device, table in _NAMES.items()
 }
+
+
+def _of_gated_cell(states: Any) -> Policy:
+    """PyTorch lowers only the products in these, so the old state decides the new one's dtype."""
+    return Policy.LOWER if states[-1].dtype in dtypes.HALVES else Policy.WIDEST
+
+
 # These stand for several of PyTorch's ops, whose policies differ. So the arguments choose.
 POLICIES["cpu"] |= {
     "pad": lambda input, pad, mode, value: (
@@ -70,6 +79,6 @@ POLICIES["cpu"] |= {
     ),
     "adaptive_avg_pool": lambda input, sizes, rank: Policy.FLOAT32 if rank == 3 else None,
     "adaptive_max_pool": lambda input, sizes, rank: Policy.FLOAT32 if rank == 3 else None,
-    "_rnn": lambda input, states, weights, mode, *_: Policy.LOWER if mode != "GRU" else Policy.WIDEST,
-    "_rnn_cell": lambda *arguments: Policy.LOWER if arguments[-1].startswith("RNN") else Policy.WIDEST,
+    "_rnn": lambda input, states, weights, mode, *_: Policy.LOWER if mode != "GRU" else _of_gated_cell(states),
+    "_rnn_cell": lambda input, states, *rest: Policy.LOWER if rest[-1].startswith("RNN") else _of_gated_cell(states),
 }

@@ -80,3 +80,7 @@ def test_packing(source):
 @pytest.mark.parametrize("lengths", [[1, 2], [3, 0], [2], torch.tensor([[2, 1]])], ids=str)
 def test_bad_lengths(lengths):
     compare_errors(lambda lib, x, lengths: lib.nn.utils.rnn.pack_padded_sequence(x, lengths), sample(3, 2, 4), lengths)
+
+
+def test_an_input_of_another_dtype():
+    compare_errors(lambda lib, x: lib.nn.LSTM(4, 2)(x), sample(3, 2, 4, dtype="float64"), match="the input is")

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from numtorch.amp.autocast_mode import is_autocast_enabled
 from numtorch.core.tensor import Tensor
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, new_parameter
@@ -111,6 +112,8 @@ class RNNBase(_Recurrent):
             raise RuntimeError(f"{self._get_name()}(): expected {self.input_size} features, got {data.shape[-1]}")
         dropout = self.dropout if self.training else 0.0
         weights = [getattr(self, name) for name in self._flat_weights_names]
+        if data.dtype is not weights[0].dtype and (data.is_meta or not is_autocast_enabled(data.device.type)):
+            raise ValueError(f"{self._get_name()}(): the input is {data.dtype}, and the weights {weights[0].dtype}")
         data, *states = _rnn(data, states, weights, self.mode, sizes, self.bias, dropout, self.bidirectional)
         return data, states
 
