@@ -1,12 +1,25 @@
-"""Switches for cuBLAS."""
+"""Switches for cuBLAS and for attention."""
 
 from __future__ import annotations
 
+from collections.abc import Callable as _Callable
 from importlib.util import find_spec as _find_spec
 
 from numtorch.kernels import precision as _precision
+from numtorch.ops.attention import ENABLED_BACKENDS as _ENABLED_BACKENDS
 
-__all__ = ["is_built", "matmul"]
+__all__ = [
+    "cudnn_sdp_enabled",
+    "enable_cudnn_sdp",
+    "enable_flash_sdp",
+    "enable_math_sdp",
+    "enable_mem_efficient_sdp",
+    "flash_sdp_enabled",
+    "is_built",
+    "math_sdp_enabled",
+    "matmul",
+    "mem_efficient_sdp_enabled",
+]
 
 
 def is_built() -> bool:
@@ -28,3 +41,21 @@ class _Matmul:
 
 
 matmul = _Matmul()
+
+
+def _attention_switch(backend: str) -> tuple[_Callable[[bool], None], _Callable[[], bool]]:
+    def enable(enabled: bool) -> None:
+        """Allow or forbid this kind of attention kernel. Only flash attention is a separate one in numtorch."""
+        _ENABLED_BACKENDS[backend] = bool(enabled)
+
+    def is_enabled() -> bool:
+        """Whether this kind of attention kernel is allowed."""
+        return _ENABLED_BACKENDS[backend]
+
+    return enable, is_enabled
+
+
+enable_flash_sdp, flash_sdp_enabled = _attention_switch("flash")
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _attention_switch("mem_efficient")
+enable_cudnn_sdp, cudnn_sdp_enabled = _attention_switch("cudnn")
+enable_math_sdp, math_sdp_enabled = _attention_switch("math")

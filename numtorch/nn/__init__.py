@@ -1,7 +1,7 @@
 """Layers, and the `Module` class that holds their parameters."""
 
 # ruff: noqa: F401, F403
-from numtorch.nn import functional, grad, init, legacy, modules, parallel, parameter, utils
+from numtorch.nn import attention, functional, grad, init, legacy, modules, parallel, parameter, utils
 from numtorch.nn.functional._linear_cross_entropy import LinearCrossEntropyOptions
 from numtorch.nn.modules import *
 from numtorch.nn.parallel import DataParallel

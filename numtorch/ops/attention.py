@@ -21,6 +21,8 @@ from numtorch.ops.softmax import softmax
 
 _OP = "scaled_dot_product_attention"
 FEWEST_FUSED_QUERIES = 4  # fewer would leave most of the kernel's lanes idle
+# What `backends` and `nn.attention` set. The tuned kernel answers to "flash", and the layers to "fastpath".
+ENABLED_BACKENDS = dict.fromkeys(("math", "flash", "mem_efficient", "cudnn", "fastpath"), True)
 
 
 @planned
@@ -126,6 +128,22 @@ def _attention(
     return result
 
 
+@planned
+def _result_order(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> list[int] | None:
+    """The dimensions from slowest to fastest, where PyTorch lays the result out like the query and not row by row."""
+    if (
+        query.is_contiguous
+        or query.ndim != 4
+        or (mask is not None and mask.ndim not in (2, 4))
+        or any(
+            (spec.ndim, spec.shape[:2], spec.shape[-1], spec.strides[-1]) != (4, query.shape[:2], query.shape[-1], 1)
+            for spec in (query, key, value)
+        )
+    ):
+        return None
+    return [*reversed(shapes.memory_order(query.shape[:-1], [query.strides[:-1]])), 3]
+
+
 def _shared_between_heads(tensor: Tensor, query: Tensor) -> Tensor:
     if min(tensor.ndim, query.ndim) < 3 or not tensor.shape[-3] or query.shape[-3] % tensor.shape[-3]:
         raise RuntimeError(
@@ -162,19 +180,22 @@ def scaled_dot_product_attention(
     if mask is not None:
         mask = where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(spec.dtype)
     mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
+    is_flash = ENABLED_BACKENDS["flash"] and mask_is_constant and not dropout_p
+    order = _result_order(spec, key._spec, value._spec, None if mask is None else mask._spec) if is_flash else None
     if (
-        query.is_cpu
+        is_flash
+        and query.is_cpu
         and can_fuse(spec)
         and can_fuse(value._spec)
         and key._spec.numel
         and spec.shape[-2] >= FEWEST_FUSED_QUERIES
-        and mask_is_constant
-        and not dropout_p
     ):
         mask = None if mask is None else mask.expand(*heads, spec.shape[-2], key.shape[-2])
         stats = allocate(spec.reshaped((*heads, 2, spec.shape[-2])))
-        return _attention(
+        result = _attention(
             *[_with_adjacent_features(tensor, heads) for tensor in (query, key, value)], mask, is_causal, scale, stats
         )
+        return result if order else result.contiguous()
     probabilities = _probabilities(query, key, mask, is_causal, scale)
-    return (dropout(probabilities, dropout_p, True) if dropout_p else probabilities) @ value
+    result = (dropout(probabilities, dropout_p, True) if dropout_p else probabilities) @ value
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)]) if order else result

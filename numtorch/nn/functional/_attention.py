@@ -102,6 +102,8 @@ def multi_head_attention_forward(
     given = ", ".join(str(list(each.shape)) for each in (query, key, value))
     if query.ndim not in (2, 3) or key.ndim != query.ndim or key.shape[:-1] != value.shape[:-1]:
         raise AssertionError(f"{_OP}(): expected shapes [L, N, E], [S, N, Ek] and [S, N, Ev], or no N; got {given}")
+    if query.shape[1:-1] != key.shape[1:-1]:
+        raise RuntimeError(f"{_OP}(): expected one batch size in [L, N, E], [S, N, Ek] and [S, N, Ev]; got {given}")
     if query.shape[-1] != embed_dim_to_check or embed_dim_to_check % num_heads:
         raise AssertionError(
             f"{_OP}(): expected {embed_dim_to_check} features that divide into {num_heads} heads: {given}"

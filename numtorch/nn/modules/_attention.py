@@ -10,6 +10,7 @@ from numtorch.nn import init
 from numtorch.nn.modules._layer import new_parameter
 from numtorch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from numtorch.nn.modules.module import Module
+from numtorch.ops.attention import ENABLED_BACKENDS
 
 
 class MultiheadAttention(Module):
@@ -81,4 +82,10 @@ class MultiheadAttention(Module):
             key_padding_mask, need_weights, attn_mask, not self._qkv_same_embed_dim, self.q_proj_weight,
             self.k_proj_weight, self.v_proj_weight, average_attn_weights=average_attn_weights, is_causal=is_causal,
         )  # fmt: skip
-        return result.transpose(0, 1) if is_swapped else result, weights
+        if not is_swapped:
+            return result, weights
+        # Programs call `view` on what PyTorch's kernel for inference returns.
+        is_dense = (
+            query is key is value and not (self.training or result.requires_grad) and ENABLED_BACKENDS["fastpath"]
+        )
+        return result.transpose(0, 1).contiguous() if is_dense else result.transpose(0, 1), weights

@@ -7,16 +7,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.amp.autocast_mode import is_autocast_enabled
+from numtorch.autograd import is_grad_enabled
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._attention import MultiheadAttention
+from numtorch.nn.modules.activation import GELU, ReLU
 from numtorch.nn.modules.container import ModuleList
 from numtorch.nn.modules.dropout import Dropout
 from numtorch.nn.modules.linear import Linear
 from numtorch.nn.modules.module import Module
 from numtorch.nn.modules.normalization import LayerNorm
+from numtorch.ops.attention import ENABLED_BACKENDS
 from numtorch.ops.creation import full
+from numtorch.ops.ranges import arange
 
 Activation = str | Callable[[Tensor], Tensor]
 Mask = Tensor | None
@@ -70,7 +75,9 @@ class _TransformerLayer(Module):
             self.add_module(f"dropout{number}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
-        self.activation_relu_or_gelu = 0  # PyTorch reads this in a pickled layer
+        is_relu = self.activation is F.relu or isinstance(activation, ReLU)
+        is_gelu = self.activation is F.gelu or isinstance(activation, GELU)
+        self.activation_relu_or_gelu = is_relu + 2 * is_gelu
 
     def _residual(self, x: Tensor, norm: Module, block: Callable[..., Tensor], *args: Any) -> Tensor:
         return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))
@@ -125,8 +132,20 @@ class TransformerDecoderLayer(_TransformerLayer):
         return self._residual(x, self.norm3, self._ff_block)
 
 
+def _takes_nested_tensors(layer: Module) -> bool:
+    """Whether PyTorch runs such a layer on sequences without their padding."""
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first or not layer.activation_relu_or_gelu:
+        return False
+    attention = layer.self_attn
+    return attention.batch_first and attention.in_proj_bias is not None and attention.num_heads % 2 == 0
+
+
 class TransformerEncoder(Module):
-    """Copies of a layer, in a row. Padded positions are computed like any others, whatever the last two hints say."""
+    """Copies of a layer, in a row.
+
+    With `enable_nested_tensor`, inference gives zeros before `norm` at the padding that ends each sequence, as PyTorch
+    does. Without `mask_check`, all padding is taken to be at the ends.
+    """
 
     def __init__(
         self,
@@ -138,14 +157,34 @@ class TransformerEncoder(Module):
     ) -> None:
         super().__init__()
         self.layers, self.num_layers, self.norm = _get_clones(encoder_layer, num_layers), num_layers, norm
-        self.enable_nested_tensor, self.use_nested_tensor, self.mask_check = enable_nested_tensor, False, mask_check
+        self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = enable_nested_tensor and _takes_nested_tensors(encoder_layer)
+
+    def _dropped_padding(self, src: Tensor, padding: Tensor) -> Mask:
+        """The positions that PyTorch leaves out, or None where it computes them all."""
+        if (
+            not (getattr(self, "use_nested_tensor", False) and ENABLED_BACKENDS["fastpath"])  # older pickles lack it
+            or self.layers[0].training
+            or src.ndim != 3
+            or padding.shape != src.shape[:2]
+            or src.is_meta
+            or is_autocast_enabled(src.device.type)
+            or (is_grad_enabled() and any(each.requires_grad for each in (src, *self.layers.parameters())))
+        ):
+            return None
+        padding = padding.bool()
+        ends = arange(src.shape[1], device=src.device) >= (~padding).sum(1, True)
+        return ends if not self.mask_check or ends.equal(padding) else None
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        is_causal = _is_causal(mask, is_causal)
+        is_causal, padding = _is_causal(mask, is_causal), src_key_padding_mask
+        dropped = self._dropped_padding(src, padding) if mask is None and padding is not None else None
+        padding = padding if dropped is None else dropped
         for layer in self.layers:
-            src = layer(src, src_mask=mask, is_causal=is_causal, src_key_padding_mask=src_key_padding_mask)
+            src = layer(src, src_mask=mask, is_causal=is_causal, src_key_padding_mask=padding)
+        src = src if dropped is None else src.masked_fill(dropped.unsqueeze(2), 0)
         return src if self.norm is None else self.norm(src)
 
 

@@ -1,0 +1,15 @@
+"""The switch for what attention layers do differently in inference."""
+
+from numtorch.ops.attention import ENABLED_BACKENDS as _ENABLED
+
+__all__ = ["get_fastpath_enabled", "set_fastpath_enabled"]
+
+
+def get_fastpath_enabled() -> bool:
+    """Whether `nn.TransformerEncoder` may give zeros at padded positions."""
+    return _ENABLED["fastpath"]
+
+
+def set_fastpath_enabled(value: bool) -> None:
+    """With False, attention layers give in inference what they give with gradients."""
+    _ENABLED["fastpath"] = value
