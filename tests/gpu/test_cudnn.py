@@ -165,6 +165,15 @@ def test_an_engine_whose_workspace_does_not_fit_is_passed_over(standin, monkeypa
 
 
 @only_on_the_standin
+def test_a_shortage_of_memory_is_not_remembered(standin, monkeypatch):
+    for workspace, ran in ((2**40, []), (0, ["modest"])):
+        engines = {standin.MODE_A: [standin.Engine("modest", workspace=workspace)], standin.FALLBACK: []}
+        monkeypatch.setattr(standin, "ENGINES", engines)
+        assert convolve(41)
+        assert standin.ran == ran
+
+
+@only_on_the_standin
 def test_a_declined_case_falls_back(standin, monkeypatch, device):
     monkeypatch.setattr(standin, "ENGINES", {standin.MODE_A: [standin.Engine("unplannable")], standin.FALLBACK: []})
     x, w = sample(2, 3, 6, dtype="float64"), sample(4, 3, 2, dtype="float64")

@@ -109,15 +109,19 @@ def _unwanted_notes(dtype: DType, chosen: switches.Cudnn) -> set[int]:
     return {note for note in is_unwanted if is_unwanted[note]}
 
 
-def _working(gpu: Gpu, work: Convolution, alignments: Shape, unwanted: set[int], addresses: Shape) -> Iterator[_Engine]:
-    """Each has run once: some refuse only then, or need more workspace than there is."""
+def _working(gpu: Gpu, work: Convolution, alignments: Shape, unwanted: set[int], addresses: Shape) -> Iterator[Any]:
+    """Each has run once, since some refuse only then. One that needs more workspace than there is gives None."""
     for config in _configs(gpu, work, alignments):
-        with contextlib.suppress(Declined, OutOfMemoryError):
+        try:
             (description,) = config.descriptors("engine", "ENGINE", 1)
             if unwanted.isdisjoint(description.numbers("numerical_note", _MAX_NOTES)):
                 engine = _Engine(gpu, config)
                 engine.run(addresses)
                 yield engine
+        except OutOfMemoryError:
+            yield None
+        except Declined:
+            pass
 
 
 def _switches() -> switches.Cudnn:
@@ -138,6 +142,8 @@ def plan_convolution(target: Target, *fields: Any) -> Callable[..., bool]:
 
     def launch(*addresses: int) -> bool:
         alignments, chosen = tuple(math.gcd(address, _BEST_ALIGNMENT) for address in addresses), _switches()
+        if gpu.capture and (alignments, chosen) not in engines:  # nothing may wait during a capture
+            chosen = chosen._replace(benchmark=False)
         key = alignments, chosen
         with handle.lock:
             handle.follow_current_stream()
@@ -147,14 +153,18 @@ def plan_convolution(target: Target, *fields: Any) -> Callable[..., bool]:
                 with contextlib.suppress(OutOfMemoryError):  # another may need less
                     engine.run(addresses)
                     return True
-            working = _working(gpu, work, alignments, _unwanted_notes(work.dtype, chosen), addresses)
-            if chosen.benchmark and not gpu.capture:  # nothing may wait during a capture
+            tried, again = itertools.tee(
+                _working(gpu, work, alignments, _unwanted_notes(work.dtype, chosen), addresses)
+            )
+            working = filter(None, tried)
+            if chosen.benchmark and not gpu.capture:
                 rivals = itertools.islice(working, chosen.benchmark_limit or None)
                 if engine := min(rivals, key=lambda each: each.milliseconds(addresses), default=None):
                     engine.run(addresses)  # for the same bits as on later calls
             else:
                 engine = next(working, None)
-            engines[key] = engine
+            if engine or not list(again):  # a shortage of memory may pass
+                engines[key] = engine
             return engine is not None
 
     return launch
