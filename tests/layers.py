@@ -137,4 +137,5 @@ LAYERS = {
 NOT_LAYERS = {
     *("Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "LinearCrossEntropyOptions"),
     *("Module", "Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "RNNBase", "RNNCellBase"),
+    "DataParallel",
 }
