@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from numtorch import dtypes
 from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
+from numtorch.core.tensor import Tensor, allocate
 
 MaybeTensor = TypeVar("MaybeTensor", bound="Tensor | None")
 
@@ -30,6 +30,11 @@ def require_floating(op: str, spec: Spec) -> None:
 def widened(tensor: MaybeTensor) -> MaybeTensor:
     """Halves are computed in float32 throughout, and rounded once at the end."""
     return tensor.float() if tensor is not None and tensor._spec.dtype in dtypes.HALVES else tensor
+
+
+def laid_out(tensor: Tensor, spec: Spec) -> Tensor:
+    """With the spec's strides and dtype."""
+    return tensor if tensor._spec is spec else allocate(spec).copy_(tensor)
 
 
 def address(tensor: Tensor | None) -> int:

@@ -18,7 +18,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Op, primitive
-from numtorch.ops.fused import address, can_fuse, widened
+from numtorch.ops.fused import address, can_fuse, laid_out, widened
 from numtorch.ops.pointwise import pointwise
 
 
@@ -131,10 +131,6 @@ def _plan(input: Spec, is_gradient: bool) -> tuple[Spec, Spec, Launch]:
     return spec, spec.reshaped((channels,)), plan(spec.dtype, spec.numel // channels // inner, channels, inner)
 
 
-def _as(tensor: Tensor, spec: Spec) -> Tensor:
-    return tensor if tensor._spec is spec else allocate(spec).copy_(tensor)
-
-
 def _fused_gradients(
     grad: Tensor,
     input: Tensor,
@@ -150,7 +146,7 @@ def _fused_gradients(
         return _gradients(grad, input, weight, mean, scale, training or None, eps, needs)
     spec, vector, launch = _plan(input._spec, True)
     results = allocate(spec) if needs[0] else None, allocate(vector), allocate(vector)
-    operands = _as(grad, spec), _as(input, spec), mean, scale, weight
+    operands = laid_out(grad, spec), laid_out(input, spec), mean, scale, weight
     launch(*map(address, (*results, *operands)), 0, training)
     return [result if is_needed else None for result, is_needed in zip(results, needs, strict=True)]
 
@@ -169,7 +165,7 @@ def _fused_batch_norm(
 ) -> Tensor:
     """Fills `mean` and `scale`. In training it moves the running mean and variance, unseen by version counters."""
     spec, _, launch = _plan(input._spec, False)
-    result, given = allocate(spec), _as(input, spec)
+    result, given = allocate(spec), laid_out(input, spec)
     launch(*map(address, (result, mean, scale, given, weight, bias, *running)), 0, training, momentum, eps)
     return result if spec.dtype is input.dtype else result.to(input.dtype)
 

@@ -128,6 +128,11 @@ def _plan_channels(
     return Plan(canvas, launches, terms.covers(phases, result.shape[2:]))
 
 
+def fill_with_bias(result: Tensor, bias: Tensor | None) -> None:
+    """For the places that meet no tap."""
+    result.zero_() if bias is None else result.copy_(bias.view(-1, *[1] * (result.ndim - 2)))
+
+
 def _run(plan: Plan, result: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     a = plan.canvas.holding(a)
     for launch, c_at, a_at, b_at in plan.launches:
@@ -144,7 +149,7 @@ def channels(
         allocate(spec),
     )
     if not plan.is_complete:
-        result.zero_() if bias is None else result.copy_(bias.view(-1, *[1] * len(window.kernel)))
+        fill_with_bias(result, bias)
     return _run(plan, result, given, weight, bias if bias is None else bias.contiguous())
 
 

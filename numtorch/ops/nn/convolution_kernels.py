@@ -14,7 +14,7 @@ from numtorch.core.formats import MemoryFormat, contiguous_format, in_format, su
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.ops.fused import can_fuse, widened
+from numtorch.ops.fused import can_fuse, laid_out, widened
 from numtorch.ops.nn import convolution_columns as columns
 from numtorch.ops.nn import convolution_cudnn as cudnn
 from numtorch.ops.nn import convolution_direct as direct
@@ -44,10 +44,6 @@ def _is_matrix_product(result: Spec, given: Spec, weight: Spec, window: Window) 
     return is_pointwise and is_long and result.is_contiguous and given.is_contiguous and result.numel > 0
 
 
-def _as(tensor: Tensor, spec: Spec) -> Tensor:
-    return tensor if tensor._spec is spec else allocate(spec).copy_(tensor)
-
-
 def _channels(
     shape: Shape, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor:
@@ -66,7 +62,7 @@ def _channels(
     way = planes if planes.serves(spec if made else given._spec, weight._spec, window, groups) else direct
     if way is direct and spec.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
         weight = weight.movedim(0, -1).contiguous().movedim(-1, 0)  # so that a loop can run along the channels
-    return _as(way.channels(spec.like(given.dtype), given, weight, bias, window, groups, made), spec)
+    return laid_out(way.channels(spec.like(given.dtype), given, weight, bias, window, groups, made), spec)
 
 
 def maps_from(images: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
@@ -85,4 +81,4 @@ def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Te
         return columns.fill_weight(allocate(spec), maps, images, window, groups)
     maps, images = widened(maps), widened(images)
     way = planes if planes.serves(images._spec, spec, window, groups) else direct
-    return _as(way.weight(spec.like(maps.dtype), maps, images, window, groups), spec)
+    return laid_out(way.weight(spec.like(maps.dtype), maps, images, window, groups), spec)

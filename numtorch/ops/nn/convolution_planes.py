@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -18,8 +17,9 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.space import Launch, PlaneRows, Stencil
 from numtorch.ops.fused import address
 from numtorch.ops.nn import convolution_terms as terms
+from numtorch.ops.nn.convolution_direct import fill_with_bias
 from numtorch.ops.nn.convolution_terms import Phase, Sweep
-from numtorch.ops.nn.windows import Window
+from numtorch.ops.nn.windows import Window, offset_of
 
 MAX_PLANE = 1 << 17  # elements
 WIDE_ROW = 32  # channels that lie side by side, from which on a map loop along them is faster
@@ -44,14 +44,12 @@ def _grid(sweep: Sweep, size: int) -> _Grid:
     return _Grid(extent, [(rest, whole - lowest) for whole, rest in meetings], sources)
 
 
-def _dot(first: Iterable[int], second: Iterable[int]) -> int:
-    return sum(map(operator.mul, first, second))
-
-
 def _rows(by_dim: list[Any], spec: Spec, pitches: Iterable[int], start: int) -> list[int]:
     """The table, from each dimension's pairs of an index in the plane and one in the grid."""
     corners = [tuple(zip(*corner, strict=True)) for corner in itertools.product(*by_dim[:-1], by_dim[-1][:1])]
-    rows = [(_dot(at, spec.strides[2:]), start + _dot(flat, pitches), len(by_dim[-1])) for at, flat in corners]
+    rows = [
+        (offset_of(at, spec.strides[2:]), start + offset_of(flat, pitches), len(by_dim[-1])) for at, flat in corners
+    ]
     return list(itertools.chain(*rows))
 
 
@@ -73,9 +71,9 @@ def _stencil(phase: Phase, places: Spec, given: Spec, weight: Spec) -> Stencil:
     ):
         numbers, meetings = zip(*tap, strict=True)
         rests, distances = zip(*meetings, strict=True)
-        taps += [_dot(numbers, weight.strides[2:]), starts[rests] + _dot(distances, pitches)]
+        taps += [offset_of(numbers, weight.strides[2:]), starts[rests] + offset_of(distances, pitches)]
     place_rows = _rows([list(zip(sweep.places, itertools.count())) for sweep in phase], places, pitches, 0)
-    length, last = _dot([len(sweep.places) - 1 for sweep in phase], pitches) + 1, phase[-1]
+    length, last = offset_of([len(sweep.places) - 1 for sweep in phase], pitches) + 1, phase[-1]
     of_places = _plane_rows(places, last.places.step, length, place_rows)
     of_given = _plane_rows(given, last.step, len(starts) * area, given_rows)
     return Stencil(given.shape[0], given.shape[1], of_places, of_given, weight.strides[0], len(taps) // 2, taps)
@@ -106,7 +104,7 @@ def channels(
     launches, is_complete = _plan(spec, given._spec, weight._spec, window, "images" if made else "maps")
     result, bias = allocate(spec), bias if bias is None else bias.contiguous()
     if not is_complete:
-        result.zero_() if bias is None else result.copy_(bias.view(-1, *[1] * len(window.kernel)))
+        fill_with_bias(result, bias)
     for launch in launches:
         launch(result._ptr, given._ptr, weight._ptr, address(bias))
     return result

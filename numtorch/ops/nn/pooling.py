@@ -25,14 +25,20 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
-from numtorch.ops.nn.windows import Window, _col2im, along, check_images, in_format_of, padded, resized, slide
+from numtorch.ops.nn.windows import (
+    Window,
+    _col2im,
+    along,
+    check_images,
+    in_format_of,
+    offset_of,
+    padded,
+    resized,
+    slide,
+)
 from numtorch.ops.ranges import arange
 
 TAPS_PER_PASS = 9
-
-
-def _dot(first: Shape, second: Shape) -> int:
-    return sum(map(operator.mul, first, second))
 
 
 @planned
@@ -60,7 +66,7 @@ def _passes(canvas: Tensor, window: Window) -> Iterator[tuple[list[Shape], list[
     places = itertools.product(*(range(0, taps * gap, gap) for taps, gap in spans))
     strides = canvas._spec.strides[-len(window.kernel) :]
     while some := list(itertools.islice(places, TAPS_PER_PASS)):
-        yield some, [canvas._ptr + _dot(place, strides) * canvas.itemsize for place in some]
+        yield some, [canvas._ptr + offset_of(place, strides) * canvas.itemsize for place in some]
 
 
 def _lowest(dtype: DType) -> Number:
@@ -107,11 +113,11 @@ def _max_pool(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     values, indices = allocate(spec), allocate(spec.like(dtypes.int64))
     steps = shapes.contiguous_strides(input.shape[-len(window.kernel) :])
     tap, corners = _one_tap(canvas._spec, window), tuple(map(operator.mul, steps, window.stride))
-    firsts, origin = _first_inside(input, window, steps), _dot(window.padding, steps)
+    firsts, origin = _first_inside(input, window, steps), offset_of(window.padding, steps)
     for number, (places, addresses) in enumerate(_passes(canvas, window)):
         launch = _plan_maxima(spec, indices._spec, tap, corners, len(places), None if number else firsts._spec)
         state = (indices._ptr, values._ptr) if number else (firsts._ptr,)
-        launch(values._ptr, indices._ptr, *addresses, *[_dot(place, steps) - origin for place in places], *state)
+        launch(values._ptr, indices._ptr, *addresses, *[offset_of(place, steps) - origin for place in places], *state)
     return values, indices
 
 

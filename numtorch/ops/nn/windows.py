@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
@@ -35,6 +36,10 @@ class Window(NamedTuple):
             (count - 1) * stride + (kernel - 1) * dilation + 1
             for kernel, stride, _, dilation, count in zip(*self, strict=True)
         )
+
+
+def offset_of(indices: Iterable[int], strides: Iterable[int]) -> int:
+    return sum(map(operator.mul, indices, strides))
 
 
 def per_dim(op: str, name: str, values: Shape, rank: int, least: int) -> Shape:
