@@ -15,6 +15,7 @@ from numtorch.ops.copying import copied
 from numtorch.ops.define import export
 from numtorch.ops.factory_options import as_leaf
 from numtorch.ops.host_memory import from_bytes, memory_of
+from numtorch.ops.storages import elements_of
 
 
 @export
@@ -69,8 +70,8 @@ def _storage_copy(storage: Storage, memo: dict[Any, Any]) -> Storage:
     """One copy for all the tensors that share the storage."""
     key = Storage, storage  # holding it, so that no other storage can take its identity
     if key not in memo:
-        spec = contiguous_spec((storage._nbytes,), dtypes.uint8, storage.device)
-        memo[key] = copied(wrap(spec, storage, storage._address), spec)._storage
+        whole = elements_of(storage)
+        memo[key] = copied(whole, whole._spec)._storage
     return memo[key]
 
 

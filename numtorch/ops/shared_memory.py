@@ -16,11 +16,12 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.device import CPU
-from numtorch.core.spec import Spec, contiguous_spec, make_spec
+from numtorch.core.spec import Spec, make_spec
 from numtorch.core.storage import BorrowedStorage, Storage
 from numtorch.core.tensor import Tensor, tensor_method, wrap
 from numtorch.ops.factory_options import as_leaf
 from numtorch.ops.host_memory import memory_of
+from numtorch.ops.storages import elements_of
 
 # Python's `mmap` would hold a second descriptor for each storage, and a process may have as few as 1,024.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -116,7 +117,7 @@ def share_memory_(self: Tensor) -> Tensor:
     if is_shared(self):
         return self
     old, file = self._storage._root(), SharedFile()
-    file.write(memory_of(wrap(contiguous_spec((old._nbytes,), dtypes.uint8, CPU), old, old._address)), 0)
+    file.write(memory_of(elements_of(old)), 0)
     new: Any = _storage_over(file)
     if threading.current_thread() is not threading.main_thread():
         new._owner.former_memory = old._owner  # a Queue sends from a thread, while a kernel may be reading the tensor

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.rows import row_sum
+from numtorch.kernels.cpu.rows import SINGLE, distance, row_sum, squared_distance
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
@@ -22,7 +22,6 @@ from numtorch.kernels.jit.lang import (
     Pointer,
     address_of,
     elementwise,
-    exactly,
     first,
     fma,
     lanes,
@@ -41,9 +40,6 @@ LONG = 256  # elements
 BLOCK_ELEMENTS = 32_768
 RUN = 128  # rows that are summed apart from the rest, so that a long sum stays accurate
 
-_SINGLE = exactly(1)
-_distance = elementwise(lambda x, _, centre: x - centre)
-_squared_distance = elementwise(lambda x, _, centre: (x - centre) * (x - centre))
 _other = elementwise(lambda _, other, __: other)
 _moment = elementwise(lambda x, other, centre: (x - centre) * other)
 
@@ -78,7 +74,7 @@ def _sum(totals: Pointer, term: Any, x: Pointer, other: Pointer, count: int, lin
         totals[channel] = 0
     if layout.inner >= LONG:
         for at in range(0, layout.outer * row, row):
-            totals[0] += first(row_sum(term, x + at, other + at, span, load(lined.centre, _SINGLE)))
+            totals[0] += first(row_sum(term, x + at, other + at, span, load(lined.centre, SINGLE)))
         return
     for start in range(0, layout.outer, RUN):
         for i in range(0, span, width):
@@ -101,8 +97,8 @@ def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, l
             j, left = i * step, span - i
             value = load(lined.shift + j, TWO)
             if address_of(x):
-                distance = load_first(x + (at + i), left, 0, TWO) - load(lined.centre + j, TWO)
-                value = fma(distance, load(lined.slope + j, TWO), value)
+                centred = load_first(x + (at + i), left, 0, TWO) - load(lined.centre + j, TWO)
+                value = fma(centred, load(lined.slope + j, TWO), value)
             if address_of(other):
                 value = fma(load_first(other + (at + i), left, 0, TWO), load(lined.gain + j, TWO), value)
             store_first(y + (at + i), left, value)
@@ -120,12 +116,12 @@ def batch_norm(
         # Summing distances from the first element keeps the digits that a large mean would take.
         for i in range(count):
             _line_up(lined.centre, i, x[i * layout.inner], layout)
-        _sum(sums, _distance, x, x, count, lined, layout)
+        _sum(sums, distance, x, x, count, lined, layout)
     for i in range(count):
         mean[start + i] = x[i * layout.inner] + sums[i] / n if is_training else running_mean[start + i]
         _line_up(lined.centre, i, mean[start + i], layout)
     if is_training:
-        _sum(squares, _squared_distance, x, x, count, lined, layout)
+        _sum(squares, squared_distance, x, x, count, lined, layout)
     for i in range(count):
         c = start + i
         scale[c] = 1 / math.sqrt((squares[i] / n if is_training else running_var[c]) + eps)

@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.rows import RUN, Rows, block_count, divide_rows, plan_rows, row_sum, rows_of
+from numtorch.kernels.cpu.rows import (
+    RUN,
+    SINGLE,
+    Rows,
+    block_count,
+    distance,
+    divide_rows,
+    plan_rows,
+    row_sum,
+    rows_of,
+    squared_distance,
+)
 from numtorch.kernels.jit.arguments import FLOAT, pointer
 from numtorch.kernels.jit.lang import (
     TWO,
@@ -11,8 +22,6 @@ from numtorch.kernels.jit.lang import (
     Vector,
     add,
     address_of,
-    elementwise,
-    exactly,
     first,
     fma,
     fold,
@@ -26,10 +35,6 @@ from numtorch.kernels.jit.lang import (
     store_first,
 )
 from numtorch.kernels.space import Launch
-
-_SINGLE = exactly(1)
-_distance = elementwise(lambda x, _, centre: x - centre)
-_squared_distance = elementwise(lambda x, _, centre: (x - centre) * (x - centre))
 
 
 @routine
@@ -45,9 +50,9 @@ def layer_norm(
     for row in rows_of(block, rows):
         x, y = input + row * n, result + row * n
         # Summing distances from the first element keeps the digits that a large mean would take.
-        origin = load(x, _SINGLE)
-        mean = origin + row_sum(_distance, x, x, n, origin) / n
-        scale = 1 / sqrt(row_sum(_squared_distance, x, x, n, mean) / n + eps)
+        origin = load(x, SINGLE)
+        mean = origin + row_sum(distance, x, x, n, origin) / n
+        scale = 1 / sqrt(row_sum(squared_distance, x, x, n, mean) / n + eps)
         stats[2 * row], stats[2 * row + 1] = first(mean), first(scale)
         for i in range(0, n, lanes(x, TWO)):
             value = _weighted((load_first(x + i, n - i, 0, TWO) - mean) * scale, weight, i, n)

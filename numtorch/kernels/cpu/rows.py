@@ -15,6 +15,7 @@ from numtorch.kernels.jit.lang import (
     add,
     at_least,
     elementwise,
+    exactly,
     fold,
     lane_numbers,
     lanes,
@@ -31,6 +32,7 @@ from numtorch.kernels.space import Launch, ceil_div
 BLOCK_ELEMENTS = 8192
 MAX_BLOCKS = 64
 RUN = 2048  # elements that are summed apart from the rest, so that a long sum stays accurate
+SINGLE = exactly(1)
 
 exp_of_nonpositive = elementwise(maths.exp_of_nonpositive)
 
@@ -86,3 +88,5 @@ def row_sum(term: Any, x: Pointer, y: Pointer, length: int, shift: Vector) -> Ve
 
 itself = elementwise(lambda x, _, __: x)
 product = elementwise(lambda x, y, _: x * y)
+distance = elementwise(lambda x, _, centre: x - centre)
+squared_distance = elementwise(lambda x, _, centre: (x - centre) * (x - centre))

@@ -106,20 +106,14 @@ _native_batch_norm, _native_group_norm = map(_define, ("_native_batch_norm", "_n
 
 
 def fits_kernel(input: Tensor, *parameters: Tensor | None) -> bool:
-    return can_fuse(_widened_spec(input._spec)) and _fits(
-        input._spec, *[each._spec for each in parameters if each is not None]
-    )
+    spec = _widened_spec(input._spec)
+    specs = (each._spec for each in parameters if each is not None)
+    return spec.device is CPU and can_fuse(spec) and all(x.is_contiguous and x.dtype is spec.dtype for x in specs)
 
 
 @planned
 def _widened_spec(input: Spec) -> Spec:
     return in_format(input, suggested_format(input), dtypes.compute_dtype(input.dtype))
-
-
-@planned
-def _fits(input: Spec, *parameters: Spec) -> bool:
-    dtype = dtypes.compute_dtype(input.dtype)
-    return input.device is CPU and all(each.is_contiguous and each.dtype is dtype for each in parameters)
 
 
 @planned

@@ -144,10 +144,8 @@ def channels(
     spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor:
     """Maps from images, if the result's channels are the weight's dimension 0; or if its dimension 1, the reverse."""
-    plan, result = (
-        _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, made),
-        allocate(spec),
-    )
+    plan = _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, made)
+    result = allocate(spec)
     if not plan.is_complete:
         fill_with_bias(result, bias)
     return _run(plan, result, given, weight, bias if bias is None else bias.contiguous())

@@ -49,12 +49,11 @@ def _channels(
 ) -> Tensor:
     (spec, layout), rank = _result(shape, given._spec, weight._spec), len(window.kernel)
     result = cudnn.product(spec, layout, window, weight=weight, **{"maps" if made else "images": given})
-    if result is not None:
-        return result if bias is None else result.add_(bias.view(-1, *[1] * rank))
-    if _is_matrix_product(spec, given._spec, weight._spec, window):
+    if result is None and _is_matrix_product(spec, given._spec, weight._spec, window):
         filters = weight.reshape(groups, -1, weight.shape[1])
         product = (filters.mT if made else filters) @ given.view(shape[0], groups, -1, math.prod(shape[2:]))
         result = wrap(spec, product._storage, product._ptr)
+    if result is not None:
         return result if bias is None else result.add_(bias.view(-1, *[1] * rank))
     if not _is_direct(spec, given._spec, weight._spec, groups):
         return (columns.fill_images if made else columns.fill_maps)(allocate(spec), given, weight, bias, window, groups)
