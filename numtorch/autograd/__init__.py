@@ -1,6 +1,6 @@
 """Reverse-mode differentiation. The formulas stand with their ops, in `numtorch.ops`."""
 
-from numtorch.autograd import function, functional, graph
+from numtorch.autograd import function, functional, graph, profiler
 from numtorch.autograd import tensor_methods as _tensor_methods  # noqa: F401
 from numtorch.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from numtorch.autograd.backward import backward, grad
@@ -11,5 +11,6 @@ from numtorch.autograd.variable import Variable
 
 __all__ = [
     "Function", "Variable", "backward", "detect_anomaly", "enable_grad", "function", "functional", "grad", "gradcheck",
-    "gradgradcheck", "graph", "inference_mode", "is_grad_enabled", "no_grad", "set_detect_anomaly", "set_grad_enabled",
+    "gradgradcheck", "graph", "inference_mode", "is_grad_enabled", "no_grad", "profiler", "set_detect_anomaly",
+    "set_grad_enabled",
 ]  # fmt: skip
