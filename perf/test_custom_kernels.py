@@ -22,7 +22,7 @@ def bench_step(bench, name, custom, plain, arrays, *numbers):
             return lambda: lib.autograd.grad(custom(*inputs, *numbers), inputs, seed)
         return lambda: lib.autograd.grad(plain(lib, *inputs, *numbers), inputs, seed)
 
-    bench(f"{name}, forward and backward", build, tolerance=1e-3)
+    bench(f"{name}, forward and backward", build, family="Users' kernels", tolerance=1e-3)
 
 
 def test_pointwise(bench, example):

@@ -3,6 +3,7 @@
 import pytest
 from harness import random_array
 
+TINY = {"family": "Tiny ops", "sets": ["Tiny ops"]}
 OPS = {
     "a + b": lambda a, b: lambda: a + b,
     "a * b": lambda a, b: lambda: a * b,
@@ -11,6 +12,14 @@ OPS = {
     "a.sum()": lambda a, b: lambda: a.sum(),
     "a.view(4, 4)": lambda a, b: lambda: a.view(4, 4),
     "a[3]": lambda a, b: lambda: a[3],
+    "a[2:9]": lambda a, b: lambda: a[2:9],
+    "a.unsqueeze(0)": lambda a, b: lambda: a.unsqueeze(0),
+    "a.reshape(2, 8).t()": lambda a, b: lambda: a.reshape(2, 8).t(),
+    "a.expand(3, 16)": lambda a, b: lambda: a.expand(3, 16),
+    "a.detach()": lambda a, b: lambda: a.detach(),
+    "a @ b": lambda a, b: lambda: a @ b,
+    "a.clamp(0, 1)": lambda a, b: lambda: a.clamp(0, 1),
+    "a.mean()": lambda a, b: lambda: a.mean(),
 }
 
 
@@ -21,7 +30,7 @@ def operands(lib, requires_grad):
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("name", OPS)
 def test_one_op(bench, name, requires_grad):
-    bench(name + ", recorded" * requires_grad, lambda lib: OPS[name](*operands(lib, requires_grad)), limit=2.0)
+    bench(name + ", recorded" * requires_grad, lambda lib: OPS[name](*operands(lib, requires_grad)), **TINY)
 
 
 def test_backward_through_a_chain(bench):
@@ -38,4 +47,25 @@ def test_backward_through_a_chain(bench):
 
         return step
 
-    bench("100 ops, forward and backward", build, limit=2.0, tolerance=1e-3)
+    bench("100 ops, forward and backward", build, tolerance=1e-3, **TINY)
+
+
+def test_backward_alone(bench):
+    def build(lib):
+        a, b = operands(lib, True)
+        x = a
+        for _ in range(50):
+            x = (x * b).tanh()
+        loss = x.sum()
+        return lambda: lib.autograd.grad(loss, (a, b), retain_graph=True)
+
+    bench("backward through 100 nodes", build, tolerance=1e-3, **TINY)
+
+
+def test_module_call(bench):
+    def build(lib):
+        lib.manual_seed(0)
+        layer, x = lib.nn.Linear(16, 16), lib.ones(4, 16)
+        return lambda: layer(x)
+
+    bench("nn.Linear(16, 16) on 4 rows, recorded", build, **TINY)

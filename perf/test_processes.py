@@ -7,8 +7,10 @@ import sys
 import time
 from pathlib import Path
 
+import model_cases
 import pytest
-from harness import Row
+from model_cases import MODELS
+from results import Row
 
 RUNNERS = {"numtorch": [sys.executable, "-m", "numtorch", "run"], "PyTorch": [sys.executable]}
 GPT = Path(__file__).parents[1] / "examples" / "train_gpt.py"
@@ -44,8 +46,8 @@ def test_start_to_first_gradient(report, run, tmp_path):
             start = time.perf_counter()
             assert run(*runner, script) == "32.0\n"
             samples[name].append(time.perf_counter() - start)
-    ours, theirs = (statistics.median(seconds[1:]) for seconds in samples.values())
-    report(Row("process start to first gradient", ours, "PyTorch", theirs), limit=0.4)
+    figures = {name: statistics.median(seconds[1:]) for name, seconds in samples.items()}
+    report(Row("process start to first gradient", "Start", figures), limit=0.4)
 
 
 def test_peak_memory_of_the_gpt_run(report, run):
@@ -55,5 +57,14 @@ def test_peak_memory_of_the_gpt_run(report, run):
     losses = [[float(part.split()[0]) for part in output.split(" loss ")[1:7]] for output in outputs]
     assert len(losses[0]) == 6
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)
-    ours, theirs = (int(output.split()[-1]) for output in outputs)
-    report(Row("peak memory of the GPT run", ours, "PyTorch", theirs, is_memory=True), limit=1.0)
+    figures = {name: int(output.split()[-1]) for name, output in zip(RUNNERS, outputs, strict=True)}
+    report(Row("50 steps of the GPT example", "Peak memory", figures, ["Peak memory"], "B"))
+
+
+@pytest.mark.parametrize("name", MODELS, ids=lambda name: name.replace(" ", "_"))
+def test_peak_memory(report, run, name):
+    def peak(library):
+        return int(run(sys.executable, "-c", PEAK_MEMORY, sys.executable, model_cases.__file__, library, name))
+
+    peak("numtorch")  # fills the cache
+    report(Row(name, "Peak memory", {"numtorch": peak("numtorch"), "PyTorch": peak("torch")}, ["Peak memory"], "B"))

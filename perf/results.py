@@ -1,0 +1,89 @@
+"""What a run of the benchmarks found, and the limits that it is held to."""
+
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Limits(NamedTuple):
+    mean: float
+    worst: float
+    peer: str = "PyTorch"
+
+
+# For numtorch's figure over the peer's: their geometric mean over a set, and each one.
+SETS = {
+    "Kernels": Limits(0.6, 1.25),
+    "Models": Limits(0.7, 1.0),
+    "Tiny ops": Limits(1.25, 2.0),
+    "Large GEMM": Limits(1.05, 1.05, "OpenBLAS"),
+    "Peak memory": Limits(1.0, 1.0),
+}
+
+
+class Row(NamedTuple):
+    name: str
+    family: str
+    figures: dict[str, float]  # by library
+    sets: Sequence[str] = ()
+    unit: str = "s"  # or "B"
+    rate: float = 0  # numtorch's, in `rate_unit` a second
+    rate_unit: str = ""
+    share: float = 0  # the rate over the machine's
+
+    def ratio(self, peer: str = "PyTorch") -> float:
+        return self.figures["numtorch"] / self.figures[peer]
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.figures.keys() - {"numtorch"}, key=self.figures.__getitem__)
+
+    def shown(self, library: str) -> str:
+        figure = self.figures[library]
+        if self.unit == "B":
+            return f"{figure / 2**20:.0f} MiB"
+        scale, unit = next(pair for pair in ((1, "s"), (1e-3, "ms"), (0, "us")) if figure >= pair[0])
+        return f"{figure / (scale or 1e-6):.3g} {unit}"
+
+    def cells(self) -> list[str]:
+        peer = self.fastest_peer
+        rate = f"{self.rate / 1e9:.0f} G{self.rate_unit}/s" if self.rate else ""
+        return [
+            self.name,
+            self.shown("numtorch"),
+            f"{self.ratio():.2f}",
+            peer if peer == "PyTorch" else f"{peer} {self.ratio(peer):.2f}",
+            rate + (f", {self.share:.0%}" if self.share else ""),
+        ]
+
+
+HEADINGS = ["Case", "numtorch", "Over PyTorch", "Fastest peer", "Rate, share"]
+
+
+def table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (headings, ["---"] * len(headings), *lines))
+
+
+def scores(rows: Sequence[Row]) -> dict[str, tuple[int, float, float]]:
+    """For each set that has rows: their number, the geometric mean and the worst of their ratios."""
+    found = {name: [row.ratio(limits.peer) for row in rows if name in row.sets] for name, limits in SETS.items()}
+    return {name: (len(each), statistics.geometric_mean(each), max(each)) for name, each in found.items() if each}
+
+
+def score_table(rows: Sequence[Row]) -> str:
+    lines = (
+        [name, SETS[name].peer, str(count), f"{mean:.2f}", f"{worst:.2f}"]
+        for name, (count, mean, worst) in scores(rows).items()
+    )
+    return table(["Set", "Over", "Cases", "Geometric mean", "Worst"], lines)
+
+
+def save(rows: Sequence[Row], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps([row._asdict() for row in rows], indent=1))
+
+
+def load(path: Path) -> list[Row]:
+    return [Row(**fields) for fields in json.loads(path.read_text())]
