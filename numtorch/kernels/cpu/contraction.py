@@ -18,30 +18,34 @@ from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.gemm import MAX_DEPTH_BYTES, PARALLEL_WORK
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.tile import ROWS, panel_registers
+from numtorch.kernels.cpu.squares import store_row, transpose, turned_square
+from numtorch.kernels.cpu.tile import FULL_HEIGHT, ROWS, add_product, panel_registers, registers_for, zeros
 from numtorch.kernels.cpu.walk import Dimensions, locate, step
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
 from numtorch.kernels.jit.lang import (
     Pointer,
     Static,
+    Vector,
     address_of,
-    fma,
+    fitted,
+    lane_indices,
     lanes,
     lesser,
     load,
     load_first,
+    numbers,
     outlined,
     routine,
-    splat,
     store,
     store_first,
-    transpose_square,
+    unrolled,
 )
 from numtorch.kernels.space import Axis, Contraction, Launch, Operand, ceil_div, coalesced, round_up
 
 TOTALS_BYTES = 256 << 10
 MAX_PANELS = 4
+SHORT_RUN = 3  # results that lie side by side, and are still too few to be worth a transposition
 
 
 class Shape(NamedTuple):
@@ -75,25 +79,40 @@ def _list_offsets(firsts: Pointer, seconds: Pointer, dims: Dimensions, start: in
 
 
 @routine
-def _pack_square_columns(
-    panel: Pointer, wide: int, b: Pointer, offsets: Pointer, depth: int, column_step: int, room: int, square: Pointer
-) -> None:
+def _run_length(offsets: Pointer, most: int) -> int:
+    """How many of some rising offsets follow each other with no gap."""
+    if offsets[most - 1] - offsets[0] == most - 1:
+        return most
+    length = 1
+    while offsets[length] - offsets[0] == length:
+        length += 1
+    return length
+
+
+@outlined
+def _pack(
+    panel: Pointer, b: Pointer, offsets: Pointer, depth: int, columns: int, column_step: int, room: int,
+    square: Pointer, width: Static,
+) -> None:  # fmt: skip
     """Transposes a square from each offset on, and keeps those of its rows that are wanted."""
-    side, k = lanes(b), 0
-    while k < depth:
-        first = offsets[k]
-        if first + side > room:
-            for column in range(side):
-                panel[k * wide + column] = b[first + column * column_step]
-            k += 1
-        elif k + side <= depth and _is_run(offsets + k, side):
-            transpose_square(panel + k * wide, wide, b + first, column_step)
-            k += side
-        else:
-            transpose_square(square, side, b + first, column_step)
-            while k < depth and 0 <= offsets[k] - first < side:
-                store(panel + k * wide, load(square + (offsets[k] - first) * side))
-                k += 1
+    wide, side = lanes(b, width), lanes(b)
+    if column_step == 1:
+        for k in range(depth):
+            store(panel + k * wide, load_first(b + offsets[k], columns, 0, width))
+        return
+    for column in range(0, lesser(columns, wide), side):
+        count, k = lesser(side, columns - column), 0
+        while k < depth:
+            first, left = offsets[k], room - (column + count - 1) * column_step
+            turned = turned_square(b + (first + column * column_step), column_step, count, left - first, 0)
+            if k + side <= depth and _is_run(offsets + k, side):
+                unrolled(store_row, lane_indices(b), turned, panel + (k * wide + column), wide, side)
+                k += side
+            else:
+                unrolled(store_row, lane_indices(b), turned, square, side, side)
+                while k < depth and 0 <= offsets[k] - first < side:
+                    store(panel + (k * wide + column), load(square + (offsets[k] - first) * side))
+                    k += 1
 
 
 @routine
@@ -105,80 +124,50 @@ def _is_run(offsets: Pointer, count: int) -> bool:
 
 
 @outlined
-def _pack(
-    panel: Pointer, b: Pointer, offsets: Pointer, depth: int, columns: int, column_step: int, room: int,
-    square: Pointer, width: Static,
-) -> None:  # fmt: skip
-    wide, side = lanes(b, width), lanes(b)
-    if column_step == 1 or columns < wide:
-        for k in range(depth):
-            store(panel + k * wide, load_first(b + offsets[k], columns if column_step == 1 else 0, 0, width))
-    if column_step != 1:
-        squared = lesser(columns, wide) & -side
-        for column in range(0, squared, side):
-            left = room - (column + side - 1) * column_step
-            _pack_square_columns(
-                panel + column, wide, b + column * column_step, offsets, depth, column_step, left, square
-            )
-        for column in range(squared, lesser(columns, wide)):
-            for k in range(depth):
-                panel[k * wide + column] = b[offsets[k] + column * column_step]
-
-
-@outlined
 def _unpack(
     c: Pointer, offsets: Pointer, rows: int, columns: int, column_step: int, totals: Pointer, width: Static
 ) -> None:
-    wide, side, row = lanes(c, width), lanes(c), 0
-    columns = lesser(columns, wide)
-    while row < rows:
-        target, source = c + offsets[row], totals + row * wide
-        if column_step == 1:
-            store_first(target, columns, load(source, width))
-            row += 1
-            continue
-        height, squared = 1, 0
-        if _starts_run(offsets + row, rows - row, side):
-            height, squared = side, columns & -side
-            for column in range(0, squared, side):
-                transpose_square(target + column * column_step, column_step, source + column, wide)
-        else:
-            while (
-                height < side
-                and row + height < rows
-                and not _starts_run(offsets + row + height, rows - row - height, side)
-            ):
-                height += 1
-        for column in range(squared, columns):
-            for i in range(height):
-                c[offsets[row + i] + column * column_step] = source[i * wide + column]
-        row += height
+    wide, side, columns = lanes(c, width), lanes(c), lesser(columns, lanes(c, width))
+    if column_step == 1:
+        for row in range(rows):
+            store_first(c + offsets[row], columns, load(totals + row * wide, width))
+        return
+    for column in range(0, columns, side):
+        row, target, count = 0, c + column * column_step, lesser(side, columns - column)
+        while row < rows:
+            source, height = totals + (row * wide + column), _run_length(offsets + row, lesser(side, rows - row))
+            if height > SHORT_RUN:
+                transpose(target + offsets[row], column_step, source, wide, height, count)
+            else:
+                height = lesser(SHORT_RUN, rows - row)
+                for n in range(count):
+                    for i in range(height):
+                        target[offsets[row + i] + n * column_step] = source[i * wide + n]
+            row += height
 
 
 @routine
-def _starts_run(offsets: Pointer, left: int, side: int) -> bool:
-    """For offsets that rise."""
-    return left >= side and offsets[side - 1] - offsets[0] == side - 1
+def _row_of_a(row: int, a: Pointer, rows: Pointer) -> Pointer:
+    return a + rows[row]
+
+
+@routine
+def _finish_row(
+    row: int, total: Vector, totals: Pointer, wide: int, addend: Pointer, addend_row: int, width: Static
+) -> None:
+    store(totals + row * wide, total + load(addend + row * addend_row, width))
 
 
 @routine
 def _tile(
-    totals: Pointer, addend: Pointer, addend_row: int, a: Pointer, rows: Pointer, offsets: Pointer, depth: int,
-    b: Pointer, width: Static,
+    width: Static, totals: Pointer, wide: int, addend: Pointer, addend_row: int, a: Pointer, rows: Pointer,
+    offsets: Pointer, depth: int, b: Pointer,
 ) -> None:  # fmt: skip
-    a0, a1, a2, a3, a4, a5 = a + rows[0], a + rows[1], a + rows[2], a + rows[3], a + rows[4], a + rows[5]
-    c0 = c1 = c2 = c3 = c4 = c5 = splat(0, a, width)
-    wide = lanes(a, width)
+    each = numbers(FULL_HEIGHT)
+    starts, sums = unrolled(_row_of_a, each, a, rows), unrolled(zeros, each, a, width)
     for k in range(depth):
-        at, row = offsets[k], load(b + k * wide, width)
-        c0, c1, c2 = fma(a0[at], row, c0), fma(a1[at], row, c1), fma(a2[at], row, c2)
-        c3, c4, c5 = fma(a3[at], row, c3), fma(a4[at], row, c4), fma(a5[at], row, c5)
-    store(totals, c0 + load(addend, width))
-    store(totals + wide, c1 + load(addend + addend_row, width))
-    store(totals + 2 * wide, c2 + load(addend + 2 * addend_row, width))
-    store(totals + 3 * wide, c3 + load(addend + 3 * addend_row, width))
-    store(totals + 4 * wide, c4 + load(addend + 4 * addend_row, width))
-    store(totals + 5 * wide, c5 + load(addend + 5 * addend_row, width))
+        sums = unrolled(add_product, sums, starts, offsets[k], load(b + k * wide, width))
+    unrolled(_finish_row, each, sums, totals, wide, addend, addend_row, width)
 
 
 def contract(
@@ -209,9 +198,9 @@ def contract(
         for row in range(0, rows, ROWS):
             for column in range(0, columns, wide):
                 tile = totals + (column * blocking.rows + row * wide)
-                _tile(
-                    tile, tile if k else starts + column, wide if k else 0,
-                    a, tables.a_rows + row, tables.a_depth, depth, packed + column * depth, width,
+                fitted(
+                    _tile, width, registers_for(columns - column, a), tile, wide, tile if k else starts + column,
+                    wide if k else 0, a, tables.a_rows + row, tables.a_depth, depth, packed + column * depth,
                 )  # fmt: skip
     for column in range(0, columns, wide):
         target, source = c + column * shape.columns.c, totals + column * blocking.rows

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numtorch.kernels.cpu import walk
+from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK
@@ -26,7 +26,7 @@ def map_loop(
     block: int,
     origin: tuple,
     wide: Body,
-    single: Body,
+    rest: Body,
     steps: tuple,
     width: int,
     rows: Dimensions,
@@ -40,7 +40,7 @@ def map_loop(
     status = 0
     while True:
         stop = lesser(width, column + left)
-        status |= run_row(wide, single, at, steps, column, stop)
+        status |= run_row(wide, rest, at, steps, column, stop)
         left -= stop - column
         if left == 0:
             return status
@@ -88,6 +88,9 @@ def plan_map(program: Program, space: Space, failure: Failure | None = None) -> 
     total = math.prod(sizes)
     work = total * walk.cost(program)
     blocks = max(1, min(work // walk.BLOCK_WORK, MAX_BLOCKS * ceil_div(total, 1 << 20)))
+    blocks = round_up(
+        blocks, min(pool.get_num_threads(), blocks)
+    )  # an odd one out would go now to one core, now another
     if scattered := [stream for stream in statement.outputs if stream.displaced_by is not None]:
         blocks = 1  # two elements may have one destination, so they go in order
         if any(walk.is_scattered(stream) or stream.pattern == "broadcast" for stream in scattered):

@@ -19,12 +19,12 @@ from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK, Scratch
 from numtorch.kernels.jit.body import Body, Statement, Stream
-from numtorch.kernels.jit.lang import Pointer, Static, address_of, lane_count, lesser, run, stack_words
+from numtorch.kernels.jit.lang import Pointer, Static, address_of, lesser, run, stack_words
 from numtorch.kernels.scalar import Program
 from numtorch.kernels.space import Fold, Launch, Space, ceil_div, chained, in_two_passes, round_up
 
 ENOUGH_BLOCKS = 64
-SHORT_ROW = 8
+SHORT_ROW, LONG_ROW = 8, 128
 STRIP = 1024  # accumulators of an outer reduction: at most 16 KiB
 ACCUMULATOR_REGISTERS = 4  # hides the latency of an addition
 _ACCUMULATOR_WORDS = Static(2 * ACCUMULATOR_REGISTERS * 8)  # complex, in 512-bit registers
@@ -42,7 +42,7 @@ class Split(NamedTuple):
 
 
 def inner_reduction(
-    block: int, origin: tuple, start: Body, wide: Body, across: Body, single: Body, finish: Body,
+    block: int, origin: tuple, start: Body, wide: Body, across: Body, rest: Body, finish: Body,
     steps: tuple, width: int, rows: Dimensions, kept: Dimensions, split: Split,
 ) -> None:  # fmt: skip
     accumulators = (address_of(stack_words(_ACCUMULATOR_WORDS)),)
@@ -56,12 +56,7 @@ def inner_reduction(
         while left:
             at, stop = locate(base, rows, row)[0] + accumulators, lesser(width, column + left)
             left -= stop - column
-            while column + lane_count(wide) <= stop:
-                run(wide, at, steps, column)
-                column += lane_count(wide)
-            while column < stop:
-                run(single, at, steps, column)
-                column += 1
+            run_row(wide, rest, at, steps, column, stop)
             row, column = row + 1, 0
         run(across, base + accumulators, steps, 0)
         run(finish, base + accumulators, steps, 0)
@@ -129,7 +124,8 @@ def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, par
     steps = (*(operand.strides[0] for operand in operands), accumulator.itemsize)
     count = len(operands) + 1  # the accumulators are the last operand
     held = Stream(len(operands), accumulator, "fixed" if 0 in reduced else "contiguous")
-    folding = walk.statement((held,), fold.step, (held, *inputs), ACCUMULATOR_REGISTERS if 0 in reduced else 2)
+    registers = ACCUMULATOR_REGISTERS if 0 in reduced and sizes[0] >= LONG_ROW else 2
+    folding = walk.statement((held,), fold.step, (held, *inputs), registers)
     lanes, work = folding.lanes, math.prod(sizes) * walk.cost(fold.step) + slower_outputs
 
     def body(outputs: Stream, program: Program, inputs: tuple[Stream, ...], lanes: int) -> Body:
@@ -140,12 +136,12 @@ def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, par
         across = Body(
             count, tuple(Statement((held,), fold.combine, (held, held._replace(offset=n)), n) for n in halves)
         )
-        wide, single = walk.row_bodies(count, folding)
+        wide, rest = walk.row_bodies(count, folding)
         group = ceil_div(2 * walk.BLOCK_WORK, part + 16)
         split = Split(slower_outputs, group, ceil_div(slower_outputs, group), length, part, part_stride)
         return prepare(
             inner_reduction, BLOCK, walk.origins(operands),
-            body(held, fold.start, (), lanes), wide, across, single, body(output, fold.finish, (held, *numbers), 1),
+            body(held, fold.start, (), lanes), wide, across, rest, body(output, fold.finish, (held, *numbers), 1),
             steps, max(sizes[0], 1), rows, walk.dimensions(sizes, operands, kept), split,
             blocks=split.groups * parts, work=work,
         )  # fmt: skip

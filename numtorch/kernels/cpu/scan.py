@@ -78,7 +78,8 @@ def plan_scan(fold: Fold, input: DType, outer: int, length: int, inner: int) -> 
     size = {"blocks": ceil_div(tasks, group), "work": 4 * outer * length * inner}
     if inner == 1:
         strides = (output.itemsize, input.itemsize, 0)
-        return prepare(inner_scan, BLOCK, (INT, INT), starts[1], steps[1], strides, length, outer, group, **size)
+        one_by_one = (Body(3, (wide.statements[0]._replace(lanes=1),)) for wide, _ in (starts, steps))
+        return prepare(inner_scan, BLOCK, (INT, INT), *one_by_one, strides, length, outer, group, **size)
     return prepare(
         outer_scan, BLOCK, (INT, INT), Scratch(dtypes.uint8, STRIP * accumulator.itemsize), starts, steps,
         (output.itemsize, input.itemsize, accumulator.itemsize), length, inner, strips, tasks, group, **size,

@@ -2,32 +2,56 @@
 
 A tile is ROWS rows of one wide vector each. For each step of the inner dimension it loads one vector of B and adds it,
 times one element of A, to every row. The vector is 2 registers wide where there are 16, and 4 where there are 32, so
-the tile is 6x16 floats on AVX2, 6x64 on AVX-512 and 6x16 on NEON.
+the tile is 6x16 floats on AVX2, 6x64 on AVX-512 and 6x16 on NEON. At a result's edges it is lower, or narrower.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu.squares import store_row, turned_square
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.lang import (
     Pointer,
     Static,
     Vector,
-    fma,
+    exactly,
+    fitted,
+    lane_indices,
     lanes,
     lesser,
     load,
     load_first,
+    multiply_add,
+    numbers,
     outlined,
     prefetch,
     routine,
     splat,
     store,
     store_first,
-    transpose_square,
+    unrolled,
 )
 
 ROWS = 6
+FULL_HEIGHT, _HEIGHTS, _SINGLE = Static(ROWS), Static((2, 4, ROWS)), exactly(1)
+
+
+class Tile(NamedTuple):
+    c: Pointer
+    c_row: int
+    rows: int
+    columns: int
+    a: Pointer
+    a_row: int
+    a_step: int
+    b: Pointer
+    b_step: int
+    depth: int
+    addend: Pointer
+    addend_row: int
+    has_addend: bool
 
 
 def panel_registers(dtype: DType, columns: int) -> int:
@@ -39,46 +63,47 @@ def panel_registers(dtype: DType, columns: int) -> int:
 
 
 @routine
-def _finish_row(c: Pointer, columns: int, total: Vector, addend: Pointer, has_addend: bool, width: Static) -> None:
-    if has_addend:
-        total += load_first(addend, columns, 0, width)
-    store_first(c, columns, total)
+def registers_for(columns: int, like: Pointer) -> int:
+    return (columns + lanes(like) - 1) // lanes(like)
 
 
 @routine
-def _tile(
-    c: Pointer, c_row: int, rows: int, columns: int,
-    a: Pointer, a_row: int, a_step: int, b: Pointer, b_step: int, depth: int,
-    addend: Pointer, addend_row: int, has_addend: bool, width: Static,
-) -> None:  # fmt: skip
-    # Rows past the edge repeat the last one, and are not stored.
-    last = rows - 1
-    a1, a2, a3 = a + lesser(1, last) * a_row, a + lesser(2, last) * a_row, a + lesser(3, last) * a_row
-    c0 = c1 = c2 = c3 = c4 = c5 = splat(0, c, width)
-    at = 0
-    if rows > 4:
-        a4, a5 = a + 4 * a_row, a + lesser(5, last) * a_row
-        for _ in range(depth):
-            row = load(b, width)
-            c0, c1, c2 = fma(a[at], row, c0), fma(a1[at], row, c1), fma(a2[at], row, c2)
-            c3, c4, c5 = fma(a3[at], row, c3), fma(a4[at], row, c4), fma(a5[at], row, c5)
-            at, b = at + a_step, b + b_step
-    else:
-        for _ in range(depth):
-            row = load(b, width)
-            c0, c1, c2, c3 = fma(a[at], row, c0), fma(a1[at], row, c1), fma(a2[at], row, c2), fma(a3[at], row, c3)
-            at, b = at + a_step, b + b_step
-    _finish_row(c, columns, c0, addend, has_addend, width)
-    if rows > 1:
-        _finish_row(c + c_row, columns, c1, addend + addend_row, has_addend, width)
-    if rows > 2:
-        _finish_row(c + 2 * c_row, columns, c2, addend + 2 * addend_row, has_addend, width)
-    if rows > 3:
-        _finish_row(c + 3 * c_row, columns, c3, addend + 3 * addend_row, has_addend, width)
-    if rows > 4:
-        _finish_row(c + 4 * c_row, columns, c4, addend + 4 * addend_row, has_addend, width)
-    if rows > 5:
-        _finish_row(c + 5 * c_row, columns, c5, addend + 5 * addend_row, has_addend, width)
+def zeros(_: int, like: Pointer, width: Static) -> Vector:
+    return splat(0, like, width)
+
+
+@routine
+def add_product(total: Vector, a: Pointer, at: int, b: Vector) -> Vector:
+    return multiply_add(a[at], b, total)
+
+
+@routine
+def _row_of_a(row: int, tile: Tile) -> Pointer:
+    """Rows past the edge repeat the last one, and are not stored."""
+    return tile.a + lesser(row, tile.rows - 1) * tile.a_row
+
+
+@routine
+def _finish_row(row: int, total: Vector, tile: Tile, width: Static) -> None:
+    if row < tile.rows:
+        if tile.has_addend:
+            total += load_first(tile.addend + row * tile.addend_row, tile.columns, 0, width)
+        store_first(tile.c + row * tile.c_row, tile.columns, total)
+
+
+@routine
+def _multiply(height: Static, width: Static, tile: Tile) -> None:
+    rows, totals = unrolled(_row_of_a, numbers(height), tile), unrolled(zeros, numbers(height), tile.c, width)
+    at, b = 0, tile.b
+    for _ in range(tile.depth):
+        totals = unrolled(add_product, totals, rows, at, load(b, width))
+        at, b = at + tile.a_step, b + tile.b_step
+    unrolled(_finish_row, numbers(height), totals, tile, width)
+
+
+@routine
+def _multiply_narrow(width: Static, tile: Tile) -> None:
+    _multiply(FULL_HEIGHT, width, tile)
 
 
 @outlined
@@ -89,29 +114,20 @@ def multiply_rows(
 ) -> None:  # fmt: skip
     """c = a @ b (+ addend), for at most ROWS rows.
 
-    A may have any strides. B must be readable in whole panels: `b_panel` is the distance from one to the next.
+    A may have any strides. B must be readable in whole registers: `b_panel` is the distance from one panel to the next.
     """
-    panel = lanes(c, width)
-    column = 0
+    panel, column = lanes(c, width), 0
     while column < columns:
         for row in range(rows):
             prefetch(c + (row * c_row + column + panel - 1))
-        _tile(
-            c + column,
-            c_row,
-            rows,
-            columns - column,
-            a,
-            a_row,
-            a_step,
-            b,
-            b_step,
-            depth,
-            addend + column,
-            addend_row,
-            has_addend,
-            width,
+        left = columns - column
+        tile = Tile(
+            c + column, c_row, rows, left, a, a_row, a_step, b, b_step, depth, addend + column, addend_row, has_addend
         )
+        if left > panel - lanes(c):
+            fitted(_multiply, _HEIGHTS, rows, width, tile)
+        else:
+            fitted(_multiply_narrow, width, registers_for(left, c), tile)
         column, b = column + panel, b + b_panel
 
 
@@ -120,19 +136,17 @@ def pack_panel(
     panel: Pointer, source: Pointer, step: int, column_step: int, depth: int, columns: int, width: Static
 ) -> None:
     """Copy `depth` rows of up to one panel's columns to where they lie side by side, padded with zeros."""
-    wide, square = lanes(panel, width), lanes(panel)
+    wide, side = lanes(panel, width), lanes(panel)
     if column_step == 1:
         for k in range(depth):
             store(panel + k * wide, load_first(source + k * step, columns, 0, width))
-        return
-    if columns < wide:
+    elif step == 1:
+        for column in range(0, wide, side):
+            for k in range(0, depth, side):
+                square = turned_square(source + (column * column_step + k), column_step, columns - column, depth - k, 0)
+                unrolled(store_row, lane_indices(panel), square, panel + (k * wide + column), wide, depth - k)
+    else:
         for k in range(depth):
             store(panel + k * wide, splat(0, panel, width))
-    columns = lesser(columns, wide)
-    squared_depth, squared_columns = (depth & -square, columns & -square) if step == 1 else (0, 0)
-    for column in range(0, squared_columns, square):
-        for k in range(0, squared_depth, square):
-            transpose_square(panel + k * wide + column, wide, source + column * column_step + k, column_step)
-    for column in range(columns):
-        for k in range(squared_depth if column < squared_columns else 0, depth):
-            panel[k * wide + column] = source[k * step + column * column_step]
+            for column in range(lesser(columns, wide)):
+                store(panel + (k * wide + column), load(source + (k * step + column * column_step), _SINGLE))

@@ -58,15 +58,15 @@ def step(origin: tuple, dims: Dimensions, index: int, at: tuple, straight: int) 
 
 
 @routine
-def run_row(wide: Body, single: Body, at: tuple, steps: tuple, start: int, stop: int) -> int:
-    """Elements `start` to `stop` of one row: whole vectors, then the rest one at a time."""
+def run_row(wide: Body, rest: Body, at: tuple, steps: tuple, start: int, stop: int) -> int:
+    """Elements `start` to `stop` of one row: whole vectors, then the rest."""
     status, i = 0, start
     while i + lane_count(wide) <= stop:
         status |= run(wide, at, steps, i)
         i += lane_count(wide)
     while i < stop:
-        status |= run(single, at, steps, i)
-        i += 1
+        status |= run(rest, at, steps, i, stop)
+        i += lane_count(rest)
     return status
 
 
@@ -89,8 +89,24 @@ def is_scattered(stream: Stream) -> bool:
 
 
 def row_bodies(operand_count: int, statement: Statement) -> tuple[Body, Body]:
-    """The two bodies that `run_row` takes."""
-    return Body(operand_count, (statement,)), Body(operand_count, (statement._replace(lanes=1),))
+    """The two bodies that `run_row` takes. The second is a masked vector if that is cheap and safe, or one lane."""
+    streams, host = (*statement.outputs, *statement.inputs), target.host()
+    is_masked = _is_plain_arithmetic(statement.program) and all(
+        not is_scattered(stream) and (stream.pattern != "contiguous" or host.has_masks_for(stream.dtype))
+        for stream in streams
+    )
+    is_masked = is_masked and statement.lanes > 1
+    lanes = min(statement.lanes, host.lanes(dtypes.float32)) if is_masked else 1
+    return Body(operand_count, (statement,)), Body(
+        operand_count, (statement._replace(lanes=lanes, is_masked=is_masked),)
+    )
+
+
+def _is_plain_arithmetic(program: Program) -> bool:
+    """Whether it may run on lanes that hold no element: they must not fail a check, or trap in a division."""
+    return not program.can_fail and all(
+        op != "div" or dtype.is_floating_point for op, dtype, *_ in program.instructions
+    )
 
 
 def origins(operands: Sequence[Operand]) -> tuple[Any, ...]:

@@ -30,6 +30,7 @@ class Statement(NamedTuple):
     program: Program
     inputs: tuple[Stream, ...]
     lanes: int
+    is_masked: bool = False  # whether lanes past the end of the row are left out; then no stream may be scattered
 
 
 class Body(NamedTuple):

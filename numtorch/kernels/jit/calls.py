@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import lower_builtin, typeof_impl
 
@@ -17,7 +19,7 @@ from numtorch.kernels.jit.intrinsics import PRIMITIVES, Resolved, apply_elementw
 from numtorch.kernels.jit.lang import Native
 from numtorch.kernels.jit.llvm_printer import I32, I64, call
 from numtorch.kernels.jit.lowering import call_lowered, lower
-from numtorch.kernels.jit.numba_types import VectorType
+from numtorch.kernels.jit.numba_types import StaticType, VectorType
 
 _C_TYPES = {
     "int": (types.int64, I64),
@@ -52,6 +54,46 @@ def _call_foreign(native: Native, arguments: tuple[Any, ...]) -> Resolved:
         return call(builder, native.function.__name__, llvm_result, converted)
 
     return result, emit
+
+
+def _unrolled(function: Any, *arguments: Any) -> Resolved:
+    spread = [type(argument) is types.UniTuple for argument in arguments]
+    (count,) = {len(argument) for argument in itertools.compress(arguments, spread)}
+    each = tuple(
+        argument.dtype if is_spread else argument for argument, is_spread in zip(arguments, spread, strict=True)
+    )
+    returned, emit_one = _resolve(function.typing_key, each)
+    result = returned if returned == types.none else types.UniTuple(returned, count)
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, *values: ir.Value) -> Any:
+        columns = [
+            cgutils.unpack_tuple(builder, value) if is_spread else [value] * count
+            for value, is_spread in zip(values, spread, strict=True)
+        ]
+        results = [emit_one(context, builder, *given) for given in zip(*columns, strict=True)]
+        return None if result == types.none else context.make_tuple(builder, result, results)
+
+    return result, emit
+
+
+def _fitted(function: Any, choices: Any, needed: Any, *arguments: Any) -> Resolved:
+    sizes = range(1, choices.value + 1) if isinstance(choices.value, int) else choices.value
+    forms = [(size, _resolve(function.typing_key, (StaticType(size), *arguments))[1]) for size in sizes]
+
+    def emit(context: Any, builder: ir.IRBuilder, _: Any, static: Any, wanted: ir.Value, *values: ir.Value) -> None:
+        done = builder.append_basic_block()
+        for size, emit_one in forms[:-1]:
+            with builder.if_then(builder.icmp_signed("<=", wanted, I64(size))):
+                emit_one(context, builder, static, *values)
+                builder.branch(done)
+        forms[-1][1](context, builder, static, *values)
+        builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.none, emit
+
+
+PRIMITIVES.update(unrolled=_unrolled, fitted=_fitted)
 
 
 def _resolve(native: Native, arguments: tuple[Any, ...]) -> Resolved:

@@ -6,6 +6,7 @@ prints the LLVM instructions, given the arguments' values.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +16,30 @@ from numba import types
 from numba.core import cgutils
 
 from numtorch import dtypes
-from numtorch.kernels.jit.llvm_printer import I8, I32, I64, Printer, call, element_type, mangle, repeat, shuffle, traced
+from numtorch.dtypes import DType
+from numtorch.kernels.jit.llvm_printer import (
+    I8,
+    I32,
+    I64,
+    Printer,
+    call,
+    counting,
+    element_type,
+    joined,
+    lanes_before,
+    masked_load,
+    masked_store,
+    repeat,
+    shuffle,
+    traced,
+)
 from numtorch.kernels.jit.lowering import TARGET
 from numtorch.kernels.jit.numba_types import DTYPES, NUMBER_TYPES, StaticType, VectorType
+from numtorch.kernels.scalar import Program, Scalar, fma, trace
 
 Resolved = tuple[Any, Callable[..., Any]]
 PRIMITIVES: dict[str, Callable[..., Resolved]] = {}
-_ONE = StaticType(1)
+_ONE, _ZERO = StaticType(1), I64(0)
 
 
 def _primitive(function: Callable[..., Resolved]) -> Callable[..., Resolved]:
@@ -30,7 +48,7 @@ def _primitive(function: Callable[..., Resolved]) -> Callable[..., Resolved]:
 
 
 def _vector_of(pointer: Any, width: Any) -> VectorType:
-    dtype = DTYPES[pointer.dtype]
+    dtype = dtypes.compute_dtype(DTYPES[pointer.dtype])
     return VectorType(
         dtype, width.value[1] if isinstance(width.value, tuple) else TARGET.get().lanes(dtype) * width.value
     )
@@ -40,14 +58,13 @@ def _vector_pointer(builder: Builder, pointer: ir.Value, lanes: int) -> ir.Value
     return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, lanes).as_pointer())
 
 
-def _counting(element: ir.Type, lanes: int) -> ir.Value:
-    return ir.VectorType(element, lanes)([element(lane) for lane in range(lanes)])
+@functools.cache
+def _conversion(source: DType, target: DType) -> Program:
+    return trace(lambda value: value.to(target), [source])
 
 
-def _lanes_before(builder: Builder, count: ir.Value, lanes: int) -> ir.Value:
-    """A mask, for a count below `lanes`."""
-    clamped = builder.trunc(call(builder, "llvm.smax.i64", I64, [count, I64(0)]), I32)
-    return builder.icmp_signed("<", _counting(I32, lanes), repeat(builder, clamped, lanes))
+def _converted(builder: Builder, value: ir.Value, source: DType, target: DType) -> ir.Value:
+    return Printer(builder, value.type.count).print(_conversion(source, target), [(value,)])[0][0]
 
 
 def apply_elementwise(body: Callable[..., Any], arguments: tuple[Any, ...]) -> Resolved:
@@ -79,66 +96,91 @@ def lanes(pointer: Any, width: Any = _ONE) -> Resolved:
 def splat(value: Any, like: Any, width: Any = _ONE) -> Resolved:
     vector = _vector_of(like, width)
     return vector, lambda context, builder, x, *_: repeat(
-        builder, context.cast(builder, x, value, like.dtype), vector.lanes
+        builder, context.cast(builder, x, value, NUMBER_TYPES[vector.element]), vector.lanes
     )
 
 
 @_primitive
 def lane_numbers(like: Any, width: Any = _ONE) -> Resolved:
     vector = _vector_of(like, width)
-    return vector, lambda *_: _counting(element_type(vector.element), vector.lanes)
+    return vector, lambda *_: counting(element_type(vector.element), vector.lanes)
 
 
 @_primitive
 def load(pointer: Any, width: Any = _ONE) -> Resolved:
-    vector = _vector_of(pointer, width)
-    return vector, lambda _, builder, at, *__: builder.load(_vector_pointer(builder, at, vector.lanes), align=1)
+    vector, stored = _vector_of(pointer, width), DTYPES[pointer.dtype]
+    return vector, lambda _, builder, at, *__: _converted(
+        builder, builder.load(_vector_pointer(builder, at, vector.lanes), align=1), stored, vector.element
+    )
+
+
+@_primitive
+def load_masked(pointer: Any, count: Any, fill: Any, width: Any = _ONE) -> Resolved:
+    (vector, emit_fill), stored = splat(fill, pointer, width), DTYPES[pointer.dtype]
+
+    def emit(context: Any, builder: Builder, at: ir.Value, n: ir.Value, filler: ir.Value, *_: Any) -> ir.Value:
+        rest = _converted(builder, emit_fill(context, builder, filler), vector.element, stored)
+        source, mask = _vector_pointer(builder, at, vector.lanes), lanes_before(builder, n, vector.lanes)
+        return _converted(builder, masked_load(builder, source, mask, rest), stored, vector.element)
+
+    return vector, emit
+
+
+def _if_whole(builder: Builder, count: ir.Value, vector: VectorType) -> Any:
+    return builder.if_else(builder.icmp_signed(">=", count, I64(vector.lanes)), likely=True)
 
 
 @_primitive
 def load_first(pointer: Any, count: Any, fill: Any, width: Any = _ONE) -> Resolved:
-    vector = _vector_of(pointer, width)
+    (vector, emit_whole), (_, emit_ragged) = load(pointer, width), load_masked(pointer, count, fill, width)
 
     def emit(context: Any, builder: Builder, at: ir.Value, n: ir.Value, filler: ir.Value, *_: Any) -> ir.Value:
-        source = _vector_pointer(builder, at, vector.lanes)
-        rest = repeat(builder, context.cast(builder, filler, fill, pointer.dtype), vector.lanes)
-        result = cgutils.alloca_once(builder, rest.type)
-        with builder.if_else(builder.icmp_signed(">=", n, I64(vector.lanes)), likely=True) as (whole, ragged):
+        result = cgutils.alloca_once(builder, context.get_value_type(vector))
+        with _if_whole(builder, n, vector) as (whole, ragged):
             with whole:
-                builder.store(builder.load(source, align=1), result)
+                builder.store(emit_whole(context, builder, at), result)
             with ragged:
-                arguments = [source, _lanes_before(builder, n, vector.lanes), rest]
-                builder.store(call(builder, f"llvm.masked.load.{mangle(rest.type)}.p0", rest.type, arguments), result)
+                builder.store(emit_ragged(context, builder, at, n, filler), result)
         return builder.load(result)
 
     return vector, emit
 
 
-def _check_element(pointer: Any, vector: VectorType) -> None:
-    if DTYPES[pointer.dtype] is not vector.element:
+def _stored_dtype(pointer: Any, vector: VectorType) -> DType:
+    if _vector_of(pointer, _ONE).element is not vector.element:
         raise TypeError(f"cannot store a {vector} through a {pointer}")
+    return DTYPES[pointer.dtype]
 
 
 @_primitive
 def store(pointer: Any, vector: Any) -> Resolved:
-    _check_element(pointer, vector)
+    stored = _stored_dtype(pointer, vector)
     return types.none, lambda _, builder, at, value: builder.store(
-        value, _vector_pointer(builder, at, vector.lanes), align=1
+        _converted(builder, value, vector.element, stored), _vector_pointer(builder, at, vector.lanes), align=1
     )
 
 
 @_primitive
-def store_first(pointer: Any, count: Any, vector: Any) -> Resolved:
-    _check_element(pointer, vector)
+def store_masked(pointer: Any, count: Any, vector: Any) -> Resolved:
+    stored = _stored_dtype(pointer, vector)
 
     def emit(_: Any, builder: Builder, at: ir.Value, n: ir.Value, value: ir.Value) -> None:
-        target = _vector_pointer(builder, at, vector.lanes)
-        with builder.if_else(builder.icmp_signed(">=", n, I64(vector.lanes)), likely=True) as (whole, ragged):
+        target, mask = _vector_pointer(builder, at, vector.lanes), lanes_before(builder, n, vector.lanes)
+        masked_store(builder, target, mask, _converted(builder, value, vector.element, stored))
+
+    return types.none, emit
+
+
+@_primitive
+def store_first(pointer: Any, count: Any, vector: Any) -> Resolved:
+    emit_whole, emit_ragged = store(pointer, vector)[1], store_masked(pointer, count, vector)[1]
+
+    def emit(context: Any, builder: Builder, at: ir.Value, n: ir.Value, value: ir.Value) -> None:
+        with _if_whole(builder, n, vector) as (whole, ragged):
             with whole:
-                builder.store(value, target, align=1)
+                emit_whole(context, builder, at, value)
             with ragged:
-                arguments = [value, target, _lanes_before(builder, n, vector.lanes)]
-                call(builder, f"llvm.masked.store.{mangle(value.type)}.p0", ir.VoidType(), arguments)
+                emit_ragged(context, builder, at, n, value)
 
     return types.none, emit
 
@@ -161,26 +203,103 @@ def first(vector: Any) -> Resolved:
     return NUMBER_TYPES[vector.element], lambda _, builder, value: builder.extract_element(value, I32(0))
 
 
+def _add_bfloat16_pairs(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
+    for first_half, second_half in ((a << 16, b << 16), (a & -0x10000, b & -0x10000)):
+        total = fma(first_half.view(dtypes.float32), second_half.view(dtypes.float32), total)
+    return total
+
+
 @_primitive
-def transpose_square(target: Any, target_stride: Any, source: Any, source_stride: Any) -> Resolved:
-    size = _vector_of(source, _ONE).lanes
+def multiply_add(a: Any, b: Any, total: Any) -> Resolved:
+    if b.element is total.element:
+        return apply_elementwise(fma, (a, b, total))
+    target, size = TARGET.get(), TARGET.get().lanes(total.element)
 
-    def emit(_: Any, builder: Builder, to: ir.Value, to_stride: ir.Value, at: ir.Value, at_stride: ir.Value) -> None:
-        def row(start: ir.Value, stride: ir.Value, index: int) -> ir.Value:
-            return _vector_pointer(builder, builder.gep(start, [builder.mul(stride, I64(index))]), size)
+    def emit(_: Any, builder: Builder, pair: ir.Value, pairs: ir.Value, sums: ir.Value) -> ir.Value:
+        if not target.multiplies_bfloat16_pairs:
+            program = traced(_add_bfloat16_pairs, (b.element, b.element, total.element))
+            return Printer(builder, total.lanes).print(program, [(pair,), (pairs,), (sums,)])[0][0]
+        as_halves, parts = ir.VectorType(_BFloat(), 2 * size), []
+        for start in range(0, total.lanes, size):
+            part, factor = (shuffle(builder, each, each, range(start, start + size)) for each in (sums, pairs))
+            factors = [builder.bitcast(each, as_halves) for each in (factor, repeat(builder, pair, size))]
+            parts.append(call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", part.type, [part, *factors]))
+        return joined(builder, parts)
 
-        rows = [builder.load(row(at, at_stride, index), align=1) for index in range(size)]
-        block = size // 2
+    return total, emit
+
+
+class _BFloat(ir.Type):
+    """LLVM has this type, and llvmlite lacks it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+@_primitive
+def transposed(rows: Any) -> Resolved:
+    size = len(rows)
+
+    def emit(context: Any, builder: Builder, given: ir.Value) -> ir.Value:
+        values, block = cgutils.unpack_tuple(builder, given), size // 2
         while block:  # swap the off-diagonal blocks, of ever smaller size
             for top in (index for index in range(size) if not index & block):
-                pair = rows[top], rows[top + block]
-                rows[top] = shuffle(builder, *pair, [size + i - block if i & block else i for i in range(size)])
-                rows[top + block] = shuffle(builder, *pair, [size + i if i & block else i + block for i in range(size)])
+                pair = values[top], values[top + block]
+                values[top] = shuffle(builder, *pair, [size + i - block if i & block else i for i in range(size)])
+                values[top + block] = shuffle(
+                    builder, *pair, [size + i if i & block else i + block for i in range(size)]
+                )
             block //= 2
-        for index, value in enumerate(rows):
-            builder.store(value, row(to, to_stride, index), align=1)
+        return context.make_tuple(builder, rows, values)
 
-    return types.none, emit
+    return rows, emit
+
+
+def _weighted_sum(factors: tuple[float, ...], values: tuple[Scalar, ...]) -> Scalar:
+    (factor, total), *rest = sorted(
+        (each for each in zip(factors, values, strict=True) if each[0]), key=lambda each: each[0] != 1
+    )
+    total = total if factor == 1 else total * factor
+    for factor, value in rest:
+        total = total + value if factor == 1 else total - value if factor == -1 else fma(value, factor, total)
+    return total
+
+
+@_primitive
+def combinations(matrix: Any, vectors: Any) -> Resolved:
+    vector, result = vectors.dtype, types.UniTuple(vectors.dtype, len(matrix.value))
+
+    def emit(context: Any, builder: Builder, _: Any, given: ir.Value) -> ir.Value:
+        inputs = [(value,) for value in cgutils.unpack_tuple(builder, given)]
+        program = trace(
+            lambda *values: tuple(_weighted_sum(row, values) for row in matrix.value), [vector.element] * len(inputs)
+        )
+        return context.make_tuple(
+            builder, result, [each for (each,) in Printer(builder, vector.lanes).print(program, inputs)]
+        )
+
+    return result, emit
+
+
+def _numbers(count: int) -> Resolved:
+    result = types.UniTuple(types.int64, count)
+    return result, lambda context, builder, _: context.make_tuple(builder, result, list(map(I64, range(count))))
+
+
+@_primitive
+def numbers(count: Any) -> Resolved:
+    return _numbers(count.value if isinstance(count.value, int) else len(count.value[0]))
+
+
+@_primitive
+def lane_indices(like: Any) -> Resolved:
+    return _numbers(_vector_of(like, _ONE).lanes)
 
 
 @_primitive
@@ -199,7 +318,9 @@ def prefetch(pointer: Any) -> Resolved:
 
 @_primitive
 def run(body: Any, *_: Any) -> Resolved:
-    return types.int64, lambda _, builder, __, *where: call(builder, body.symbol, I64, where)
+    return types.int64, lambda _, builder, __, at, steps, index, stop=_ZERO: call(
+        builder, body.symbol, I64, [at, steps, index, stop]
+    )
 
 
 @_primitive

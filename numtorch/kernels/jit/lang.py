@@ -7,6 +7,8 @@ declarations; `intrinsics` gives them their meaning when a kernel is compiled.
 - A `Vector` holds several lanes of one dtype. It has the operators of a `Scalar`. Plain numbers and one-lane vectors
   are converted and repeated to match it, so `vector * 0.5` never widens to float64.
 - A `width` is a `Static` number of vector registers, by default one, or `exactly` so many lanes.
+- Halves exist only in memory. A pointer to them loads, stores and counts the lanes of float32 vectors.
+- A tuple of vectors is a set of registers, as long as only `unrolled` and constants index it.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -126,6 +128,16 @@ def load_first(pointer: Pointer, count: int, fill: float, width: Static = ONE) -
 
 
 @_primitive
+def load_masked(pointer: Pointer, count: int, fill: float, width: Static = ONE) -> Vector:
+    """`load_first` with no branch, for a count below 2**31 that is seldom a whole vector."""
+
+
+@_primitive
+def store_masked(pointer: Pointer, count: int, vector: Vector) -> None:
+    """Likewise for `store_first`."""
+
+
+@_primitive
 def store(pointer: Pointer, vector: Vector) -> None:
     """Write all lanes."""
 
@@ -146,8 +158,18 @@ def first(vector: Vector) -> Any:
 
 
 @_primitive
-def transpose_square(target: Pointer, target_stride: int, source: Pointer, source_stride: int) -> None:
-    """Transpose a square block of `lanes(source)` rows through registers."""
+def multiply_add(a: Any, b: Vector, total: Vector) -> Vector:
+    """total + a * b. Where `a` and `b` are int32, each is two bfloat16s, and both products are added."""
+
+
+@_primitive
+def transposed(rows: tuple) -> tuple:
+    """The columns of a square of vectors."""
+
+
+@_primitive
+def combinations(matrix: Static, vectors: tuple) -> tuple:
+    """For each row of a matrix of constants, the sum of its products with the vectors. Zeros and ones cost nothing."""
 
 
 @_primitive
@@ -155,12 +177,41 @@ def prefetch(pointer: Pointer) -> None:
     """Start fetching a cache line. Harmless at any address."""
 
 
+# Code that is repeated when it is compiled
+
+
+@_primitive
+def numbers(count: Static) -> tuple:
+    """(0, 1, ..., count - 1). Of a matrix, the numbers of its columns."""
+
+
+@_primitive
+def lane_indices(like: Pointer) -> tuple:
+    """The `numbers` of one register's lanes."""
+
+
+@_primitive
+def unrolled(function: Any, *arguments: Any) -> Any:
+    """Like `map`, over those arguments that are plain tuples. All calls share the others."""
+
+
+@_primitive
+def fitted(function: Any, choices: Static, needed: int, *arguments: Any) -> None:
+    """`function(Static(n), *arguments)` for the least of the `choices` that reaches `needed`, or else the last.
+
+    A number stands for the choices from 1 to it.
+    """
+
+
 # Generated loops. `at` and `steps` are tuples with one byte address, and one byte stride, per operand.
 
 
 @_primitive
-def run(body: Body, at: tuple, steps: tuple, index: int) -> int:
-    """Apply a loop body to the elements that start at `index`. Returns 1 if a `require` failed."""
+def run(body: Body, at: tuple, steps: tuple, index: int, stop: int = 0) -> int:
+    """Apply a loop body to the elements that start at `index`. Returns 1 if a `require` failed.
+
+    A masked body leaves out those from `stop` on.
+    """
 
 
 @_primitive

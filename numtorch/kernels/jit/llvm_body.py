@@ -6,16 +6,29 @@ from llvmlite import ir
 
 from numtorch import dtypes
 from numtorch.kernels.jit.body import Body, Stream
-from numtorch.kernels.jit.llvm_printer import I8, I32, I64, Parts, Printer, element_type, gather, repeat, shuffle
+from numtorch.kernels.jit.llvm_printer import (
+    I8,
+    I32,
+    I64,
+    Parts,
+    Printer,
+    element_type,
+    gather,
+    lanes_before,
+    masked_load,
+    masked_store,
+    repeat,
+    shuffle,
+)
 
 
 def define_body(module: ir.Module, name: str, body: Body) -> None:
-    """Define `int64 name(addresses, steps, index)`, which returns its status, and `int64 name.lanes()`."""
+    """Define `int64 name(addresses, steps, index, stop)`, which returns its status, and `int64 name.lanes()`."""
     row = ir.ArrayType(I64, body.operand_count)
-    builder = _define(module, name, [row, row, I64])
+    builder = _define(module, name, [row, row, I64, I64])
     status = I64(0)
-    for outputs, program, inputs, lanes in body.statements:
-        streams, printer = _Streams(builder, lanes), Printer(builder, lanes)
+    for outputs, program, inputs, lanes, is_masked in body.statements:
+        streams, printer = _Streams(builder, lanes, is_masked), Printer(builder, lanes)
         results = printer.print(program, [streams.read(stream) for stream in inputs])
         for stream, value in zip(outputs, results, strict=True):
             streams.write(stream, value)
@@ -36,9 +49,13 @@ def _moves_together(stream: Stream, *patterns: str) -> bool:
 
 
 class _Streams:
-    def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
+    def __init__(self, builder: ir.IRBuilder, lanes: int, is_masked: bool) -> None:
         self.builder, self.lanes = builder, lanes
-        self.addresses, self.steps, self.index = builder.function.args
+        self.addresses, self.steps, self.index, stop = builder.function.args
+        self.left = builder.sub(stop, self.index) if is_masked else None
+
+    def _mask(self, parts: int) -> ir.Value:
+        return lanes_before(self.builder, self.builder.mul(self.left, I64(parts)), self.lanes * parts)
 
     def read(self, stream: Stream) -> Parts:
         builder, lanes, parts = self.builder, self.lanes, 1 + stream.dtype.is_complex
@@ -51,7 +68,11 @@ class _Streams:
                 ),
             )
         if _moves_together(stream, "contiguous", "fixed"):
-            whole = self._load(stream, self.index, lanes * parts)
+            pointer = self._pointer(stream, self.index, lanes * parts)
+            if self.left is None or stream.pattern == "fixed":
+                whole = builder.load(pointer, align=1)
+            else:
+                whole = masked_load(builder, pointer, self._mask(parts), pointer.type.pointee(None))
             values = [shuffle(builder, whole, whole, range(part, lanes * parts, parts)) for part in range(parts)]
         elif _moves_together(stream, "broadcast"):
             one = self._load(stream, self.index, parts)
@@ -72,7 +93,15 @@ class _Streams:
         picks = [[lane + part * lanes for part in range(parts)] for lane in range(lanes)]
         if _moves_together(stream, "contiguous", "fixed"):
             whole = shuffle(builder, value[0], value[-1], [pick for element in picks for pick in element])
-            builder.store(whole, self._pointer(stream, self.index, lanes * parts), align=1)
+            pointer = self._pointer(stream, self.index, lanes * parts)
+            if self.left is None:
+                builder.store(whole, pointer, align=1)
+            elif stream.pattern == "fixed":  # a masked store would keep it out of the registers
+                builder.store(
+                    builder.select(self._mask(parts), whole, builder.load(pointer, align=1)), pointer, align=1
+                )
+            else:
+                masked_store(builder, pointer, self._mask(parts), whole)
         else:
             for index, element in zip(self._lane_indices(), picks, strict=True):
                 builder.store(

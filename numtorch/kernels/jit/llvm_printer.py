@@ -74,6 +74,34 @@ def repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     return vector if vector.type.count == lanes else shuffle(builder, vector, vector, [0] * lanes)
 
 
+def joined(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
+    """Vectors of one type, end to end."""
+    size = parts[0].type.count
+    lanes = range(size * len(parts))
+    whole, *others = (shuffle(builder, part, part, [lane % size for lane in lanes]) for part in parts)
+    for number, part in enumerate(others, 1):
+        whole = shuffle(builder, whole, part, [lane + len(lanes) * (lane // size == number) for lane in lanes])
+    return whole
+
+
+def counting(element: ir.Type, lanes: int) -> ir.Value:
+    return ir.VectorType(element, lanes)([element(lane) for lane in range(lanes)])
+
+
+def lanes_before(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+    """A mask, for a count below 2**31."""
+    clamped = builder.trunc(call(builder, "llvm.smax.i64", I64, [count, I64(0)]), I32)
+    return builder.icmp_signed("<", counting(I32, lanes), repeat(builder, clamped, lanes))
+
+
+def masked_load(builder: ir.IRBuilder, pointer: ir.Value, mask: ir.Value, rest: ir.Value) -> ir.Value:
+    return call(builder, f"llvm.masked.load.{mangle(rest.type)}.p0", rest.type, [pointer, mask, rest])
+
+
+def masked_store(builder: ir.IRBuilder, pointer: ir.Value, mask: ir.Value, value: ir.Value) -> None:
+    call(builder, f"llvm.masked.store.{mangle(value.type)}.p0", ir.VoidType(), [value, pointer, mask])
+
+
 traced = functools.cache(trace)
 
 

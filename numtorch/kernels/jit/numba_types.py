@@ -15,10 +15,29 @@ from numtorch.dtypes import DType
 from numtorch.kernels.jit.lang import Static
 from numtorch.kernels.jit.llvm_printer import element_type
 
+
+class HalfType(types.Type):
+    """What a pointer to halves points to. Numba can do nothing with one."""
+
+    def __init__(self, element: DType) -> None:
+        self.element = element
+        super().__init__(f"stored {element._name}")
+
+
+@register_model(HalfType)
+class _HalfModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, half: HalfType) -> None:
+        super().__init__(manager, half, element_type(half.element))
+
+
 NUMBER_TYPES = {
-    dtype: types.boolean if dtype is dtypes.bool else getattr(types, dtype._name)
+    dtype: HalfType(dtype)
+    if dtype in dtypes.HALVES
+    else types.boolean
+    if dtype is dtypes.bool
+    else getattr(types, dtype._name)
     for dtype in dtypes.ALL
-    if dtype not in dtypes.HALVES and not dtype.is_complex
+    if not dtype.is_complex
 }
 DTYPES = {numba_type: dtype for dtype, numba_type in NUMBER_TYPES.items()}
 

@@ -33,6 +33,15 @@ class Target(NamedTuple):
         """How many elements fill one vector register."""
         return self.simd.vector_bytes // dtype.to_real().itemsize
 
+    def has_masks_for(self, dtype: DType) -> bool:
+        """Whether one instruction loads or stores just some lanes."""
+        return self.simd.name == "avx512" or (self.simd.name == "avx2" and dtype.to_real().itemsize >= 4)
+
+    @property
+    def multiplies_bfloat16_pairs(self) -> bool:
+        """Whether it has a dot product of bfloat16s that is known to beat two multiply-adds, as AMD's does."""
+        return self.simd.name == "avx512" and self.cpu.startswith("znver") and "+avx512bf16" in self.features
+
 
 @functools.cache
 def host() -> Target:
