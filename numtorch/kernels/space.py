@@ -141,27 +141,17 @@ class Contraction(NamedTuple):
     depth: tuple[Axis, ...]
 
 
-class PlaneRows(NamedTuple):
-    """How each plane of a [samples, channels, ...] corresponds to a flat buffer of `length` elements."""
-
-    sample_stride: int
-    channel_stride: int
-    step: int  # along a row of the plane
-    length: int
-    total: int
-    table: Any  # for each row: where it starts in the plane, where in the buffer, and its number of elements
-
-
-class Stencil(NamedTuple):
-    """Over flat buffers: places[i] = the sum over the taps of weight[channel, tap] * given[i + the tap's distance]."""
+class Planes(NamedTuple):
+    """A [samples, channels, height, width], with strides in elements."""
 
     samples: int
     channels: int
-    places: PlaneRows
-    given: PlaneRows
-    weight_stride: int
-    taps: int
-    tap_table: Any  # for each tap: its offset in a channel's weights, and its distance
+    height: int
+    width: int
+    sample_stride: int
+    channel_stride: int
+    row_stride: int
+    column_stride: int
 
 
 def ceil_div(a: int, b: int) -> int:

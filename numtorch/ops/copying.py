@@ -242,6 +242,9 @@ def _add_conversion(name: str, target: Any) -> None:
     @tensor_method_named(name)
     def convert(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
+        if memory_format is None and type(target) is DType:
+            spec = self._spec
+            return self if spec.dtype is target else _to_copy(self, target, spec.device, None, False)
         return to(self, target, memory_format=memory_format)
 
 

@@ -12,12 +12,11 @@ from numtorch.autograd.recording import Derivative
 from numtorch.core import shapes
 from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, Number
 from numtorch.kernels.scalar import Scalar, constant
 from numtorch.kernels.space import Launch, Product, do_nothing
 from numtorch.ops.arithmetic import conj
-from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, define, primitive, python_operator
 from numtorch.ops.views import reshape, t, transpose
 
@@ -56,19 +55,9 @@ def _reducing_launch(a: Spec, b: Spec) -> Launch:
     return iterator.plan_reduce(reduction, (len(iterator.shape) - 2,), False)[1]
 
 
-def _plan_in_float32(op: str, result: Spec, *operands: Spec | None) -> Multiply:
-    wide: list[Any] = [spec and spec.like(dtypes.float32) for spec in operands]
-    multiply = _plan(op, *wide)
-
-    def widen(tensor: Tensor | None, spec: Any, wide_spec: Any) -> Any:
-        return None if tensor is None else copied(wrap(spec, tensor._storage, tensor._ptr), wide_spec)
-
-    return lambda *tensors: copied(multiply(*map(widen, tensors, operands, wide)), result)
-
-
 @planned
-def _plan(op: str, a: Spec, b: Spec, bias: Spec | None) -> Multiply:
-    """a @ b + bias, for two or more dimensions each, and a bias that is a contiguous row."""
+def _plan(op: str, a: Spec, b: Spec, bias: Spec | None, shape: shapes.Shape | None = None) -> Multiply:
+    """a @ b + bias, for two or more dimensions each, and a bias that is a contiguous row. It may get another shape."""
     check_same_device(op, a, b, bias)
     check_same_dtype(op, a, b, bias)
     if a.shape[-1] != b.shape[-2]:
@@ -80,9 +69,8 @@ def _plan(op: str, a: Spec, b: Spec, bias: Spec | None) -> Multiply:
     spec = a.reshaped((*shapes.broadcast(op, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
     is_tuned = a.dtype in a.templates.MATMUL_DTYPES
-    if a.dtype in dtypes.HALVES and not is_tuned:
-        return _plan_in_float32(op, spec, a, b, bias)
     launch = _tuned_launch(spec, a, b, bias) if is_tuned else _reducing_launch(a, b)
+    spec = spec if shape is None else spec.reshaped(shape)
 
     def multiply(left: Tensor, right: Tensor, addend: Tensor | None) -> Tensor:
         result = allocate(spec)
@@ -138,6 +126,30 @@ def _bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return _plan("matmul", input._spec, mat2._spec, None)(input, mat2, None)
 
 
+@planned
+def _plan_with_vector(a: Spec, vector: Spec) -> Multiply:
+    rows = a if a.ndim == 2 else a.restrided((1, *a.shape), (0, *a.strides))
+    return _plan("matmul", rows, vector.restrided((*vector.shape, 1), (*vector.strides, 0)), None, a.shape[:-1])
+
+
+@primitive(
+    {
+        "input": lambda grad, vec: grad.unsqueeze(1) * conj(vec),
+        "vec": lambda grad, input: _mv(_adjoint(input), grad),
+    },
+    is_flat=True,
+)
+def _mv(input: Tensor, vec: Tensor) -> Tensor:
+    return _plan_with_vector(input._spec, vec._spec)(input, vec, None)
+
+
+@primitive(
+    {"input": lambda grad, tensor: grad * conj(tensor), "tensor": lambda grad, input: grad * conj(input)}, is_flat=True
+)
+def _dot(input: Tensor, tensor: Tensor) -> Tensor:
+    return _plan_with_vector(input._spec, tensor._spec)(input, tensor, None)
+
+
 @composite(out=True)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product over the last two dimensions; the others broadcast. A vector acts as a row or a column."""
@@ -146,6 +158,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return _mm(input, other) if left == right == 2 else _bmm(input, other)
     if not left or not right:
         raise RuntimeError(f"matmul(): both arguments need at least one dimension, got {left} and {right}")
+    if right == 1 and left <= 2:
+        return _dot(input, other) if left == 1 else _mv(input, other)
     return (
         matmul(input, other.unsqueeze(1)).squeeze(-1) if right == 1 else matmul(input.unsqueeze(0), other).squeeze(-2)
     )
@@ -214,7 +228,7 @@ def _combined(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Numb
 
 
 def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number) -> Tensor:
-    if input.dtype in dtypes.HALVES and input.dtype not in input._spec.templates.MATMUL_DTYPES:  # round only once
+    if input.dtype in dtypes.HALVES and not input.is_cuda:  # round only once
         check_same_dtype(op, input._spec, left._spec, right._spec)
         return _combined(op, input.float(), matmul(left.float(), right.float()), beta, alpha).to(input.dtype)
     return _combined(op, input, matmul(left, right), beta, alpha)

@@ -12,8 +12,8 @@ from numtorch.core.tensor import Tensor
 # The composites whose node is named after them.
 _AFTER_THE_OP = """
 addbmm addmm addmv addr aminmax as_strided_scatter baddbmm binary_cross_entropy binary_cross_entropy_with_logits
-channel_shuffle cholesky diagonal_scatter dist dot glu huber_loss index_reduce linalg_cross linalg_householder_product
-linalg_lu_solve log_softmax masked_scatter masked_select mse_loss multi_margin_loss multilabel_margin_loss mv mvlgamma
+channel_shuffle cholesky diagonal_scatter dist glu huber_loss index_reduce linalg_cross linalg_householder_product
+linalg_lu_solve log_softmax masked_scatter masked_select mse_loss multi_margin_loss multilabel_margin_loss mvlgamma
 narrow_copy ormqr pdist pixel_shuffle pixel_unshuffle renorm rot90 rsub scatter_reduce select_scatter sgn slice_scatter
 smooth_l1_loss soft_margin_loss softmax std_mean trace triangular_solve var_mean vdot
 """
@@ -26,7 +26,7 @@ def _by_dim(stem: str) -> Naming:
 
 def _matmul(input: Tensor, other: Tensor) -> str | None:
     ranks = input._spec.ndim, other._spec.ndim
-    return "UnsafeViewBackward0" if max(ranks) > 2 else _OF_VECTORS.get(ranks)
+    return "UnsafeViewBackward0" if max(ranks) > 2 else "SqueezeBackward4" if ranks == (1, 2) else None
 
 
 def _linear(input: Tensor, bias: Tensor | None) -> str | None:
@@ -64,7 +64,6 @@ def _adaptive_avg_pool(output_size: tuple[int, ...], rank: int) -> str:
     return "MeanBackward1" if set(output_size) == {1} else f"AdaptiveAvgPool{rank}DBackward0"
 
 
-_OF_VECTORS = {(1, 1): "DotBackward0", (2, 1): "MvBackward0", (1, 2): "SqueezeBackward4"}
 NAMES: dict[str, Naming] = {
     **{op: op.title().replace("_", "") + "Backward0" for op in _AFTER_THE_OP.split()},
     **{op: _by_dim(op.title()) for op in ("sum", "mean", "prod")},

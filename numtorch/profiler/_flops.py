@@ -24,6 +24,8 @@ def _elementwise(result: Shape, *_: Shape) -> int:
 FLOPS: dict[str, Callable[..., int]] = {
     "_mm": _product,
     "_bmm": _product,
+    "_mv": _product,
+    "_dot": _product,
     "_linear": _product,
     "_convolution": lambda result, input, weight, *_: _convolution(result, weight),
     "_convolution_transposed": lambda result, input, weight, *_: _convolution(input, weight),

@@ -8,7 +8,7 @@ from processes import run_python
 
 from numtorch import dtypes
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu import gemm, launch, pool
+from numtorch.kernels.cpu import gemm, launch, matmul, pool
 from numtorch.kernels.cpu import map as map_loop
 from numtorch.kernels.cpu import reduce as reduce_loop
 from numtorch.kernels.jit import compiler, target
@@ -69,7 +69,7 @@ def loops(assembly):
 
 
 def test_the_gemm_tile_stays_in_registers(simd):
-    assembly = gemm.plan_matmul(dtypes.float32, Product(256, 256, 256, 256, 1, 256, 1, 0, 0), (), (), ())
+    assembly = matmul.plan_matmul(dtypes.float32, Product(256, 256, 256, 256, 1, 256, 1, 0, 0), (), (), ())
     tile = max(loops(assembly), key=lambda loop: len(re.findall(FLOAT_FMA[simd], loop)))
     assert len(re.findall(FLOAT_FMA[simd], tile)) >= 6 * TARGETS[simd].simd.registers // 8
     assert not re.search(r"%rsp|\[sp", tile)

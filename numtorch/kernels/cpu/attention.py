@@ -95,6 +95,7 @@ def _multiply(
             c,
             0,
             False,
+            0,
             TWO,
         )
 
@@ -192,7 +193,7 @@ def _add_key_gradients(
         c = to + key * to_row
         multiply_rows(
             c, to_row, lesser(ROWS, shape.keys - key), columns, weights + key * step + skipped, step, 1,
-            rows + skipped * padded, padded, lanes(c, TWO), count - skipped, c, to_row, not is_first, TWO,
+            rows + skipped * padded, padded, lanes(c, TWO), count - skipped, c, to_row, not is_first, 0, TWO,
         )  # fmt: skip
 
 

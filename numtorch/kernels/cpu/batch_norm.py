@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.rows import SINGLE, distance, row_sum, squared_distance
+from numtorch.kernels.cpu.rows import distance, row_sum, squared_distance
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     TWO,
     Pointer,
     address_of,

@@ -19,7 +19,7 @@ from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.gemm import MAX_DEPTH_BYTES, PARALLEL_WORK
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.squares import store_row, transpose, turned_square
-from numtorch.kernels.cpu.tile import FULL_HEIGHT, ROWS, add_product, panel_registers, registers_for, zeros
+from numtorch.kernels.cpu.tile import FULL_HEIGHT, ROWS, add_product, panel_registers, registers_for, row_of_b, zero_row
 from numtorch.kernels.cpu.walk import Dimensions, locate, step
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
@@ -152,10 +152,13 @@ def _row_of_a(row: int, a: Pointer, rows: Pointer) -> Pointer:
 
 
 @routine
-def _finish_row(
-    row: int, total: Vector, totals: Pointer, wide: int, addend: Pointer, addend_row: int, width: Static
-) -> None:
-    store(totals + row * wide, total + load(addend + row * addend_row, width))
+def _finish(number: int, total: Vector, target: Pointer, addend: Pointer) -> None:
+    store(target + number * lanes(target), total + load(addend + number * lanes(target)))
+
+
+@routine
+def _finish_row(row: int, sums: tuple, totals: Pointer, wide: int, addend: Pointer, addend_row: int) -> None:
+    unrolled(_finish, numbers(sums), sums, totals + row * wide, addend + row * addend_row)
 
 
 @routine
@@ -164,10 +167,10 @@ def _tile(
     offsets: Pointer, depth: int, b: Pointer,
 ) -> None:  # fmt: skip
     each = numbers(FULL_HEIGHT)
-    starts, sums = unrolled(_row_of_a, each, a, rows), unrolled(zeros, each, a, width)
+    starts, sums = unrolled(_row_of_a, each, a, rows), unrolled(zero_row, each, a, width)
     for k in range(depth):
-        sums = unrolled(add_product, sums, starts, offsets[k], load(b + k * wide, width))
-    unrolled(_finish_row, each, sums, totals, wide, addend, addend_row, width)
+        sums = unrolled(add_product, sums, starts, offsets[k], row_of_b(b + k * wide, width))
+    unrolled(_finish_row, each, sums, totals, wide, addend, addend_row)
 
 
 def contract(

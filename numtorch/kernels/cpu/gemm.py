@@ -4,6 +4,8 @@ A block of work is a rectangle of the result. For each slice of the inner dimens
 that stay in the L2 cache, and sweeps rows of A across them. Row-major A is read where it lies. Column-major A would
 alias in the cache, so a band of its rows is copied side by side first.
 
+While a strip is multiplied, the next one and a share of the next slice of B are fetched.
+
 Each element is summed in the same order however the result is divided, so the division may follow the thread count.
 """
 
@@ -12,18 +14,31 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu import gemv, pool, walk
+from numtorch.kernels.cpu import pool
+from numtorch.kernels.cpu.fetching import CAPACITY, want
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_registers
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
-from numtorch.kernels.jit.lang import Pointer, Static, lanes, lesser, load_first, prefetch, routine, store
+from numtorch.kernels.jit.lang import (
+    Pointer,
+    Static,
+    address_of,
+    greater,
+    lanes,
+    lesser,
+    load_first,
+    prefetch,
+    routine,
+    store,
+)
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 
 MAX_DEPTH_BYTES = 1024  # of one row of A, so that a tile's rows stay in the L1 cache
-PACKED_B_BYTES = 256 << 10
+MAX_COLUMNS = 1024
 PACKED_A_ROWS = 8 * ROWS
 PARALLEL_WORK = 400_000  # multiply-adds that are worth a thread
 FETCH_AHEAD = 8  # rows
@@ -70,48 +85,98 @@ def _pack_b(packed: Pointer, b: Pointer, step: int, column_step: int, depth: int
             )
 
 
+@routine
+def rectangle(number: int, blocking: Blocking, shape: Product) -> tuple[int, int, int, int, int]:
+    """Its batch, first row, first column, and its numbers of rows and columns."""
+    batch, rest = divmod(number, blocking.row_blocks * blocking.column_blocks)
+    down, across = divmod(rest, blocking.column_blocks)
+    top, left = down * blocking.rows, across * blocking.columns
+    return batch, top, left, lesser(blocking.rows, shape.rows - top), lesser(blocking.columns, shape.columns - left)
+
+
+class Runs(NamedTuple):
+    """A slice of B, as it lies in memory."""
+
+    first: Pointer
+    stride: int
+    total: int
+    length: int
+
+
+@routine
+def runs_of_b(b: Pointer, depth: int, columns: int, shape: Product) -> Runs:
+    if shape.b_column == 1:
+        return Runs(b, shape.b_row, depth, columns)
+    return Runs(b, shape.b_column, columns if shape.b_row == 1 else 0, depth)
+
+
+@routine
+def want_share(wanted: Pointer, runs: Runs, row: int, rows: int) -> None:
+    """Starts a list with this strip's share of the runs."""
+    each = (runs.total * ROWS + rows - 1) // rows
+    done, wanted[0] = row // ROWS * each, 0
+    want(wanted, runs.first + done * runs.stride, runs.stride, lesser(each, runs.total - done), runs.length)
+
+
+@routine
+def _want_next_rows(wanted: Pointer, a: Pointer, row: int, rows: int, depth: int, shape: Product) -> None:
+    if shape.a_column == 1:
+        want(wanted, a + (row + ROWS) * shape.a_row, shape.a_row, lesser(ROWS, rows - row - ROWS), depth)
+    elif shape.a_row == 1:
+        band, each = row - row % PACKED_A_ROWS + PACKED_A_ROWS, depth * ROWS // PACKED_A_ROWS
+        first = a + (band + row % PACKED_A_ROWS // ROWS * each * shape.a_column)
+        want(wanted, first, shape.a_column, each, lesser(PACKED_A_ROWS, rows - band))
+
+
 def gemm(
-    block: int, c: Pointer, a: Pointer, b: Pointer, addend: Pointer, packed_a: Pointer, packed_b: Pointer,
-    shape: Product, batches: Dimensions, blocking: Blocking, width: Static,
+    block: int, results: Pointer, lefts: Pointer, rights: Pointer, addends: Pointer,
+    packed_a: Pointer, packed_b: Pointer, wanted: Pointer, shape: Product, batches: Dimensions, depths: tuple,
+    blocking: Blocking, each: int, total: int, fetches: int, width: Static,
 ) -> None:  # fmt: skip
-    batch, rest = divmod(block, blocking.row_blocks * blocking.column_blocks)
-    top, left = rest // blocking.column_blocks * blocking.rows, rest % blocking.column_blocks * blocking.columns
-    rows, columns = lesser(blocking.rows, shape.rows - top), lesser(blocking.columns, shape.columns - left)
-    at = locate((0, 0), batches, batch)[0]
-    c_row, panel = shape.columns, lanes(c, width)
-    c += (batch * shape.rows + top) * c_row + left
-    a += at[0] + top * shape.a_row
-    b += at[1] + left * shape.b_column
-    addend += top * shape.addend_row + left
-    addend_row, has_addend = shape.addend_row, shape.has_addend != 0
+    """`depths` has the depth of most batches, then that of one, and which that is."""
+    c_row, panel, wanted[0] = shape.columns, lanes(results, width), 0
     packs_a = shape.a_row == 1 and shape.a_column > PACKED_A_ROWS // 2
-    k = 0
-    while True:
-        depth = lesser(blocking.depth, shape.depth - k)
-        _pack_b(packed_b, b + k * shape.b_row, shape.b_row, shape.b_column, depth, columns, width)
-        for row in range(0, rows, ROWS):
-            strip, a_row, a_step = a + row * shape.a_row + k * shape.a_column, shape.a_row, shape.a_column
-            if packs_a:
-                if row % PACKED_A_ROWS == 0:
-                    _pack_columns_of_a(packed_a, strip, a_step, depth, lesser(PACKED_A_ROWS, rows - row))
-                strip, a_step = packed_a + row % PACKED_A_ROWS, PACKED_A_ROWS
-            multiply_rows(
-                c + row * c_row, c_row, lesser(ROWS, rows - row), columns, strip, a_row, a_step,
-                packed_b, panel, panel * depth, depth, addend + row * addend_row, addend_row, has_addend, width,
-            )  # fmt: skip
-        k += depth
-        if k >= shape.depth:
-            return
-        addend, addend_row, has_addend = c, c_row, True
+    for number in range(block * each, lesser((block + 1) * each, total)):
+        batch, top, left, rows, columns = rectangle(number, blocking, shape)
+        at, full_depth = locate((0, 0), batches, batch)[0], depths[1] if batch == depths[2] else depths[0]
+        c = results + ((batch * shape.rows + top) * c_row + left)
+        a, b = lefts + (at[0] + top * shape.a_row), rights + (at[1] + left * shape.b_column)
+        addend, addend_row = addends + (top * shape.addend_row + left), shape.addend_row
+        has_addend = shape.has_addend != 0
+        for k in range(0, greater(full_depth, 1), blocking.depth):
+            depth = lesser(blocking.depth, full_depth - k)
+            _pack_b(packed_b, b, shape.b_row, shape.b_column, depth, columns, width)
+            b += depth * shape.b_row
+            coming = runs_of_b(b, lesser(depth, full_depth - k - depth), columns, shape)
+            if fetches and k + depth == full_depth and number + 1 < total:
+                following = rectangle(number + 1, blocking, shape)
+                first = rights + (locate((0, 0), batches, following[0])[0][1] + following[2] * shape.b_column)
+                coming = runs_of_b(first, lesser(blocking.depth, full_depth), following[4], shape)
+            for row in range(0, rows, ROWS):
+                if fetches:
+                    want_share(wanted, coming, row, rows)
+                    _want_next_rows(wanted, a, row, rows, depth, shape)
+                    want(wanted, c + (row + ROWS) * c_row, c_row, lesser(ROWS, rows - row - ROWS), columns)
+                strip, a_row, a_step = a + row * shape.a_row, shape.a_row, shape.a_column
+                if packs_a:
+                    if row % PACKED_A_ROWS == 0:
+                        _pack_columns_of_a(packed_a, strip, a_step, depth, lesser(PACKED_A_ROWS, rows - row))
+                    strip, a_step = packed_a + row % PACKED_A_ROWS, PACKED_A_ROWS
+                multiply_rows(
+                    c + row * c_row, c_row, lesser(ROWS, rows - row), columns, strip, a_row, a_step, packed_b, panel,
+                    panel * depth, depth, addend + row * addend_row, addend_row, has_addend, address_of(wanted), width,
+                )  # fmt: skip
+            a, addend, addend_row, has_addend = a + depth * shape.a_column, c, c_row, True
 
 
-def _blocking(product: Product, batches: int, dtype: DType, panel: int) -> Blocking:
+def divided(product: Product, batches: int, dtype: DType, panel: int, max_rows: int) -> Blocking:
     """The division that finishes soonest, counting each block's packing as well as its arithmetic."""
     rows, columns, full_depth = product.rows, product.columns, max(product.depth, 1)
     depth = round_up(ceil_div(full_depth, ceil_div(full_depth * dtype.itemsize, MAX_DEPTH_BYTES)), 8)
     threads = max(1, min(pool.get_num_threads(), batches * rows * columns * full_depth // PARALLEL_WORK))
-    fewest = ceil_div(columns, max(panel, PACKED_B_BYTES // (depth * dtype.itemsize) // panel * panel))
-    cost_of_a_row = 12 if product.a_row == 1 else 3  # in columns of arithmetic
+    widest = max(panel, min(target.cache_bytes() // 2 // (depth * dtype.itemsize), MAX_COLUMNS) // panel * panel)
+    fewest_down, fewest_across = ceil_div(rows, max_rows), ceil_div(columns, widest)
+    cost_of_a_row = 12 if product.a_row == 1 or dtype in dtypes.HALVES else 3  # in columns of arithmetic
 
     def divide(row_blocks: int, column_blocks: int) -> Blocking:
         height, breadth = round_up(ceil_div(rows, row_blocks), ROWS), round_up(ceil_div(columns, column_blocks), panel)
@@ -123,24 +188,26 @@ def _blocking(product: Product, batches: int, dtype: DType, panel: int) -> Block
         return (rounds + unevenness) * (blocking.rows + 8) * (blocking.columns + cost_of_a_row)
 
     counts = sorted({1, 2, 4, max(1, math.isqrt(threads)), threads, 2 * threads})
-    candidates = [divide(down, across) for down in counts for across in {round_up(fewest, count) for count in counts}]
-    return min(candidates, key=time) if threads > 1 else divide(1, fewest)
+    candidates = [
+        divide(round_up(fewest_down, down), round_up(fewest_across, across)) for down in counts for across in counts
+    ]
+    return min(candidates, key=time) if threads > 1 else candidates[0]
 
 
-def plan_matmul(
-    dtype: DType, product: Product, batch_shape: tuple[int, ...], a_strides: tuple[int, ...], b_strides: tuple[int, ...]
-) -> Launch:
-    """Launched with the addresses of the contiguous result, A, B and the addend. Strides count elements."""
-    count = math.prod(batch_shape)
-    batches = walk.batch_dimensions(batch_shape, a_strides, b_strides)
-    if (launch := gemv.plan(dtype, product, batches, count)) is not None:
-        return launch
+def work_of(product: Product, count: int) -> int:
+    return count * product.rows * product.columns * (product.depth + 1) // 8
+
+
+def plan(dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int]) -> Launch:
     registers = panel_registers(dtype, product.columns)
-    blocking = _blocking(product, count, dtype, registers * target.host().lanes(dtype))
+    blocking = divided(product, count, dtype, registers * target.host().lanes(dtype), product.rows)
+    total = count * blocking.row_blocks * blocking.column_blocks
+    each = max(1, PARALLEL_WORK // 4 // ((blocking.rows + 8) * blocking.columns * (product.depth + 8)))
+    footprint = count * (product.depth * (product.rows + product.columns) + product.rows * product.columns)
+    fetches = footprint * dtype.itemsize > target.cache_bytes() and each == 1
     return prepare(
         gemm, BLOCK, *[pointer(dtype)] * 4,
         Scratch(dtype, PACKED_A_ROWS * blocking.depth), Scratch(dtype, blocking.columns * blocking.depth),
-        product, batches, blocking, Static(registers),
-        blocks=count * blocking.row_blocks * blocking.column_blocks,
-        work=count * product.rows * product.columns * (product.depth + 1) // 8,
+        Scratch(dtypes.int64, CAPACITY), product, batches, depths, blocking, each, total, fetches, Static(registers),
+        blocks=ceil_div(total, each), work=work_of(product, count),
     )  # fmt: skip

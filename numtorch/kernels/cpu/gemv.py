@@ -4,34 +4,46 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.tile import zeros
 from numtorch.kernels.cpu.walk import Dimensions, locate
-from numtorch.kernels.jit.arguments import BLOCK, pointer
+from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
 from numtorch.kernels.jit.lang import (
+    FOUR,
+    SINGLE,
     TWO,
     Pointer,
+    Static,
+    Vector,
     add,
     first,
     fma,
     fold,
     lanes,
     lesser,
+    load,
     load_first,
+    numbers,
     routine,
     splat,
+    store,
     store_first,
+    total,
+    unrolled,
 )
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 
 BLOCK_ELEMENTS = 32_768
-MAX_STRIP = 2048  # results that stay in the L1 cache while columns are added to them
+MAX_STRIP = 4096  # results that stay in the L1 cache while columns are added to them
 RUN = 4096  # terms that are summed apart from the rest, so that a long sum stays accurate
+COLUMNS = 8
+_COLUMNS = Static(COLUMNS)
 
 
 class Shape(NamedTuple):
     outputs: int
-    depth: int
     output_step: int  # the matrix's strides
     depth_step: int
     vector_step: int
@@ -43,59 +55,83 @@ class Shape(NamedTuple):
 
 
 @routine
-def _dot_rows(y: Pointer, matrix: Pointer, x: Pointer, count: int, shape: Shape) -> None:
-    """Four rows at a time, so that each load of the vector serves four."""
-    for row in range(0, count, 4):
-        last, step = count - 1 - row, shape.output_step
-        m0 = matrix + row * step
-        m1, m2, m3 = m0 + lesser(1, last) * step, m0 + lesser(2, last) * step, m0 + lesser(3, last) * step
-        for start in range(0, shape.depth, RUN):
-            s0 = s1 = s2 = s3 = splat(0, x, TWO)
-            for k in range(start, lesser(start + RUN, shape.depth), lanes(x, TWO)):
-                left = shape.depth - k
-                v = load_first(x + k, left, 0, TWO)
-                s0, s1 = fma(load_first(m0 + k, left, 0, TWO), v, s0), fma(load_first(m1 + k, left, 0, TWO), v, s1)
-                s2, s3 = fma(load_first(m2 + k, left, 0, TWO), v, s2), fma(load_first(m3 + k, left, 0, TWO), v, s3)
-            sums = first(fold(add, s0)), first(fold(add, s1)), first(fold(add, s2)), first(fold(add, s3))
-            for i in range(lesser(4, last + 1)):
-                y[row + i] += sums[i]
+def _row(number: int, matrix: Pointer, last: int, step: int) -> Pointer:
+    return matrix + lesser(number, last) * step
 
 
 @routine
-def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, shape: Shape) -> None:
-    """Four columns at a time, so that each load and store of the result serves four."""
-    step, by, whole = shape.depth_step, shape.vector_step, shape.depth & -4
-    for k in range(0, whole, 4):
-        m = matrix + k * step
-        x0, x1, x2, x3 = x[k * by], x[(k + 1) * by], x[(k + 2) * by], x[(k + 3) * by]
-        for i in range(0, count, lanes(y, TWO)):
-            left = count - i
-            total = fma(x1, load_first(m + step + i, left, 0, TWO), x0 * load_first(m + i, left, 0, TWO))
-            total = fma(
-                x3,
-                load_first(m + 3 * step + i, left, 0, TWO),
-                fma(x2, load_first(m + 2 * step + i, left, 0, TWO), total),
-            )
-            store_first(y + i, left, load_first(y + i, left, 0, TWO) + total)
-    for k in range(whole, shape.depth):
-        for i in range(count):
-            y[i] += x[k * by] * matrix[k * step + i]
+def _add_terms(sums: Vector, row: Pointer, k: int, left: int, x: Vector) -> Vector:
+    return fma(load_first(row + k, left, 0, TWO), x, sums)
 
 
-def gemv(block: int, c: Pointer, a: Pointer, b: Pointer, addend: Pointer, shape: Shape, batches: Dimensions) -> None:
+@routine
+def _add_sum(number: int, sums: Vector, y: Pointer) -> None:
+    y[number] += first(fold(add, sums))
+
+
+@routine
+def _dot_rows(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: Shape) -> None:
+    """Four rows at a time, so that each load of the vector serves four."""
+    for row in range(0, count, 4):
+        rows = unrolled(_row, numbers(FOUR), matrix + row * shape.output_step, count - 1 - row, shape.output_step)
+        for start in range(0, depth, RUN):
+            totals = unrolled(zeros, numbers(FOUR), y, TWO)
+            for k in range(start, lesser(start + RUN, depth), lanes(y, TWO)):
+                totals = unrolled(_add_terms, totals, rows, k, depth - k, load_first(x + k, depth - k, 0, TWO))
+            unrolled(_add_sum, numbers(FOUR), totals, y + row)
+
+
+@routine
+def _element(number: int, x: Pointer, step: int) -> Vector:
+    return load(x + number * step, SINGLE)
+
+
+@routine
+def _scaled_column(column: Pointer, factor: Vector, i: int, left: int) -> Vector:
+    return load_first(column + i, left, 0) * factor
+
+
+@routine
+def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: Shape) -> None:
+    """Several columns at a time, which share each load and store of the result."""
+    step, whole = shape.depth_step, depth - depth % COLUMNS
+    for k in range(0, whole, COLUMNS):
+        columns = unrolled(_row, numbers(_COLUMNS), matrix + k * step, COLUMNS, step)
+        factors = unrolled(_element, numbers(_COLUMNS), x + k * shape.vector_step, shape.vector_step)
+        for i in range(0, count, lanes(y)):
+            terms = unrolled(_scaled_column, columns, factors, i, count - i)
+            store(y + i, load(y + i) + total(terms))
+    for k in range(whole, depth):
+        factor = _element(k, x, shape.vector_step)
+        for i in range(0, count, lanes(y)):
+            store(y + i, load(y + i) + _scaled_column(matrix + k * step, factor, i, count - i))
+
+
+def gemv(
+    block: int, c: Pointer, a: Pointer, b: Pointer, addend: Pointer, y: Pointer,
+    shape: Shape, batches: Dimensions, depths: tuple,
+) -> None:  # fmt: skip
     batch, strip = divmod(block, shape.strips)
     at, start = locate((0, 0), batches, batch)[0], strip * shape.strip
     x, matrix = (a + at[0], b + at[1]) if shape.vector_is_a else (b + at[1], a + at[0])
-    y, count = c + batch * shape.outputs + start, lesser(shape.strip, shape.outputs - start)
-    for i in range(count):
-        y[i] = addend[(start + i) * shape.addend_step] if shape.has_addend else 0
+    count, depth = lesser(shape.strip, shape.outputs - start), depths[1] if batch == depths[2] else depths[0]
+    for i in range(0, count, lanes(y)):
+        store(y + i, splat(0, y))
     if shape.depth_step == 1 and shape.vector_step == 1:
-        _dot_rows(y, matrix + start * shape.output_step, x, count, shape)
+        _dot_rows(y, matrix + start * shape.output_step, x, count, depth, shape)
     else:
-        _add_columns(y, matrix + start, x, count, shape)
+        _add_columns(y, matrix + start, x, count, depth, shape)
+    if shape.has_addend and shape.addend_step != 1:
+        for i in range(count):
+            y[i] += first(_element(start + i, addend, shape.addend_step))
+    for i in range(0, count, lanes(y)):
+        value = load(y + i)
+        if shape.has_addend and shape.addend_step == 1:
+            value += load_first(addend + (start + i), count - i, 0)
+        store_first(c + (batch * shape.outputs + start + i), count - i, value)
 
 
-def plan(dtype: DType, product: Product, batches: Dimensions, count: int) -> Launch | None:
+def shape_of(product: Product) -> Shape | None:
     """None if neither side is a vector, or the matrix has no contiguous direction to read it in."""
     if product.rows == 1:
         outputs, steps, addend_step = product.columns, (product.b_column, product.b_row, product.a_column), 1
@@ -103,13 +139,27 @@ def plan(dtype: DType, product: Product, batches: Dimensions, count: int) -> Lau
         outputs, steps, addend_step = product.rows, (product.a_row, product.a_column, product.b_row), product.addend_row
     else:
         return None
-    strip = round_up(ceil_div(BLOCK_ELEMENTS, product.depth + 1), 4)
-    if steps[1:] != (1, 1):
-        if steps[0] != 1 or product.depth > RUN:
-            return None
-        strip = min(MAX_STRIP, round_up(max(strip, outputs // 4, 256), 64))
-    strips = ceil_div(outputs, strip)
-    shape = Shape(outputs, product.depth, *steps, product.rows == 1, addend_step, product.has_addend, strip, strips)
+    if steps[1:] == (1, 1):
+        strip = round_up(ceil_div(BLOCK_ELEMENTS, product.depth + 1), 4)
+    elif steps[0] == 1:
+        strip = round_up(ceil_div(outputs, ceil_div(outputs, MAX_STRIP)), 64)
+    else:
+        return None
+    return Shape(outputs, *steps, product.rows == 1, addend_step, product.has_addend, strip, ceil_div(outputs, strip))
+
+
+def part_depth(shape: Shape, depth: int) -> int:
+    """Columns are divided among threads whole, because a core streams a long run much faster than many short ones."""
+    is_by_rows = shape.depth_step == shape.vector_step == 1
+    fewest = BLOCK_ELEMENTS * 2 // shape.outputs if is_by_rows else max(BLOCK_ELEMENTS * 2 // shape.outputs, 128)
+    return depth if is_by_rows and shape.strips > 1 else round_up(max(fewest, min(depth // 64, 8 * RUN), 1), 64)
+
+
+def plan(
+    dtype: DType, result: DType, shape: Shape, batches: Dimensions, count: int, depths: tuple[int, int, int]
+) -> Launch:
+    sums = Scratch(dtypes.compute_dtype(dtype), min(shape.strip, shape.outputs) + 64)
     return prepare(
-        gemv, BLOCK, *[pointer(dtype)] * 4, shape, batches, blocks=count * strips, work=outputs * product.depth
-    )
+        gemv, BLOCK, pointer(result), *[pointer(dtype)] * 3, sums, shape, batches, depths,
+        blocks=count * shape.strips, work=count * shape.outputs * depths[0] // 4,
+    )  # fmt: skip

@@ -5,7 +5,6 @@ from __future__ import annotations
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.rows import (
     RUN,
-    SINGLE,
     Rows,
     block_count,
     distance,
@@ -17,6 +16,7 @@ from numtorch.kernels.cpu.rows import (
 )
 from numtorch.kernels.jit.arguments import FLOAT, pointer
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     TWO,
     Pointer,
     Vector,

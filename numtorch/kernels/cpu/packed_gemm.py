@@ -37,7 +37,7 @@ def multiply(
                     c + (row * c_row + left), c_row, lesser(ROWS, shape.rows - row), columns,
                     a + (row * shape.a_row + k * shape.a_column), shape.a_row, shape.a_column,
                     packed + (left * shape.depth + k * panel), panel, 0, lesser(reach, shape.depth - k),
-                    start + row * start_row, start_row, has_start, width,
+                    start + row * start_row, start_row, has_start, 0, width,
                 )  # fmt: skip
             start, start_row, has_start = c + left, c_row, True
 

@@ -15,7 +15,6 @@ from numtorch.kernels.jit.lang import (
     add,
     at_least,
     elementwise,
-    exactly,
     fold,
     lane_numbers,
     lanes,
@@ -32,7 +31,6 @@ from numtorch.kernels.space import Launch, ceil_div
 BLOCK_ELEMENTS = 8192
 MAX_BLOCKS = 64
 RUN = 2048  # elements that are summed apart from the rest, so that a long sum stays accurate
-SINGLE = exactly(1)
 
 exp_of_nonpositive = elementwise(maths.exp_of_nonpositive)
 

@@ -1,114 +1,354 @@
-"""Depthwise convolution of planes that fit in the cache.
+"""Windows that slide over each plane alone: depthwise convolution, its gradients, and pooling.
 
-A plane's rows are copied into scratch memory, with zeros between them. Each tap is then one fixed distance from each
-place, so a vector can run on across rows, however short they are. Its lanes that fall between rows are thrown away.
+The results are a grid of cells. A task draws what one box of cells needs on a canvas, where each tap is a fixed
+distance from a cell's corner, and computes a run of cells at a time. In the adjoint of a strided window a cell has
+several results, one for each phase of the stride, and each phase has its own taps.
 """
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from numtorch.dtypes import DType
+from numtorch.kernels import scalar
+from numtorch.kernels.cpu.canvas import Frame, canvas_for, draw, frame_of, plane_at, put_back
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit import target
-from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
+from numtorch.kernels.jit.arguments import BLOCK, FLOAT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
     FOUR,
     Pointer,
-    add,
+    Static,
+    Vector,
     address_of,
-    first,
+    elementwise,
     fma,
-    fold,
     lanes,
     lesser,
     load,
     load_first,
+    numbers,
     routine,
     splat,
     store,
-    store_first,
+    total,
+    unrolled,
+    where,
 )
-from numtorch.kernels.space import Launch, PlaneRows, Stencil, ceil_div
+from numtorch.kernels.space import Launch, Planes, ceil_div, round_up
 
-BLOCK_WORK = 200_000  # multiply-adds
+RUN = 8  # cells that are computed together
+CANVAS_PIXELS = 768  # of a box, so that it stays near the L1 cache
+MAX_CANVAS_PIXELS = 1 << 14
+BLOCK_WORK = 20_000  # operations on vectors
+ENOUGH_BLOCKS = 32
+_RUN = Static(RUN)
+_replaces = elementwise(lambda value, best: (value > best) | scalar.isnan(value))
+
+
+class Slide(NamedTuple):
+    """A window along one dimension."""
+
+    taps: int
+    stride: int
+    padding: int
+    dilation: int
+
+
+class Line(NamedTuple):
+    """The cells along one dimension."""
+
+    cells: int
+    box: int
+    boxes: int
+    start: int  # where the first cell's corner is, in the planes that are read
+    step: int
+    phases: int
+
+
+class Stencil(NamedTuple):
+    results: Frame
+    given: Frame
+    weight: Frame
+    down: Line
+    across: Line
+    groups: int  # of channels, a vector's worth each
+    tap_count: int
+    taps: Any  # for each: its offset on the weight's canvas, and its distance
+    phases: Any  # for each: where its taps start and stop in that table, and its offset in a cell
+
+
+class Box(NamedTuple):
+    sample: int
+    channel: int
+    channels: int
+    row: int  # its first cell
+    column: int
+    rows: int
+    columns: int
 
 
 @routine
-def _clear(flat: Pointer, length: int) -> None:
-    for i in range(0, length + lanes(flat, FOUR), lanes(flat, FOUR)):
-        store(flat + i, splat(0, flat, FOUR))
+def _box(work: Stencil, plane: int, number: int, side: int) -> Box:
+    (sample, group), (down, across) = divmod(plane, work.groups), divmod(number, work.across.boxes)
+    row, column = down * work.down.box, across * work.across.box
+    return Box(
+        sample, group * side, work.given.planes.channels - group * side, row, column,
+        lesser(work.down.box, work.down.cells - row), lesser(work.across.box, work.across.cells - column),
+    )  # fmt: skip
 
 
 @routine
-def _copy(target: Pointer, target_step: int, source: Pointer, source_step: int, count: int) -> None:
-    if target_step == 1 and source_step == 1:
-        for i in range(0, count, lanes(source)):
-            store_first(target + i, count - i, load_first(source + i, count - i, 0))
-    else:
-        for i in range(count):
-            target[i * target_step] = source[i * source_step]
+def _draw_given(canvas: Pointer, given: Pointer, work: Stencil, box: Box, fill: float) -> None:
+    top, left = work.down.start + box.row * work.down.step, work.across.start + box.column * work.across.step
+    draw(canvas, work.given, plane_at(given, work.given, box.sample, box.channel), box.channels, top, left, fill)
 
 
 @routine
-def _flatten(flat: Pointer, tensor: Pointer, sample: int, channel: int, rows: PlaneRows) -> None:
-    plane = tensor + (sample * rows.sample_stride + channel * rows.channel_stride)
-    for row in range(0, 3 * rows.total, 3):
-        _copy(flat + rows.table[row + 1], 1, plane + rows.table[row], rows.step, rows.table[row + 2])
+def _put_results(canvas: Pointer, results: Pointer, work: Stencil, box: Box) -> None:
+    planes = plane_at(results, work.results, box.sample, box.channel)
+    put_back(canvas, work.results, planes, box.channels, box.row * work.down.phases, box.column * work.across.phases)
 
 
-def apply_stencil(
-    block: int, places: Pointer, given: Pointer, weight: Pointer, bias: Pointer,
-    flat_places: Pointer, flat_given: Pointer, work: Stencil, per_block: int,
+@routine
+def _corners(work: Stencil, row: int, column: int, side: int) -> tuple[int, int]:
+    """Of a cell, on the canvas of the results and on that of what is read."""
+    return (
+        (row * work.down.phases * work.results.width + column * work.across.phases) * side,
+        (row * work.down.step * work.given.width + column * work.across.step) * side,
+    )
+
+
+@routine
+def _same(_: int, value: Vector) -> Vector:
+    return value
+
+
+@routine
+def _load_cell(cell: int, start: Pointer, step: int) -> Vector:
+    return load(start + cell * step)
+
+
+@routine
+def _store_cell(cell: int, value: Vector, start: Pointer, step: int) -> None:
+    store(start + cell * step, value)
+
+
+_divided = elementwise(lambda value, divisor: value / divisor)
+_product = elementwise(lambda a, b: a * b)
+
+
+def weighted_sums(
+    block: int, results: Pointer, given: Pointer, weight: Pointer, bias: Pointer, divisor: float,
+    made: Pointer, canvas: Pointer, weights: Pointer, work: Stencil, each: int, tasks: int,
 ) -> None:  # fmt: skip
-    _clear(flat_given, work.given.length)
-    rows = work.places
-    for number in range(block * per_block, lesser((block + 1) * per_block, work.samples * work.channels)):
-        sample, channel = divmod(number, work.channels)
-        _flatten(flat_given, given, sample, channel, work.given)
-        own, start = weight + channel * work.weight_stride, splat(0, given, FOUR)
-        if address_of(bias):
-            start += bias[channel]
-        for i in range(0, rows.length, lanes(given, FOUR)):
-            total = start
-            for tap in range(0, 2 * work.taps, 2):
-                total = fma(own[work.tap_table[tap]], load(flat_given + (i + work.tap_table[tap + 1]), FOUR), total)
-            store(flat_places + i, total)
-        plane = places + (sample * rows.sample_stride + channel * rows.channel_stride)
-        for row in range(0, 3 * rows.total, 3):
-            _copy(plane + rows.table[row], rows.step, flat_places + rows.table[row + 1], 1, rows.table[row + 2])
+    """With a null weight, the plain sums over `divisor`."""
+    side, cells, boxes = lanes(canvas), numbers(_RUN), work.down.boxes * work.across.boxes
+    step, made_step = work.across.step * side, work.across.phases * side
+    for tap in range(0 if address_of(weight) else work.weight.height * work.weight.width):
+        store(weights + tap * side, splat(1, canvas))
+    for task in range(block * each, lesser((block + 1) * each, tasks)):
+        box = _box(work, task // boxes, task % boxes, side)
+        if address_of(weight):
+            draw(weights, work.weight, plane_at(weight, work.weight, 0, box.channel), box.channels, 0, 0, 0.0)
+        start = load_first(bias + box.channel, box.channels, 0) if address_of(bias) else splat(0, canvas)
+        _draw_given(canvas, given, work, box, 0.0)
+        for phase in range(0, 3 * work.down.phases * work.across.phases, 3):
+            first_tap, last_tap, offset = work.phases[phase], work.phases[phase + 1], work.phases[phase + 2]
+            for row in range(box.rows):
+                for column in range(0, box.columns, RUN):
+                    (to, corner), sums = _corners(work, row, column, side), unrolled(_same, cells, start)
+                    for tap in range(first_tap, last_tap, 2):
+                        values = unrolled(_load_cell, cells, canvas + (corner + work.taps[tap + 1]), step)
+                        sums = unrolled(fma, values, load(weights + work.taps[tap]), sums)
+                    if divisor != 1:
+                        sums = unrolled(_divided, sums, splat(divisor, canvas))
+                    unrolled(_store_cell, cells, sums, made + (to + offset), made_step)
+        _put_results(made, results, work, box)
 
 
-def stencil_gradient(
-    block: int, weight: Pointer, given: Pointer, places: Pointer, totals: Pointer,
-    flat_places: Pointer, flat_given: Pointer, work: Stencil, per_block: int,
+def weight_gradient(
+    block: int, parts: Pointer, given: Pointer, slopes: Pointer,
+    drawn_slopes: Pointer, canvas: Pointer, totals: Pointer, sums: Pointer, work: Stencil, each: int,
 ) -> None:  # fmt: skip
-    """Of the weight, from that of the places."""
-    wide = lanes(given, FOUR)
-    _clear(flat_given, work.given.length)
-    _clear(flat_places, work.places.length)
-    for channel in range(block * per_block, lesser((block + 1) * per_block, work.channels)):
-        _clear(totals, work.taps * wide)
-        for sample in range(work.samples):
-            _flatten(flat_given, given, sample, channel, work.given)
-            _flatten(flat_places, places, sample, channel, work.places)
-            for tap in range(work.taps):
-                total, shifted = splat(0, given, FOUR), flat_given + work.tap_table[2 * tap + 1]
-                for i in range(0, work.places.length, wide):
-                    total = fma(load(flat_places + i, FOUR), load(shifted + i, FOUR), total)
-                store(totals + tap * wide, load(totals + tap * wide, FOUR) + total)
-        for tap in range(work.taps):
-            weight[channel * work.weight_stride + work.tap_table[2 * tap]] = first(
-                fold(add, load(totals + tap * wide, FOUR))
-            )
+    """A block is one group of channels, over `each` samples. Their part of the gradient is the weight's next sample."""
+    side, cells, (part, group) = lanes(canvas), numbers(_RUN), divmod(block, work.groups)
+    size, step = work.tap_count * side, work.across.step * side
+    for i in range(0, size, side):
+        store(totals + i, splat(0, canvas))
+        store(sums + i, splat(0, canvas))
+    for sample in range(part * each, lesser((part + 1) * each, work.given.planes.samples)):
+        for number in range(work.down.boxes * work.across.boxes):
+            box = _box(work, sample * work.groups + group, number, side)
+            _draw_given(canvas, given, work, box, 0.0)
+            planes = plane_at(slopes, work.results, sample, box.channel)
+            draw(drawn_slopes, work.results, planes, box.channels, box.row, box.column, 0.0)
+            for row in range(box.rows):
+                for column in range(0, box.columns, RUN):
+                    at, corner = _corners(work, row, column, side)
+                    factors = unrolled(_load_cell, cells, drawn_slopes + at, side)
+                    for tap in range(work.tap_count):
+                        values = unrolled(_load_cell, cells, canvas + (corner + work.taps[2 * tap + 1]), step)
+                        store(sums + tap * side, load(sums + tap * side) + total(unrolled(_product, values, factors)))
+            for i in range(0, size, side):  # a box is summed apart from the rest, so that a long sum stays accurate
+                store(totals + i, load(totals + i) + load(sums + i))
+                store(sums + i, splat(0, canvas))
+    channels = work.given.planes.channels - group * side
+    put_back(totals, work.weight, plane_at(parts, work.weight, part, group * side), channels, 0, 0)
 
 
-def plan_stencil(dtype: DType, work: Stencil, is_gradient: bool) -> Launch:
-    """The launch takes the kernel's first arguments, up to its scratch memory. A bias is contiguous, or null."""
-    wide, planes = 4 * target.host().lanes(dtype), work.samples * work.channels
-    total, count = planes * work.taps * (work.places.length + wide), work.channels if is_gradient else planes
-    per_block = ceil_div(count, ceil_div(total, BLOCK_WORK))
+@routine
+def _first_inside(start: int, dilation: int) -> int:
+    return start if start >= 0 else start % dilation
+
+
+@routine
+def _start_places(cell: int, row_place: int, left: int, step: int, dilation: int, like: Pointer) -> Vector:
+    """Each window's first tap that is not padding, from the window's corner."""
+    return splat(row_place + _first_inside(left + cell * step, dilation) - (left + cell * step), like)
+
+
+@routine
+def _store_place(cell: int, place: Vector, start: Pointer, corner: int, step: int) -> None:
+    store(start + cell * lanes(start), place + (corner + cell * step))
+
+
+def maxima(
+    block: int, results: Pointer, places: Pointer, given: Pointer, made: Pointer, made_places: Pointer, canvas: Pointer,
+    work: Stencil, shifts: Pointer, dilation: tuple, each: int, tasks: int,
+) -> None:  # fmt: skip
+    """`places`, unless null, gets each maximum's index in its plane. The first of equals wins, and the last NaN."""
+    side, cells, boxes, width = (
+        lanes(canvas),
+        numbers(FOUR),
+        work.down.boxes * work.across.boxes,
+        work.given.planes.width,
+    )
+    for task in range(block * each, lesser((block + 1) * each, tasks)):
+        box = _box(work, task // boxes, task % boxes, side)
+        _draw_given(canvas, given, work, box, -math.inf)
+        for row in range(box.rows):
+            top = work.down.start + (box.row + row) * work.down.step
+            row_place = (_first_inside(top, dilation[0]) - top) * width
+            for column in range(0, box.columns, 4):
+                to, corner = _corners(work, row, column, side)
+                left = work.across.start + (box.column + column) * work.across.step
+                best = unrolled(_same, cells, splat(-math.inf, canvas))
+                chosen = unrolled(_start_places, cells, row_place, left, work.across.step, dilation[1], canvas)
+                for tap in range(work.tap_count):
+                    values = unrolled(
+                        _load_cell, cells, canvas + (corner + work.taps[2 * tap + 1]), work.across.step * side
+                    )
+                    wins = unrolled(_replaces, values, best)
+                    best, chosen = (
+                        unrolled(where, wins, values, best),
+                        unrolled(where, wins, splat(shifts[tap], canvas), chosen),
+                    )
+                unrolled(_store_cell, cells, best, made + to, side)
+                unrolled(_store_place, cells, chosen, made_places + to, top * width + left, work.across.step)
+        _put_results(made, results, work, box)
+        if address_of(places):
+            _put_results(made_places, places, work, box)
+
+
+Slides = tuple[Slide, Slide]
+Taps = list[list[tuple[int, int]]]  # for each phase: its taps' numbers, and their distances
+
+
+def _meetings(slide: Slide, is_adjoint: bool) -> tuple[Taps, int, int]:
+    """The taps, where the first cell's corner is, and how many elements a cell reads."""
+    shifts = [tap * slide.dilation - slide.padding for tap in range(slide.taps)]
+    phases = [list(enumerate(shifts))]
+    if is_adjoint:
+        phases = [
+            [
+                (tap, (rest - shift) // slide.stride)
+                for tap, shift in enumerate(shifts)
+                if (rest - shift) % slide.stride == 0
+            ]
+            for rest in range(slide.stride)
+        ]
+    start, last = (extreme(place for _, place in itertools.chain(*phases)) for extreme in (min, max))
+    return [[(tap, place - start) for tap, place in phase] for phase in phases], start, last - start + 1
+
+
+def fits(dtype: DType, planes: Planes, slides: Slides) -> bool:
+    """Whether there are channels enough to fill most of a vector, and a run of windows fits on a canvas."""
+    down, across = (
+        (slide.taps - 1) * slide.dilation + slide.stride * count for slide, count in zip(slides, (1, RUN), strict=True)
+    )
+    return 2 * planes.channels >= target.host().lanes(dtype) and down * across <= MAX_CANVAS_PIXELS
+
+
+def _stencil(dtype: DType, results: Planes, given: Planes, slides: Slides, is_adjoint: bool) -> Stencil:
+    side, taps = target.host().lanes(dtype), slides[0].taps * slides[1].taps
+    (row_taps, top, high), (column_taps, left, wide) = (_meetings(slide, is_adjoint) for slide in slides)
+    row_step, column_step = (1 if is_adjoint else slide.stride for slide in slides)
+    rows, columns = ceil_div(results.height, len(row_taps)), ceil_div(results.width, len(column_taps))
+    cell = slides[0].stride * slides[1].stride
+    most = max(CANVAS_PIXELS // cell // min(rows, 2 * high), RUN)
+    box_columns = round_up(ceil_div(columns, ceil_div(columns, most)), RUN)
+    box_rows = ceil_div(rows, ceil_div(rows, max(CANVAS_PIXELS // (cell * box_columns), 2 * (high - 1) // row_step, 1)))
+    down = Line(rows, box_rows, ceil_div(rows, box_rows), top, row_step, len(row_taps))
+    across = Line(columns, box_columns, ceil_div(columns, box_columns), left, column_step, len(column_taps))
+    width, is_whole = (box_columns - 1) * column_step + wide, across.boxes == 1
+    read = frame_of(
+        dtype, given, (box_rows - 1) * row_step + high, width, is_whole and left <= 0 and left + width >= given.width
+    )
+    made = frame_of(dtype, results, box_rows * down.phases, box_columns * across.phases, is_whole)
+    filters = Planes(1, given.channels, 1, taps, given.channels * taps, taps, taps, 1)
+    table: list[int] = []
+    phases: list[int] = []
+    for (y, of_row), (x, of_column) in itertools.product(enumerate(row_taps), enumerate(column_taps)):
+        start = len(table)
+        for (i, row), (j, column) in itertools.product(of_row, of_column):
+            table += [(i * slides[1].taps + j) * side, (row * width + column) * side]
+        phases += [start, len(table), (y * made.width + x) * side]
+    weight = frame_of(dtype, filters, 1, taps, True)
+    return Stencil(made, read, weight, down, across, ceil_div(given.channels, side), taps, table, phases)
+
+
+def _box_work(work: Stencil) -> int:
+    pixels = sum(frame.height * frame.width for frame in (work.results, work.given))
+    return work.down.box * work.across.box * work.tap_count + 5 * pixels + 200
+
+
+def _plan_boxes(kernel: Callable[..., Any], work: Stencil, *arguments: Any) -> Launch:
+    tasks = work.given.planes.samples * work.groups * work.down.boxes * work.across.boxes
+    each = ceil_div(BLOCK_WORK, _box_work(work))
     return prepare(
-        stencil_gradient if is_gradient else apply_stencil, BLOCK, *[pointer(dtype)] * 3,
-        Scratch(dtype, (work.taps + 1) * wide) if is_gradient else pointer(dtype),
-        *(Scratch(dtype, rows.length + 2 * wide) for rows in (work.places, work.given)), work, per_block,
-        blocks=ceil_div(count, per_block), work=total // 4,
+        kernel, BLOCK, *arguments, each, tasks, blocks=ceil_div(tasks, each), work=4 * tasks * _box_work(work)
+    )
+
+
+def plan_sums(dtype: DType, results: Planes, given: Planes, slides: Slides, is_adjoint: bool) -> Launch:
+    """Like the next two, its launch takes the kernel's arguments up to its scratch memory. Weights are contiguous."""
+    work = _stencil(dtype, results, given, slides, is_adjoint)
+    canvases = (canvas_for(dtype, frame) for frame in work[:3])
+    return _plan_boxes(weighted_sums, work, *[pointer(dtype)] * 4, FLOAT, *canvases, work)
+
+
+def plan_maxima(dtype: DType, results: Planes, given: Planes, slides: Slides) -> Launch:
+    """The places are of `dtype`, so a plane must be small enough for it to count exactly."""
+    work, (down, across) = _stencil(dtype, results, given, slides, False), slides
+    shifts = [
+        i * down.dilation * given.width + j * across.dilation for i in range(down.taps) for j in range(across.taps)
+    ]
+    canvases = (canvas_for(dtype, frame) for frame in (work.results, work.results, work.given))
+    return _plan_boxes(maxima, work, *[pointer(dtype)] * 3, *canvases, work, shifts, (down.dilation, across.dilation))
+
+
+def plan_weight_gradient(dtype: DType, slopes: Planes, given: Planes, slides: Slides) -> tuple[int, Launch]:
+    """Also how many parts the gradient comes in."""
+    work = _stencil(dtype, slopes, given, slides, False)
+    per_sample = work.down.boxes * work.across.boxes * _box_work(work)
+    each = max(ceil_div(given.samples, ceil_div(ENOUGH_BLOCKS, work.groups)), ceil_div(BLOCK_WORK, per_sample))
+    parts, canvases = ceil_div(given.samples, each), [canvas_for(dtype, frame) for frame in work[:3]]
+    sums = Scratch(dtype, work.tap_count * target.host().lanes(dtype))
+    return parts, prepare(
+        weight_gradient, BLOCK, *[pointer(dtype)] * 3, *canvases, sums, work, each,
+        blocks=parts * work.groups, work=4 * given.samples * work.groups * per_sample,
     )  # fmt: skip

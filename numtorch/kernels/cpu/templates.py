@@ -1,24 +1,24 @@
-"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last seven."""
+"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last six."""
 
 from numtorch import dtypes
 from numtorch.kernels.cpu.batch_norm import plan_batch_norm, plan_batch_norm_gradient
 from numtorch.kernels.cpu.contraction import plan_contraction
-from numtorch.kernels.cpu.gemm import plan_matmul
 from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
 from numtorch.kernels.cpu.map import plan_map
+from numtorch.kernels.cpu.matmul import plan_matmul
 from numtorch.kernels.cpu.reduce import plan_reduce
 from numtorch.kernels.cpu.scan import plan_compress, plan_scan
 from numtorch.kernels.cpu.softmax import plan_cross_entropy, plan_softmax
 from numtorch.kernels.cpu.sort import plan_search, plan_sort
-from numtorch.kernels.cpu.stencil import plan_stencil
 from numtorch.kernels.cpu.twister import plan_swaps, plan_words
 
 __all__ = [
     "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",
     "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient",
-    "plan_compress", "plan_words", "plan_swaps", "plan_contraction", "plan_stencil",
+    "plan_compress", "plan_words", "plan_swaps", "plan_contraction",
     "plan_batch_norm", "plan_batch_norm_gradient",
 ]  # fmt: skip
 
-MATMUL_DTYPES = FUSED_DTYPES = (dtypes.float32, dtypes.float64)
+FUSED_DTYPES = (dtypes.float32, dtypes.float64)
+MATMUL_DTYPES = (*FUSED_DTYPES, *dtypes.HALVES)
 ACCUMULATES_IN_FLOAT64 = True

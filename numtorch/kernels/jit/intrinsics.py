@@ -7,6 +7,7 @@ prints the LLVM instructions, given the arguments' values.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,6 @@ from numtorch.kernels.jit.llvm_printer import (
     call,
     counting,
     element_type,
-    joined,
     lanes_before,
     masked_load,
     masked_store,
@@ -213,18 +213,14 @@ def _add_bfloat16_pairs(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
 def multiply_add(a: Any, b: Any, total: Any) -> Resolved:
     if b.element is total.element:
         return apply_elementwise(fma, (a, b, total))
-    target, size = TARGET.get(), TARGET.get().lanes(total.element)
 
     def emit(_: Any, builder: Builder, pair: ir.Value, pairs: ir.Value, sums: ir.Value) -> ir.Value:
-        if not target.multiplies_bfloat16_pairs:
+        if not TARGET.get().multiplies_bfloat16_pairs:
             program = traced(_add_bfloat16_pairs, (b.element, b.element, total.element))
             return Printer(builder, total.lanes).print(program, [(pair,), (pairs,), (sums,)])[0][0]
-        as_halves, parts = ir.VectorType(_BFloat(), 2 * size), []
-        for start in range(0, total.lanes, size):
-            part, factor = (shuffle(builder, each, each, range(start, start + size)) for each in (sums, pairs))
-            factors = [builder.bitcast(each, as_halves) for each in (factor, repeat(builder, pair, size))]
-            parts.append(call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", part.type, [part, *factors]))
-        return joined(builder, parts)
+        as_halves = ir.VectorType(_BFloat(), 2 * total.lanes)
+        factors = [builder.bitcast(each, as_halves) for each in (pairs, repeat(builder, pair, total.lanes))]
+        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", sums.type, [sums, *factors])
 
     return total, emit
 
@@ -294,7 +290,36 @@ def _numbers(count: int) -> Resolved:
 
 @_primitive
 def numbers(count: Any) -> Resolved:
+    if isinstance(count, types.UniTuple):
+        return _numbers(len(count))
     return _numbers(count.value if isinstance(count.value, int) else len(count.value[0]))
+
+
+@_primitive
+def zipped(tuples: Any) -> Resolved:
+    row = types.UniTuple(tuples.dtype.dtype, len(tuples))
+    result = types.UniTuple(row, len(tuples.dtype))
+
+    def emit(context: Any, builder: Builder, given: ir.Value) -> ir.Value:
+        columns = [cgutils.unpack_tuple(builder, each) for each in cgutils.unpack_tuple(builder, given)]
+        return context.make_tuple(
+            builder, result, [context.make_tuple(builder, row, each) for each in zip(*columns, strict=True)]
+        )
+
+    return result, emit
+
+
+@_primitive
+def total(vectors: Any) -> Resolved:
+    emit_sum = apply_elementwise(operator.add, (vectors.dtype, vectors.dtype))[1]
+
+    def emit(context: Any, builder: Builder, given: ir.Value) -> ir.Value:
+        values = cgutils.unpack_tuple(builder, given)
+        while len(values) > 1:
+            values = [*values[2:], emit_sum(context, builder, *values[:2])]
+        return values[0]
+
+    return vectors.dtype, emit
 
 
 @_primitive

@@ -7,6 +7,7 @@ declarations; `intrinsics` gives them their meaning when a kernel is compiled.
 - A `Vector` holds several lanes of one dtype. It has the operators of a `Scalar`. Plain numbers and one-lane vectors
   are converted and repeated to match it, so `vector * 0.5` never widens to float64.
 - A `width` is a `Static` number of vector registers, by default one, or `exactly` so many lanes.
+  LLVM takes a vector apart unless that is a power of two.
 - Halves exist only in memory. A pointer to them loads, stores and counts the lanes of float32 vectors.
 - A tuple of vectors is a set of registers, as long as only `unrolled` and constants index it.
 """
@@ -78,6 +79,7 @@ def exactly(lanes: int) -> Static:
 CInt = int
 Address = Any
 ONE, TWO, FOUR = Static(1), Static(2), Static(4)
+SINGLE = exactly(1)
 WORDS, BYTES = Static(dtypes.int64), Static(dtypes.uint8)
 
 fma, where, at_least = elementwise(scalar.fma), elementwise(scalar.where), elementwise(scalar.at_least)
@@ -159,7 +161,7 @@ def first(vector: Vector) -> Any:
 
 @_primitive
 def multiply_add(a: Any, b: Vector, total: Vector) -> Vector:
-    """total + a * b. Where `a` and `b` are int32, each is two bfloat16s, and both products are added."""
+    """total + a * b, in one register. An int32 `a` or `b` is two bfloat16s, and both products are added."""
 
 
 @_primitive
@@ -181,8 +183,18 @@ def prefetch(pointer: Pointer) -> None:
 
 
 @_primitive
-def numbers(count: Static) -> tuple:
-    """(0, 1, ..., count - 1). Of a matrix, the numbers of its columns."""
+def numbers(count: Static | tuple) -> tuple:
+    """(0, 1, ..., count - 1). Of a tuple, the numbers of its members; of a matrix, those of its columns."""
+
+
+@_primitive
+def zipped(tuples: tuple) -> tuple:
+    """`tuple(zip(*tuples))`"""
+
+
+@_primitive
+def total(vectors: tuple) -> Vector:
+    """Their sum, pair by pair."""
 
 
 @_primitive

@@ -74,16 +74,6 @@ def repeat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     return vector if vector.type.count == lanes else shuffle(builder, vector, vector, [0] * lanes)
 
 
-def joined(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
-    """Vectors of one type, end to end."""
-    size = parts[0].type.count
-    lanes = range(size * len(parts))
-    whole, *others = (shuffle(builder, part, part, [lane % size for lane in lanes]) for part in parts)
-    for number, part in enumerate(others, 1):
-        whole = shuffle(builder, whole, part, [lane + len(lanes) * (lane // size == number) for lane in lanes])
-    return whole
-
-
 def counting(element: ir.Type, lanes: int) -> ir.Value:
     return ir.VectorType(element, lanes)([element(lane) for lane in range(lanes)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from numtorch.dtypes import DType
@@ -63,3 +64,13 @@ def host() -> Target:
     if name != "avx512":
         features.update({feature: False for feature in features if feature.startswith(("avx512", "avx10"))})
     return Target(triple, llvm.get_host_cpu_name(), features.flatten(), SIMD[name])
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """The size of one core's second cache, which blocks are cut to fit. No result depends on it."""
+    try:
+        kibibytes = int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):  # only Linux says, and not on every board
+        kibibytes = 512
+    return min(max(kibibytes, 256), 1024) << 10  # a larger one is often shared

@@ -19,6 +19,7 @@ from numtorch.ops.nn import convolution_columns as columns
 from numtorch.ops.nn import convolution_cudnn as cudnn
 from numtorch.ops.nn import convolution_direct as direct
 from numtorch.ops.nn import convolution_planes as planes
+from numtorch.ops.nn import convolution_winograd as winograd
 from numtorch.ops.nn.windows import Window
 
 LONG_PLANE = 128  # elements
@@ -34,7 +35,7 @@ def _result(shape: Shape, first: Spec, second: Spec) -> tuple[Spec, MemoryFormat
 
 def _is_direct(result: Spec, given: Spec, weight: Spec, groups: int) -> bool:
     is_served = result.device is CPU or direct.is_depthwise(weight, groups)
-    return is_served and given.numel > 0 and can_fuse(result.like(dtypes.compute_dtype(result.dtype)))
+    return is_served and given.numel > 0 and can_fuse(in_format(result, None, dtypes.compute_dtype(result.dtype)))
 
 
 def _is_matrix_product(result: Spec, given: Spec, weight: Spec, window: Window) -> bool:
@@ -58,10 +59,13 @@ def _channels(
     if not _is_direct(spec, given._spec, weight._spec, groups):
         return (columns.fill_images if made else columns.fill_maps)(allocate(spec), given, weight, bias, window, groups)
     given, weight, bias = widened(given), widened(weight), widened(bias)
-    way = planes if planes.serves(spec if made else given._spec, weight._spec, window, groups) else direct
-    if way is direct and spec.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
+    wide = spec if spec.dtype is given.dtype else spec.like(given.dtype)
+    for way in (winograd, planes):
+        if (result := way.channels(wide, given, weight, bias, window, groups, made)) is not None:
+            return laid_out(result, spec)
+    if spec.strides[1] == 1 and direct.is_depthwise(weight._spec, groups):
         weight = weight.movedim(0, -1).contiguous().movedim(-1, 0)  # so that a loop can run along the channels
-    return laid_out(way.channels(spec.like(given.dtype), given, weight, bias, window, groups, made), spec)
+    return laid_out(direct.channels(wide, given, weight, bias, window, groups, made), spec)
 
 
 def maps_from(images: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
@@ -79,5 +83,8 @@ def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Te
     if not _is_direct(spec, images._spec, spec, groups):
         return columns.fill_weight(allocate(spec), maps, images, window, groups)
     maps, images = widened(maps), widened(images)
-    way = planes if planes.serves(images._spec, spec, window, groups) else direct
-    return laid_out(way.weight(spec.like(maps.dtype), maps, images, window, groups), spec)
+    wide = spec if spec.dtype is maps.dtype else spec.like(maps.dtype)
+    for way in (winograd, planes):
+        if (result := way.weight(wide, maps, images, window, groups)) is not None:
+            return laid_out(result, spec)
+    return laid_out(direct.weight(wide, maps, images, window, groups), spec)

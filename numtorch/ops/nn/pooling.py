@@ -1,6 +1,7 @@
 """Pooling over windows that slide evenly.
 
-A map loop reads several taps of each window at once, and folds them into a running maximum or sum.
+The CPU has a kernel for most cases, in `pooling_planes`. Otherwise a map loop
+reads several taps of each window at once, and folds them into a running maximum or sum.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.autograd import is_grad_enabled
 from numtorch.core import shapes
 from numtorch.core.iterator import Positions, TensorIterator
 from numtorch.core.schema import Dims
@@ -25,6 +27,7 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
+from numtorch.ops.nn import pooling_planes
 from numtorch.ops.nn.windows import (
     Window,
     _col2im,
@@ -109,6 +112,8 @@ def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], window: Win
 @primitive(_to_chosen, node="MaxPool2DWithIndicesBackward0")
 def _max_pool(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """Also each maximum's index in its flattened plane. The first of equals wins, and the last NaN."""
+    if found := pooling_planes.maxima(input, window, True):
+        return found  # type: ignore[return-value]
     canvas, spec = padded(input, window, _lowest(input.dtype)), resized(input._spec, window.counts)
     values, indices = allocate(spec), allocate(spec.like(dtypes.int64))
     steps = shapes.contiguous_strides(input.shape[-len(window.kernel) :])
@@ -121,26 +126,46 @@ def _max_pool(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     return values, indices
 
 
+@primitive()
+def _maxima(input: Tensor, window: Window) -> Tensor:
+    """For when no gradient will need the indices."""
+    return (pooling_planes.maxima(input, window, False) or _max_pool(input, window))[0]
+
+
 @planned
 def _plan_sums(result: Spec, tap: Spec, count: int, goes_on: bool) -> Launch:
     iterator = TensorIterator("avg_pool", *[result] * goes_on, *[tap] * count)
     return iterator.plan_map(lambda *terms: functools.reduce(operator.add, terms), result)
 
 
-def _to_all_taps(grad: Tensor, input_spec: Spec, window: Window) -> Tensor:
-    rank = len(window.kernel)
-    planes = grad.shape[:-rank]
-    taps = grad.reshape(*planes, *[1] * rank, *window.counts).expand(*planes, *window.kernel, *window.counts)
-    return _col2im(taps, input_spec.shape, window)
+@primitive(lambda grad, window, divisor: _sum_pool(grad, window, divisor))
+def _to_all_taps(input: Tensor, sizes: Dims, window: Window, divisor: int) -> Tensor:
+    """The adjoint of `_sum_pool`."""
+    if (result := pooling_planes.sums(input, sizes, window, divisor, True)) is not None:
+        return result
+    planes, input = input.shape[: -len(sizes)], input if divisor == 1 else input / divisor
+    taps = input.reshape(*planes, *[1] * len(sizes), *window.counts).expand(*planes, *window.kernel, *window.counts)
+    return _col2im(taps, (*planes, *sizes), window)
 
 
-@primitive(_to_all_taps)
-def _sum_pool(input: Tensor, window: Window) -> Tensor:
+@primitive(
+    lambda grad, input_spec, window, divisor: _to_all_taps(
+        grad, input_spec.shape[-len(window.kernel) :], window, divisor
+    )
+)
+def _sum_pool(input: Tensor, window: Window, divisor: int) -> Tensor:
+    """Each window's sum, over `divisor`."""
+    if (result := pooling_planes.sums(input, window.counts, window, divisor, False)) is not None:
+        return result
     canvas, result = padded(input, window), allocate(resized(input._spec, window.counts))
     for number, (_, addresses) in enumerate(_passes(canvas, window)):
         launch = _plan_sums(result._spec, _one_tap(canvas._spec, window), len(addresses), number > 0)
         launch(result._ptr, *[result._ptr] * (number > 0), *addresses)
-    return result
+    return result if divisor == 1 else result.div_(divisor, rounding_mode=_rounding(input))
+
+
+def _rounding(input: Tensor) -> str | None:
+    return None if input.is_floating_point() else "trunc"
 
 
 def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
@@ -162,8 +187,11 @@ def _average(op: str, input: Tensor, window: Window, count_include_pad: bool, di
         raise RuntimeError(f"{op}(): divisor_override must not be zero")
     if input.dtype is not dtypes.int64:
         require_floating(op, input._spec)
-    sums, counts = _sum_pool(widened(input), window), divisor or _tap_counts(input, window, count_include_pad)
-    means = sums.div(counts, rounding_mode=None if input.is_floating_point() else "trunc")
+    counts = divisor or _tap_counts(input, window, count_include_pad)
+    if isinstance(counts, Tensor):
+        means = _sum_pool(widened(input), window, 1).div(counts, rounding_mode=_rounding(input))
+    else:
+        means = _sum_pool(widened(input), window, counts)
     return in_format_of(input, means.to(input.dtype), len(window.kernel))
 
 
@@ -192,7 +220,8 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
         ceil_mode: bool = False,
     ) -> Tensor:
         """The greatest value in each window. The stride defaults to the kernel's size."""
-        return with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)[0]
+        window = _plan(name, input._spec, rank, kernel_size, stride or (), padding, dilation, ceil_mode)
+        return _max_pool(input, window)[0] if input.requires_grad and is_grad_enabled() else _maxima(input, window)
 
     return max_pool, with_indices
 

@@ -54,7 +54,7 @@ def _layer(
     specs = tuple(each if each is None else each._spec for each in weights)
     _check(mode, input._spec, sizes, tuple(each._spec for each in states), specs)
     dtype = input.dtype
-    if dtype not in input._spec.templates.MATMUL_DTYPES:
+    if not input.is_cuda:
         input, states, weights = widened(input), list(map(widened, states)), list(map(widened, weights))
     w_ih, w_hh, b_ih, b_hh, w_hr = weights
     return [each.to(dtype) for each in recur(mode, linear(input, w_ih, b_ih), states, w_hh, b_hh, w_hr, sizes, reverse)]

@@ -53,7 +53,7 @@ def adaptive_avg_pool(input: Tensor, output_size: Dims, rank: int) -> Tensor:
         return input.mean(tuple(range(-rank, 0)), True)
     result = widened(input)
     if window := _even_window(op, input, output_size):
-        result = _sum_pool(result, window) / math.prod(window.kernel)
+        result = _sum_pool(result, window, math.prod(window.kernel))
     else:
         for dim, count in enumerate(output_size, -rank):
             indices, counts, widths = _adaptive_taps(input, dim, count)

@@ -15,6 +15,9 @@ from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
+from numtorch.kernels.cpu.stencil import Slide
+from numtorch.kernels.space import Planes
+from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, widened
 from numtorch.ops.padding import constant_pad_nd
@@ -85,6 +88,26 @@ def resized(input: Spec, sizes: Sequence[int]) -> Spec:
 def in_format_of(input: Tensor, result: Tensor, rank: int) -> Tensor:
     """`result` in the memory format that `resized` gives."""
     return result.contiguous(suggested_format(input._spec)) if input.ndim == rank + 2 else result.contiguous()
+
+
+def with_adjacent_lanes(images: Tensor) -> Tensor:
+    """With its rows or its channels contiguous, as a canvas needs."""
+    spec = images._spec
+    return images if spec.strides[-1] == 1 or spec.strides[1] == 1 else copied(images, spec.reshaped(spec.shape))
+
+
+def as_planes(spec: Spec) -> Planes:
+    """Of a batch with one or two spatial dimensions. A stride that is never taken gets the value that suits best."""
+    samples, channels, height, width = (*spec.shape[:2], 1, *spec.shape[2:]) if spec.ndim == 3 else spec.shape
+    column_stride = spec.strides[-1] if width > 1 or spec.strides[1] == 1 else 1
+    row_stride = spec.strides[-2] if height > 1 else width * column_stride
+    return Planes(samples, channels, height, width, *spec.strides[:2], row_stride, column_stride)
+
+
+def as_slides(window: Window) -> tuple[Slide, Slide]:
+    """Of one or two dimensions."""
+    *_, down, across = Slide(1, 1, 0, 1), *map(Slide, *window[:4])
+    return down, across
 
 
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
