@@ -42,6 +42,11 @@ class _Formula(NamedTuple):
     parameters: tuple[str, ...]
 
 
+def _parameters_of(function: Formula) -> tuple[str, ...]:
+    code = getattr(function, "__wrapped__", function).__code__
+    return code.co_varnames[: code.co_argcount]
+
+
 class Recorder:
     """Generates one op's autograd code. Calling it with the kernel below gives the Autograd kernel.
 
@@ -93,7 +98,7 @@ class Recorder:
             _Formula(
                 names if isinstance(names, tuple) else (names,),
                 function,
-                function.__code__.co_varnames[: function.__code__.co_argcount],
+                _parameters_of(function),
             )
             for names, function in given.items()
         ]

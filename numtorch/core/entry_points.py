@@ -89,8 +89,8 @@ _CONVERSIONS: dict[str, tuple[str, Callable[[Any], Any], str]] = {
     "DType": ("type({}) is not DType", dtypes.as_dtype, "a dtype"),
     "Device": ("True", as_device, "a device"),
     "list": ("True", _as_list, "a list"),
-    Kind.TENSORS.value: ("True", _as_tensors, "a list or tuple of Tensors"),
-    # These two are converted only after reading `_keys` has failed.
+    # These are converted only after reading `_keys` has failed, or for a list, if it is of another type.
+    Kind.TENSORS.value: ("type({}) is not tuple", _as_tensors, "a list or tuple of Tensors"),
     Kind.TENSOR.value: ("", _as_tensor, "a Tensor"),
     Kind.OPERAND.value: ("", _as_operand, "a Tensor or a number"),
 }
@@ -112,7 +112,7 @@ def _call_with_converted(op: OperatorEntry, refusal: Any, *values: Any) -> Any:
     state, converted = local.keys, []
     keys = state.included
     for argument, value in zip(op.schema.arguments, values, strict=True):
-        if argument.kind in (Kind.TENSOR, Kind.OPERAND):
+        if argument.kind is not Kind.VALUE:
             try:
                 value = _convert(op.name, argument, value)
             except TypeError:
@@ -217,6 +217,8 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
                 f"except TypeError: {name} = {convert}",
             ]
             lines += [guard, *codegen.indent(inline)] if guard else inline
+        elif argument.kind is Kind.TENSORS and not argument.is_optional:
+            lines.append(f"if type({name}) is not tuple: {name} = tuple({name}) if type({name}) is list else {convert}")
         elif test := _CONVERSIONS.get(argument.type, ("",))[0]:
             lines.append(
                 f"if {f'{name} is not None and ' * argument.is_optional}{test.format(name)}: {name} = {convert}"

@@ -1,6 +1,6 @@
 """Activation functions.
 
-A gradient that training loops need is one fused kernel, itself an op with a derivative, so that any order works.
+A gradient is one kernel: an op with a derivative of its own, or a formula that runs in tensor ops under `create_graph`.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
-from numtorch.ops.arithmetic import conj, where, zero_gradient
+from numtorch.ops import formulas
+from numtorch.ops.arithmetic import conj, zero_gradient
 from numtorch.ops.define import composite, export
+from numtorch.ops.formulas import Value, at_most, exp, in_one_pass, where
 from numtorch.ops.fused import FUNCTIONAL
 from numtorch.ops.pointwise import FLOATS, INEXACT, INT_TO_FLOAT, REAL_NUMBERS, Coefficient, pointwise
 
@@ -71,7 +73,9 @@ def relu(input: Scalar) -> Scalar:
 
 
 @pointwise(
-    lambda grad, input, negative_slope: where(input > 0, grad, grad * negative_slope), accepts=FLOATS, **_FUNCTIONAL
+    in_one_pass(lambda grad, input, negative_slope: where(input > 0, grad, grad * negative_slope)),
+    accepts=FLOATS,
+    **_FUNCTIONAL,
 )
 def leaky_relu(input: Scalar, negative_slope: Coefficient = 0.01) -> Scalar:  # type: ignore[assignment]
     """input where it is positive, else negative_slope * input."""
@@ -79,7 +83,7 @@ def leaky_relu(input: Scalar, negative_slope: Coefficient = 0.01) -> Scalar:  # 
 
 
 @pointwise(
-    lambda grad, input, min_val, max_val: where((input <= min_val) | (input >= max_val), 0, grad),
+    in_one_pass(lambda grad, input, min_val, max_val: where((input <= min_val) | (input >= max_val), 0, grad)),
     accepts=REAL_NUMBERS,
     **_FUNCTIONAL,
 )
@@ -89,7 +93,7 @@ def hardtanh(input: Scalar, min_val: Coefficient = -1, max_val: Coefficient = 1)
 
 
 @pointwise(
-    lambda grad, input: where((input <= 0) | (input >= 6), 0, grad),
+    in_one_pass(lambda grad, input: where((input <= 0) | (input >= 6), 0, grad)),
     accepts=REAL_NUMBERS,
     node="HardtanhBackward0",
     **_FUNCTIONAL,
@@ -100,7 +104,7 @@ def relu6(input: Scalar) -> Scalar:
 
 
 @pointwise(
-    lambda grad, input, alpha: where(input > 0, grad, grad * alpha * input.clamp(max=0).exp()),
+    in_one_pass(lambda grad, input, alpha: where(input > 0, grad, grad * alpha * exp(at_most(input, 0)))),
     accepts=FLOATS,
     **_FUNCTIONAL,
 )
@@ -114,7 +118,11 @@ def _softplus(x: Scalar) -> Scalar:
 
 
 @pointwise(
-    lambda grad, input, beta, threshold: where(input * beta > threshold, grad, grad * sigmoid(input * beta)),
+    in_one_pass(
+        lambda grad, input, beta, threshold: where(
+            input * beta > threshold, grad, grad * formulas.sigmoid(input * beta)
+        )
+    ),
     accepts=FLOATS,
     **FUNCTIONAL,
 )
@@ -187,7 +195,7 @@ def gelu(input: Scalar, approximate: str = "none") -> Scalar:
 
 
 @pointwise(
-    lambda grad, input, alpha: where(input > 0, grad, grad * (input.clamp(max=0) / alpha).exp()),
+    in_one_pass(lambda grad, input, alpha: where(input > 0, grad, grad * exp(at_most(input, 0) / alpha))),
     accepts=FLOATS,
     **_FUNCTIONAL,
 )
@@ -214,7 +222,7 @@ def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 
 @pointwise(
-    lambda grad, input: grad * SELU_SCALE * where(input > 0, 1, SELU_ALPHA * input.clamp(max=0).exp()),
+    in_one_pass(lambda grad, input: grad * SELU_SCALE * where(input > 0, 1, SELU_ALPHA * exp(at_most(input, 0)))),
     accepts=FLOATS,
     node="EluBackward0",
     method=False,
@@ -225,7 +233,9 @@ def selu(input: Scalar) -> Scalar:
     return SELU_SCALE * scalar.where(input > 0, input, SELU_ALPHA * scalar.expm1(input))
 
 
-@pointwise(lambda grad, input, threshold: where(input <= threshold, 0, grad), accepts=REAL_NUMBERS, method=False)
+@pointwise(
+    in_one_pass(lambda grad, input, threshold: where(input <= threshold, 0, grad)), accepts=REAL_NUMBERS, method=False
+)
 def threshold(input: Scalar, threshold: Coefficient, value: Coefficient) -> Scalar:
     """`value` where the input is at most `threshold`, else the input."""
     return scalar.where(input <= threshold, value, input)
@@ -235,14 +245,14 @@ def _ramp(x: Scalar) -> Scalar:
     return scalar.at_most(scalar.at_least(x + 3, 0), 6) / 6
 
 
-@pointwise(lambda grad, input: where(input.abs() < 3, grad / 6, 0), accepts=FLOATS, **_FUNCTIONAL)
+@pointwise(in_one_pass(lambda grad, input: where(abs(input) < 3, grad / 6, 0)), accepts=FLOATS, **_FUNCTIONAL)
 def hardsigmoid(input: Scalar) -> Scalar:
     """input / 6 + 1 / 2, limited to [0, 1]."""
     return _ramp(input)
 
 
 @pointwise(
-    lambda grad, input: where(input <= -3, 0, where(input < 3, grad * (input + 1.5) / 3, grad)),
+    in_one_pass(lambda grad, input: where(input <= -3, 0, where(input < 3, grad * (input + 1.5) / 3, grad))),
     accepts=FLOATS,
     **_FUNCTIONAL,
 )
@@ -251,14 +261,17 @@ def hardswish(input: Scalar) -> Scalar:
     return input * _ramp(input)
 
 
-@pointwise(lambda grad, input: grad * sigmoid(-input), accepts=FLOATS, in_place=False, **FUNCTIONAL)
+@pointwise(
+    in_one_pass(lambda grad, input: grad * formulas.sigmoid(-input)), accepts=FLOATS, in_place=False, **FUNCTIONAL
+)
 def log_sigmoid(input: Scalar) -> Scalar:
     """The logarithm of `sigmoid`, without its underflow."""
     return -_softplus(-input)
 
 
-def _outside(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
-    return where(input.abs() <= lambd, 0, grad)
+@in_one_pass
+def _outside(grad: Value, input: Value, lambd: Value) -> Value:
+    return where(abs(input) <= lambd, 0, grad)
 
 
 @pointwise(_outside, accepts=FLOATS, in_place=False)

@@ -1,12 +1,14 @@
 """How the indexing ops read and write at tensors of indices.
 
-All of them take two steps. The first checks the indices and turns them into byte offsets. The second is an ordinary
-map loop, with one operand displaced by those offsets. On the CPU a bad index raises before anything is written; a GPU
-skips that element, and the next synchronisation raises.
+In general they take two steps. The first checks the indices and turns them into byte offsets. The second is an ordinary
+map loop, with one operand displaced by those offsets. For one tensor of int64s the CPU has a kernel that needs no
+offsets. On the CPU a bad index raises before anything is written; a GPU skips that element, and the next
+synchronisation raises.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,8 +20,9 @@ from numtorch.core.shapes import Shape, wrap_dim
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
+from numtorch.kernels.cpu import indexed
 from numtorch.kernels.scalar import Scalar
-from numtorch.kernels.space import SKIPPED, Failure, Launch
+from numtorch.kernels.space import SKIPPED, Failure, Launch, Operand, coalesced
 from numtorch.ops.copying import as_bits
 from numtorch.ops.views import viewed_spec
 
@@ -33,11 +36,12 @@ class Lookup(NamedTuple):
     picked: Spec  # in the shape of what is picked, with stride 0 where the indices decide
     result: Spec  # of a copy of them
     offsets: Spec  # contiguous, and broadcasts to that shape
-    find_offsets: Launch
+    find_offsets: Callable[[], Launch]
     dims: Shape
     bounds: Shape  # the size and byte stride of each indexed dimension
     counts_from_end: bool
     error: type[Exception]
+    index: Spec | None  # the only one, in the shape of `offsets`, if the CPU's kernel for such serves
 
 
 def _lookup(
@@ -76,8 +80,14 @@ def _lookup(
     aligned = input.reshaped(iterator.shape + (1,) * trailing, dtypes.int64)
     places = " or ".join(f"dimension {dim} with size {shape[dim]}" for dim in dims)
     failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
-    result, find_offsets = picked.reshaped(picked.shape), iterator.plan_map(offset, offsets, failure=failure)
-    return Lookup(op, picked, result, aligned, find_offsets, dims, bounds, counts_from_end, error)
+    find_offsets = functools.cache(lambda: iterator.plan_map(offset, offsets, failure=failure))
+    (index, *others), is_served = indices, input.device is CPU and picked.numel and input.dtype.itemsize <= 8
+    only = None
+    if is_served and not others and index.dtype is dtypes.int64 and index.is_dense and bounds[0]:
+        only = index.restrided(aligned.shape, index.strides + (0,) * trailing)
+    return Lookup(
+        op, picked, picked.reshaped(picked.shape), aligned, find_offsets, dims, bounds, counts_from_end, error, only
+    )
 
 
 @planned
@@ -139,15 +149,34 @@ def _offsets(lookup: Lookup, indices: Sequence[Tensor]) -> Tensor:
     if lookup.offsets.device is META or not lookup.offsets.numel:
         return offsets
     # In the place of a bad index a GPU reads element 0, so there must be one.
-    if 0 in lookup.bounds[::2] or lookup.find_offsets(offsets._ptr, *[index._ptr for index in indices], *lookup.bounds):
-        for dim, size, index in zip(lookup.dims, lookup.bounds[::2], indices, strict=True):
-            for extreme in (index.max().item(), index.min().item()):
-                if not -size * lookup.counts_from_end <= extreme < size:
-                    raise lookup.error(
-                        f"{lookup.op}(): index {extreme} is out of bounds for dimension {dim} with size {size}"
-                    )
-        raise lookup.error(f"{lookup.op}(): another thread changed the indices while they were being read")
+    if 0 in lookup.bounds[::2] or lookup.find_offsets()(
+        offsets._ptr, *[index._ptr for index in indices], *lookup.bounds
+    ):
+        raise _bad_index(lookup, indices)
     return offsets
+
+
+def _bad_index(lookup: Lookup, indices: Sequence[Tensor]) -> Exception:
+    for dim, size, index in zip(lookup.dims, lookup.bounds[::2], indices, strict=True):
+        for extreme in (index.max().item(), index.min().item()):
+            if not -size * lookup.counts_from_end <= extreme < size:
+                return lookup.error(
+                    f"{lookup.op}(): index {extreme} is out of bounds for dimension {dim} with size {size}"
+                )
+    return lookup.error(f"{lookup.op}(): another thread changed the indices while they were being read")
+
+
+@planned
+def _plan_move(
+    plain: Spec, picked: Spec, index: Spec, bounds: Shape, wraps: bool, writes: bool, adds: bool
+) -> tuple[Launch, Launch | None]:
+    """The launch, and for a write, the one that checks the indices first."""
+    strides = [shapes.broadcast_strides(spec.shape, spec.strides, picked.shape) for spec in (plain, picked, index)]
+    order = shapes.memory_order(picked.shape, [strides[1], strides[2], strides[0]] if writes else strides)
+    space = coalesced(picked.shape, [Operand(dtypes.uint8, each) for each in strides], order, 1)
+    limits = indexed.Bounds(bounds[0], bounds[1] // picked.dtype.itemsize, bounds[0] * wraps)
+    launch = indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, limits, writes, adds)
+    return launch, indexed.plan_check(index.numel, limits) if writes else None
 
 
 @planned
@@ -156,8 +185,15 @@ def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
 
 
 def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
-    offsets = _offsets(lookup, indices)
     result = allocate(lookup.result)
+    if lookup.index:
+        launch = _plan_move(
+            lookup.result, lookup.picked, lookup.index, lookup.bounds, lookup.counts_from_end, False, False
+        )[0]
+        if launch(result._ptr, input._ptr, indices[0]._ptr):
+            raise _bad_index(lookup, indices)
+        return result
+    offsets = _offsets(lookup, indices)
     _plan_read(lookup.op, lookup.picked, lookup.offsets, lookup.result)(result._ptr, input._ptr, offsets._ptr)
     return result
 
@@ -176,6 +212,16 @@ def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: 
     return TensorIterator(op, offsets, values).plan_map(lambda _, new: new, Displaced(picked, 0, accumulate))
 
 
+@planned
+def _moves(op: str, picked: Spec, values: Spec, accumulate: bool | Combine) -> bool:
+    """Whether the CPU's kernel serves this write. If the values do not fit, the map loop says why."""
+    check_same_dtype(op, picked, values)
+    is_plain = accumulate is False or (
+        accumulate is True and picked.dtype in (dtypes.float32, dtypes.float64, dtypes.int64)
+    )
+    return is_plain and values.device is CPU and shapes.expands_to(values.shape, picked.shape)
+
+
 def write(
     lookup: Lookup, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool | Combine
 ) -> Tensor:
@@ -186,6 +232,17 @@ def write(
     overlap.check_writable(lookup.op, input._spec)
     if overlap.shares_memory(input, values):
         values = values.clone()
+    if lookup.index and _moves(lookup.op, lookup.picked, values._spec, accumulate):
+        index = indices[0].clone() if overlap.shares_memory(input, indices[0]) else indices[0]
+        move, check = _plan_move(
+            values._spec, lookup.picked, lookup.index, lookup.bounds, lookup.counts_from_end, True, bool(accumulate)
+        )
+        if check is None or check(index._ptr):
+            raise _bad_index(lookup, indices)
+        overlap.begin_write(lookup.op, input)
+        if move(values._ptr, input._ptr, index._ptr):
+            raise _bad_index(lookup, indices)
+        return input
     launch = _plan_write(lookup.op, lookup.picked, lookup.offsets, values._spec, accumulate)
     offsets = _offsets(lookup, indices)
     overlap.begin_write(lookup.op, input)

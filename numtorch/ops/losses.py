@@ -13,6 +13,7 @@ from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating, widened
+from numtorch.ops.reductions import accumulation, run_plan
 from numtorch.ops.softmax import log_softmax, softmax
 
 _REDUCTIONS = ("none", "mean", "sum")
@@ -112,6 +113,20 @@ def _plan_fused_gradient(input: Spec) -> Launch:
     return input.templates.plan_cross_entropy(input.dtype, *input.shape, True)
 
 
+@planned
+def _plan_mean(losses: Spec, target: Spec, ignore_index: int) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
+    """Count the targets that are not ignored; then from the losses and that count, their mean."""
+    wide = losses.accumulator(losses.dtype)
+    counts = accumulation(0, Scalar.__add__, dtypes.int64, dtypes.int64)._replace(
+        term=lambda x: (x != ignore_index).to(dtypes.int64)
+    )
+    counting = TensorIterator("cross_entropy", target).plan_reduce(counts, (0,), False)
+    shares = accumulation(0, Scalar.__add__, losses.dtype, wide)._replace(
+        term=lambda x, n: x.to(wide) * (1 / n.to(wide))
+    )
+    return counting, TensorIterator("cross_entropy", losses, counting[0]).plan_reduce(shares, (0,), False)
+
+
 def _fused_gradient(
     grad: Tensor, input: Tensor, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str
 ) -> Tensor:
@@ -136,8 +151,13 @@ def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: 
     losses, stats = allocate(losses_spec), allocate(stats_spec)
     if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
-    count = (target != ignore_index).sum()
-    loss = reduced("cross_entropy", losses, reduction, count)
+    counting, averaging = _plan_mean(losses_spec, target._spec, ignore_index)
+    count = run_plan(counting, target._ptr)
+    loss = (
+        run_plan(averaging, losses._ptr, count._ptr)
+        if reduction == "mean"
+        else reduced("cross_entropy", losses, reduction)
+    )
     return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats, count
 
 

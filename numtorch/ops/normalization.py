@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
+from numtorch.core.device import CPU
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu import layer_norm as cpu
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import address, can_fuse, require_floating, widened
@@ -129,11 +132,61 @@ def native_layer_norm(
     return result, mean.to(dtype), _standardised(wide, dims, eps)[1].to(dtype)
 
 
+@planned
+def _plan_rms(spec: Spec, rank: int) -> Launch:
+    return cpu.plan_layer_norm(spec.dtype, *_rows_of(spec, rank), None, None, centres=False)
+
+
+@planned
+def _plan_rms_backward(spec: Spec, rank: int) -> tuple[Spec, Launch]:
+    parts, launch = cpu.plan_layer_norm_gradient(spec.dtype, *_rows_of(spec, rank), None, centres=False)
+    return spec.reshaped((parts, *spec.shape[-rank:])), launch
+
+
+def _reciprocal_rms(input: Tensor, rank: int, eps: float) -> Tensor:
+    return ((input * input).mean(range(-rank, 0), True) + eps).rsqrt()
+
+
+def _rms_gradients(grad: Tensor, input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float) -> Any:
+    if is_grad_enabled():
+        scale = _reciprocal_rms(input, rank, eps)
+        normal, weighted = input * scale, grad if weight is None else grad * weight
+        return (weighted - normal * (weighted * normal).mean(range(-rank, 0), True)) * scale, grad * normal
+    sums_spec, launch = _plan_rms_backward(input._spec, rank)
+    result, sums, unused, grad = allocate(input._spec), allocate(sums_spec), allocate(sums_spec), grad.contiguous()
+    launch(result._ptr, sums._ptr, unused._ptr, grad._ptr, input._ptr, stats._ptr, address(weight))
+    return result, sums
+
+
+@primitive({("input", "weight"): _rms_gradients}, node="MulBackward0", is_flat=True)
+def _rms_norm(input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float) -> Tensor:
+    """Like `_layer_norm`, on the CPU."""
+    result = allocate(input._spec)
+    _plan_rms(input._spec, rank)(result._ptr, stats._ptr, input._ptr, address(weight), 0, eps)
+    return result
+
+
 @composite(method=False)
 def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
     _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
-    wide = input.to(dtypes.compute_dtype(input.dtype))
-    eps = dtypes.finfo(wide.dtype.to_real()).eps if eps is None else eps
-    result = wide * ((wide * wide).mean(range(-len(normalized_shape), 0), True) + eps).rsqrt()
-    return (result if weight is None else result * weight).to(input.dtype)
+    wide, weight, rank = widened(input), widened(weight), len(normalized_shape)
+    spec, eps = wide._spec, _epsilon(wide._spec.dtype) if eps is None else eps
+    if (
+        spec.device is CPU
+        and can_fuse(spec)
+        and spec.is_contiguous
+        and (weight is None or weight._spec.dtype is spec.dtype)
+    ):
+        result = _rms_norm(
+            wide, weight if weight is None else weight.contiguous(), allocate(_statistics(spec, rank)), rank, eps
+        )
+    else:
+        result = wide * _reciprocal_rms(wide, rank, eps)
+        result = result if weight is None else result * weight
+    return result if result._spec.dtype is input._spec.dtype else result.to(input.dtype)
+
+
+@functools.cache
+def _epsilon(dtype: DType) -> float:
+    return dtypes.finfo(dtype.to_real()).eps

@@ -1,7 +1,6 @@
 """An optimizer's update as a single pass over a parameter and its state.
 
-Each optimizer writes its formula once, with the functions here. Traced on scalars it is a fused kernel; run on tensors
-it is a composite that autograd can follow.
+Each optimizer writes its formula once, with the functions of `formulas`.
 """
 
 from __future__ import annotations
@@ -16,27 +15,13 @@ from numtorch.core.device import CPU
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
-from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
-from numtorch.ops.arithmetic import lerp_scalar
 from numtorch.ops.define import primitive
+from numtorch.ops.formulas import Value, fma
 from numtorch.ops.fused import require_floating
 
-Value = Any  # a Scalar, a Tensor or a float
 Values = tuple[Value, ...]
-
-
-def _either(on_scalars: Callable[..., Scalar], on_tensors: Callable[..., Tensor]) -> Callable[..., Value]:
-    return lambda first, *rest: (on_scalars if isinstance(first, Scalar) else on_tensors)(first, *rest)
-
-
-fma = _either(scalar.fma, lambda a, b, c: a * b + c)
-lerp = _either(lerp_scalar, lambda start, end, weight: start.lerp(end, weight))
-sqrt = _either(scalar.sqrt, lambda x: x.sqrt())
-maximum = _either(scalar.maximum, lambda a, b: a.maximum(b))
-minimum = _either(scalar.minimum, lambda a, b: a.minimum(b))
-where = _either(scalar.where, lambda condition, chosen, otherwise: chosen.where(condition, otherwise))
 
 
 class Rule(NamedTuple):

@@ -2,60 +2,68 @@
 
 from __future__ import annotations
 
+import math
+
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
+from numtorch.core.device import CPU
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu.column_softmax import plan_column_softmax
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import can_fuse, require_floating
 
+FEWEST_COLUMNS = 4  # fewer would leave most of the kernel's lanes idle
+
 
 @planned
-def _plan(spec: Spec, is_log: bool, gradient: bool) -> tuple[Spec, Launch]:
-    length = spec.shape[-1]
-    launch = spec.templates.plan_softmax(spec.dtype, spec.numel // length, length, is_log, gradient)
-    return spec.reshaped(spec.shape), launch
+def _has_kernel(op: str, spec: Spec, dim: int) -> bool:
+    inner = math.prod(spec.shape[wrap_dim(op, dim, spec.ndim) + 1 :])
+    return spec.ndim > 0 and (inner == 1 or (spec.device is CPU and inner >= FEWEST_COLUMNS))
 
 
-def _over_rows(*inputs: Tensor, is_log: bool) -> Tensor:
-    """Of the input; or for the gradient, of the result's gradient and the result."""
-    dense = [tensor.contiguous() for tensor in inputs]
-    spec, launch = _plan(inputs[0]._spec, is_log, len(inputs) > 1)
-    result = allocate(spec)
-    launch(result._ptr, *[tensor._ptr for tensor in dense])
+@planned
+def _plan(spec: Spec, dim: int, is_log: bool, gradient: bool) -> tuple[Spec, Launch]:
+    outer, length, inner = math.prod(spec.shape[:dim]), spec.shape[dim], math.prod(spec.shape[dim % spec.ndim + 1 :])
+    if inner > 1:
+        return spec.reshaped(spec.shape), plan_column_softmax(spec.dtype, outer, length, inner, is_log, gradient)
+    return spec.reshaped(spec.shape), spec.templates.plan_softmax(spec.dtype, outer, length, is_log, gradient)
+
+
+def _fused(input: Tensor, dim: int, is_log: bool) -> Tensor:
+    spec, launch = _plan(input._spec, dim, is_log, False)
+    result, input = allocate(spec), input if input._spec.is_contiguous else input.contiguous()
+    launch(result._ptr, input._ptr)
     return result
 
 
-def _softmax_gradient(grad: Tensor, result: Tensor) -> Tensor:
+def _gradient(grad: Tensor, result: Tensor, dim: int, is_log: bool) -> Tensor:
     if is_grad_enabled():
-        return (grad - (grad * result).sum(-1, True)) * result
-    return _over_rows(grad, result, is_log=False)
+        return grad - result.exp() * grad.sum(dim, True) if is_log else (grad - (grad * result).sum(dim, True)) * result
+    spec, launch = _plan(result._spec, dim, is_log, True)
+    input_grad, grad, result = allocate(spec), grad.contiguous(), result.contiguous()
+    launch(input_grad._ptr, grad._ptr, result._ptr)
+    return input_grad
 
 
-def _log_softmax_gradient(grad: Tensor, result: Tensor) -> Tensor:
-    if is_grad_enabled():
-        return grad - result.exp() * grad.sum(-1, True)
-    return _over_rows(grad, result, is_log=True)
+@primitive(lambda grad, result, dim: _gradient(grad, result, dim, False))
+def _softmax(input: Tensor, dim: int) -> Tensor:
+    return _fused(input, dim, False)
 
 
-@primitive(_softmax_gradient)
-def _softmax(input: Tensor) -> Tensor:
-    return _over_rows(input, is_log=False)
-
-
-@primitive(_log_softmax_gradient)
-def _log_softmax(input: Tensor) -> Tensor:
-    return _over_rows(input, is_log=True)
+@primitive(lambda grad, result, dim: _gradient(grad, result, dim, True))
+def _log_softmax(input: Tensor, dim: int) -> Tensor:
+    return _fused(input, dim, True)
 
 
 def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
     input = input.to(dtype) if dtype else input
     spec, is_log = input._spec, op == "log_softmax"
-    if wrap_dim(op, dim, spec.ndim) == spec.ndim - 1 and can_fuse(spec):
-        return _log_softmax(input) if is_log else _softmax(input)
+    if _has_kernel(op, spec, dim) and can_fuse(spec):
+        return _log_softmax(input, dim) if is_log else _softmax(input, dim)
     require_floating(op, spec)
     if spec.dtype in dtypes.HALVES:
         return _normalise(op, input, dim, dtypes.float32).to(spec.dtype)

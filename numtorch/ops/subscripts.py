@@ -24,10 +24,8 @@ _MASK_DTYPES = (dtypes.bool, dtypes.uint8)
 
 
 def _normalised(item: Any) -> Any:
-    """An int, a slice, None, Ellipsis, or a tensor that is a mask or has dimensions."""
-    if type(item) in (int, slice) or item is None or item is Ellipsis:
-        return item
-    if isinstance(item, list | tuple | range | bool) or (not isinstance(item, Tensor) and hasattr(item, "__array__")):
+    """An int, or a tensor that is a mask or has dimensions, from what is no plain part of a subscript."""
+    if not isinstance(item, Tensor) and (isinstance(item, list | tuple | range | bool) or hasattr(item, "__array__")):
         item = construction.tensor(item, dtype=dtypes.int64 if _is_empty(item) else None, device="cpu")
     if isinstance(item, Tensor):
         is_integer = (
@@ -64,8 +62,14 @@ def _items(subscript: Any) -> Sequence[Any]:
 
 def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the basic items make, and the tensor items by the dimension of that view at which they start."""
-    items = [_normalised(item) for item in _items(subscript)]
-    used = sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
+    items, used = [], 0
+    for item in subscript if type(subscript) is tuple else _items(subscript):
+        if type(item) is slice or type(item) is int:
+            used += 1
+        elif item is not None and item is not Ellipsis:
+            item = _normalised(item)
+            used += item.ndim if _is_mask(item) else 1
+        items.append(item)
     if used > tensor._spec.ndim:
         raise IndexError(f"too many indices: got {used} for a tensor of shape {list(tensor.shape)}")
     spare, dim, found = tensor._spec.ndim - used, 0, {}
@@ -112,6 +116,14 @@ def __getitem__(self: Tensor, subscript: Any) -> Tensor:
         return select(self, 0, subscript)
     if type(subscript) is slice and self._spec.ndim:
         return _slice(self, 0, subscript.start, subscript.stop, subscript.step)
+    if (
+        type(subscript) is Tensor
+        and subscript._spec.dtype is dtypes.int64
+        and self._spec.device is subscript._spec.device
+        and self._spec.ndim
+        and subscript._spec.ndim
+    ):
+        return _index(self, 0, (subscript,))
     view, found = _apply_basic(self, subscript)
     if found:
         return _index(view, *_as_indices(view, found))

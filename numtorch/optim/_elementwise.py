@@ -10,7 +10,8 @@ from numtorch.core.device import CPU, Device
 from numtorch.core.generator import CAPTURES
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import full, zeros_like
-from numtorch.ops.optimizer_steps import Rule, Value, Values, _optimizer_step_, count_step_, recorded_step_
+from numtorch.ops.formulas import Value
+from numtorch.ops.optimizer_steps import Rule, Values, _optimizer_step_, count_step_, recorded_step_
 from numtorch.ops.views import view_as_real
 from numtorch.optim.optimizer import Group, Optimizer
 

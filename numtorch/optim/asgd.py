@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from numtorch.core.tensor import Tensor
-from numtorch.ops.optimizer_steps import Value, Values, fma, lerp
+from numtorch.ops.formulas import Value, fma, lerp
+from numtorch.ops.optimizer_steps import Values
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._elementwise import CountingOptimizer, State, Update, at_least, counter
 from numtorch.optim.optimizer import Group, ParamsT

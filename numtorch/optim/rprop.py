@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import zeros_like
-from numtorch.ops.optimizer_steps import Value, Values, maximum, minimum, where
+from numtorch.ops.formulas import Value, maximum, minimum, where
+from numtorch.ops.optimizer_steps import Values
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._elementwise import CountingOptimizer, State, Update, filled_like
 from numtorch.optim.optimizer import Group, ParamsT

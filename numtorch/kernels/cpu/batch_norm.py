@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.rows import distance, row_sum, squared_distance
+from numtorch.kernels.cpu.rows import distance, moment, row_sum, squared_distance
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
@@ -42,7 +42,6 @@ BLOCK_ELEMENTS = 32_768
 RUN = 128  # rows that are summed apart from the rest, so that a long sum stays accurate
 
 _other = elementwise(lambda _, other, __: other)
-_moment = elementwise(lambda x, other, centre: (x - centre) * other)
 
 
 class Layout(NamedTuple):
@@ -144,7 +143,7 @@ def batch_norm_gradient(
     for i in range(count):
         _line_up(lined.centre, i, mean[start + i], layout)
     _sum(sums, _other, input + at, grad + at, count, lined, layout)
-    _sum(moments, _moment, input + at, grad + at, count, lined, layout)
+    _sum(moments, moment, input + at, grad + at, count, lined, layout)
     for i in range(count):
         c = start + i
         weight_grad[c], bias_grad[c] = moments[i] * scale[c], sums[i]

@@ -32,8 +32,7 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Planes, ceil_div
 
-
-AHEAD = 3  # squares. A processor does not follow as many streams as a vector has lanes.
+AHEAD = 8  # squares. A processor does not follow as many streams as a vector has lanes.
 
 
 class Frame(NamedTuple):

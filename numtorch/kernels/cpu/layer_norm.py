@@ -1,4 +1,7 @@
-"""Fused layer normalisation over contiguous rows, and its gradients. A null weight or bias is an absent one."""
+"""Fused layer normalisation over contiguous rows, and its gradients. A null weight or bias is an absent one.
+
+If it never `centres`, it is RMS normalisation.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,14 @@ from numtorch.kernels.cpu.rows import (
     RUN,
     Rows,
     block_count,
-    distance,
     divide_rows,
     plan_rows,
+    row_moments,
     row_sum,
     rows_of,
     squared_distance,
 )
-from numtorch.kernels.jit.arguments import FLOAT, pointer
+from numtorch.kernels.jit.arguments import FLOAT, Fixed, pointer
 from numtorch.kernels.jit.lang import (
     SINGLE,
     TWO,
@@ -27,7 +30,6 @@ from numtorch.kernels.jit.lang import (
     fold,
     lanes,
     lesser,
-    load,
     load_first,
     routine,
     splat,
@@ -43,16 +45,18 @@ def _weighted(value: Vector, weight: Pointer, i: int, n: int) -> Vector:
 
 
 def layer_norm(
-    block: int, rows: Rows, result: Pointer, stats: Pointer, input: Pointer, weight: Pointer, bias: Pointer, eps: float
-) -> None:
+    block: int, rows: Rows, result: Pointer, stats: Pointer, input: Pointer, weight: Pointer, bias: Pointer, eps: float,
+    centres: int,
+) -> None:  # fmt: skip
     """Keeps each row's mean and reciprocal standard deviation in `stats`."""
     n = rows.length
     for row in rows_of(block, rows):
         x, y = input + row * n, result + row * n
-        # Summing distances from the first element keeps the digits that a large mean would take.
-        origin = load(x, SINGLE)
-        mean = origin + row_sum(distance, x, x, n, origin) / n
-        scale = 1 / sqrt(row_sum(squared_distance, x, x, n, mean) / n + eps)
+        if centres:
+            mean, scale = row_moments(x, n, eps)
+        else:
+            mean = splat(0, x, SINGLE)
+            scale = 1 / sqrt(row_sum(squared_distance, x, x, n, mean) / n + eps)
         stats[2 * row], stats[2 * row + 1] = first(mean), first(scale)
         for i in range(0, n, lanes(x, TWO)):
             value = _weighted((load_first(x + i, n - i, 0, TWO) - mean) * scale, weight, i, n)
@@ -63,7 +67,7 @@ def layer_norm(
 
 def layer_norm_gradient(
     block: int, rows: Rows, input_grad: Pointer, weight_sums: Pointer, bias_sums: Pointer,
-    grad: Pointer, input: Pointer, stats: Pointer, weight: Pointer,
+    grad: Pointer, input: Pointer, stats: Pointer, weight: Pointer, centres: int,
 ) -> None:  # fmt: skip
     """Each block sums the weight's and the bias's gradient over its own rows, into its own row of the two `sums`."""
     n, width = rows.length, lanes(input, TWO)
@@ -80,22 +84,27 @@ def layer_norm_gradient(
             for i in range(start, lesser(start + RUN, n), width):
                 given, normal = load_first(g + i, n - i, 0, TWO), (load_first(x + i, n - i, mean, TWO) - mean) * scale
                 store_first(dw + i, n - i, fma(given, normal, load_first(dw + i, n - i, 0, TWO)))
-                store_first(db + i, n - i, given + load_first(db + i, n - i, 0, TWO))
+                if centres:
+                    store_first(db + i, n - i, given + load_first(db + i, n - i, 0, TWO))
                 weighted = _weighted(given, weight, i, n)
                 run_total, run_along = run_total + weighted, fma(weighted, normal, run_along)
             total, along = total + run_total, along + run_along
-        shift, slope = fold(add, total) / n, fold(add, along) / n * scale
+        shift, slope = fold(add, total) / n if centres else splat(0, x, SINGLE), fold(add, along) / n * scale
         for i in range(0, n, width):
             weighted = _weighted(load_first(g + i, n - i, 0, TWO), weight, i, n)
             store_first(dx + i, n - i, fma(mean - load_first(x + i, n - i, 0, TWO), slope, weighted - shift) * scale)
 
 
-def plan_layer_norm(dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None) -> Launch:
+def plan_layer_norm(
+    dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None, centres: bool = True
+) -> Launch:
     """The statistics, and below the sums, are of the dtype that `dtype` is computed in. So may a weight or bias be."""
-    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT)
+    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT, Fixed(centres))
 
 
-def plan_layer_norm_gradient(dtype: DType, count: int, length: int, weight: DType | None) -> tuple[int, Launch]:
+def plan_layer_norm_gradient(
+    dtype: DType, count: int, length: int, weight: DType | None, centres: bool = True
+) -> tuple[int, Launch]:
     """How many rows each of the two sums has, and the launch."""
     rows = divide_rows(count, length)
-    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7)
+    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7, Fixed(centres))

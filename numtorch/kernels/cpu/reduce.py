@@ -19,8 +19,8 @@ from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK, Scratch
 from numtorch.kernels.jit.body import Body, Statement, Stream
-from numtorch.kernels.jit.lang import Pointer, Static, address_of, lesser, run, stack_words
-from numtorch.kernels.scalar import Program
+from numtorch.kernels.jit.lang import Pointer, Static, address_of, advance, lane_count, lesser, run, stack_words
+from numtorch.kernels.scalar import Program, Scalar, trace
 from numtorch.kernels.space import Fold, Launch, Space, ceil_div, chained, in_two_passes, round_up
 
 ENOUGH_BLOCKS = 64
@@ -64,7 +64,7 @@ def inner_reduction(
 
 
 def outer_reduction(
-    block: int, origin: tuple, strip: Pointer, start: tuple, fold: tuple, finish: tuple,
+    block: int, origin: tuple, strip: Pointer, start: tuple, fold: tuple, fold_four: Body, finish: tuple,
     steps: tuple, rows: Dimensions, kept: Dimensions, strips: int, split: Split,
 ) -> None:  # fmt: skip
     part = block // split.groups
@@ -75,9 +75,18 @@ def outer_reduction(
     accumulators = (address_of(strip) - begin * steps[-1],)
     run_row(start[0], start[1], base + accumulators, steps, begin, end)
     at, straight = locate(base, rows, first)
-    for row in range(first, lesser(first + split.part, split.reduced)):
-        run_row(fold[0], fold[1], at + accumulators, steps, begin, end)
-        at, straight = step(base, rows, row + 1, at, straight)
+    row, stop = first, lesser(first + split.part, split.reduced)
+    while row < stop:
+        count, column = 4 if straight >= 4 and row + 4 <= stop else 1, begin
+        if count == 4:  # they share each load and store of the accumulators, and keep four streams going
+            four = at + advance(at, rows.strides, 1) + advance(at, rows.strides, 2) + advance(at, rows.strides, 3)
+            while column + lane_count(fold_four) <= end:
+                run(fold_four, four + accumulators, steps[:-1] + steps[:-1] + steps[:-1] + steps, column)
+                column += lane_count(fold_four)
+        for n in range(count if column < end else 0):
+            run_row(fold[0], fold[1], advance(at, rows.strides, n) + accumulators, steps, column, end)
+        row += count
+        at, straight = step(base, rows, row, advance(at, rows.strides, count - 1), straight - count + 1)
     run_row(finish[0], finish[1], base + accumulators, steps, begin, end)
 
 
@@ -109,6 +118,21 @@ def _with_long_rows(space: Space, reduced: frozenset[int]) -> tuple[Space, froze
     order = [1, 0, *range(2, len(sizes))]
     operands = tuple(operand._replace(strides=tuple(operand.strides[d] for d in order)) for operand in space.operands)
     return Space(tuple(sizes[d] for d in order), operands, 1), frozenset(order[d] for d in reduced)
+
+
+def _of_four_rows(folding: Statement, count: int) -> Body:
+    """Over the `count` operands of each row, and then the accumulators."""
+    held, *inputs = folding.inputs
+    streams = [held._replace(operand=4 * count)]
+    streams += [stream._replace(operand=stream.operand + row * count) for row in range(4) for stream in inputs]
+
+    def fold(total: Scalar, *values: Scalar) -> Scalar:
+        for start in range(0, len(values), len(inputs)):
+            (total,) = folding.program.apply(total, *values[start : start + len(inputs)])
+        return total
+
+    program = trace(fold, [stream.dtype for stream in streams])
+    return Body(4 * count + 1, (Statement((streams[0],), program, tuple(streams), folding.lanes),))
 
 
 def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, part_stride: int) -> Launch:
@@ -145,12 +169,13 @@ def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, par
             steps, max(sizes[0], 1), rows, walk.dimensions(sizes, operands, kept), split,
             blocks=split.groups * parts, work=work,
         )  # fmt: skip
-    strips = ceil_div(sizes[0], STRIP)
-    split = Split(sizes[0], STRIP, strips * slower_outputs, length, part, part_stride)
+    strip = round_up(ceil_div(sizes[0], ceil_div(sizes[0], STRIP)), 64)
+    strips = ceil_div(sizes[0], strip)
+    split = Split(sizes[0], strip, strips * slower_outputs, length, part, part_stride)
     return prepare(
         outer_reduction, BLOCK, walk.origins(operands), Scratch(dtypes.uint8, STRIP * accumulator.itemsize),
         walk.row_bodies(count, Statement((held,), fold.start, (), lanes)),
-        walk.row_bodies(count, folding),
+        walk.row_bodies(count, folding), _of_four_rows(folding, len(operands)),
         walk.row_bodies(count, walk.statement((output,), fold.finish, (held, *numbers), registers=1)),
         steps, rows, walk.dimensions(sizes, operands, kept), strips, split,
         blocks=split.groups * parts, work=work,

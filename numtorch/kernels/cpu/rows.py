@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import BLOCK
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     TWO,
     Pointer,
     Vector,
@@ -23,6 +24,7 @@ from numtorch.kernels.jit.lang import (
     load_first,
     routine,
     splat,
+    sqrt,
     where,
 )
 from numtorch.kernels.scalar import maths
@@ -88,3 +90,12 @@ itself = elementwise(lambda x, _, __: x)
 product = elementwise(lambda x, y, _: x * y)
 distance = elementwise(lambda x, _, centre: x - centre)
 squared_distance = elementwise(lambda x, _, centre: (x - centre) * (x - centre))
+moment = elementwise(lambda x, other, centre: (x - centre) * other)
+
+
+@routine
+def row_moments(x: Pointer, length: int, eps: float) -> tuple[Vector, Vector]:
+    """The mean, and the reciprocal standard deviation."""
+    origin = load(x, SINGLE)  # summing distances from it keeps the digits that a large mean would take
+    mean = origin + row_sum(distance, x, x, length, origin) / length
+    return mean, 1 / sqrt(row_sum(squared_distance, x, x, length, mean) / length + eps)

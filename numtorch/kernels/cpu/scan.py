@@ -11,8 +11,8 @@ from numtorch.kernels.cpu.walk import run_row
 from numtorch.kernels.jit.arguments import BLOCK, INT, Scratch, pointer
 from numtorch.kernels.jit.body import Body, Statement, Stream
 from numtorch.kernels.jit.lang import (
-    TWO,
     Pointer,
+    Static,
     add,
     address_of,
     advance,
@@ -21,24 +21,37 @@ from numtorch.kernels.jit.lang import (
     lanes,
     lesser,
     load,
+    routine,
     run,
     splat,
     stack_words,
     where,
 )
 from numtorch.kernels.scalar import Scalar, trace
-from numtorch.kernels.space import Fold, Launch, ceil_div
+from numtorch.kernels.space import Fold, Launch, ceil_div, round_up
+
+ABREAST = 4  # rows, so that each addition need not wait for the one before
+_ACCUMULATOR_WORDS = Static(2 * ABREAST)
+
+
+@routine
+def _scan_rows(start: Body, step: Body, at: tuple, steps: tuple, row_steps: tuple, length: int) -> None:
+    run(start, at, row_steps, 0)
+    for i in range(length):
+        run(step, advance(at, steps, i), row_steps, 0)
 
 
 def inner_scan(
-    block: int, origin: tuple, start: Body, step: Body, steps: tuple, length: int, rows: int, group: int
-) -> None:
-    accumulator = (address_of(stack_words(TWO)),)
-    for row in range(block * group, lesser((block + 1) * group, rows)):
-        at = advance(origin + accumulator, steps, row * length)
-        run(start, at, steps, 0)
-        for i in range(length):
-            run(step, at, steps, i)
+    block: int, origin: tuple, start: Body, abreast: Body, alone: Body, steps: tuple, row_steps: tuple,
+    length: int, rows: int, group: int,
+) -> None:  # fmt: skip
+    accumulators = (address_of(stack_words(_ACCUMULATOR_WORDS)),)
+    row, stop = block * group, lesser((block + 1) * group, rows)
+    while row + ABREAST <= stop:
+        _scan_rows(start, abreast, advance(origin + accumulators, row_steps, row), steps, row_steps, length)
+        row += ABREAST
+    for rest in range(row, stop):
+        _scan_rows(start, alone, advance(origin + accumulators, row_steps, rest), steps, row_steps, length)
 
 
 def outer_scan(
@@ -68,21 +81,26 @@ def plan_scan(fold: Fold, input: DType, outer: int, length: int, inner: int) -> 
 
     start, step = fold.start, trace(output_and_total, [*fold.start.output_dtypes, input])
     output, accumulator = step.output_dtypes
-    written, read = Stream(0, output, "contiguous"), Stream(1, input, "contiguous")
+    pattern = "strided" if inner == 1 else "contiguous"
+    written, read = Stream(0, output, pattern), Stream(1, input, pattern)
     held = Stream(2, accumulator, "fixed" if inner == 1 else "contiguous")
     # The accumulator is stored last, so LLVM sees that nothing overwrites it and keeps it in a register.
     stepping = walk.statement((written, held), step, (held, read), registers=1)
-    starts, steps = walk.row_bodies(3, Statement((held,), start, (), stepping.lanes)), walk.row_bodies(3, stepping)
-    strips = ceil_div(inner, STRIP)
-    tasks, group = outer * strips, ceil_div(walk.BLOCK_WORK, length * min(inner, STRIP))
-    size = {"blocks": ceil_div(tasks, group), "work": 4 * outer * length * inner}
+    starting, work = Statement((held,), start, (), stepping.lanes), 4 * outer * length * inner
     if inner == 1:
-        strides = (output.itemsize, input.itemsize, 0)
-        one_by_one = (Body(3, (wide.statements[0]._replace(lanes=1),)) for wide, _ in (starts, steps))
-        return prepare(inner_scan, BLOCK, (INT, INT), *one_by_one, strides, length, outer, group, **size)
+        group, strides = round_up(ceil_div(walk.BLOCK_WORK // 2, length), ABREAST), (output.itemsize, input.itemsize, 0)
+        forms = (starting, ABREAST), (stepping, ABREAST), (stepping, 1)
+        return prepare(
+            inner_scan, BLOCK, (INT, INT), *(Body(3, (each._replace(lanes=count),)) for each, count in forms), strides,
+            tuple(stride * length for stride in strides), length, outer, group,
+            blocks=ceil_div(outer, group), work=work,
+        )  # fmt: skip
+    starts, steps, strips = walk.row_bodies(3, starting), walk.row_bodies(3, stepping), ceil_div(inner, STRIP)
+    tasks, group = outer * strips, ceil_div(walk.BLOCK_WORK, length * min(inner, STRIP))
     return prepare(
         outer_scan, BLOCK, (INT, INT), Scratch(dtypes.uint8, STRIP * accumulator.itemsize), starts, steps,
-        (output.itemsize, input.itemsize, accumulator.itemsize), length, inner, strips, tasks, group, **size,
+        (output.itemsize, input.itemsize, accumulator.itemsize), length, inner, strips, tasks, group,
+        blocks=ceil_div(tasks, group), work=work,
     )  # fmt: skip
 
 

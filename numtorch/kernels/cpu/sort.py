@@ -6,35 +6,36 @@ from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.kernels import scalar
 from numtorch.kernels.cpu import walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import BLOCK, Fixed, Scratch, pointer
 from numtorch.kernels.jit.lang import (
+    FOUR,
     Pointer,
     Static,
-    add,
-    elementwise,
-    first,
-    fold,
+    Vector,
+    at_most,
     lane_numbers,
     lanes,
     lesser,
     load,
+    load_first,
+    lowest_bit,
+    mask_bits,
     outlined,
     routine,
     splat,
     stack_words,
+    store,
     where,
 )
 from numtorch.kernels.space import Launch, ceil_div
 
-SHORT = 96  # up to here, counting ranks in vectors beats the fixed cost of radix passes
+SHORT = 256  # the most that is sorted by ranks
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
 _COUNTS = Static(DIGITS)
 _PADDING = 16  # lets a vector be read from any element of a buffer
-_least = elementwise(scalar.minimum)
 
 
 class Buffer(NamedTuple):
@@ -45,16 +46,25 @@ class Buffer(NamedTuple):
 
 
 @routine
-def _rank_sort(source: Buffer, target: Buffer, count: int) -> None:
-    """Each key goes after all that are less, and all earlier ones that are equal."""
-    keys = source.keys
+def _ranks(keys: Pointer, start: int, count: int) -> Vector:
+    """Of a vector of keys. Each goes after all that are less, and all earlier ones that are equal."""
+    own, rank, stop = load(keys + start), splat(0, keys), lesser(start + lanes(keys), count)
+    earlier = later = rank
+    for j in range(start):
+        earlier = where(own >= keys[j], earlier + 1, earlier)
+    for j in range(start, stop):
+        rank = where((own > keys[j]) | ((own == keys[j]) & (lane_numbers(keys) > j - start)), rank + 1, rank)
+    for j in range(stop, count):
+        later = where(own > keys[j], later + 1, later)
+    return earlier + rank + later
+
+
+@routine
+def _rank_sort(source: Buffer, target: Buffer, count: int, ranks: Pointer) -> None:
+    for start in range(0, count, lanes(ranks)):
+        store(ranks + start, _ranks(source.keys, start, count))
     for i in range(count):
-        rank = splat(0, keys)
-        for j in range(0, count, lanes(keys)):
-            others, at = load(keys + j), lane_numbers(keys) + j
-            rank = where(((others < keys[i]) & (at < count)) | ((others == keys[i]) & (at < i)), rank + 1, rank)
-        to = first(fold(add, rank))
-        target.keys[to], target.places[to] = keys[i], source.places[i]
+        target.keys[ranks[i]], target.places[ranks[i]] = source.keys[i], source.places[i]
 
 
 @routine
@@ -75,10 +85,10 @@ def _radix_pass(source: Buffer, target: Buffer, count: int, shift: int, flip: in
 
 
 @outlined
-def _sort(held: Buffer, spare: Buffer, count: int, key_bits: int) -> tuple[Buffer, Buffer]:
+def _sort(held: Buffer, spare: Buffer, count: int, key_bits: int, ranks: Pointer) -> tuple[Buffer, Buffer]:
     """The buffer that now holds the sorted keys, and the other."""
-    if count <= SHORT:
-        _rank_sort(held, spare, count)
+    if count <= lesser(SHORT, key_bits // 2 * lanes(ranks)):  # beyond this, radix passes cost less
+        _rank_sort(held, spare, count, ranks)
         return spare, held
     varying = 0
     for i in range(count):
@@ -90,27 +100,45 @@ def _sort(held: Buffer, spare: Buffer, count: int, key_bits: int) -> tuple[Buffe
     return held, spare
 
 
+@routine
+def _first_bar(row: Pointer, length: int, wanted: int, greatest: int, minima: Pointer) -> int:
+    """A key that enough others do not exceed: each lane's least is a different element of the row."""
+    if wanted > lanes(row):
+        return greatest
+    least = splat(greatest, row)
+    for i in range(0, length, lanes(row)):
+        least = at_most(least, load_first(row + i, length - i, greatest))
+    store(minima, least)
+    return minima[lowest_bit(mask_bits(_ranks(minima, 0, lanes(row)) == wanted - 1))]
+
+
 def select_rows(
-    block: int, order: Pointer, keys: Pointer, held: Buffer, spare: Buffer, capacity: int, key_bits: int,
-    length: int, wanted: int, rows: int, group: int,
+    block: int, order: Pointer, keys: Pointer, held: Buffer, spare: Buffer, ranks: Pointer, capacity: int,
+    key_bits: int, length: int, wanted: int, rows: int, group: int,
 ) -> None:  # fmt: skip
-    """Sort as much of a row as the buffer holds, and keep the best. From the rest, take only what beats those."""
+    """Collect the keys that do not exceed a bar. Whenever the buffer is full, keep the best, and lower the bar."""
+    greatest = ~(-1 << (key_bits - 1))
     for number in range(block * group, lesser((block + 1) * group, rows)):
-        row = keys + number * length
-        for i in range(capacity):
-            held.keys[i], held.places[i] = row[i], i
-        held, spare = _sort(held, spare, capacity, key_bits)
-        i = capacity
-        while i < length:
-            count, bar = wanted, held.keys[wanted - 1]
-            while i < length and count < capacity:
-                stop = lesser(i + lanes(row), length)
-                if stop - i == lanes(row) and first(fold(_least, load(row + i))) >= bar:
-                    i = stop
-                while i < stop and count < capacity:
+        row, count = keys + number * length, 0
+        if length <= 3 * wanted:
+            for i in range(length):
+                held.keys[i], held.places[i] = row[i], i
+            count = length
+        else:
+            bar = _first_bar(row, length, wanted, greatest, ranks)
+            for start in range(0, length, lanes(row, FOUR)):
+                left = lesser(length - start, lanes(row, FOUR))
+                found = mask_bits((load_first(row + start, left, 0, FOUR) <= bar) & (lane_numbers(row, FOUR) < left))
+                while found:
+                    i, found = start + lowest_bit(found), found & (found - 1)
                     held.keys[count], held.places[count] = row[i], i
-                    count, i = count + (row[i] < bar), i + 1
-            held, spare = _sort(held, spare, count, key_bits)
+                    count += 1
+                if count + lanes(row, FOUR) > capacity:
+                    held, spare = _sort(held, spare, count, key_bits, ranks)
+                    if held.keys[wanted - 1] == ~greatest:
+                        break
+                    count, bar = wanted, held.keys[wanted - 1] - 1
+        held, spare = _sort(held, spare, count, key_bits, ranks)
         for i in range(wanted):
             order[number * wanted + i] = held.places[i]
 
@@ -120,13 +148,14 @@ def plan_sort(key: DType, rows: int, length: int, wanted: int) -> Launch:
 
     Equal keys stay in order. Both arrays are contiguous, and 0 < wanted <= length.
     """
-    capacity = min(length, max(2 * wanted, 32))
+    capacity = length if length <= 3 * wanted else 2 * wanted + 8 * _PADDING
     buffer = Buffer(Scratch(key, capacity + _PADDING), Scratch(dtypes.int64, capacity))
-    work = length + 32 * capacity
+    work = length + 32 * min(length, 2 * wanted)
     group = ceil_div(2 * walk.BLOCK_WORK, work)
     return prepare(
-        select_rows, BLOCK, pointer(dtypes.int64), pointer(key), buffer, buffer, capacity, Fixed(8 * key.itemsize),
-        length, wanted, rows, group, blocks=ceil_div(rows, group), work=rows * work,
+        select_rows, BLOCK, pointer(dtypes.int64), pointer(key), buffer, buffer, Scratch(key, SHORT + _PADDING),
+        capacity, Fixed(8 * key.itemsize), length, wanted, rows, group,
+        blocks=ceil_div(rows, group), work=rows * work,
     )  # fmt: skip
 
 

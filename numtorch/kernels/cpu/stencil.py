@@ -289,7 +289,7 @@ def _stencil(dtype: DType, results: Planes, given: Planes, slides: Slides, is_ad
     row_step, column_step = (1 if is_adjoint else slide.stride for slide in slides)
     rows, columns = ceil_div(results.height, len(row_taps)), ceil_div(results.width, len(column_taps))
     cell = slides[0].stride * slides[1].stride
-    most = max(CANVAS_PIXELS // cell // min(rows, 2 * high), RUN)
+    most = max(4 * CANVAS_PIXELS // cell // min(rows, 2 * high), RUN)
     box_columns = round_up(ceil_div(columns, ceil_div(columns, most)), RUN)
     box_rows = ceil_div(rows, ceil_div(rows, max(CANVAS_PIXELS // (cell * box_columns), 2 * (high - 1) // row_step, 1)))
     down = Line(rows, box_rows, ceil_div(rows, box_rows), top, row_step, len(row_taps))

@@ -203,6 +203,16 @@ def first(vector: Any) -> Resolved:
     return NUMBER_TYPES[vector.element], lambda _, builder, value: builder.extract_element(value, I32(0))
 
 
+@_primitive
+def mask_bits(mask: Any) -> Resolved:
+    return types.int64, lambda _, builder, value: builder.zext(builder.bitcast(value, ir.IntType(mask.lanes)), I64)
+
+
+@_primitive
+def lowest_bit(bits: Any) -> Resolved:
+    return types.int64, lambda _, builder, value: builder.cttz(value, ir.IntType(1)(1))
+
+
 def _add_bfloat16_pairs(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
     for first_half, second_half in ((a << 16, b << 16), (a & -0x10000, b & -0x10000)):
         total = fma(first_half.view(dtypes.float32), second_half.view(dtypes.float32), total)

@@ -83,7 +83,7 @@ SINGLE = exactly(1)
 WORDS, BYTES = Static(dtypes.int64), Static(dtypes.uint8)
 
 fma, where, at_least = elementwise(scalar.fma), elementwise(scalar.where), elementwise(scalar.at_least)
-sqrt, log = elementwise(scalar.sqrt), elementwise(scalar.log)
+at_most, sqrt, log = elementwise(scalar.at_most), elementwise(scalar.sqrt), elementwise(scalar.log)
 add = elementwise(lambda a, b: a + b)
 
 
@@ -157,6 +157,16 @@ def fold(combine: Any, vector: Vector) -> Vector:
 @_primitive
 def first(vector: Vector) -> Any:
     """Lane 0 as a plain number."""
+
+
+@_primitive
+def mask_bits(mask: Vector) -> int:
+    """A bit for each of up to 64 lanes, lane 0's lowest."""
+
+
+@_primitive
+def lowest_bit(bits: int) -> int:
+    """The number of the lowest bit that is set. There must be one."""
 
 
 @_primitive

@@ -1,4 +1,4 @@
-"""The arithmetic of batch, instance and group normalisation: in tensor ops, and for batches on the CPU, fused.
+"""The arithmetic of batch, instance and group normalisation: in tensor ops, and on the CPU, fused.
 
 The ops see their input as [N, groups, channels of a group, *space], and differ in what their statistics span.
 """
@@ -15,6 +15,7 @@ from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
+from numtorch.kernels.cpu.group_norm import plan_group_norm
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Op, primitive
@@ -107,8 +108,12 @@ _native_batch_norm, _native_group_norm = map(_define, ("_native_batch_norm", "_n
 
 def fits_kernel(input: Tensor, *parameters: Tensor | None) -> bool:
     spec = _widened_spec(input._spec)
-    specs = (each._spec for each in parameters if each is not None)
-    return spec.device is CPU and can_fuse(spec) and all(x.is_contiguous and x.dtype is spec.dtype for x in specs)
+    for each in parameters:
+        if each is not None and not (
+            each._spec.ndim == 1 and each._spec.is_contiguous and each._spec.dtype is spec.dtype
+        ):
+            return False
+    return spec.device is CPU and can_fuse(spec)
 
 
 @planned
@@ -170,3 +175,48 @@ def fused_batch_norm(
     vector = _plan(input._spec, False)[1]
     mean, scale = allocate(vector), allocate(vector)
     return _fused_batch_norm(input, weight, bias, mean, scale, running, training, momentum, eps), mean, scale
+
+
+@planned
+def _plan_groups(input: Spec, groups: int, is_gradient: bool) -> tuple[Spec, Spec, Launch]:
+    """The specs of a value for each group of each sample and of one for each channel of each, and the launch."""
+    (samples, channels), inner = input.shape[:2], math.prod(input.shape[2:])
+    launch = plan_group_norm(input.dtype, samples, groups, channels // groups, inner, is_gradient)
+    return input.reshaped((samples, groups, *[1] * (input.ndim - 1))), input.reshaped((samples, channels)), launch
+
+
+def _group_gradients(
+    grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, scale: Tensor, eps: float, needs: Any
+) -> Any:
+    """The engine sums the last two over the samples."""
+    if is_grad_enabled():
+        return _gradients(grad, input, weight, mean, scale, False, eps, needs)
+    _, by_channel, launch = _plan_groups(input._spec, mean._spec.shape[1], True)
+    results, grad = (
+        (allocate(input._spec) if needs[0] else None, allocate(by_channel), allocate(by_channel)),
+        grad.contiguous(),
+    )
+    launch(*map(address, results), grad._ptr, input._ptr, mean._ptr, scale._ptr, address(weight))
+    return results
+
+
+@primitive({("input", "weight", "bias"): _group_gradients}, node="NativeGroupNormBackward0", is_flat=True)
+def _fused_group_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, scale: Tensor, eps: float
+) -> Tensor:
+    """Fills `mean` and `scale`."""
+    result, launch = allocate(input._spec), _plan_groups(input._spec, mean._spec.shape[1], False)[2]
+    launch(result._ptr, mean._ptr, scale._ptr, input._ptr, address(weight), address(bias), eps)
+    return result
+
+
+def fused_group_norm(
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    """None if the kernel does not serve."""
+    spec = input._spec
+    if not (spec.is_contiguous and can_fuse(spec) and fits_kernel(input, weight, bias)):
+        return None
+    by_group = _plan_groups(spec, groups, False)[0]
+    mean, scale = allocate(by_group), allocate(by_group)
+    return _fused_group_norm(input, weight, bias, mean, scale, eps), mean, scale

@@ -15,6 +15,7 @@ from numtorch.ops.nn.channel_norm_kernels import (
     _native_group_norm,
     fits_kernel,
     fused_batch_norm,
+    fused_group_norm,
     grouped_by,
     moments_of,
 )
@@ -73,6 +74,9 @@ def _by_channel(
         raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
     if over_batch is not False and fits_kernel(input, weight, bias, running_mean, running_var):
         return fused_batch_norm(input, weight, bias, (running_mean, running_var), bool(over_batch), momentum, eps)
+    is_untracked = over_batch is False and running_mean is None
+    if is_untracked and (found := fused_group_norm(input, input.shape[1], weight, bias, eps)):
+        return found
     if over_batch is not None:
         mean, variance = _batch_moments(input, over_batch, running_mean, running_var, momentum)
     else:
@@ -157,6 +161,8 @@ def _by_group(
 ) -> tuple[Tensor, Tensor, Tensor]:
     if groups < 1 or input.shape[1] % groups:
         raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {groups} groups")
+    if found := fused_group_norm(input, groups, weight, bias, eps):
+        return found
     mean, variance = moments_of(grouped_by(input.detach(), groups), False)
     scale = (variance + eps).rsqrt()
     return _native_group_norm(input, weight, bias, mean, scale, False, eps), mean, scale

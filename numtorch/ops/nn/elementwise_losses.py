@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import warnings
 
 from numtorch import dtypes
@@ -14,7 +15,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.activations import log_sigmoid, softplus
-from numtorch.ops.define import composite, primitive
+from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
 from numtorch.ops.losses import reduced
 from numtorch.ops.pointwise import FLOATS, Coefficient, pointwise
@@ -25,14 +26,38 @@ def _check_weight(op: str, input: Tensor, weight: Tensor | None) -> None:
         raise ValueError(f"{op}(): expected a weight of shape {list(input.shape)}, got {list(weight.shape)}")
 
 
-def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None, by: Op = operator.sub) -> Tensor:
     _check_weight(op, input, weight)
     if input.shape != target.shape:
         warnings.warn(
             f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of {list(input.shape)}",
             stacklevel=4,
         )
-    return input - target
+    return by(input, target)
+
+
+@pointwise(
+    {
+        "gradient": lambda grad, input, target: _squared_error_backward(grad, input, target),
+        "input": lambda grad, gradient: 2 * grad * gradient,
+        "target": lambda grad, gradient: -2 * grad * gradient,
+    },
+    in_place=False,
+)
+def _squared_error_backward(gradient: Scalar, input: Scalar, target: Scalar) -> Scalar:
+    return 2 * (input - target) * gradient
+
+
+@pointwise(
+    {
+        "input": lambda grad, input, target: _squared_error_backward(grad, input, target),
+        "target": lambda grad, input, target: _squared_error_backward(grad, target, input),
+    },
+    accepts=FLOATS,
+    in_place=False,
+)
+def _mse_loss(input: Scalar, target: Scalar) -> Scalar:
+    return (input - target) * (input - target)
 
 
 def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
@@ -42,9 +67,7 @@ def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | Non
 @composite(**FUNCTIONAL)
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The squared differences."""
-    difference = _difference("mse_loss", input, target, weight)
-    require_floating("mse_loss", difference._spec)
-    return _weighted_mean("mse_loss", difference.square(), reduction, weight)
+    return _weighted_mean("mse_loss", _difference("mse_loss", input, target, weight, _mse_loss), reduction, weight)
 
 
 @composite(**FUNCTIONAL)
@@ -125,6 +148,36 @@ def binary_cross_entropy(
     return reduced(op, losses if weight is None else (losses * weight.expand(input.shape)).to(input.dtype), reduction)
 
 
+def _logit_curvature(grad: Tensor, gradient: Tensor, input: Tensor) -> Tensor:
+    return grad * gradient * input.sigmoid() * (-input).sigmoid()
+
+
+@pointwise(
+    {
+        "gradient": lambda grad, input, target: _logit_loss_backward(grad, input, target),
+        "input": _logit_curvature,
+        "target": lambda grad, gradient: -grad * gradient,
+    },
+    in_place=False,
+)
+def _logit_loss_backward(gradient: Scalar, input: Scalar, target: Scalar) -> Scalar:
+    lesser = scalar.sigmoid(-abs(input))  # so that a confident, right answer keeps its digits
+    return scalar.where(input < 0, lesser - target, (1 - target) - lesser) * gradient
+
+
+@pointwise(
+    {
+        "input": lambda grad, input, target: _logit_loss_backward(grad, input, target),
+        "target": lambda grad, input: -(grad * input),
+    },
+    accepts=FLOATS,
+    in_place=False,
+)
+def _logit_loss(input: Scalar, target: Scalar) -> Scalar:
+    linear = target * scalar.at_least(-input, 0) + (1 - target) * scalar.at_least(input, 0)
+    return linear + scalar.log1p(scalar.exp(-abs(input)))
+
+
 @composite(method=False)
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -137,9 +190,12 @@ def binary_cross_entropy_with_logits(
     op = "binary_cross_entropy_with_logits"
     _check_same_shape(op, input, target)
     dtype, input, target = dtypes.promote_types(input.dtype, target.dtype), widened(input), widened(target)
-    positive = target if pos_weight is None else target * pos_weight
-    losses = positive * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
-    return reduced(op, losses if weight is None else losses * weight, reduction).to(dtype)
+    if pos_weight is None:
+        losses = _logit_loss(input, target)
+    else:
+        losses = target * pos_weight * softplus(-input, threshold=40) + (1 - target) * softplus(input, threshold=40)
+    loss = reduced(op, losses if weight is None else losses * weight, reduction)
+    return loss if loss._spec.dtype is dtype else loss.to(dtype)
 
 
 @composite(**FUNCTIONAL)

@@ -1,4 +1,4 @@
-"""Resizing: along each dimension in turn, every new element is a weighted sum of a few old ones."""
+"""Resizing: the filters, which are applied along each dimension in turn."""
 
 from __future__ import annotations
 
@@ -6,69 +6,13 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.iterator import Displaced, Input, TensorIterator
 from numtorch.core.schema import Dims
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels import scalar
-from numtorch.kernels.scalar import Scalar
-from numtorch.kernels.space import Launch
-from numtorch.ops.define import composite, primitive
-from numtorch.ops.fused import FUNCTIONAL, require_floating
-from numtorch.ops.nn.windows import along, in_format_of, resized
+from numtorch.core.tensor import Tensor
+from numtorch.ops.define import composite
+from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating
+from numtorch.ops.nn.filtering import Filter, _resample
+from numtorch.ops.nn.windows import along, in_format_of
 from numtorch.ops.ranges import arange
-
-TAPS_PER_PASS = 4
-
-
-@planned
-def _plan(result: Spec, input: Spec, dim: int, count: int, goes_on: bool) -> Launch:
-    def body(*values: Scalar) -> Scalar:
-        total = values[-1] if goes_on else scalar.constant(0, result.dtype)
-        for tap in range(count):
-            value, _, weight = values[3 * tap : 3 * tap + 3]
-            total = scalar.where(weight == 0, total, scalar.fma(value, weight, total))  # whatever an unused tap holds
-        return total
-
-    strides = [0 if each == input.ndim + dim else stride for each, stride in enumerate(input.strides)]
-    weights = result.reshaped((result.shape[dim], *[1] * (-1 - dim)))
-    operands: list[Input] = []
-    for tap in range(count):
-        operands += [
-            Displaced(input.restrided(result.shape, strides), 3 * tap + 1),
-            weights.like(dtypes.int64),
-            weights,
-        ]
-    return TensorIterator("interpolate", *operands, *[result] * goes_on).plan_map(body, result)
-
-
-@primitive(
-    lambda grad, input_spec, dim, indices, weights, rank: _resample_adjoint(
-        grad, dim, indices, weights, rank, input_spec.shape[dim]
-    )
-)
-def _resample(input: Tensor, dim: int, indices: Tensor, weights: Tensor, rank: int) -> Tensor:
-    """`dim` is negative. The tables are [tap, new element], and their indices are trusted to be in range."""
-    (taps, count), sizes = indices.shape, list(input.shape[-rank:])
-    sizes[dim] = count
-    result, weights = allocate(resized(input._spec, sizes)), weights.contiguous()
-    offsets = (indices * (input.stride(dim) * input.itemsize)).contiguous()
-    for first in range(0, taps, TAPS_PER_PASS):
-        rows = range(first, min(first + TAPS_PER_PASS, taps))
-        addresses = [at for row in rows for at in (input._ptr, offsets[row]._ptr, weights[row]._ptr)]
-        launch = _plan(result._spec, input._spec, dim, len(rows), first > 0)
-        launch(result._ptr, *addresses, *[result._ptr] * (first > 0))
-    return result
-
-
-@primitive(lambda grad, dim, indices, weights, rank: _resample(grad, dim, indices, weights, rank))
-def _resample_adjoint(input: Tensor, dim: int, indices: Tensor, weights: Tensor, rank: int, size: int) -> Tensor:
-    sizes = list(input.shape[-rank:])
-    sizes[dim] = size
-    result = allocate(resized(input._spec, sizes)).zero_()
-    for index, weight in zip(indices, weights, strict=True):
-        result.index_add_(dim, index, input * along(weight, 0, -dim))
-    return result
 
 
 def tent(distance: Tensor) -> Tensor:
@@ -117,13 +61,10 @@ def _averaging(numbers: Tensor, size: int, step: float, kind: str) -> tuple[Tens
     return indices.clamp(max=size - 1), weights / weights.sum(0)
 
 
-def _nearest(input: Tensor, sizes: Dims, steps: list[float], shift: float) -> Tensor:
+def _nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Tensor, Tensor]:
     """The places are found in float32 whatever the dtype, since their rounding decides which element is taken."""
-    indices = []
-    for dim, (count, step) in enumerate(zip(sizes, steps, strict=True)):
-        places = (arange(count, dtype=dtypes.float32, device=input.device) + shift) * step
-        indices.append(along(places.long().clamp(max=input.shape[2 + dim] - 1), dim, len(sizes)))
-    return input[(..., *indices)]
+    places = ((numbers.float() + shift) * step).long().clamp(max=size - 1).unsqueeze(0)
+    return places, numbers.new_ones(places.shape)
 
 
 @composite(**FUNCTIONAL)
@@ -144,15 +85,18 @@ def upsample(
         steps = [(size - 1) / (count - 1) if count > 1 else 0.0 for size, count in zip(have, sizes, strict=True)]
     else:
         steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
-    if kind.startswith("nearest"):
-        return in_format_of(input, _nearest(input, sizes, steps, 0.5 * (kind == "nearest-exact")), rank)
+    make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
+    settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
+    filters = [
+        Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)
+    ]
+    if make is _nearest and not (input.is_cpu and can_fuse(input._spec)):
+        places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
+        return in_format_of(input, input[(..., *places)], rank)
     result = input if input.dtype is dtypes.float64 else input.float()
     for dim in range(-1, -rank - 1, -1):
         if sizes[dim] == have[dim] and (kind == "linear" or antialias):
             continue
-        given = arange(sizes[dim], dtype=result.dtype, device=input.device), have[dim], steps[dim], kind
-        result = _resample(
-            result, dim, *(_averaging(*given) if antialias else _interpolating(*given, align_corners)), rank
-        )
+        result = _resample(result, dim, filters[dim], rank)
         result = (result + 0.5).floor().clamp(0, 255) if is_bytes else result
     return in_format_of(input, result.clone() if result is input else result.to(input.dtype), rank)

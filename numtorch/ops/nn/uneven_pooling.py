@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core.device import Device
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
+from numtorch.ops.nn.filtering import Filter, _resample
 from numtorch.ops.nn.pooling import _max_pool, _sum_pool
-from numtorch.ops.nn.resampling import _resample
 from numtorch.ops.nn.windows import Window, check_images, in_format_of, slide
 from numtorch.ops.ranges import arange
 
@@ -35,13 +36,17 @@ def _even_window(op: str, input: Tensor, sizes: Shape) -> Window | None:
     return slide(op, have, kernel, kernel, (0,), (1,))
 
 
-def _adaptive_taps(input: Tensor, dim: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _adaptive_taps(size: int, count: int, device: Device) -> tuple[Tensor, Tensor, Tensor]:
     """For [window, tap]: the index, with a short window's last one repeated; whether it counts; the window's width."""
-    size, parts = input.shape[dim], max(count, 1)
-    edges = arange(count + 1, device=input.device).unsqueeze(1) * size
+    parts, edges = max(count, 1), arange(count + 1, device=device).unsqueeze(1) * size
     starts, ends = edges[:-1] // parts, (edges[1:] + (parts - 1)) // parts
-    indices = starts + arange(size // parts + 2 * (size % parts > 0), device=input.device)
+    indices = starts + arange(size // parts + 2 * (size % parts > 0), device=device)
     return indices.minimum(ends - 1), indices < ends, ends - starts
+
+
+def _means(numbers: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    indices, counts, widths = _adaptive_taps(size, len(numbers), numbers.device)
+    return indices.T, (counts.to(numbers.dtype) / widths).T
 
 
 @composite(**FUNCTIONAL)
@@ -56,8 +61,7 @@ def adaptive_avg_pool(input: Tensor, output_size: Dims, rank: int) -> Tensor:
         result = _sum_pool(result, window, math.prod(window.kernel))
     else:
         for dim, count in enumerate(output_size, -rank):
-            indices, counts, widths = _adaptive_taps(input, dim, count)
-            result = _resample(result, dim, indices.T, (counts.to(result.dtype) / widths).T, rank)
+            result = _resample(result, dim, Filter(input.shape[dim], count, _means), rank)
     return in_format_of(input, result.to(input.dtype), rank)
 
 
@@ -85,7 +89,9 @@ def adaptive_max_pool(input: Tensor, output_size: Dims, rank: int) -> tuple[Tens
     _check(op, input, output_size, rank)
     if window := _even_window(op, input, output_size):
         return _max_pool(input, window)
-    values, indices = _maxima_at(input, [_adaptive_taps(input, *each)[0] for each in enumerate(output_size, -rank)])
+    values, indices = _maxima_at(
+        input, [_adaptive_taps(*each, input.device)[0] for each in zip(input.shape[-rank:], output_size, strict=True)]
+    )
     return in_format_of(input, values, rank), in_format_of(input, indices, rank)
 
 

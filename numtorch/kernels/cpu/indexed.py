@@ -1,0 +1,141 @@
+"""Gather and scatter at one tensor of int64 indices, which are checked as they are read.
+
+The space's operands are the plain tensor, the indexed one with stride 0 where the index decides, and the indices.
+Its strides count elements.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from numtorch import dtypes
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu import pool, walk
+from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.walk import BLOCK_WORK, Dimensions, locate, step
+from numtorch.kernels.jit.arguments import BLOCK, Fixed, pointer
+from numtorch.kernels.jit.lang import (
+    TWO,
+    Pointer,
+    at_least,
+    at_most,
+    first,
+    fold,
+    lanes,
+    lesser,
+    load_first,
+    routine,
+    splat,
+    store_first,
+)
+from numtorch.kernels.space import Launch, Space, ceil_div, round_up
+
+LONG_STRIP = 256  # elements of a row that are worth a thread
+
+
+class Bounds(NamedTuple):
+    size: int
+    stride: int
+    wrap: int  # what a negative index gains: the size, or 0
+
+
+class Share(NamedTuple):
+    """A block is a strip of the fastest dimension, at some places of the `owned` ones and all of the `shared` ones."""
+
+    width: int
+    strip: int
+    strips: int
+    owned: int
+    group: int
+    shared: int
+
+
+@routine
+def _position(index: int, bounds: Bounds) -> int:
+    """Or -1."""
+    index = index + bounds.wrap if index < 0 else index
+    return index if (index >= 0) & (index < bounds.size) else -1
+
+
+@routine
+def _move_row(
+    plain: Pointer, indexed: Pointer, indices: Pointer, steps: tuple, count: int, bounds: Bounds, writes: int, adds: int
+) -> int:
+    if steps[0] == 1 and steps[1] == 1 and steps[2] == 0:
+        position = _position(indices[0], bounds)
+        if position < 0:
+            return 1
+        row = indexed + position * bounds.stride
+        to, source = (row, plain) if writes else (plain, row)
+        for i in range(0, count, lanes(row, TWO)):
+            value = load_first(source + i, count - i, 0, TWO)
+            store_first(to + i, count - i, load_first(to + i, count - i, 0, TWO) + value if adds else value)
+        return 0
+    for i in range(count):
+        position = _position(indices[i * steps[2]], bounds)
+        if position < 0:
+            return 1
+        at = i * steps[1] + position * bounds.stride
+        if adds:
+            indexed[at] += plain[i * steps[0]]
+        elif writes:
+            indexed[at] = plain[i * steps[0]]
+        else:
+            plain[i * steps[0]] = indexed[at]
+    return 0
+
+
+def move(
+    block: int, plain: Pointer, indexed: Pointer, indices: Pointer, steps: tuple, owned: Dimensions, shared: Dimensions,
+    share: Share, bounds: Bounds, writes: int, adds: int,
+) -> int:  # fmt: skip
+    group, strip = divmod(block, share.strips)
+    start, column = group * share.group, strip * share.strip
+    origin, count = (column * steps[0], column * steps[1], column * steps[2]), lesser(share.strip, share.width - column)
+    base, straight = locate(origin, owned, start)
+    for place in range(start, lesser(start + share.group, share.owned)):
+        at, run = base, shared.size
+        for row in range(share.shared):
+            if _move_row(plain + at[0], indexed + at[1], indices + at[2], steps, count, bounds, writes, adds):
+                return 1
+            if row + 1 < share.shared:
+                at, run = step(base, shared, row + 1, at, run)
+        base, straight = step(origin, owned, place + 1, base, straight)
+    return 0
+
+
+def plan_move(dtype: DType, space: Space, bounds: Bounds, writes: bool, adds: bool) -> Launch:
+    """Launched with the three addresses; fails at a bad index. Writes that may meet go in order, on one thread."""
+    sizes, operands, _ = space
+    meeting = [dim for dim in range(len(sizes)) if writes and not operands[1].strides[dim]]
+    shared, owned = [dim for dim in meeting if dim], [dim for dim in range(1, len(sizes)) if dim not in meeting]
+    width, (places, rows) = sizes[0], (math.prod(sizes[dim] for dim in dims) for dims in (owned, shared))
+    work = math.prod(sizes) * (3 if operands[2].strides[0] else 1) + 16 * places * rows
+    threads = pool.get_num_threads()
+    blocks = max(1, min(work // BLOCK_WORK, 16 * threads))
+    blocks = round_up(blocks, min(threads, blocks))
+    strips = 1 if 0 in meeting else max(1, min(ceil_div(min(blocks, threads), places), width // LONG_STRIP))
+    strip, group = round_up(ceil_div(width, strips), 16), ceil_div(places, ceil_div(blocks, strips))
+    share = Share(width, strip, ceil_div(width, strip), places, group, rows)
+    return prepare(
+        move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), tuple(each.strides[0] for each in operands),
+        walk.dimensions(sizes, operands, owned), walk.dimensions(sizes, operands, shared), share, bounds,
+        Fixed(writes), Fixed(adds), blocks=share.strips * ceil_div(places, group), work=work,
+    )  # fmt: skip
+
+
+def check(block: int, indices: Pointer, bounds: Bounds, part: int, total: int) -> int:
+    low = high = splat(0, indices, TWO)
+    for i in range(block * part, lesser((block + 1) * part, total), lanes(indices, TWO)):
+        values = load_first(indices + i, total - i, 0, TWO)
+        low, high = at_most(low, values), at_least(high, values)
+    return first(fold(at_most, low)) < -bounds.wrap or first(fold(at_least, high)) >= bounds.size
+
+
+def plan_check(total: int, bounds: Bounds) -> Launch:
+    """Launched with the address of so many contiguous indices; fails if one is bad."""
+    part = round_up(ceil_div(total, min(ceil_div(total, 2 * BLOCK_WORK), 64)), 64)
+    return prepare(
+        check, BLOCK, pointer(dtypes.int64), bounds, part, total, blocks=ceil_div(total, part), work=total // 2
+    )
