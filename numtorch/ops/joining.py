@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core.device import CPU
 from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.space import Launch, do_nothing
+from numtorch.kernels.cpu.joining import MAX_INPUTS, plan_join
+from numtorch.kernels.space import Launch
 from numtorch.ops.copying import plan_copy
 from numtorch.ops.creation import empty
 from numtorch.ops.define import composite, export, primitive
+from numtorch.ops.reductions import run_plan
 from numtorch.ops.views import unsqueezed
 
-# The result's spec, and for each input its copy and the byte at which that starts.
-_Plan = tuple[Spec, list[tuple[Launch, int]]]
+_Plan = tuple[Spec, Launch]  # which takes the addresses of the result and of each input
+SHORT_ROW, SMALL = 32, 2048  # bytes. Strided copies beat that kernel on shorter rows, unless there is little to copy.
+_spec_of, _address_of = operator.attrgetter("_spec"), operator.attrgetter("_ptr")
 _PLACEHOLDER = (0,)  # a tensor of this shape joins any other, so that a loop may start from `tensor([])`
 
 
@@ -37,22 +43,32 @@ def _plan_join(op: str, inputs: Sequence[Spec], dim: int) -> _Plan:
     result = first.reshaped((*before, sum(spec.shape[dim] for spec in pieces), *after), dtype)
     if len(formats := set(map(suggested_format, inputs))) == 1:
         result = in_format(result, formats.pop())
-    copies: list[tuple[Launch, int]] = []
-    offset = 0
-    for spec in inputs:
+    return result, _in_one_launch(result, inputs, dim) or _one_by_one(result, inputs, dim)
+
+
+def _in_one_launch(result: Spec, inputs: Sequence[Spec], dim: int) -> Launch | None:
+    if result.device is not CPU or not result.numel or len(inputs) > MAX_INPUTS:
+        return None
+    if not all(spec.is_contiguous and spec.dtype is result.dtype for spec in (result, *inputs)):
+        return None
+    rows = math.prod(result.shape[:dim])
+    widths = [spec.nbytes // rows for spec in inputs]
+    return plan_join(rows, widths) if sum(widths) >= SHORT_ROW * len(widths) or result.nbytes <= SMALL else None
+
+
+def _one_by_one(result: Spec, inputs: Sequence[Spec], dim: int) -> Launch:
+    copies, offset = [], 0
+    for number, spec in enumerate(inputs):
         if spec.numel:
-            copies.append((plan_copy(result.restrided(spec.shape, result.strides), spec), offset))
-            offset += spec.shape[dim] * result.strides[dim] * dtype.itemsize
-        else:
-            copies.append((do_nothing, 0))
-    return result, copies
+            copies.append((plan_copy(result.restrided(spec.shape, result.strides), spec), offset, number))
+            offset += spec.shape[dim] * result.strides[dim] * result.dtype.itemsize
 
+    def launch(target: int, *sources: int) -> int:
+        for copy, start, number in copies:
+            copy(target + start, sources[number])
+        return 0
 
-def _join(plan: _Plan, tensors: Sequence[Tensor]) -> Tensor:
-    result = allocate(plan[0])
-    for (launch, offset), tensor in zip(plan[1], tensors, strict=True):
-        launch(result._ptr + offset, tensor._ptr)
-    return result
+    return launch
 
 
 @planned
@@ -74,7 +90,10 @@ def _cat_gradient(grad: Tensor, tensors_spec: list[Spec], dim: int) -> list[Tens
 @primitive(_cat_gradient, is_flat=True, aliases=("concat", "concatenate"), out=True)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors end to end along `dim`, in their common dtype."""
-    return _join(_plan_cat(dim, *[tensor._spec for tensor in tensors]), tensors)
+    spec, launch = _plan_cat(dim, *map(_spec_of, tensors))
+    result = allocate(spec)
+    launch(result._ptr, *map(_address_of, tensors))
+    return result
 
 
 @planned
@@ -85,15 +104,15 @@ def _plan_stack(dim: int, *inputs: Spec) -> _Plan:
     dim = wrap_dim("stack", dim, inputs[0].ndim + 1)
     if dim == inputs[0].ndim:
         return _plan_join("stack", [unsqueezed(spec, dim) for spec in inputs], dim)
-    (joined, copies), (shape,) = _plan_join("stack", inputs, dim), shapes
+    (joined, launch), (shape,) = _plan_join("stack", inputs, dim), shapes
     strides = (*joined.strides[:dim], max(shape[dim], 1) * joined.strides[dim], *joined.strides[dim:])
-    return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), copies
+    return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), launch
 
 
 @primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=True)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, which have one shape, side by side along a new dimension."""
-    return _join(_plan_stack(dim, *[tensor._spec for tensor in tensors]), tensors)
+    return run_plan(_plan_stack(dim, *map(_spec_of, tensors)), *map(_address_of, tensors))
 
 
 def _each(op: str, widen: Callable[[Tensor], Tensor], tensors: tuple[Any, ...]) -> Any:

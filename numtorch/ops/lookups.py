@@ -8,9 +8,9 @@ synchronisation raises.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
@@ -27,10 +27,12 @@ from numtorch.ops.copying import as_bits
 from numtorch.ops.views import viewed_spec
 
 Combine = Callable[[Scalar, Scalar], Scalar]
+_SUMMED_DTYPES = dtypes.float32, dtypes.float64, dtypes.int64
 
 
-class Lookup(NamedTuple):
-    """Which elements of a tensor some indices pick."""
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class Lookup:
+    """Which elements of a tensor some indices pick. Like a spec, it hashes by identity."""
 
     op: str
     picked: Spec  # in the shape of what is picked, with stride 0 where the indices decide
@@ -116,7 +118,7 @@ def plan_subscript(input: Spec, dims: Shape, indices: tuple[Spec, ...]) -> Looku
         input.restrided(common, shapes.broadcast_strides(index.shape, index.strides, common)) for index in indices
     )
     aligned = (viewed_spec("index", index, spanned) or lookup.offsets for index in expanded)
-    return lookup._replace(result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
+    return dataclasses.replace(lookup, result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
 
 
 @planned
@@ -166,17 +168,33 @@ def _bad_index(lookup: Lookup, indices: Sequence[Tensor]) -> Exception:
     return lookup.error(f"{lookup.op}(): another thread changed the indices while they were being read")
 
 
-@planned
-def _plan_move(
-    plain: Spec, picked: Spec, index: Spec, bounds: Shape, wraps: bool, writes: bool, adds: bool
-) -> tuple[Launch, Launch | None]:
-    """The launch, and for a write, the one that checks the indices first."""
+def _limits(lookup: Lookup) -> indexed.Bounds:
+    size, stride = lookup.bounds
+    return indexed.Bounds(size, stride // lookup.picked.dtype.itemsize, size * lookup.counts_from_end)
+
+
+def _plan_move(lookup: Lookup, index: Spec, plain: Spec, writes: bool, adds: bool) -> Launch:
+    picked = lookup.picked
     strides = [shapes.broadcast_strides(spec.shape, spec.strides, picked.shape) for spec in (plain, picked, index)]
     order = shapes.memory_order(picked.shape, [strides[1], strides[2], strides[0]] if writes else strides)
     space = coalesced(picked.shape, [Operand(dtypes.uint8, each) for each in strides], order, 1)
-    limits = indexed.Bounds(bounds[0], bounds[1] // picked.dtype.itemsize, bounds[0] * wraps)
-    launch = indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, limits, writes, adds)
-    return launch, indexed.plan_check(index.numel, limits) if writes else None
+    return indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, _limits(lookup), writes, adds)
+
+
+@planned
+def _plan_gather(lookup: Lookup) -> Launch | None:
+    return lookup.index and _plan_move(lookup, lookup.index, lookup.result, False, False)
+
+
+@planned
+def _plan_scatter(lookup: Lookup, values: Spec, accumulate: bool | Combine) -> tuple[Launch, Launch] | None:
+    """The check of the indices, and the write. If the values do not fit, the map loop says why."""
+    picked, index = lookup.picked, lookup.index
+    check_same_dtype(lookup.op, picked, values)
+    is_plain = accumulate is False or (accumulate is True and picked.dtype in _SUMMED_DTYPES)
+    if not (index and is_plain and values.device is CPU and shapes.expands_to(values.shape, picked.shape)):
+        return None
+    return indexed.plan_check(index.numel, _limits(lookup)), _plan_move(lookup, index, values, True, bool(accumulate))
 
 
 @planned
@@ -186,10 +204,7 @@ def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
 
 def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
     result = allocate(lookup.result)
-    if lookup.index:
-        launch = _plan_move(
-            lookup.result, lookup.picked, lookup.index, lookup.bounds, lookup.counts_from_end, False, False
-        )[0]
+    if launch := _plan_gather(lookup):
         if launch(result._ptr, input._ptr, indices[0]._ptr):
             raise _bad_index(lookup, indices)
         return result
@@ -212,16 +227,6 @@ def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: 
     return TensorIterator(op, offsets, values).plan_map(lambda _, new: new, Displaced(picked, 0, accumulate))
 
 
-@planned
-def _moves(op: str, picked: Spec, values: Spec, accumulate: bool | Combine) -> bool:
-    """Whether the CPU's kernel serves this write. If the values do not fit, the map loop says why."""
-    check_same_dtype(op, picked, values)
-    is_plain = accumulate is False or (
-        accumulate is True and picked.dtype in (dtypes.float32, dtypes.float64, dtypes.int64)
-    )
-    return is_plain and values.device is CPU and shapes.expands_to(values.shape, picked.shape)
-
-
 def write(
     lookup: Lookup, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool | Combine
 ) -> Tensor:
@@ -232,12 +237,10 @@ def write(
     overlap.check_writable(lookup.op, input._spec)
     if overlap.shares_memory(input, values):
         values = values.clone()
-    if lookup.index and _moves(lookup.op, lookup.picked, values._spec, accumulate):
-        index = indices[0].clone() if overlap.shares_memory(input, indices[0]) else indices[0]
-        move, check = _plan_move(
-            values._spec, lookup.picked, lookup.index, lookup.bounds, lookup.counts_from_end, True, bool(accumulate)
-        )
-        if check is None or check(index._ptr):
+    if launches := _plan_scatter(lookup, values._spec, accumulate):
+        (check, move), (index,) = launches, indices
+        index = index.clone() if overlap.shares_memory(input, index) else index
+        if check(index._ptr):
             raise _bad_index(lookup, indices)
         overlap.begin_write(lookup.op, input)
         if move(values._ptr, input._ptr, index._ptr):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.iterator import TensorIterator
+from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
-from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.scalar import Scalar, make_complex
 from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating, widened
-from numtorch.ops.reductions import accumulation, run_plan
+from numtorch.ops.reductions import run_plan
 from numtorch.ops.softmax import log_softmax, softmax
 
 _REDUCTIONS = ("none", "mean", "sum")
@@ -114,24 +114,23 @@ def _plan_fused_gradient(input: Spec) -> Launch:
 
 
 @planned
-def _plan_mean(losses: Spec, target: Spec, ignore_index: int) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
-    """Count the targets that are not ignored; then from the losses and that count, their mean."""
+def _plan_mean(losses: Spec, target: Spec, ignore_index: int) -> tuple[Spec, Launch]:
+    """The imaginary part of the sum counts the targets that are not ignored."""
     wide = losses.accumulator(losses.dtype)
-    counts = accumulation(0, Scalar.__add__, dtypes.int64, dtypes.int64)._replace(
-        term=lambda x: (x != ignore_index).to(dtypes.int64)
+    reduction = Reduction(
+        lambda: make_complex(scalar.constant(0, wide), scalar.constant(0, wide)),
+        lambda loss, given: make_complex(loss.to(wide), (given != ignore_index).to(wide)),
+        Scalar.__add__,
+        lambda total: (total.real / total.imag).to(losses.dtype),
     )
-    counting = TensorIterator("cross_entropy", target).plan_reduce(counts, (0,), False)
-    shares = accumulation(0, Scalar.__add__, losses.dtype, wide)._replace(
-        term=lambda x, n: x.to(wide) * (1 / n.to(wide))
-    )
-    return counting, TensorIterator("cross_entropy", losses, counting[0]).plan_reduce(shares, (0,), False)
+    return TensorIterator("cross_entropy", losses, target).plan_reduce(reduction, (0,), False)
 
 
 def _fused_gradient(
     grad: Tensor, input: Tensor, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str
 ) -> Tensor:
-    grad, (stats, count) = widened(grad), extras
-    grad = grad / count if reduction == "mean" else grad
+    grad, (stats,) = widened(grad), extras
+    grad = grad / (target != ignore_index).sum() if reduction == "mean" else grad
     if is_grad_enabled():
         counts = (target != ignore_index).unsqueeze(1)
         slopes = softmax(input, 1).scatter_add(1, target.unsqueeze(1) * counts, input.new_full(counts.shape, -1))
@@ -145,20 +144,17 @@ def _fused_gradient(
 
 
 @primitive(_fused_gradient, node="NllLossBackward0")
-def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> tuple[Tensor, Tensor, Tensor]:
-    """Over contiguous tensors. Returns the loss, and for the gradient, the rows' statistics and the targets' count."""
+def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> tuple[Tensor, Tensor]:
+    """Over contiguous tensors. Returns the loss, and for the gradient, the rows' statistics."""
     losses_spec, stats_spec, launch = _plan_fused(input._spec)
     losses, stats = allocate(losses_spec), allocate(stats_spec)
     if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
-    counting, averaging = _plan_mean(losses_spec, target._spec, ignore_index)
-    count = run_plan(counting, target._ptr)
-    loss = (
-        run_plan(averaging, losses._ptr, count._ptr)
-        if reduction == "mean"
-        else reduced("cross_entropy", losses, reduction)
-    )
-    return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats, count
+    if reduction == "mean":
+        loss = run_plan(_plan_mean(losses_spec, target._spec, ignore_index), losses._ptr, target._ptr)
+    else:
+        loss = reduced("cross_entropy", losses, reduction)
+    return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats
 
 
 @composite(**FUNCTIONAL)

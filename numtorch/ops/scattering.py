@@ -10,7 +10,7 @@ from numtorch import dtypes
 from numtorch.core import overlap
 from numtorch.core.formats import contiguous_format
 from numtorch.core.shapes import wrap_dim
-from numtorch.core.spec import Spec, check_same_dtype
+from numtorch.core.spec import Spec, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.kernels import scalar
@@ -18,7 +18,7 @@ from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.indexing import gather
 from numtorch.ops.joining import cat
-from numtorch.ops.lookups import Combine, plan_aligned, write
+from numtorch.ops.lookups import Combine, Lookup, plan_aligned, write
 from numtorch.ops.overflow import check_fits
 from numtorch.ops.ranges import arange
 
@@ -30,15 +30,20 @@ _ON_TENSORS: dict[Combine, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Tensor, accumulate: bool | Combine) -> Tensor:
-    lookup = plan_aligned(op, input._spec, dim, index._spec)
-    if not index.numel():
-        return input
-    have, wanted = src.shape or (1,), index.shape or (1,)
-    if len(have) != len(wanted) or any(size < needed for size, needed in zip(have, wanted, strict=True)):
+@planned
+def _plan(op: str, input: Spec, dim: int, index: Spec, src: Spec) -> Lookup:
+    lookup, have, wanted = plan_aligned(op, input, dim, index), src.shape or (1,), index.shape or (1,)
+    if index.numel and (len(have) != len(wanted) or any(map(operator.lt, have, wanted))):
         raise RuntimeError(
             f"{op}(): an index of shape {list(index.shape)} reaches outside a source of shape {list(src.shape)}"
         )
+    return lookup
+
+
+def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Tensor, accumulate: bool | Combine) -> Tensor:
+    lookup = _plan(op, input._spec, dim, index._spec, src._spec)
+    if not index._spec.numel:
+        return input
     if callable(accumulate) and input.is_cuda:
         return _combine_in_runs(input, dim, index, _corner(src, index), accumulate)
     return write(lookup, input, [index], _corner(src, index), accumulate)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.squares import store_turned, turned_square
+from numtorch.kernels.cpu.squares import fetch_square, store_turned, turned_square
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import Scratch
 from numtorch.kernels.jit.lang import (
@@ -23,7 +23,6 @@ from numtorch.kernels.jit.lang import (
     load,
     load_first,
     outlined,
-    prefetch,
     routine,
     splat,
     store,
@@ -32,7 +31,7 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Planes, ceil_div
 
-AHEAD = 8  # squares. A processor does not follow as many streams as a vector has lanes.
+AHEAD = 8  # squares
 
 
 class Frame(NamedTuple):
@@ -79,11 +78,6 @@ def _load_pixel(number: int, canvas: Pointer, places: Pointer) -> Vector:
     return load(canvas + places[number])
 
 
-@routine
-def _fetch_row(row: int, start: Pointer, stride: int) -> None:
-    prefetch(start + row * stride)
-
-
 @outlined
 def draw(canvas: Pointer, frame: Frame, first: Pointer, channels: int, top: int, left: int, fill: float) -> None:
     """From the planes that start at `first`. Lanes from `channels` on get `fill` too."""
@@ -95,7 +89,7 @@ def draw(canvas: Pointer, frame: Frame, first: Pointer, channels: int, top: int,
         start = canvas + (run * frame.width + column) * side
         if planes.column_stride == 1:
             for i in range(0, length, side):
-                unrolled(_fetch_row, lane_indices(canvas), source + (i + AHEAD * side), planes.channel_stride)
+                fetch_square(source + (i + AHEAD * side), planes.channel_stride)
                 square = turned_square(source + i, planes.channel_stride, channels, length - i, fill)
                 unrolled(_store_pixel, lane_indices(canvas), square, start, frame.places + i)
         else:
@@ -120,7 +114,7 @@ def put_back(canvas: Pointer, frame: Frame, first: Pointer, channels: int, top: 
         start = canvas + (run * frame.width + column) * side
         if planes.column_stride == 1:
             for i in range(0, length, side):
-                unrolled(_fetch_row, lane_indices(canvas), results + (i + AHEAD * side), planes.channel_stride)
+                fetch_square(results + (i + AHEAD * side), planes.channel_stride)
                 square = unrolled(_load_pixel, lane_indices(canvas), start, frame.places + i)
                 store_turned(results + i, planes.channel_stride, channels, length - i, square)
         else:

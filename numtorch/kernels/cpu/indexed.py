@@ -14,7 +14,7 @@ from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import BLOCK_WORK, Dimensions, locate, step
-from numtorch.kernels.jit.arguments import BLOCK, Fixed, pointer
+from numtorch.kernels.jit.arguments import BLOCK, Fixed, Scratch, pointer
 from numtorch.kernels.jit.lang import (
     TWO,
     Pointer,
@@ -22,15 +22,20 @@ from numtorch.kernels.jit.lang import (
     at_most,
     first,
     fold,
+    lane_numbers,
     lanes,
     lesser,
     load_first,
+    mask_bits,
     routine,
     splat,
+    store,
     store_first,
+    where,
 )
 from numtorch.kernels.space import Launch, Space, ceil_div, round_up
 
+BATCH = 512  # indices that are checked and turned into offsets together
 LONG_STRIP = 256  # elements of a row that are worth a thread
 
 
@@ -52,19 +57,38 @@ class Share(NamedTuple):
 
 
 @routine
-def _position(index: int, bounds: Bounds) -> int:
-    """Or -1."""
-    index = index + bounds.wrap if index < 0 else index
-    return index if (index >= 0) & (index < bounds.size) else -1
+def _list_offsets(offsets: Pointer, indices: Pointer, steps: tuple, count: int, bounds: Bounds) -> bool:
+    """Whether an index is bad."""
+    if steps[2] != 1:
+        for i in range(count):
+            offsets[i] = indices[i * steps[2]]
+        indices = offsets
+    bad, along = 0, lane_numbers(indices) * steps[1]
+    for i in range(0, count, lanes(indices)):
+        values = load_first(indices + i, count - i, 0)
+        values = where(values < 0, values + bounds.wrap, values)
+        bad |= mask_bits((values < 0) | (values >= bounds.size))
+        store(offsets + i, values * bounds.stride + along)
+        along += lanes(indices) * steps[1]
+    return bad != 0
 
 
 @routine
 def _move_row(
-    plain: Pointer, indexed: Pointer, indices: Pointer, steps: tuple, count: int, bounds: Bounds, writes: int, adds: int
+    offsets: Pointer,
+    plain: Pointer,
+    indexed: Pointer,
+    indices: Pointer,
+    steps: tuple,
+    count: int,
+    bounds: Bounds,
+    writes: int,
+    adds: int,
 ) -> int:
     if steps[0] == 1 and steps[1] == 1 and steps[2] == 0:
-        position = _position(indices[0], bounds)
-        if position < 0:
+        index = indices[0]
+        position = index + bounds.wrap if index < 0 else index
+        if position < 0 or position >= bounds.size:
             return 1
         row = indexed + position * bounds.stride
         to, source = (row, plain) if writes else (plain, row)
@@ -72,23 +96,24 @@ def _move_row(
             value = load_first(source + i, count - i, 0, TWO)
             store_first(to + i, count - i, load_first(to + i, count - i, 0, TWO) + value if adds else value)
         return 0
-    for i in range(count):
-        position = _position(indices[i * steps[2]], bounds)
-        if position < 0:
+    for start in range(0, count, BATCH):
+        some = lesser(BATCH, count - start)
+        if _list_offsets(offsets, indices + start * steps[2], steps, some, bounds):
             return 1
-        at = i * steps[1] + position * bounds.stride
-        if adds:
-            indexed[at] += plain[i * steps[0]]
-        elif writes:
-            indexed[at] = plain[i * steps[0]]
-        else:
-            plain[i * steps[0]] = indexed[at]
+        own, others = plain + start * steps[0], indexed + start * steps[1]
+        for i in range(some):
+            if adds:
+                others[offsets[i]] += own[i * steps[0]]
+            elif writes:
+                others[offsets[i]] = own[i * steps[0]]
+            else:
+                own[i * steps[0]] = others[offsets[i]]
     return 0
 
 
 def move(
-    block: int, plain: Pointer, indexed: Pointer, indices: Pointer, steps: tuple, owned: Dimensions, shared: Dimensions,
-    share: Share, bounds: Bounds, writes: int, adds: int,
+    block: int, plain: Pointer, indexed: Pointer, indices: Pointer, offsets: Pointer, steps: tuple,
+    owned: Dimensions, shared: Dimensions, share: Share, bounds: Bounds, writes: int, adds: int,
 ) -> int:  # fmt: skip
     group, strip = divmod(block, share.strips)
     start, column = group * share.group, strip * share.strip
@@ -97,7 +122,7 @@ def move(
     for place in range(start, lesser(start + share.group, share.owned)):
         at, run = base, shared.size
         for row in range(share.shared):
-            if _move_row(plain + at[0], indexed + at[1], indices + at[2], steps, count, bounds, writes, adds):
+            if _move_row(offsets, plain + at[0], indexed + at[1], indices + at[2], steps, count, bounds, writes, adds):
                 return 1
             if row + 1 < share.shared:
                 at, run = step(base, shared, row + 1, at, run)
@@ -113,15 +138,15 @@ def plan_move(dtype: DType, space: Space, bounds: Bounds, writes: bool, adds: bo
     width, (places, rows) = sizes[0], (math.prod(sizes[dim] for dim in dims) for dims in (owned, shared))
     work = math.prod(sizes) * (3 if operands[2].strides[0] else 1) + 16 * places * rows
     threads = pool.get_num_threads()
-    blocks = max(1, min(work // BLOCK_WORK, 16 * threads))
-    blocks = round_up(blocks, min(threads, blocks))
+    blocks = walk.even_blocks(min(work // BLOCK_WORK, 16 * threads))
     strips = 1 if 0 in meeting else max(1, min(ceil_div(min(blocks, threads), places), width // LONG_STRIP))
     strip, group = round_up(ceil_div(width, strips), 16), ceil_div(places, ceil_div(blocks, strips))
     share = Share(width, strip, ceil_div(width, strip), places, group, rows)
     return prepare(
-        move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), tuple(each.strides[0] for each in operands),
-        walk.dimensions(sizes, operands, owned), walk.dimensions(sizes, operands, shared), share, bounds,
-        Fixed(writes), Fixed(adds), blocks=share.strips * ceil_div(places, group), work=work,
+        move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), Scratch(dtypes.int64, BATCH),
+        tuple(each.strides[0] for each in operands), walk.dimensions(sizes, operands, owned),
+        walk.dimensions(sizes, operands, shared), share, bounds, Fixed(writes), Fixed(adds),
+        blocks=share.strips * ceil_div(places, group), work=work,
     )  # fmt: skip
 
 

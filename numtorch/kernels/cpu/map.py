@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numtorch.kernels.cpu import pool, walk
+from numtorch.kernels.cpu import transposition, walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK
@@ -79,6 +79,8 @@ def _adding(program: Program, streams: tuple[Stream, ...]) -> Program:
 
 def plan_map(program: Program, space: Space, failure: Failure | None = None) -> Launch:
     """The caller sees a failure in the launch's status, and raises it."""
+    if (launch := transposition.plan(program, space)) is not None:
+        return launch
     sizes, operands, outputs = _in_tiles(space)
     streams = walk.streams_along(operands, 0)
     if operands[0].accumulates:
@@ -87,10 +89,7 @@ def plan_map(program: Program, space: Space, failure: Failure | None = None) -> 
     statement = walk.statement(streams[:outputs], program, streams[outputs:], registers=2)
     total = math.prod(sizes)
     work = total * walk.cost(program)
-    blocks = max(1, min(work // walk.BLOCK_WORK, MAX_BLOCKS * ceil_div(total, 1 << 20)))
-    blocks = round_up(
-        blocks, min(pool.get_num_threads(), blocks)
-    )  # an odd one out would go now to one core, now another
+    blocks = walk.even_blocks(min(work // walk.BLOCK_WORK, MAX_BLOCKS * ceil_div(total, 1 << 20)))
     if scattered := [stream for stream in statement.outputs if stream.displaced_by is not None]:
         blocks = 1  # two elements may have one destination, so they go in order
         if any(walk.is_scattered(stream) or stream.pattern == "broadcast" for stream in scattered):

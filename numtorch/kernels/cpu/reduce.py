@@ -14,7 +14,7 @@ import math
 from typing import NamedTuple
 
 from numtorch import dtypes
-from numtorch.kernels.cpu import heap, walk
+from numtorch.kernels.cpu import heap, pool, walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK, Scratch
@@ -23,7 +23,7 @@ from numtorch.kernels.jit.lang import Pointer, Static, address_of, advance, lane
 from numtorch.kernels.scalar import Program, Scalar, trace
 from numtorch.kernels.space import Fold, Launch, Space, ceil_div, chained, in_two_passes, round_up
 
-ENOUGH_BLOCKS = 64
+ENOUGH_BLOCKS, MAX_BLOCKS = 64, 1024
 SHORT_ROW, LONG_ROW = 8, 128
 STRIP = 1024  # accumulators of an outer reduction: at most 16 KiB
 ACCUMULATOR_REGISTERS = 4  # hides the latency of an addition
@@ -161,7 +161,9 @@ def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, par
             count, tuple(Statement((held,), fold.combine, (held, held._replace(offset=n)), n) for n in halves)
         )
         wide, rest = walk.row_bodies(count, folding)
-        group = ceil_div(2 * walk.BLOCK_WORK, part + 16)
+        group = ceil_div(
+            slower_outputs, walk.even_blocks(min(slower_outputs * (part + 64) // (2 * walk.BLOCK_WORK), MAX_BLOCKS))
+        )
         split = Split(slower_outputs, group, ceil_div(slower_outputs, group), length, part, part_stride)
         return prepare(
             inner_reduction, BLOCK, walk.origins(operands),
@@ -169,7 +171,10 @@ def _plan_pass(fold: Fold, space: Space, reduced: frozenset[int], part: int, par
             steps, max(sizes[0], 1), rows, walk.dimensions(sizes, operands, kept), split,
             blocks=split.groups * parts, work=work,
         )  # fmt: skip
-    strip = round_up(ceil_div(sizes[0], ceil_div(sizes[0], STRIP)), 64)
+    sharing = min(pool.get_num_threads(), work // walk.BLOCK_WORK) // (
+        slower_outputs * parts
+    )  # no column's order changes
+    strip = round_up(ceil_div(sizes[0], max(ceil_div(sizes[0], STRIP), sharing)), 64 if sharing < 2 else 16)
     strips = ceil_div(sizes[0], strip)
     split = Split(sizes[0], strip, strips * slower_outputs, length, part, part_stride)
     return prepare(

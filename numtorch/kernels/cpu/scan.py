@@ -8,7 +8,7 @@ from numtorch.kernels.cpu import walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.reduce import ENOUGH_BLOCKS, STRIP
 from numtorch.kernels.cpu.walk import run_row
-from numtorch.kernels.jit.arguments import BLOCK, INT, Scratch, pointer
+from numtorch.kernels.jit.arguments import BLOCK, INT, Fixed, Scratch, pointer
 from numtorch.kernels.jit.body import Body, Statement, Stream
 from numtorch.kernels.jit.lang import (
     Pointer,
@@ -88,11 +88,11 @@ def plan_scan(fold: Fold, input: DType, outer: int, length: int, inner: int) -> 
     stepping = walk.statement((written, held), step, (held, read), registers=1)
     starting, work = Statement((held,), start, (), stepping.lanes), 4 * outer * length * inner
     if inner == 1:
-        group, strides = round_up(ceil_div(walk.BLOCK_WORK // 2, length), ABREAST), (output.itemsize, input.itemsize, 0)
+        group, sizes = round_up(ceil_div(walk.BLOCK_WORK // 2, length), ABREAST), (output.itemsize, input.itemsize)
         forms = (starting, ABREAST), (stepping, ABREAST), (stepping, 1)
         return prepare(
-            inner_scan, BLOCK, (INT, INT), *(Body(3, (each._replace(lanes=count),)) for each, count in forms), strides,
-            tuple(stride * length for stride in strides), length, outer, group,
+            inner_scan, BLOCK, (INT, INT), *(Body(3, (each._replace(lanes=count),)) for each, count in forms),
+            (*sizes, Fixed(0)), (*(size * length for size in sizes), Fixed(0)), length, outer, group,
             blocks=ceil_div(outer, group), work=work,
         )  # fmt: skip
     starts, steps, strips = walk.row_bodies(3, starting), walk.row_bodies(3, stepping), ceil_div(inner, STRIP)

@@ -10,6 +10,7 @@ from numtorch.kernels.jit.lang import (
     lesser,
     load,
     load_masked,
+    prefetch,
     routine,
     store,
     store_masked,
@@ -38,6 +39,17 @@ def store_row(row: int, values: Vector, target: Pointer, stride: int, rows: int)
 def _store_part(row: int, values: Vector, target: Pointer, stride: int, rows: int, columns: int) -> None:
     if row < rows:
         store_masked(target + row * stride, columns, values)
+
+
+@routine
+def _fetch_row(row: int, start: Pointer, stride: int) -> None:
+    prefetch(start + row * stride)
+
+
+@routine
+def fetch_square(start: Pointer, stride: int) -> None:
+    """A processor does not follow as many streams as a square has rows."""
+    unrolled(_fetch_row, lane_indices(start), start, stride)
 
 
 @routine

@@ -1,7 +1,6 @@
-"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last six."""
+"""The loop templates of the CPU. Each returns a prepared launch. A GPU has all of them but the last four."""
 
 from numtorch import dtypes
-from numtorch.kernels.cpu.batch_norm import plan_batch_norm, plan_batch_norm_gradient
 from numtorch.kernels.cpu.contraction import plan_contraction
 from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
 from numtorch.kernels.cpu.map import plan_map
@@ -16,7 +15,6 @@ __all__ = [
     "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",
     "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient",
     "plan_compress", "plan_words", "plan_swaps", "plan_contraction",
-    "plan_batch_norm", "plan_batch_norm_gradient",
 ]  # fmt: skip
 
 FUSED_DTYPES = (dtypes.float32, dtypes.float64)

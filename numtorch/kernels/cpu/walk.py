@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
+from numtorch.kernels.cpu import pool
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import INT, Fixed, reference
 from numtorch.kernels.jit.body import Body, Statement, Stream
 from numtorch.kernels.jit.lang import advance, lane_count, routine, run
 from numtorch.kernels.scalar import Program
 from numtorch.kernels.scalar.expansions import EXPANSIONS
-from numtorch.kernels.space import Operand
+from numtorch.kernels.space import Operand, round_up
 
 BLOCK_WORK = 16_384  # the least that is worth handing to another thread
 MAX_SCATTERED_LANES = 8  # where lanes are loaded or stored one by one, more only make the code longer
@@ -142,3 +143,8 @@ def batch_dimensions(shape: Sequence[int], *strides: Sequence[int]) -> Dimension
     """The leading dimensions of some operands, numbered in row-major order."""
     operands = [Operand(dtypes.uint8, tuple(each)) for each in strides]
     return dimensions(shape, operands, range(len(shape))[::-1])
+
+
+def even_blocks(wanted: int) -> int:
+    """A number of blocks that the threads share evenly. An odd one out would go now to one core, and now to another."""
+    return round_up(max(wanted, 1), max(min(pool.get_num_threads(), wanted), 1))

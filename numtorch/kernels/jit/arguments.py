@@ -6,6 +6,7 @@ A launch is prepared once, with a tree of arguments that mirrors the kernel's pa
 | --- | --- | --- |
 | `pointer(dtype)`, `INT`, `FLOAT` | a pointer, int64, float64 | each launch's arguments, in order |
 | `reference(int | float | complex)` | the address of the number | each launch's arguments, in order |
+| `Addresses(count)`, last | the address of the first of their cells | the rest of each launch's arguments |
 | `BLOCK` | the number of the block to compute | the pool |
 | `Scratch(dtype, count)` | a pointer to this thread's own memory, 64-byte aligned | the pool |
 | an int, bool or float | int64 or float64 | the prepared launch |
@@ -48,6 +49,13 @@ class Leaf:
 @dataclass(frozen=True)
 class Scratch:
     dtype: DType
+    count: int
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """The machine code is the same for any number of them."""
+
     count: int
 
 
@@ -102,6 +110,9 @@ class _Flattener:
             if node.source in ("passed", "reference"):
                 self.conversions.append(_CONVERSIONS.get(node.type, Conversion.INT))
             return node
+        if isinstance(node, Addresses):
+            self.conversions += [Conversion.INT] * node.count
+            return reference(int)
         if isinstance(node, Static):
             return Leaf("static", node.value)
         if isinstance(node, float):

@@ -30,9 +30,7 @@ def cross_entropy(
 ) -> Tensor:
     """The cross entropy of the softmax of `input` against class indices or class probabilities."""
     reduction = _reduction(size_average, reduce, reduction)
-    return losses.cross_entropy(
-        input, target, weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing
-    )
+    return losses.cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
 
 
 def nll_loss(

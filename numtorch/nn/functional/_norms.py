@@ -62,8 +62,8 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardise each group of channels of each sample; then scale and shift each channel."""
-    if input.ndim >= 2 and num_groups > 0 and not input.shape[1] % num_groups:
-        _require_several("group_norm", input, input.numel() // num_groups)
+    if input.numel() == num_groups and input.ndim >= 2 and input.shape[1] == num_groups:
+        _require_several("group_norm", input, 1)
     return channel_norms.group_norm(input, num_groups, weight, bias, eps)
 
 

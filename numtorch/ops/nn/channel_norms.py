@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.ops import fused
 from numtorch.ops.define import composite
 from numtorch.ops.fused import require_floating, widened
-from numtorch.ops.nn.channel_norm_kernels import (
-    _native_batch_norm,
-    _native_group_norm,
-    fits_kernel,
-    fused_batch_norm,
-    fused_group_norm,
-    grouped_by,
-    moments_of,
-)
+from numtorch.ops.nn import channel_norm_fused as kernels
+from numtorch.ops.nn.channel_norm_formulas import _native_batch_norm, _native_group_norm, grouped_by, moments_of
+
+Statistics = Any  # unpacks into the means and the scales
 
 
 @planned
-def _statistics_dtype(op: str, input: Spec, *parameters: Spec | None) -> dtypes.DType:
-    """Checks the operands. Halves may have parameters of float32, and then give statistics of it too."""
+def _check_specs(op: str, input: Spec, *parameters: Spec | None) -> tuple[dtypes.DType, bool]:
+    """The statistics' dtype, and whether a kernel serves. Halves may have parameters of float32, and then give that."""
     require_floating(op, input)
     check_same_device(op, input, *parameters)
     check_same_dtype(op, *parameters)
@@ -32,11 +29,11 @@ def _statistics_dtype(op: str, input: Spec, *parameters: Spec | None) -> dtypes.
     for spec in filter(None, parameters):
         if spec.numel != input.shape[1] or spec.dtype not in (input.dtype, dtypes.compute_dtype(input.dtype)):
             raise RuntimeError(f"{op}(): expected a value of {input.dtype} for {input.shape[1]} channels, got {spec}")
-    return next(filter(None, parameters), input).dtype
+    return next(filter(None, parameters), input).dtype, kernels.serves(input, parameters)
 
 
-def _check(op: str, input: Tensor, *parameters: Tensor | None) -> dtypes.DType:
-    return _statistics_dtype(op, input._spec, *[None if each is None else each._spec for each in parameters])
+def _check(op: str, input: Tensor, *parameters: Tensor | None) -> tuple[dtypes.DType, bool]:
+    return _check_specs(op, input._spec, *[None if each is None else each._spec for each in parameters])
 
 
 def _track(running: Tensor | None, value: Tensor, momentum: float) -> None:
@@ -66,17 +63,17 @@ def _by_channel(
     over_batch: bool | None,
     momentum: float,
     eps: float,
-) -> tuple[Tensor, Tensor, Tensor]:
-    _check(op, input, weight, bias, running_mean, running_var)
+) -> tuple[Tensor, Statistics]:
+    has_kernel = _check(op, input, weight, bias, running_mean, running_var)[1] and fused.enabled
     if (running_mean is None) != (running_var is None) and over_batch is not None:
         raise ValueError(f"{op}(): give both running_mean and running_var, or neither")
     if over_batch is None and (running_mean is None or running_var is None):
         raise RuntimeError(f"{op}(): running_mean and running_var are needed where the input's statistics are not used")
-    if over_batch is not False and fits_kernel(input, weight, bias, running_mean, running_var):
-        return fused_batch_norm(input, weight, bias, (running_mean, running_var), bool(over_batch), momentum, eps)
-    is_untracked = over_batch is False and running_mean is None
-    if is_untracked and (found := fused_group_norm(input, input.shape[1], weight, bias, eps)):
-        return found
+    if has_kernel and over_batch is not False:
+        stats, running = allocate(kernels.plan_channels(input._spec).stats), (running_mean, running_var)
+        return kernels._fused_batch_norm(input, weight, bias, stats, running, bool(over_batch), momentum, eps), stats
+    if has_kernel and running_mean is None:
+        return _by_group(input, input.shape[1], weight, bias, eps, True)
     if over_batch is not None:
         mean, variance = _batch_moments(input, over_batch, running_mean, running_var, momentum)
     else:
@@ -87,7 +84,7 @@ def _by_channel(
             widened(running_var.detach()).reshape(shape),
         )
     scale = (variance + eps).rsqrt()
-    return _native_batch_norm(input, weight, bias, mean, scale, over_batch, eps), mean, scale
+    return _native_batch_norm(input, weight, bias, mean, scale, over_batch, eps), (mean, scale)
 
 
 @composite(method=False, out=True)
@@ -103,10 +100,10 @@ def native_batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`batch_norm`, with the batch's mean and inverse deviation, which are empty outside training."""
     parameters = weight, bias, running_mean, running_var
-    dtype = _check("batch_norm", input, *parameters)
+    dtype = _check("batch_norm", input, *parameters)[0]
     if training and not input.numel():
         raise RuntimeError(f"native_batch_norm(): there is nothing to normalise in shape {list(input.shape)}")
-    result, *statistics = _by_channel("batch_norm", input, *parameters, training or None, momentum, eps)
+    result, statistics = _by_channel("batch_norm", input, *parameters, training or None, momentum, eps)
     mean, scale = (each.flatten().to(dtype) if training else each.new_empty(0, dtype=dtype) for each in statistics)
     return result, mean, scale
 
@@ -124,7 +121,7 @@ def batch_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
-    if input.shape == (0,):
+    if input._spec.shape == (0,):
         return input.clone()
     return _by_channel("batch_norm", input, weight, bias, running_mean, running_var, training or None, momentum, eps)[0]
 
@@ -134,7 +131,7 @@ def batch_norm_update_stats(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
     """Update the running statistics as `batch_norm` does. Returns each channel's mean and biased variance."""
-    dtype = _check("batch_norm_update_stats", input, running_mean, running_var)
+    dtype = _check("batch_norm_update_stats", input, running_mean, running_var)[0]
     mean, variance = _batch_moments(input, True, running_mean, running_var, momentum)
     return mean.flatten().to(dtype), variance.flatten().to(dtype)
 
@@ -157,15 +154,16 @@ def instance_norm(
 
 
 def _by_group(
-    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    if groups < 1 or input.shape[1] % groups:
+    input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, has_kernel: bool
+) -> tuple[Tensor, Statistics]:
+    if groups < 1 or input._spec.shape[1] % groups:
         raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {groups} groups")
-    if found := fused_group_norm(input, groups, weight, bias, eps):
-        return found
+    if has_kernel and fused.enabled and input._spec.is_contiguous:
+        stats = allocate(kernels.plan_groups(input._spec, groups).stats)
+        return kernels._fused_group_norm(input, weight, bias, stats, eps), stats
     mean, variance = moments_of(grouped_by(input.detach(), groups), False)
     scale = (variance + eps).rsqrt()
-    return _native_group_norm(input, weight, bias, mean, scale, False, eps), mean, scale
+    return _native_group_norm(input, weight, bias, mean, scale, False, eps), (mean, scale)
 
 
 @composite(method=False)
@@ -178,8 +176,7 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """Standardise each group of channels of each sample; then scale and shift each channel."""
-    _check("group_norm", input, weight, bias)
-    return _by_group(input, num_groups, weight, bias, eps)[0]
+    return _by_group(input, num_groups, weight, bias, eps, _check("group_norm", input, weight, bias)[1])[0]
 
 
 @composite(method=False)
@@ -187,10 +184,10 @@ def native_group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`group_norm`, with the mean and inverse deviation of each [sample, group]."""
-    dtype = _check("group_norm", input, weight, bias)
+    dtype, has_kernel = _check("group_norm", input, weight, bias)
     if (*input.shape[:2], math.prod(input.shape[2:])) != (N, C, HxW):
         raise RuntimeError(f"native_group_norm(): N={N}, C={C} and HxW={HxW} do not describe {list(input.shape)}")
-    result, mean, scale = _by_group(input, group, weight, bias, eps)
+    result, (mean, scale) = _by_group(input, group, weight, bias, eps, has_kernel)
     if input.requires_grad and is_grad_enabled():
         mean, variance = moments_of(grouped_by(input, group), False)
         scale = (variance + eps).rsqrt()

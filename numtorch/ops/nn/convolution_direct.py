@@ -16,13 +16,14 @@ from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Axis, Contraction, Launch
-from numtorch.ops.fused import address
+from numtorch.ops.fused import address, laid_out
 from numtorch.ops.nn import convolution_terms as terms
 from numtorch.ops.nn.convolution_terms import Phase, Term
 from numtorch.ops.nn.windows import Window
 
 TAPS_PER_PASS = 9
 SMALL_WEIGHT = 1 << 18  # elements, which threads divide badly; so parts of the batch get a gradient each, up to this
+FEWEST_TRANSPOSED = 12  # channels
 MAX_PARTS = 64
 PART_WORK = 1 << 22  # multiply-adds
 
@@ -128,6 +129,20 @@ def _plan_channels(
     return Plan(canvas, launches, terms.covers(phases, result.shape[2:]))
 
 
+@planned
+def _layouts_for_phases(result: Spec, weight: Spec, window: Window, groups: int) -> list[Spec] | None:
+    """Each phase of a stride would pick its taps and write its pixels an element at a time. With channels last it moves
+    whole vectors, which is worth two transpositions."""
+    if (
+        is_depthwise(weight, groups)
+        or not 1 < window.stride[-1] <= window.kernel[-1]
+        or weight.shape[1] < FEWEST_TRANSPOSED
+    ):
+        return None
+    order = (1, *range(result.ndim)[:1:-1], 0)
+    return [spec.restrided(spec.shape, shapes.dense_strides(spec.shape, order)) for spec in (result, weight)]
+
+
 def fill_with_bias(result: Tensor, bias: Tensor | None) -> None:
     """For the places that meet no tap."""
     result.zero_() if bias is None else result.copy_(bias.view(-1, *[1] * (result.ndim - 2)))
@@ -143,7 +158,12 @@ def _run(plan: Plan, result: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) 
 def channels(
     spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor:
-    """Maps from images, if the result's channels are the weight's dimension 0; or if its dimension 1, the reverse."""
+    """Maps from images, if the result's channels are the weight's dimension 0; or if its dimension 1, the reverse.
+
+    It has the spec's shape and dtype, and perhaps other strides.
+    """
+    if made and (layouts := _layouts_for_phases(spec, weight._spec, window, groups)):
+        spec, weight = layouts[0], laid_out(weight, layouts[1])
     plan = _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, made)
     result = allocate(spec)
     if not plan.is_complete:

@@ -22,6 +22,7 @@ from numtorch.ops.nn import convolution_planes as planes
 from numtorch.ops.nn import convolution_winograd as winograd
 from numtorch.ops.nn.windows import Window
 
+FEW_CHANNELS = 4
 LONG_PLANE = 128  # elements
 
 
@@ -36,6 +37,11 @@ def _result(shape: Shape, first: Spec, second: Spec) -> tuple[Spec, MemoryFormat
 def _is_direct(result: Spec, given: Spec, weight: Spec, groups: int) -> bool:
     is_served = result.device is CPU or direct.is_depthwise(weight, groups)
     return is_served and given.numel > 0 and can_fuse(in_format(result, None, dtypes.compute_dtype(result.dtype)))
+
+
+def _has_few_results(weight: Spec, window: Window, groups: int) -> bool:
+    """Whether each phase of an adjoint would leave most of a tile's lanes idle, as for an image's three colours."""
+    return groups == 1 and weight.shape[1] <= FEW_CHANNELS < weight.shape[0] and math.prod(window.stride) > 1
 
 
 def _is_matrix_product(result: Spec, given: Spec, weight: Spec, window: Window) -> bool:
@@ -56,7 +62,9 @@ def _channels(
         result = wrap(spec, product._storage, product._ptr)
     if result is not None:
         return result if bias is None else result.add_(bias.view(-1, *[1] * rank))
-    if not _is_direct(spec, given._spec, weight._spec, groups):
+    if not _is_direct(spec, given._spec, weight._spec, groups) or (
+        made and _has_few_results(weight._spec, window, groups)
+    ):
         return (columns.fill_images if made else columns.fill_maps)(allocate(spec), given, weight, bias, window, groups)
     given, weight, bias = widened(given), widened(weight), widened(bias)
     wide = spec if spec.dtype is given.dtype else spec.like(given.dtype)

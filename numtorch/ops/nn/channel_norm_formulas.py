@@ -1,0 +1,101 @@
+"""The arithmetic of batch, instance and group normalisation, in tensor ops.
+
+The ops see their input as [N, groups, channels of a group, *space], and differ in what their statistics span.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch.autograd import is_grad_enabled
+from numtorch.core.formats import suggested_format
+from numtorch.core.tensor import Tensor
+from numtorch.kernels import scalar
+from numtorch.kernels.scalar import Scalar
+from numtorch.ops.define import Op, primitive
+from numtorch.ops.fused import widened
+from numtorch.ops.pointwise import pointwise
+
+
+@pointwise(
+    {
+        "input": lambda grad, scale: grad * scale,
+        "mean": lambda grad, scale: -grad * scale,
+        "scale": lambda grad, input, mean: grad * (input - mean),
+        "shift": lambda grad: grad,
+    },
+    in_place=False,
+)
+def _centre_and_scale(input: Scalar, mean: Scalar, scale: Scalar, shift: Scalar) -> Scalar:
+    return scalar.fma(input - mean, scale, shift)
+
+
+def grouped_by(input: Tensor, groups: int) -> Tensor:
+    return widened(input).unflatten(1, (groups, input.shape[1] // max(groups, 1)))
+
+
+def _per_channel(values: Tensor, grouped: Tensor) -> Tensor:
+    return widened(values).reshape(*grouped.shape[1:3], *[1] * (grouped.ndim - 3))
+
+
+def _spanned(grouped: Tensor, over_batch: bool) -> tuple[int, ...]:
+    return (0,) * over_batch + tuple(range(2, grouped.ndim))
+
+
+def moments_of(grouped: Tensor, over_batch: bool) -> tuple[Tensor, Tensor]:
+    dims = _spanned(grouped, over_batch)
+    mean = grouped.mean(dims, True)
+    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else grouped.sum(dims, True)
+
+
+def gradients_in_ops(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    scale: Tensor,
+    over_batch: bool | None,
+    eps: float,
+    needs: tuple[bool, ...],
+) -> Any:
+    grouped, slopes = grouped_by(input, mean.shape[1]), grouped_by(grad, mean.shape[1])
+    if over_batch is not None and is_grad_enabled():
+        mean, variance = moments_of(grouped, over_batch)
+        scale = (variance + eps).rsqrt()
+    space = tuple(range(3, grouped.ndim))
+    products = _centre_and_scale(grouped, mean, slopes, 0)
+    sums, moments = (slopes.sum(space, True), products.sum(space, True)) if space else (slopes, products)
+    moments, gain = moments * scale, scale if weight is None else scale * _per_channel(weight, grouped)
+    result = None
+    if needs[0] and over_batch is None:
+        result = (slopes * gain).flatten(1, 2)
+    elif needs[0]:
+        dims = _spanned(grouped, over_batch is True)
+        count = -math.prod(grouped.shape[dim] for dim in dims)
+        tilt, shift = (moments * gain).sum(dims, True) * scale / count, (sums * gain).sum(dims, True) / count
+        result = _centre_and_scale(grouped, mean, tilt, shift).addcmul(slopes, gain).flatten(1, 2)
+    return result, moments.sum(0).flatten() if needs[1] else None, sums.sum(0).flatten() if needs[2] else None
+
+
+def _define(name: str) -> Op:
+    @primitive({("input", "weight", "bias"): gradients_in_ops}, name=name)
+    def normalise(
+        input: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        mean: Tensor,
+        scale: Tensor,
+        over_batch: bool | None,
+        eps: float,
+    ) -> Tensor:
+        """`mean` and `scale` are the input's own, over the batch or per sample; or with None, are constants."""
+        grouped = grouped_by(input, mean.shape[1])
+        gain = scale if weight is None else scale * _per_channel(weight, grouped)
+        result = _centre_and_scale(grouped, mean, gain, 0 if bias is None else _per_channel(bias, grouped))
+        return result.flatten(1, 2).to(input.dtype).contiguous(suggested_format(input._spec)).detach()
+
+    return normalise
+
+
+_native_batch_norm, _native_group_norm = map(_define, ("_native_batch_norm", "_native_group_norm"))
