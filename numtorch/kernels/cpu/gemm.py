@@ -169,12 +169,12 @@ def gemm(
             a, addend, addend_row, has_addend = a + depth * shape.a_column, c, c_row, True
 
 
-def divided(product: Product, batches: int, dtype: DType, panel: int, max_rows: int) -> Blocking:
+def divided(product: Product, batches: int, dtype: DType, panel: int, max_rows: int, max_columns: int) -> Blocking:
     """The division that finishes soonest, counting each block's packing as well as its arithmetic."""
     rows, columns, full_depth = product.rows, product.columns, max(product.depth, 1)
     depth = round_up(ceil_div(full_depth, ceil_div(full_depth * dtype.itemsize, MAX_DEPTH_BYTES)), 8)
     threads = max(1, min(pool.get_num_threads(), batches * rows * columns * full_depth // PARALLEL_WORK))
-    widest = max(panel, min(target.cache_bytes() // 2 // (depth * dtype.itemsize), MAX_COLUMNS) // panel * panel)
+    widest = max(panel, min(target.cache_bytes() // 2 // (depth * dtype.itemsize), max_columns) // panel * panel)
     fewest_down, fewest_across = ceil_div(rows, max_rows), ceil_div(columns, widest)
     cost_of_a_row = 12 if product.a_row == 1 or dtype in dtypes.HALVES else 3  # in columns of arithmetic
 
@@ -200,7 +200,7 @@ def work_of(product: Product, count: int) -> int:
 
 def plan(dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int]) -> Launch:
     registers = panel_registers(dtype, product.columns)
-    blocking = divided(product, count, dtype, registers * target.host().lanes(dtype), product.rows)
+    blocking = divided(product, count, dtype, registers * target.host().lanes(dtype), product.rows, MAX_COLUMNS)
     total = count * blocking.row_blocks * blocking.column_blocks
     each = max(1, PARALLEL_WORK // 4 // ((blocking.rows + 8) * blocking.columns * (product.depth + 8)))
     footprint = count * (product.depth * (product.rows + product.columns) + product.rows * product.columns)

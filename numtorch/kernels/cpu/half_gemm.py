@@ -34,8 +34,8 @@ from numtorch.kernels.jit.lang import (
 from numtorch.kernels.scalar import Scalar, shift_right_logical
 from numtorch.kernels.space import Launch, Product
 
-MAX_ROWS = 384  # of a block, whose sums stay in the L2 cache
-PIECE = 64  # rows that are joined while they are in the L1 cache
+MAX_ROWS, MAX_COLUMNS = 528, 256  # of a block, whose sums stay in the L2 cache
+PIECE = 32  # rows that are joined while they are in the L1 cache
 BAND = 48  # rows of A that are packed together: whole tiles, and whole registers
 
 
@@ -46,17 +46,21 @@ def _paired(low: Scalar, high: Scalar) -> Scalar:
 
 @routine
 def _pack(
-    panel: Pointer, source: Pointer, step: int, column_step: int, depth: int, columns: int, joins: int, width: Static
-) -> None:
-    wide = lanes(panel, width)
-    for start in range(0, depth, PIECE):
-        count, piece = lesser(PIECE, depth - start), panel + (start >> joins) * wide
-        pack_panel(piece, source + start * step, step, column_step, count, columns, width)
-        if joins:
-            for k in range(0, count, 2):
-                for i in range(k * wide, (k + 1) * wide, lanes(panel)):
-                    second = load(piece + (i + wide)) if k + 1 < count else splat(0, panel)
-                    store(piece + (i - k // 2 * wide), _paired(load(piece + i), second))
+    packed: Pointer, pitch: int, source: Pointer, step: int, column_step: int, depth: int, columns: int, joins: int,
+    width: Static,
+) -> None:  # fmt: skip
+    """Into panels that are `pitch` apart. The source is read along the direction in which it is contiguous."""
+    wide, pieces = lanes(packed, width), (depth + PIECE - 1) // PIECE
+    panels = (columns + wide - 1) // wide
+    for number in range(pieces * panels):
+        piece, panel = divmod(number, panels) if column_step == 1 else (number % pieces, number // pieces)
+        count, to = lesser(PIECE, depth - piece * PIECE), packed + (panel * pitch + (piece * PIECE >> joins) * wide)
+        start = source + (piece * PIECE * step + panel * wide * column_step)
+        pack_panel(to, start, step, column_step, count, columns - panel * wide, width)
+        for k in range(0, count * joins, 2):
+            for i in range(k * wide, (k + 1) * wide, lanes(to)):
+                second = load(to + (i + wide)) if k + 1 < count else splat(0, to)
+                store(to + (i - k // 2 * wide), _paired(load(to + i), second))
 
 
 def half_gemm(
@@ -67,12 +71,11 @@ def half_gemm(
     batch, top, left, rows, columns = rectangle(block, blocking, shape)
     at, panel, pitch = locate((0, 0), batches, batch)[0], lanes(sums, width), blocking.columns
     a, b = a + (at[0] + top * shape.a_row), b + (at[1] + left * shape.b_column)
+    b_panel = panel * ((blocking.depth >> joins) + PIECE)
     for k in range(0, greater(shape.depth, 1), blocking.depth):
         depth = lesser(blocking.depth, shape.depth - k)
         steps = (depth + joins) >> joins
-        for column in range(0, columns, panel):
-            source = b + (k * shape.b_row + column * shape.b_column)
-            _pack(packed_b + column * steps, source, shape.b_row, shape.b_column, depth, columns - column, joins, width)
+        _pack(packed_b, b_panel, b + k * shape.b_row, shape.b_row, shape.b_column, depth, columns, joins, width)
         coming = runs_of_b(b + (k + depth) * shape.b_row, lesser(depth, shape.depth - k - depth), columns, shape)
         for row in range(0, rows, ROWS):
             want_share(wanted, coming, row, rows)
@@ -80,11 +83,11 @@ def half_gemm(
                 want(wanted, a + ((row + BAND) * shape.a_row + k), shape.a_row, lesser(ROWS, rows - row - BAND), depth)
             if row % BAND == 0:
                 source = a + (row * shape.a_row + k * shape.a_column)
-                _pack(packed_a, source, shape.a_column, shape.a_row, depth, rows - row, joins, band)
+                _pack(packed_a, 0, source, shape.a_column, shape.a_row, depth, lesser(BAND, rows - row), joins, band)
             tile, strip = sums + row * pitch, as_pointer(address_of(packed_a + row % BAND), factor)
             multiply_rows(
                 tile, pitch, lesser(ROWS, rows - row), columns, strip, 1, BAND,
-                as_pointer(address_of(packed_b), factor), panel, panel * steps, steps, tile, pitch, k > 0,
+                as_pointer(address_of(packed_b), factor), panel, b_panel, steps, tile, pitch, k > 0,
                 address_of(wanted), width,
             )  # fmt: skip
     for row in range(rows):
@@ -104,8 +107,8 @@ def plan(dtype: DType, product: Product, batches: Dimensions, count: int) -> Lau
         dtype is dtypes.bfloat16 and host.multiplies_bfloat16_pairs,
     )
     panel = registers * host.lanes(wide)
-    blocking = gemm.divided(product, count, dtype if joins else wide, panel, MAX_ROWS)
-    sizes = blocking.rows * blocking.columns, BAND * (blocking.depth + 1), blocking.columns * (blocking.depth + 1)
+    blocking = gemm.divided(product, count, dtype if joins else wide, panel, MAX_ROWS, MAX_COLUMNS)
+    sizes = blocking.rows * blocking.columns, BAND * (blocking.depth + 1), blocking.columns * (blocking.depth + PIECE)
     return prepare(
         half_gemm, BLOCK, *[pointer(dtype)] * 4, *(Scratch(wide, size) for size in sizes),
         Scratch(dtypes.int64, CAPACITY), product, batches, blocking, Fixed(joins),
