@@ -96,6 +96,8 @@ def convolution(make: Maker) -> None:
     blocks = [(nn.Conv2d(a, b, 3, 1, 1), nn.BatchNorm2d(b), nn.ReLU(True)) for a, b in itertools.pairwise(widths)]
     model = make.layers(*itertools.chain(*blocks), nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(1))
     _backward(model(make.values(4, 3, 16, 16).detach()))
+    strided = nn.Conv2d(64, 64, 3, 2, 1), nn.GroupNorm(8, 64), nn.Conv2d(64, 64, 3, groups=64), nn.ReLU6(True)
+    _backward(make.layers(*strided, nn.AvgPool2d(2), nn.Upsample(scale_factor=2))(make.values(2, 64, 16, 16)))
 
 
 @_workload(_FLOATS)

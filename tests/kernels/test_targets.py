@@ -34,6 +34,9 @@ def test_each_build_gives_pytorchs_answers(simd):
         from numtorch.kernels.jit import target
 
         oracle.compare(workload.block, *workload.inputs(), slack=10)
+        oracle.compare(workload.image_block, *workload.image_inputs(), slack=20)
+        halves = oracle.sample(50, 33, dtype="bfloat16"), oracle.sample(33, 70, dtype="bfloat16")
+        oracle.compare(lambda lib, a, b: (a @ b, a[0] @ b), *halves)
         print(target.host().simd.name, "+avx512f" in target.host().features)
     """
     name, has_avx512 = run_python(program, NUMTORCH_SIMD=simd).split()
@@ -92,11 +95,9 @@ def test_a_sum_accumulates_in_vector_registers(simd):
         scalar.trace(lambda total: total.to(narrow), [wide]),
     )
     space = Space((1000,), (Operand(narrow, (0,)), Operand(narrow, (4,))), 1)
-    (body,) = (
-        loop
-        for loop in loops(reduce_loop.plan_reduce(fold, space, frozenset([0])))
-        if re.search(DOUBLE_ADD[simd], loop)
-    )
+    found = loops(reduce_loop.plan_reduce(fold, space, frozenset([0])))
+    body = max(found, key=lambda loop: len(re.findall(DOUBLE_ADD[simd], loop)))
+    assert len(re.findall(DOUBLE_ADD[simd], body)) >= reduce_loop.ACCUMULATOR_REGISTERS
     assert not re.search(r"%rsp|%rbp|\[sp", body)
 
 

@@ -7,7 +7,7 @@ from oracle import assert_same, carry, compare, sample
 import numtorch
 from numtorch.ops import fused
 
-SHAPES = [(5, 3), (300, 70), (4, 37, 3, 3), (3, 5, 16, 17), (2, 3, 2100), (130, 9, 2, 1)]
+SHAPES = [(5, 3), (300, 70), (4, 37, 3, 3), (3, 5, 16, 17), (2, 3, 2100), (130, 9, 2, 1), (1100, 37)]
 
 
 def check(shape, training, dtype="float32", memory_format=torch.contiguous_format, is_affine=True, order=1):

@@ -151,7 +151,7 @@ class Printer:
             return call(builder, f"llvm.abs.{mangle(result)}", result, [operands[0], I1(0)])
         if op in _LLVM_FUNCTIONS:
             return call(builder, f"llvm.{_LLVM_FUNCTIONS[op]}.{mangle(result)}", result, operands)
-        if op in EXPANSIONS:
+        if op in EXPANSIONS and (op != "pow" or dtype is dtypes.float32):
             return self._expand(EXPANSIONS[op], dtype, *operands)
         return self._c_library(op, dtype, operands)
 

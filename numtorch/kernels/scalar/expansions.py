@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numtorch.dtypes import exponent_bias
+from numtorch.dtypes import exponent_bias, float64
 from numtorch.kernels.scalar import coefficients, maths
 from numtorch.kernels.scalar.expression import Scalar, constant, where
-from numtorch.kernels.scalar.functions import copysign, fma, isinf, sqrt
+from numtorch.kernels.scalar.functions import copysign, floor, fma, isinf, sqrt
 
 _ONE_SIDED = 80  # from here on exp(-x) is negligible, and exp(x) may overflow before its half does
 _HUGE = 2.0**30  # from here on, x**2 + 1 is x**2
@@ -91,9 +91,18 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
     return where(isinf(x) | isinf(y), math.inf, length * where(is_large, 1 / down, where(is_small, 1 / up, one)))
 
 
+def pow(x: Scalar, y: Scalar) -> Scalar:
+    """Of float32s, through float64, which has the digits that y * log(x) needs. The C library serves float64 itself."""
+    size = maths.exp2(y.to(float64) * maths.log2(abs(x).to(float64))).to(x.dtype)
+    is_whole = floor(y) == y
+    signed = where(is_whole & (floor(0.5 * y) != 0.5 * y), copysign(size, x), size)
+    is_one = (y == 0) | (x == 1) | ((x == -1) & isinf(y))
+    return where(is_one, 1, where((x < 0) & ~isinf(x) & ~is_whole, math.nan, signed))
+
+
 _FUNCTIONS: tuple[Callable[..., Scalar], ...] = (
     maths.exp, maths.exp2, maths.expm1, maths.log, maths.log2, maths.tanh, maths.sigmoid, maths.erf, maths.normal_cdf,
     maths.gaussian, maths.sin, maths.cos, maths.small_quotient, maths.high_product,
-    log1p, tan, sinh, cosh, asinh, acosh, atanh, atan2, atan, asin, acos, hypot,
+    log1p, tan, sinh, cosh, asinh, acosh, atanh, atan2, atan, asin, acos, hypot, pow,
 )  # fmt: skip
 EXPANSIONS = {function.__name__: function for function in _FUNCTIONS}

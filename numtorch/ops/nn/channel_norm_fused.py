@@ -12,10 +12,13 @@ from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.cpu import batch_norm, group_norm
+from numtorch.kernels.cpu.column_norm import plan_column_norm
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import primitive
 from numtorch.ops.fused import address, laid_out
 from numtorch.ops.nn.channel_norm_formulas import gradients_in_ops
+
+MANY_ROWS = 512  # from here on threads share the rows, and not the channels
 
 
 class Plan(NamedTuple):
@@ -32,24 +35,34 @@ def serves(input: Spec, parameters: tuple[Spec | None, ...]) -> bool:
     return fit and input.device is CPU and input.numel > 0
 
 
+def _layout(input: Spec) -> Spec:
+    return in_format(input, suggested_format(input), dtypes.compute_dtype(input.dtype))
+
+
 @planned
 def plan_channels(input: Spec, is_gradient: bool = False) -> Plan:
-    spec, channels = in_format(input, suggested_format(input), dtypes.compute_dtype(input.dtype)), input.shape[1]
+    spec, channels = _layout(input), input.shape[1]
     inner = math.prod(spec.shape[2:]) if spec.is_contiguous else 1
     plan = batch_norm.plan_batch_norm_gradient if is_gradient else batch_norm.plan_batch_norm
     stats = spec.reshaped((2, 1, channels, *[1] * (spec.ndim - 1)))
-    launch = plan(spec.dtype, spec.numel // channels // inner, channels, inner)
+    outer = spec.numel // channels // inner
+    if inner == 1 and outer >= max(channels, MANY_ROWS):
+        launch = plan_column_norm(spec.dtype, 1, outer, channels, 1, is_gradient)
+    else:
+        launch = plan(spec.dtype, outer, channels, inner)
     return Plan(spec, stats, stats.nbytes // 2, spec.reshaped((channels,)), launch)
 
 
 @planned
 def plan_groups(input: Spec, groups: int, is_gradient: bool = False) -> Plan:
     """The engine sums the parameters' gradients over the samples."""
-    spec, (samples, channels) = input.reshaped(input.shape, dtypes.compute_dtype(input.dtype)), input.shape[:2]
+    spec, (samples, channels) = _layout(input), input.shape[:2]
     stats = spec.reshaped((2, samples, groups, *[1] * (spec.ndim - 1)))
-    launch = group_norm.plan_group_norm(
-        spec.dtype, samples, groups, channels // groups, math.prod(spec.shape[2:]), is_gradient
-    )
+    inner, members = math.prod(spec.shape[2:]), channels // groups
+    if spec.is_contiguous:
+        launch = group_norm.plan_group_norm(spec.dtype, samples, groups, members, inner, is_gradient)
+    else:
+        launch = plan_column_norm(spec.dtype, samples, inner, channels, members, is_gradient)
     return Plan(spec, stats, stats.nbytes // 2, spec.reshaped((samples, channels)), launch)
 
 
@@ -100,7 +113,6 @@ def _group_gradients(grad: Tensor, input: Tensor, weight: Tensor | None, stats: 
 
 @primitive({("input", "weight", "bias"): _group_gradients}, node="NativeGroupNormBackward0")
 def _fused_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, stats: Tensor, eps: float) -> Tensor:
-    """Of a contiguous input."""
     layout, _, scales_at, _, launch = plan_groups(input._spec, stats._spec.shape[2])
     result, given = allocate(layout), laid_out(input, layout)
     launch(result._ptr, stats._ptr, stats._ptr + scales_at, given._ptr, address(weight), address(bias), eps)

@@ -158,7 +158,7 @@ def _by_group(
 ) -> tuple[Tensor, Statistics]:
     if groups < 1 or input._spec.shape[1] % groups:
         raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {groups} groups")
-    if has_kernel and fused.enabled and input._spec.is_contiguous:
+    if has_kernel and fused.enabled:
         stats = allocate(kernels.plan_groups(input._spec, groups).stats)
         return kernels._fused_group_norm(input, weight, bias, stats, eps), stats
     mean, variance = moments_of(grouped_by(input.detach(), groups), False)

@@ -1,0 +1,240 @@
+"""The CPU's tuned kernels at random, ragged shapes.
+
+Each case runs on inputs that end where readable memory does, must give the same bits on one thread and on three, and
+must agree with PyTorch in float64: its result and all its gradients.
+"""
+
+import ctypes
+import math
+import mmap
+import random
+
+import numpy as np
+import pytest
+import torch
+from oracle import sample
+
+import numtorch
+from numtorch.ops.nn import convolution_winograd
+
+
+def at_the_edge(tensor):
+    """A copy of a dense tensor, with the same strides, between two pages that fault."""
+    size = -(-tensor.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for start in (0, size + mmap.PAGESIZE):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), mmap.PAGESIZE, 0) == 0
+    inside = memory[size + mmap.PAGESIZE - tensor.nbytes : -mmap.PAGESIZE]
+    inside[:] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy()
+    dtype = getattr(numtorch, str(tensor.dtype).removeprefix("torch."))
+    return numtorch.from_numpy(inside).view(dtype).as_strided(tuple(tensor.shape), tensor.stride()).detach()
+
+
+def observe(lib, function, inputs, carry):
+    inputs = [carry(each) for each in inputs]
+    varying = [each.requires_grad_() for each in inputs if each.is_floating_point()]
+    result, *others = found if isinstance(found := function(lib, *inputs), tuple) else [found]
+    seed = carry(sample(*result.shape, seed=7).to(torch.bfloat16).to(getattr(torch, str(varying[0].dtype)[6:])))
+    return [each.double().numpy(force=True) for each in (result, *others, *lib.autograd.grad(result, varying, seed))]
+
+
+def check(function, *inputs, tolerance=3e-5):
+    """Errors count against the size of a whole result, because a sum's do not shrink when it happens to cancel."""
+    before, runs = numtorch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            numtorch.set_num_threads(threads)
+            runs.append(observe(numtorch, function, inputs, at_the_edge))
+    finally:
+        numtorch.set_num_threads(before)
+    wanted = observe(torch, function, inputs, lambda x: x.double() if x.is_floating_point() else x)
+    for alone, shared, want in zip(*runs, wanted, strict=True):
+        assert alone.tobytes() == shared.tobytes()
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(alone, want, rtol=0, atol=tolerance * scale)
+
+
+def functional(name, *arguments, **options):
+    return lambda lib, *inputs: getattr(lib.nn.functional, name)(*inputs, *arguments, **options)
+
+
+def images(chance, *shape):
+    return sample(*shape).contiguous(memory_format=chance.choice([torch.contiguous_format, torch.channels_last]))
+
+
+def pytest_generate_tests(metafunc):
+    if "chance" in metafunc.fixturenames:
+        metafunc.parametrize("chance", range(80 if metafunc.config.getoption("--all") else 8), indirect=True)
+
+
+@pytest.fixture
+def chance(request):
+    return random.Random(request.param)
+
+
+@pytest.fixture
+def winograd_results(monkeypatch):
+    """For each product that is offered to it, whether it gave the result."""
+    seen = []
+    for name in ("channels", "weight"):
+        inner = getattr(convolution_winograd, name)
+
+        def spy(*arguments, inner=inner):
+            seen.append((result := inner(*arguments)) is not None)
+            return result
+
+        monkeypatch.setattr(convolution_winograd, name, spy)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "taps", "padding"),
+    [
+        ((3, 70, 13, 18), 90, 3, (1, 1)),
+        ((1, 40, 9, 250), 50, 3, (0, 3)),  # rows of tiles that are cut, and more padding than the window reaches
+        ((37, 70, 4, 3), 64, 3, (1, 1)),  # several samples in a box
+        ((60, 130, 2, 2), 130, 3, (1, 1)),  # the small tile
+        ((2, 60, 19, 17), 70, 5, (2, 1)),
+    ],
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_winograd(shape, outputs, taps, padding, layout, winograd_results):
+    x, weight = (sample(*each).contiguous(memory_format=layout) for each in (shape, (outputs, shape[1], taps, taps)))
+    check(functional("conv2d", 1, padding), x, weight, sample(outputs))
+    assert winograd_results == [True] * 6
+
+
+def test_winograd_leaves_infinities_and_nan_where_they_belong(winograd_results):
+    x = sample(3, 70, 13, 18)
+    x[0, 3, 5, 5], x[2, 69, 12, 17] = math.inf, math.nan
+    check(functional("conv2d", None, 1, 1), x, sample(90, 70, 3, 3))
+    assert winograd_results == [False, True, False] * 2
+
+
+def test_without_winograd_sums_of_small_integers_are_exact():
+    x, weight = numtorch.ones(3, 70, 13, 18), numtorch.ones(90, 70, 3, 3)
+    with numtorch.backends.mkldnn.flags(enabled=False):
+        assert not numtorch.backends.mkldnn.enabled
+        assert (numtorch.conv2d(x, weight) == 630).all()
+    assert numtorch.backends.mkldnn.enabled
+    with pytest.raises(RuntimeError, match="must be a bool"):
+        numtorch.backends.mkldnn.enabled = "no"
+
+
+def window(chance, most_taps):
+    kernel, stride, dilation = ([chance.randint(1, most) for _ in "yx"] for most in (most_taps, 3, 2))
+    sizes = [(taps - 1) * gap + chance.choice([1, 2, 7, 30, 61]) for taps, gap in zip(kernel, dilation, strict=True)]
+    if chance.random() < 0.2:
+        sizes = [sizes[0] % 3 + (kernel[0] - 1) * dilation[0] + 1, 1500]
+    return sizes, kernel, stride, [chance.randint(0, taps // 2) for taps in kernel], dilation
+
+
+def test_depthwise_convolution(chance):
+    (sizes, kernel, stride, _, dilation), channels = window(chance, 5), chance.choice([9, 16, 37])
+    padding, name = [chance.randint(0, 4), chance.randint(0, 4)], chance.choice(["conv2d", "conv_transpose2d"])
+    options = {
+        "stride": stride,
+        "padding": padding if name == "conv2d" else 0,
+        "dilation": dilation,
+        "groups": channels,
+    }
+    check(
+        functional(name, **options), images(chance, 3, channels, *sizes), sample(channels, 1, *kernel), sample(channels)
+    )
+
+
+def test_strided_convolution(chance):
+    (sizes, kernel, stride, padding, dilation), taken = window(chance, 4), chance.choice([3, 13, 40])
+    x, weight = (
+        images(chance, 2, taken, sizes[0], min(sizes[1], 70)),
+        sample(chance.choice([7, 40, 100]), taken, *kernel),
+    )
+    check(functional("conv2d", None, stride, padding, dilation), x, weight)
+
+
+def test_max_pooling(chance):
+    sizes, *options = window(chance, 4)
+    x = images(chance, 2, chance.choice([5, 21]), *sizes).round()  # with ties
+    x[x == -2], x[0, 0, 0, 0] = -math.inf, math.nan
+    options = *options[:3], options[3] if min(sizes) > 7 else 1, chance.random() < 0.5
+    check(functional("max_pool2d", *options, return_indices=True), x)
+    assert np.array_equal(numtorch.max_pool2d(at_the_edge(x), *options), torch.max_pool2d(x, *options), equal_nan=True)
+
+
+def test_average_pooling(chance):
+    sizes, *options, _ = window(chance, 4)
+    flags = chance.random() < 0.5, chance.random() < 0.5
+    check(functional("avg_pool2d", *options, *flags), images(chance, 2, chance.choice([5, 21]), *sizes))
+
+
+def test_resizing(chance):
+    mode = chance.choice(["nearest", "bilinear", "bicubic"])
+    sizes, new_sizes = ([chance.choice([1, 4, 16, 64]) for _ in "yx"] for _ in "ab")  # places that float32 has exactly
+    x = images(chance, chance.choice([1, 3]), chance.choice([1, 3, 19]), *sizes)
+    check(functional("interpolate", new_sizes, mode=mode, antialias=mode != "nearest" and chance.random() < 0.5), x)
+    check(functional("adaptive_avg_pool2d", (3, 37)), x)
+
+
+def test_channel_norms(chance):
+    groups, members = chance.choice([1, 3, 35]), chance.choice([1, 2, 5])
+    x = images(chance, 3, groups * members, chance.choice([2, 9, 40]), 19) + 30
+    affine = sample(x.shape[1]), sample(x.shape[1], seed=1)
+    check(lambda lib, x, *affine: lib.nn.functional.group_norm(x, groups, *affine), x, *affine, tolerance=1e-4)
+    check(
+        lambda lib, x, *affine: lib.nn.functional.batch_norm(x, None, None, *affine, True), x, *affine, tolerance=1e-4
+    )
+
+
+def test_rows_and_columns(chance):
+    x = sample(chance.choice([1, 3]), chance.choice([2, 21, 300]), chance.choice([4, 33, 600]))
+    for function in (
+        functional("softmax", 1),
+        functional("log_softmax", 1),
+        lambda lib, x: lib.nn.functional.rms_norm(x, x.shape[2:], x[0, 0].detach(), 1e-5),
+        lambda lib, x: x.cumsum(2),
+        lambda lib, x: x.sum(1),
+        lambda lib, x: x.transpose(1, 2).contiguous(),
+        lambda lib, x: lib.cat([x, x[:, :0], x[:, :1].contiguous(), x], 1),
+    ):
+        check(function, x)
+
+
+def test_gather_and_scatter(chance):
+    x, dim = sample(*chance.sample([3, 40, 700], 3)), chance.randrange(3)
+    index = torch.randint(x.shape[dim], x.shape, generator=torch.Generator().manual_seed(0))
+    check(lambda lib, x, index: x.gather(dim, index), x, index)
+    check(lambda lib, x, index: x[(slice(None),) * dim + (index,)], x, index.flatten()[:50] - x.shape[dim])
+
+
+@pytest.mark.parametrize("spread", [1, 3, 10**6])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_top_k_keeps_the_first_of_equals(dtype, spread):
+    least = torch.iinfo(dtype).min
+    for length, k in ((17, 5), (64, 16), (250, 250), (3000, 1), (3000, 40), (3000, 900)):
+        x = torch.randint(spread, (3, length), dtype=dtype, generator=torch.Generator().manual_seed(k)) + least
+        x[0] = x[0].sort(descending=True)[0]  # each element beats all before it
+        for largest in (False, True):
+            want = x.argsort(dim=1, descending=largest, stable=True)[:, :k]
+            assert at_the_edge(x).topk(k, largest=largest)[1].tolist() == want.tolist()
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 70, 45), (45, 70, 1), (1, 9000, 70), (1, 300_001, 1), (13, 5003, 47), (7, 33, 100), (600, 531, 290)],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+def test_products(rows, depth, columns, dtype):
+    shapes = (rows, depth), (columns, depth), (columns,)
+    a, b, bias = (sample(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes))
+    for layout in (lambda x: x, lambda x: x.t().contiguous().t()):
+        check(functional("linear"), layout(a), layout(b), bias, tolerance=3e-5 if dtype == "float32" else 5e-3)
+
+
+def test_powers_of_float32():
+    special = [0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 10, 1e-40, -1e30, 2**24 + 2, math.inf, -math.inf, math.nan]
+    values = np.float32([*special, *np.random.default_rng(0).uniform(-30, 30, 40)])
+    with np.errstate(all="ignore"):
+        want = (np.float64(values)[:, None] ** np.float64(values)).astype(np.float32)
+    got = (numtorch.from_numpy(values)[:, None] ** numtorch.from_numpy(values)).numpy()
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got)[want == 0], np.signbit(want)[want == 0])
