@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test test-all lint perf gpu-check
+.PHONY: demo test test-all lint perf perf-docs gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
@@ -22,6 +22,12 @@ lint: .venv/installed
 # The two variables, where a machine sets them, keep NumPy's BLAS from choosing its fastest kernel.
 perf: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
+
+# A run with a case over its limit is published too.
+perf-docs:
+	-$(MAKE) perf ARGS="--save build/two-threads.json"
+	-$(MAKE) perf ARGS="--save build/one-thread.json --threads 1 --rounds 3 -k 'test_kernels or test_models'"
+	.venv/bin/python perf/publish.py build/two-threads.json build/one-thread.json
 
 # Installs nothing, so it runs offline: $(PYTHON) must have the `cudnn` extra's packages, pytest, pytest-xdist, hypothesis,
 # threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.

@@ -15,7 +15,7 @@ _rows: list[Row] = []
 
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=2, help="for numtorch and for every peer")
-    parser.addoption("--rounds", type=int, default=7, help="turns that each library takes in each case")
+    parser.addoption("--rounds", type=int, default=9, help="turns that each library takes in each case")
     parser.addoption("--save", type=Path, help="a JSON file for the rows, which perf/publish.py reads")
 
 
@@ -76,5 +76,6 @@ def pytest_terminal_summary(terminalreporter, config):
         is_gpu = numtorch.cuda.is_initialized()
         where = numtorch.cuda.get_device_name() if is_gpu else f"{config.getoption('--threads')} threads"
         terminalreporter.section(f"numtorch's figure over the peer's, on {where}; PyTorch {torch.__version__}")
-        terminalreporter.write(results.table(results.HEADINGS, map(Row.cells, _rows)))
-        terminalreporter.write("\n" + results.score_table(_rows))
+        timings = results.table(results.HEADINGS, map(Row.cells, results.compared(_rows)))
+        for text in (timings, results.scaling_table(_rows), results.score_table(_rows)):
+            terminalreporter.write(text + "\n" if text.count("\n") > 2 else "")

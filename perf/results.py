@@ -28,7 +28,7 @@ class Row(NamedTuple):
     family: str
     figures: dict[str, float]  # by library
     sets: Sequence[str] = ()
-    unit: str = "s"  # or "B"
+    unit: str = "s"  # or "B"; or "times", for how time and memory grow, and how the algorithm needs time to
     rate: float = 0  # numtorch's, in `rate_unit` a second
     rate_unit: str = ""
     share: float = 0  # the rate over the machine's
@@ -78,6 +78,19 @@ def score_table(rows: Sequence[Row]) -> str:
         for name, (count, mean, worst) in scores(rows).items()
     )
     return table(["Set", "Over", "Cases", "Geometric mean", "Worst"], lines)
+
+
+def compared(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if "PyTorch" in row.figures]
+
+
+def scaling_table(rows: Sequence[Row]) -> str:
+    lines = (
+        [row.name, *(f"{row.figures[each]:.1f}" for each in ("time", "needed", "memory"))]
+        for row in rows
+        if row.unit == "times"
+    )
+    return table(["Case, and what grows tenfold", "Time", "The algorithm's", "Memory"], lines)
 
 
 def save(rows: Sequence[Row], path: Path) -> None:

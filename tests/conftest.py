@@ -21,7 +21,7 @@ NEED_THE_SPECIFIED_PYTORCH = r"test_layer.*LayerNorm|special\.clamp\((max=)?nan|
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run all of PyTorch's op database, and not a sample")
+    parser.addoption("--all", action="store_true", help="run all of PyTorch's op database, and more random shapes")
     parser.addoption("--samples", type=int, help="with --all, at most so many samples of each entry")
 
 

@@ -42,7 +42,10 @@ def _count_dependencies(root: Node) -> dict[Node, int]:
 
 
 def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict[Node, list[Edge | None]]:
-    """For each node, its edges, less those that lead to no target."""
+    """For each node, its edges, less those that lead to no target. Empty if all lead to one."""
+    ends = {edge[0] for edge in targets}
+    if all(node in ends for node in counts if not any(node._edges)):
+        return {}
     order, waiting = [root], dict(counts)
     for node in order:
         for edge in node._edges:
@@ -50,7 +53,6 @@ def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict
                 waiting[edge[0]] -= 1
                 if not waiting[edge[0]]:
                     order.append(edge[0])
-    ends = {edge[0] for edge in targets}
     kept: dict[Node, list[Edge | None]] = {}
     for node in reversed(order):
         kept[node] = [edge if edge and (edge[0] in ends or any(kept[edge[0]])) else None for edge in node._edges]
@@ -85,7 +87,7 @@ class Task:
         return self._pruned is not None
 
     def reaches(self, node: Any) -> bool:
-        return node in self._counts and (self._pruned is None or node in self._captured or any(self._pruned[node]))
+        return node in self._counts and (not self._pruned or node in self._captured or any(self._pruned[node]))
 
 
 class _PerThread(threading.local):
@@ -144,7 +146,7 @@ def execute(
         while ready:
             node = heappop(ready)[2]
             inputs = buffers.pop(node, None)
-            edges = node._edges if pruned is None else pruned[node]
+            edges = pruned[node] if pruned else node._edges
             outputs: Gradients = []
             if inputs is None and node._is_opaque:
                 inputs = [None] * node._result_count
@@ -181,8 +183,8 @@ def execute(
                         buffer[index] = _add(buffer, index, outputs, number, not (create_graph or tracker))
                     if tracker:
                         tracker.enter(node)
-                counts[target] -= 1
-                if not counts[target]:
+                waiting = counts[target] = counts[target] - 1
+                if not waiting:
                     arrivals += 1
                     heappush(ready, (-target._sequence_number, arrivals, target))
         for callback in task.callbacks:

@@ -183,7 +183,7 @@ def _plan_move(lookup: Lookup, index: Spec, plain: Spec, writes: bool, adds: boo
 
 @planned
 def _plan_gather(lookup: Lookup) -> Launch | None:
-    return lookup.index and _plan_move(lookup, lookup.index, lookup.result, False, False)
+    return _plan_move(lookup, lookup.index, lookup.result, False, False) if lookup.index else None
 
 
 @planned

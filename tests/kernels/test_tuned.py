@@ -171,7 +171,8 @@ def test_resizing(chance):
     mode = chance.choice(["nearest", "bilinear", "bicubic"])
     sizes, new_sizes = ([chance.choice([1, 4, 16, 64]) for _ in "yx"] for _ in "ab")  # places that float32 has exactly
     x = images(chance, chance.choice([1, 3]), chance.choice([1, 3, 19]), *sizes)
-    check(functional("interpolate", new_sizes, mode=mode, antialias=mode != "nearest" and chance.random() < 0.5), x)
+    is_filtered = mode != "nearest" and chance.random() < 0.5 and new_sizes[1] > 1  # else PyTorch repeats one row
+    check(functional("interpolate", new_sizes, mode=mode, antialias=is_filtered), x)
     check(functional("adaptive_avg_pool2d", (3, 37)), x)
 
 

@@ -11,8 +11,9 @@ The rows of the products are tiles and their depth is channels; or for the weigh
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool
@@ -71,7 +72,7 @@ def basis(side: int, taps: int) -> Basis:
             coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0], strict=True)]
         return coefficients + [0] * (side - len(coefficients))
 
-    def powers(count: int, divisors: list[Fraction | int]) -> list[list[Fraction | int]]:
+    def powers(count: int, divisors: Sequence[Fraction | int]) -> list[Any]:
         finite = [[Fraction(point) ** n / by for n in range(count)] for point, by in zip(points, divisors, strict=True)]
         return [*finite, [int(n == count - 1) for n in range(count)]]
 

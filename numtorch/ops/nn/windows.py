@@ -101,7 +101,7 @@ def as_planes(spec: Spec) -> Planes:
     samples, channels, height, width = (*spec.shape[:2], 1, *spec.shape[2:]) if spec.ndim == 3 else spec.shape
     column_stride = spec.strides[-1] if width > 1 or spec.strides[1] == 1 else 1
     row_stride = spec.strides[-2] if height > 1 else width * column_stride
-    return Planes(samples, channels, height, width, *spec.strides[:2], row_stride, column_stride)
+    return Planes(samples, channels, height, width, spec.strides[0], spec.strides[1], row_stride, column_stride)
 
 
 def as_slides(window: Window) -> tuple[Slide, Slide]:

@@ -1,0 +1,81 @@
+"""Write the saved results of a run on two threads and of one on one into docs/performance.md, and draw its chart."""
+
+import argparse
+import itertools
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import results
+from results import Row, table
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def by_family(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    families: dict[str, list[Row]] = {}
+    for row in rows:
+        families.setdefault(row.family, []).append(row)
+    return families
+
+
+def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
+    compared, on_one = (
+        results.compared(rows),
+        {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)},
+    )
+
+    def lines(some: Sequence[Row]) -> Iterator[list[str]]:
+        return ([*row.cells(), on_one.get((row.family, row.name), "")] for row in some)
+
+    def ratios(row: Row) -> list[str]:
+        return [row.family, row.name, f"{row.ratio():.2f}", on_one.get((row.family, row.name), "")]
+
+    headings = [*results.HEADINGS, "On one thread"]
+    lost = sorted((row for row in compared if round(row.ratio(), 2) > 1), key=Row.ratio, reverse=True)
+    return {
+        "scores": results.score_table(rows) + "\nOn one thread:\n\n" + results.score_table(alone),
+        "lost": table(["Family", "Case", "Over PyTorch", "On one thread"], map(ratios, lost)),
+        "scaling": results.scaling_table(rows),
+        "rows": "\n".join(
+            f"### {family}\n\n{table(headings, lines(some))}" for family, some in by_family(compared).items()
+        ),
+    }
+
+
+def draw(rows: list[Row], path: Path) -> None:
+    families = by_family([row for row in results.compared(rows) if row.sets])
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
+    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
+    for line, some in enumerate(families.values()):
+        ratios = [row.ratio() for row in some]
+        heights = [line + shift for shift, _ in zip(itertools.cycle((0, -0.15, 0.15)), ratios)]
+        dots = axes.scatter(ratios, heights, s=14, alpha=0.6, color="tab:blue", linewidths=0)
+        mean = axes.scatter(statistics.geometric_mean(ratios), line, marker="|", s=260, color="black")
+    ticks = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2]
+    axes.axvline(1, color="tab:red", linewidth=1)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_yticks(range(len(families)), families)
+    axes.set(xlabel="numtorch over PyTorch, on two threads (lower is better)", ylim=(len(families) - 0.5, -0.5))
+    axes.legend([dots, mean], ["a case", "geometric mean"], loc="lower left")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("two_threads", type=Path)
+    parser.add_argument("one_thread", type=Path)
+    arguments, page = parser.parse_args(), DOCS / "performance.md"
+    rows, text = results.load(arguments.two_threads), page.read_text()
+    for name, section in sections(rows, results.load(arguments.one_thread)).items():
+        before, _, after = re.split(f"<!-- /?{name} -->\n", text)
+        text = f"{before}<!-- {name} -->\n{section}<!-- /{name} -->\n{after}"
+    page.write_text(text)
+    draw(rows, DOCS / "performance.svg")
+
+
+if __name__ == "__main__":
+    main()
