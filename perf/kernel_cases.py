@@ -37,7 +37,6 @@ class Case(NamedTuple):
     numpy: Callable | None = None  # of the inputs
     is_backward: bool = False  # time the gradients of all floating-point inputs, and not the function
     flops: float = 0
-    moved_bytes: float = 0  # by default, those of the inputs and the results
     tolerance: float = 1e-3
     is_random: bool = False
     family: str = ""
@@ -48,8 +47,10 @@ def functional(name: str, *arguments, **options) -> Callable:
     return lambda lib, *inputs: getattr(lib.nn.functional, name)(*inputs, *arguments, **options)
 
 
-def both_ways(name: str, function: Callable, *inputs: Data, flops: float = 0, **options) -> Iterator[Case]:
-    yield Case(name, function, inputs, flops=flops, **options)
+def both_ways(
+    name: str, function: Callable, *inputs: Data, numpy: Callable | None = None, flops: float = 0, **options
+) -> Iterator[Case]:
+    yield Case(name, function, inputs, numpy, flops=flops, **options)
     yield Case(f"{name}, backward", function, inputs, is_backward=True, flops=2 * flops, **options)
 
 
@@ -58,13 +59,13 @@ def maps(rows: int, columns: int) -> Iterator[Case]:
     yield Case("add", lambda lib, a, b: a + b, (x, x), np.add)
     yield Case("exp", lambda lib, a: a.exp(), (x,), np.exp)
     yield Case("log", lambda lib, a: a.log(), (positive,), np.log)
-    yield from both_ways("tanh", lambda lib, a: a.tanh(), x)
+    yield from both_ways("tanh", lambda lib, a: a.tanh(), x, numpy=np.tanh)
     yield from both_ways("gelu", functional("gelu"), x)
     yield Case("sigmoid", lambda lib, a: a.sigmoid(), (x,))
-    yield Case("relu", lambda lib, a: a.relu(), (x,))
+    yield Case("relu", lambda lib, a: a.relu(), (x,), lambda a: np.maximum(a, 0))
     yield Case("where", lambda lib, a, b: lib.where(a > 0, a, b), (x, x), lambda a, b: np.where(a > 0, a, b))
     yield Case("add a row", lambda lib, a, b: a + b, (x, Data((columns,))), np.add)
-    yield Case("multiply by a column", lambda lib, a, b: a * b, (x, Data((rows, 1))), np.multiply)
+    yield from both_ways("multiply by a column", lambda lib, a, b: a * b, x, Data((rows, 1)), numpy=np.multiply)
     yield Case("add a transpose", lambda lib, a, b: a + b, (x, x._replace(order=(1, 0))), np.add)
     yield Case(
         "add alternate columns", lambda lib, a: a[:, :-1:2] + a[:, 1::2], (x,), lambda a: a[:, :-1:2] + a[:, 1::2]
@@ -89,7 +90,7 @@ def copies(rows: int, columns: int) -> Iterator[Case]:
 def reductions(rows: int, columns: int) -> Iterator[Case]:
     x = Data((rows, columns))
     yield Case("sum", lambda lib, a: a.sum(), (x._replace(below=1),), np.sum)
-    yield Case("norm", lambda lib, a: a.norm(), (x,), tolerance=1e-2)
+    yield Case("norm", lambda lib, a: a.norm(), (x,), lambda a: np.sqrt(np.einsum("ij,ij", a, a)), tolerance=1e-2)
     for dim, name in ((1, "rows"), (0, "columns")):
         for op, theirs in (("sum", np.sum), ("amax", np.amax), ("argmax", np.argmax)):
             yield Case(
@@ -99,19 +100,29 @@ def reductions(rows: int, columns: int) -> Iterator[Case]:
                 lambda a, f=theirs, d=dim: f(a, d),
             )
         yield Case(f"var of {name}", lambda lib, a, d=dim: a.var(d), (x,), lambda a, d=dim: a.var(d, ddof=1))
+    for op in ("amax", "var"):
+        yield Case(f"{op} of rows, backward", lambda lib, a, f=op: getattr(a, f)(1), (x,), is_backward=True)
+
+
+def _top_ten(rows: np.ndarray) -> np.ndarray:
+    return np.sort(np.take_along_axis(rows, rows.argpartition(-10, 1)[:, -10:], 1))[:, ::-1]
 
 
 def scans_and_sorts(rows: int, columns: int) -> Iterator[Case]:
     x = Data((rows, columns))
     for dim, name in ((1, "rows"), (0, "columns")):
         yield Case(f"cumsum of {name}", lambda lib, a, d=dim: a.cumsum(d), (x,), lambda a, d=dim: a.cumsum(d))
-    yield Case("sort rows", lambda lib, a: a.sort(1)[0], (x,))
-    yield Case("top 10 of rows", lambda lib, a: a.topk(10, 1)[0], (x,))
+    yield Case("cumsum of rows, backward", lambda lib, a: a.cumsum(1), (x,), is_backward=True)
+    # Like the others, NumPy finds the indices too.
+    yield Case("sort rows", lambda lib, a: a.sort(1)[0], (x,), lambda a: np.take_along_axis(a, a.argsort(1), 1))
+    yield from both_ways("top 10 of rows", lambda lib, a: a.topk(10, 1)[0], x, numpy=_top_ten)
 
 
 def indexing(rows: int, columns: int) -> Iterator[Case]:
     x, along, picks = Data((rows, columns)), Data((rows, columns), "int64", columns), Data((rows,), "int64", rows)
-    yield Case("gather", lambda lib, a, i: a.gather(1, i), (x, along), lambda a, i: np.take_along_axis(a, i, 1))
+    yield from both_ways(
+        "gather", lambda lib, a, i: a.gather(1, i), x, along, numpy=lambda a, i: np.take_along_axis(a, i, 1)
+    )
     yield Case("scatter_add", lambda lib, a, i, b: a.scatter_add(1, i, b), (x, along, x))
     yield Case("index rows", lambda lib, a, i: a[i], (x, picks), lambda a, i: a[i])
     yield Case("select by a mask", lambda lib, a: a[a > 0], (x,), lambda a: a[a > 0])
@@ -119,8 +130,11 @@ def indexing(rows: int, columns: int) -> Iterator[Case]:
 
 
 def random_numbers(rows: int, columns: int) -> Iterator[Case]:
-    yield Case("rand", lambda lib: lib.rand(rows, columns), (), is_random=True)
-    yield Case("randn", lambda lib: lib.randn(rows, columns), (), is_random=True)
+    shape, theirs = (rows, columns), np.random.default_rng(0)
+    yield Case("rand", lambda lib: lib.rand(shape), (), lambda: theirs.random(shape, "float32"), is_random=True)
+    yield Case(
+        "randn", lambda lib: lib.randn(shape), (), lambda: theirs.standard_normal(shape, "float32"), is_random=True
+    )
     yield Case("dropout", functional("dropout", 0.1), (Data((rows, columns)),), is_random=True)
 
 
@@ -163,6 +177,9 @@ def products() -> Iterator[Case]:
     yield _product("float64", *[big._replace(dtype="float64")] * 2, is_large_gemm=True)
     for n in (128, 1024):
         yield _product("bfloat16", *[Data((n, n), "bfloat16")] * 2, tolerance=2e-2)
+    for rows in (16, 2048):
+        case = _product("linear", Data((rows, 256)), Data((256, 1024), **swapped), is_backward=True)
+        yield case._replace(name=f"{case.name}, backward", numpy=None, flops=2 * case.flops)
     yield _product("few rows", Data((8, 768)), Data((768, 3072), **swapped))
     yield _product("few rows, B plain", Data((4, 1024)), big)
     yield _product("few columns", Data((4096, 512)), Data((512, 10), **swapped))
@@ -203,7 +220,7 @@ def convolutions() -> Iterator[Case]:
 
 
 def pooling_and_interpolation() -> Iterator[Case]:
-    for size, shape in (("L2", (2, 32, 31, 31)), ("memory", (16, 64, 112, 112))):
+    for size, shape in zip(SIZES, ((1, 32, 9, 9), (2, 32, 31, 31), (16, 64, 112, 112)), strict=True):
         images = Data(shape)
         yield from both_ways(f"max pool 3x3, stride 2, {size}", functional("max_pool2d", 3, 2, 1), images)
         yield from both_ways(f"average pool 2x2, {size}", functional("avg_pool2d", 2), images)

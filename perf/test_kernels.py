@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from harness import as_array, random_array
 from kernel_cases import CASES, SIZES
 
@@ -35,6 +36,8 @@ def prepared(case, arrays, lib):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.family}: {case.name}".replace(" ", "_"))
 def test_kernel(bench, case):
+    torch.manual_seed(0)
+    numtorch.manual_seed(0)
     arrays = [data.array(seed) for seed, data in enumerate(case.inputs)]
     call, read = prepared(case, arrays, numtorch)
     peer = "OpenBLAS" if case.numpy is np.matmul else "NumPy"

@@ -25,6 +25,11 @@ def pytest_addoption(parser):
     parser.addoption("--samples", type=int, help="with --all, at most so many samples of each entry")
 
 
+def pytest_collection_finish():
+    """PyTorch's op database is millions of objects, which the collector would walk again and again."""
+    gc.freeze()
+
+
 def pytest_report_header():
     return f"CUDA tests run on {'a GPU' if has_gpu() else 'the stand-in'}"
 

@@ -153,6 +153,7 @@ def matmul(make: Maker) -> None:
     for size in (8, 256):
         a, b, vector = make.values(size, size), make.values(size, size), make.values(size)
         _backward(a @ b, a @ vector, F.linear(a, b, vector), F.linear(a[:1], b, vector))
+    _backward(make.values(64, 2048) @ make.values(2048, 64))  # a deep one takes a second pass
 
 
 @_workload(set(Category))

@@ -177,6 +177,9 @@ def _plan_move(lookup: Lookup, index: Spec, plain: Spec, writes: bool, adds: boo
     picked = lookup.picked
     strides = [shapes.broadcast_strides(spec.shape, spec.strides, picked.shape) for spec in (plain, picked, index)]
     order = shapes.memory_order(picked.shape, [strides[1], strides[2], strides[0]] if writes else strides)
+    meeting = [dim for dim in order if writes and not strides[1][dim]]
+    in_turn = iter(sorted(meeting, reverse=True))  # of repeated indices the last in row-major order wins
+    order = [next(in_turn) if dim in meeting else dim for dim in order]
     space = coalesced(picked.shape, [Operand(dtypes.uint8, each) for each in strides], order, 1)
     return indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, _limits(lookup), writes, adds)
 

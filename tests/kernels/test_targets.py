@@ -24,9 +24,9 @@ FLOAT_FMA = {"avx512": r"vfmadd\d+ps.*zmm", "avx2": r"vfmadd\d+ps.*ymm", "neon":
 DOUBLE_ADD = {"avx512": r"vaddpd.*zmm", "avx2": r"vaddpd.*ymm", "neon": r"fadd\s+v\d+\.2d"}
 
 
-@pytest.mark.parametrize("simd", TARGETS)
+@pytest.mark.parametrize("simd", [name for name in TARGETS if name != target.host().simd.name])
 def test_each_build_gives_pytorchs_answers(simd):
-    """Kernels in the shape of each vector unit, run on this one. On an AVX-512 machine, "avx2" uses no AVX-512."""
+    """Kernels in the shape of each other vector unit, run on this one. On an AVX-512 machine, "avx2" uses none."""
     program = f"""
         import sys
         sys.path.insert(0, {os.path.dirname(os.path.dirname(__file__))!r})

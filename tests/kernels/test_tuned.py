@@ -239,3 +239,26 @@ def test_powers_of_float32():
     got = (numtorch.from_numpy(values)[:, None] ** numtorch.from_numpy(values)).numpy()
     np.testing.assert_array_equal(got, want)
     np.testing.assert_array_equal(np.signbit(got)[want == 0], np.signbit(want)[want == 0])
+
+
+@pytest.mark.parametrize("bad", [-1, 600, 2**62])
+def test_a_scatter_with_a_bad_index_writes_nothing(bad):
+    target, index = numtorch.zeros(90, 600), numtorch.zeros(90, 600, dtype=numtorch.int64)
+    index[-1, -1] = bad
+    with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds"):
+        target.scatter_add_(1, index, numtorch.ones(90, 600))
+    assert not target.any()
+
+
+def test_of_repeated_indices_the_last_in_row_major_order_wins():
+    index, values = numtorch.tensor([[0, 1], [1, 2]]), numtorch.tensor([[0.0, 1], [2, 3]])
+    for arguments in ((index.t(), values), (index, values.t().contiguous().t())):
+        assert numtorch.zeros(3).index_put_(arguments[:1], arguments[1]).tolist() == [0, 2, 3]
+
+
+def test_a_masked_convolution_is_exactly_causal():
+    x, weight = at_the_edge(sample(3, 70, 13, 18)), at_the_edge(sample(90, 70, 3, 3))
+    weight[:, :, 2] = 0
+    before = numtorch.conv2d(x, weight, padding=1)
+    x[:, :, 6] = 1e9
+    assert numtorch.conv2d(x, weight, padding=1)[:, :, :6].equal(before[:, :, :6])

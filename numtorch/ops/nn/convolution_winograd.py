@@ -6,6 +6,7 @@ in just the places where PyTorch has them.
 
 from __future__ import annotations
 
+import ctypes
 import math
 
 from numtorch import dtypes
@@ -54,6 +55,12 @@ def _plan(result: Spec, given: Spec, weight: Spec, window: Window, made: int | N
     return winograd.plan_winograd(result.dtype, work, side, made is None) if cost * LEAST_GAIN < direct else None
 
 
+def _seems_masked(weight: Tensor, taps: int) -> bool:
+    """Whether a tap is zero in the first filter and the last. A causal mask must hide its pixels to the last bit."""
+    values = (ctypes.c_float * weight._spec.numel).from_address(weight._ptr)
+    return (0, 0) in zip(values[:taps], values[-taps:], strict=True)
+
+
 def channels(
     spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor | None:
@@ -62,7 +69,10 @@ def channels(
     given = with_adjacent_lanes(given)
     if (plan := _plan(spec, given._spec, weight._spec, window, made)) is None:
         return None
-    result, weight, bias = allocate(spec), weight.contiguous(), bias if bias is None else bias.contiguous()
+    weight = weight.contiguous()
+    if _seems_masked(weight, math.prod(window.kernel)):
+        return None
+    result, bias = allocate(spec), bias if bias is None else bias.contiguous()
     return None if plan[1](result._ptr, given._ptr, weight._ptr, address(bias)) else result
 
 
