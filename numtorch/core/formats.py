@@ -46,6 +46,7 @@ def has_format(spec: Spec, memory_format: MemoryFormat) -> bool:
     return spec.ndim == len(order) and shapes.fills_in_order(spec.shape, spec.strides, order)
 
 
+@planned
 def suggested_format(spec: Spec) -> MemoryFormat:
     """The format for a result of another shape: channels last if the strides, gaps aside, lie in that order."""
     for memory_format, order in _CHANNELS_LAST_ORDERS.items():

@@ -214,6 +214,12 @@ def to(
     With `non_blocking`, a copy between pinned memory and a GPU is only queued. Synchronise before touching that memory.
     """
     spec = self._spec
+    if (
+        len(arguments) == 1
+        and arguments[0] is spec.dtype
+        and not (device is not None or dtype or copy or memory_format)
+    ):
+        return self
     device, dtype, flags = parse_to(arguments, device, dtype)
     device, dtype = device or spec.device, dtype or spec.dtype
     keeps_format = memory_format in (None, formats.preserve_format) or memory_format is formats.suggested_format(spec)

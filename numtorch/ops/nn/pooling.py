@@ -105,8 +105,11 @@ def _first_inside(input: Tensor, window: Window, steps: Shape) -> Tensor:
 
 def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], window: Window) -> Tensor:
     rank = len(window.kernel)
-    planes = grad.new_zeros(input_spec.shape).flatten(-rank).detach()
-    return planes.scatter_add_(-1, extras[0].flatten(-rank), grad.flatten(-rank)).view(input_spec.shape)
+    planes, count = input_spec.shape[:-rank], math.prod(window.counts)
+    totals = grad.new_zeros((*planes, math.prod(input_spec.shape[-rank:])))
+    return totals.scatter_add_(-1, extras[0].reshape(*planes, count), grad.reshape(*planes, count)).view(
+        input_spec.shape
+    )
 
 
 @primitive(_to_chosen, node="MaxPool2DWithIndicesBackward0")
@@ -168,17 +171,27 @@ def _rounding(input: Tensor) -> str | None:
     return None if input.is_floating_point() else "trunc"
 
 
-def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
-    """A number, where all windows have the same."""
-    total: Any = 1
-    rank = len(window.kernel)
-    for dim, (taps, stride, margin, _, count) in enumerate(zip(*window, strict=True)):
+@planned
+def _clipped(input: Spec, window: Window, count_include_pad: bool) -> tuple[int, list[tuple[int, int, int]]]:
+    """The taps of the dimensions along which every window is whole; and each other one, with the span that counts."""
+    whole, clipped, rank = 1, [], len(window.kernel)
+    for dim, (taps, _, margin, _, _) in enumerate(zip(*window, strict=True)):
         low, high = (-margin, input.shape[dim - rank] + margin) if count_include_pad else (0, input.shape[dim - rank])
         if low <= -margin and window.reach[dim] - margin <= high:
-            total = total * taps
+            whole *= taps
         else:
-            starts = arange(-margin, count * stride - margin, stride, device=input.device)
-            total = total * along((starts + taps).clamp(max=high) - starts.clamp(min=low), dim, rank)
+            clipped.append((dim, low, high))
+    return whole, clipped
+
+
+def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
+    """A number, where all windows have the same."""
+    total: Any
+    total, clipped = _clipped(input._spec, window, count_include_pad)
+    for dim, low, high in clipped:
+        taps, stride, margin, _, count = (field[dim] for field in window)
+        starts = arange(-margin, count * stride - margin, stride, device=input.device)
+        total = total * along((starts + taps).clamp(max=high) - starts.clamp(min=low), dim, len(window.kernel))
     return total
 
 

@@ -6,7 +6,10 @@ import math
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core.device import CPU
 from numtorch.core.schema import Dims
+from numtorch.core.shapes import Shape
+from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite
 from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating
@@ -67,6 +70,24 @@ def _nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Ten
     return places, numbers.new_ones(places.shape)
 
 
+@planned
+def _plan(
+    input: Spec, sizes: Shape, scales: tuple[float, ...] | None, kind: str, align_corners: bool, antialias: bool
+) -> list[Filter]:
+    have = input.shape[2:]
+    if min(*sizes, *input.shape[1:]) < 1:
+        raise RuntimeError(f"interpolate(): cannot resize shape {list(input.shape)} to sizes {list(sizes)}")
+    if not (input.dtype is dtypes.uint8 and (kind.startswith("nearest") or len(sizes) == 2)):
+        require_floating("interpolate", input)
+    if align_corners:
+        steps = [(size - 1) / (count - 1) if count > 1 else 0.0 for size, count in zip(have, sizes, strict=True)]
+    else:
+        steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
+    make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
+    settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
+    return [Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)]
+
+
 @composite(**FUNCTIONAL)
 def upsample(
     input: Tensor, sizes: Dims, scales: tuple[float, ...] | None, kind: str, align_corners: bool, antialias: bool
@@ -75,28 +96,15 @@ def upsample(
 
     `scales` stand in for the ratios of the sizes, unless the corners are aligned.
     """
-    have, rank = input.shape[2:], len(sizes)
-    if min(*sizes, *input.shape[1:]) < 1:
-        raise RuntimeError(f"interpolate(): cannot resize shape {list(input.shape)} to sizes {list(sizes)}")
-    is_bytes = input.dtype is dtypes.uint8 and (kind.startswith("nearest") or rank == 2)
-    if not is_bytes:
-        require_floating("interpolate", input._spec)
-    if align_corners:
-        steps = [(size - 1) / (count - 1) if count > 1 else 0.0 for size, count in zip(have, sizes, strict=True)]
-    else:
-        steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
-    make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
-    settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
-    filters = [
-        Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)
-    ]
-    if make is _nearest and not (input.is_cpu and can_fuse(input._spec)):
+    spec, rank = input._spec, len(sizes)
+    filters = _plan(spec, sizes, scales, kind, align_corners, antialias)
+    if filters[0].make is _nearest and not (spec.device is CPU and can_fuse(spec)):
         places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
         return in_format_of(input, input[(..., *places)], rank)
-    result = input if input.dtype is dtypes.float64 else input.float()
+    result = input if spec.dtype is dtypes.float64 else input.float()
     for dim in range(-1, -rank - 1, -1):
-        if sizes[dim] == have[dim] and (kind == "linear" or antialias):
+        if sizes[dim] == spec.shape[dim] and (kind == "linear" or antialias):
             continue
         result = _resample(result, dim, filters[dim], rank)
-        result = (result + 0.5).floor().clamp(0, 255) if is_bytes else result
-    return in_format_of(input, result.clone() if result is input else result.to(input.dtype), rank)
+        result = (result + 0.5).floor().clamp(0, 255) if spec.dtype is dtypes.uint8 else result
+    return in_format_of(input, result.clone() if result is input else result.to(spec.dtype), rank)

@@ -87,7 +87,8 @@ def resized(input: Spec, sizes: Sequence[int]) -> Spec:
 
 def in_format_of(input: Tensor, result: Tensor, rank: int) -> Tensor:
     """`result` in the memory format that `resized` gives."""
-    return result.contiguous(suggested_format(input._spec)) if input.ndim == rank + 2 else result.contiguous()
+    spec = input._spec
+    return result.contiguous(suggested_format(spec)) if spec.ndim == rank + 2 else result.contiguous()
 
 
 def with_adjacent_lanes(images: Tensor) -> Tensor:
