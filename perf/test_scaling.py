@@ -65,7 +65,7 @@ CASES = {
     "sum, elements": (on_elements(numtorch.sum), 2 * 10**7, 10),
     "cumsum, elements": (on_elements(lambda x: x.cumsum(0)), 10**7, 10),
     "sort, elements": (on_elements(numtorch.sort), 2 * 10**6, 10 * math.log(2e7) / math.log(2e6)),
-    "forward and backward, graph depth": (chain, 20_000, 10),  # deep enough for the collector's full passes
+    "forward and backward, graph depth": (chain, 20_000, 10),
     "unbind and stack, tensors": (stacking, 1000, 10),
     "convolution, image height": (convolution, 256, 10),
     "LSTM, sequence length": (recurrence, 200, 10),
@@ -83,6 +83,15 @@ def memory_of(call):
     objects = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return objects + heap.usage().live_bytes + heap.usage().idle_bytes - before
+
+
+@pytest.fixture(autouse=True)
+def fresh_heap():
+    """The collector stays on. The objects of other tests would put off its full passes for the smaller size alone."""
+    gc.freeze()
+    gc.collect()
+    yield
+    gc.unfreeze()
 
 
 @pytest.mark.parametrize("name", CASES, ids=lambda name: name.replace(" ", "_"))

@@ -29,7 +29,7 @@ F.linear_cross_entropy(x, y, index, options=torch.nn.LinearCrossEntropyOptions()
 torch.rnn_tanh_cell(x, y[:, :3], y, x[:, :3])
 F.embedding_bag(index[None, :1], x, scale_grad_by_freq=True)
 torch.autograd.grad(F.interpolate(cube, 7, mode="linear").square().sum(), cube, create_graph=True)
-F.fold(x, (2, 2), 1)
+F.fold(x, (2, 2), 1)  |  F.mse_loss(x, y)  |  F.mse_loss(x, y, reduction="none")
 """
 # Both libraries refuse to differentiate these.
 REFUSALS = """

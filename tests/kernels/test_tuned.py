@@ -262,3 +262,9 @@ def test_a_masked_convolution_is_exactly_causal():
     before = numtorch.conv2d(x, weight, padding=1)
     x[:, :, 6] = 1e9
     assert numtorch.conv2d(x, weight, padding=1)[:, :, :6].equal(before[:, :, :6])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_repeating_by_powers_of_two(mode, layout):
+    check(functional("interpolate", None, (2, 4), mode), sample(2, 19, 5, 7).contiguous(memory_format=layout))

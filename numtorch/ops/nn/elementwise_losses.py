@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 import warnings
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.iterator import TensorIterator
+from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
@@ -19,6 +20,7 @@ from numtorch.ops.define import Op, composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
 from numtorch.ops.losses import reduced
 from numtorch.ops.pointwise import FLOATS, Coefficient, pointwise
+from numtorch.ops.reductions import run_plan
 
 
 def _check_weight(op: str, input: Tensor, weight: Tensor | None) -> None:
@@ -60,6 +62,33 @@ def _mse_loss(input: Scalar, target: Scalar) -> Scalar:
     return (input - target) * (input - target)
 
 
+@planned
+def _plan_squared_total(input: Spec, target: Spec) -> tuple[Spec, Launch]:
+    compute, wide = dtypes.compute_dtype(input.dtype), input.accumulator(input.dtype)
+
+    def term(given: Scalar, wanted: Scalar) -> Scalar:
+        difference = given.to(compute) - wanted.to(compute)
+        return (difference * difference).to(wide)
+
+    reduction = Reduction(
+        lambda: scalar.constant(0, wide), term, operator.add, lambda total, by: (total / by.to(wide)).to(input.dtype)
+    )
+    return TensorIterator("mse_loss", input, target, int).plan_reduce(reduction, tuple(range(input.ndim)), False)
+
+
+def _squared_total_gradients(grad: Tensor, input: Tensor, target: Tensor, divisor: int, needs: Any) -> Any:
+    share, pairs = widened(grad) / divisor, ((input, target), (target, input))
+    return [
+        _squared_error_backward(share, *pair) if wanted else None for pair, wanted in zip(pairs, needs, strict=True)
+    ]
+
+
+@primitive({("input", "target"): _squared_total_gradients}, is_flat=True)
+def _squared_total(input: Tensor, target: Tensor, divisor: int) -> Tensor:
+    """In one pass, over tensors of one shape and dtype."""
+    return run_plan(_plan_squared_total(input._spec, target._spec), input._ptr, target._ptr, divisor)
+
+
 def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
     return reduced(op, losses, reduction) if weight is None else reduced(op, losses * weight, reduction, weight.sum())
 
@@ -67,6 +96,10 @@ def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | Non
 @composite(**FUNCTIONAL)
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The squared differences."""
+    spec, other = input._spec, target._spec
+    is_alike = spec.shape == other.shape and spec.dtype is other.dtype and spec.dtype.is_floating_point
+    if is_alike and weight is None and reduction in ("mean", "sum"):
+        return _squared_total(input, target, spec.numel if reduction == "mean" else 1)
     return _weighted_mean("mse_loss", _difference("mse_loss", input, target, weight, _mse_loss), reduction, weight)
 
 

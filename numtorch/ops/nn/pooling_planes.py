@@ -48,6 +48,11 @@ def sums(input: Tensor, sizes: Shape, window: Window, divisor: int, is_adjoint: 
     return result
 
 
+def spreads(input: Spec, sizes: Shape, window: Window) -> bool:
+    """Whether `sums` serves this adjoint."""
+    return can_fuse(input) and _plan(input, sizes, window, "adjoint") is not None
+
+
 def maxima(input: Tensor, window: Window, with_places: bool) -> tuple[Tensor, Tensor | None] | None:
     plan = can_fuse(input._spec) and _plan(input._spec, window.counts, window, "maxima")
     if not plan:

@@ -13,8 +13,10 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite
 from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating
+from numtorch.ops.nn import pooling_planes
 from numtorch.ops.nn.filtering import Filter, _resample
-from numtorch.ops.nn.windows import along, in_format_of
+from numtorch.ops.nn.pooling import _to_all_taps
+from numtorch.ops.nn.windows import Window, along, in_format_of
 from numtorch.ops.ranges import arange
 
 
@@ -73,7 +75,7 @@ def _nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Ten
 @planned
 def _plan(
     input: Spec, sizes: Shape, scales: tuple[float, ...] | None, kind: str, align_corners: bool, antialias: bool
-) -> list[Filter]:
+) -> tuple[Filter, ...]:
     have = input.shape[2:]
     if min(*sizes, *input.shape[1:]) < 1:
         raise RuntimeError(f"interpolate(): cannot resize shape {list(input.shape)} to sizes {list(sizes)}")
@@ -85,7 +87,24 @@ def _plan(
         steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
     make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
     settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
-    return [Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)]
+    return tuple(
+        Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)
+    )
+
+
+@planned
+def _repeats(input: Spec, filters: tuple[Filter, ...]) -> Window | None:
+    """The window that each element fills, if they are all repeated by powers of two, whose places are exact."""
+    factors = tuple(each.new_size // each.size for each in filters)
+    for each, factor in zip(filters, factors, strict=True):
+        if (
+            each.make is not _nearest
+            or each.new_size % each.size
+            or factor.bit_count() != 1
+            or each.settings[0] != 1 / factor
+        ):
+            return None
+    return Window(factors, factors, (0,) * len(factors), (1,) * len(factors), input.shape[2:])
 
 
 @composite(**FUNCTIONAL)
@@ -98,6 +117,8 @@ def upsample(
     """
     spec, rank = input._spec, len(sizes)
     filters = _plan(spec, sizes, scales, kind, align_corners, antialias)
+    if (window := _repeats(spec, filters)) and pooling_planes.spreads(spec, sizes, window):
+        return in_format_of(input, _to_all_taps(input, sizes, window, 1), rank)
     if filters[0].make is _nearest and not (spec.device is CPU and can_fuse(spec)):
         places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
         return in_format_of(input, input[(..., *places)], rank)
