@@ -46,7 +46,7 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Launch, Planes, ceil_div, round_up
 
-# Where the polynomials are evaluated, besides infinity, by the side of a tile. These round least among simple ones.
+# Where the polynomials are evaluated, besides infinity, by the side of a tile. Each is exact in binary.
 POINTS = {4: (0, 1, -1), 6: (0, Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2))}
 MAX_TILES = 56  # of a box
 CHANNELS = 32  # of a slice
