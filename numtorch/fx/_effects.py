@@ -1,0 +1,28 @@
+"""Which calls do more than give a result."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from numtorch.fx._names import name_of, public_path
+
+_IN_PLACE = "iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor setitem delitem"
+_WRITERS = frozenset([*_IN_PLACE.split(), "setattr", "delattr", "print", "backward", "_assert", "_assert_async"])
+_RANDOM = "bernoulli multinomial normal poisson rand rand_like randint randint_like randn randn_like randperm"
+_DRAWS = frozenset(_RANDOM.split())
+
+DECLARED: dict[int, Any] = {}  # by id: what `has_side_effect` was given
+
+
+def has_effect(target: Any, kwargs: Mapping[str, Any], counts_draws: bool) -> bool:
+    """`target` is a function or the name of a method."""
+    if id(target) in DECLARED or kwargs.get("out") is not None or kwargs.get("inplace") is True:
+        return True
+    name = target if isinstance(target, str) else name_of(target).partition(".")[0]
+    if name.startswith("__") and name.endswith("__"):
+        return name[2:-2] in _WRITERS
+    is_ours = isinstance(target, str) or public_path(target) is not None or hasattr(target, "overloadpacket")
+    writes = name in _WRITERS or (name.endswith("_") and getattr(operator, name, None) is not target)
+    return writes or (is_ours and counts_draws and name in _DRAWS)
