@@ -83,7 +83,11 @@ def _function(target: Target, kernel: Callable[..., Any], signature: tuple[Any, 
     cubin = loader.cubin(kernel, signature, THREADS, target.arch)
     if target.gpu is None:
         return None
-    return driver.call("cuModuleGetFunction", target.gpu.call("cuModuleLoadData", cubin), loader.ENTRY.encode())
+    return load_function(target.gpu, cubin, loader.ENTRY)
+
+
+def load_function(gpu: Gpu, cubin: bytes, name: str) -> Any:
+    return driver.call("cuModuleGetFunction", gpu.call("cuModuleLoadData", cubin), name.encode())
 
 
 def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks: int) -> Launch:
@@ -104,6 +108,20 @@ def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks:
     function, gpu = _function(target, kernel, map_leaves(slot, arguments)), target.gpu
     if gpu is None:
         return do_nothing
+    return launcher(gpu, function, kernel.__name__, passed, known, blocks)
+
+
+def launcher(
+    gpu: Gpu,
+    function: Any,
+    name: str,
+    passed: Sequence[Passed],
+    known: Sequence[Known],
+    blocks: int,
+    threads: int = THREADS,
+    shared_bytes: int = 0,
+) -> Launch:
+    """The launch of a loaded function, whose parameters are the `passed` ones and then the `known` ones."""
     rest = struct.pack(f"<{len(known)}q", *(leaf.value for leaf in known))  # an int32 is read from a cell's low half
     pack_into = struct.Struct(f"<{''.join(map(_cell_format, passed))}{len(rest)}s").pack_into
     index, launch_kernel = gpu.index, driver.api.cuLaunchKernel
@@ -117,10 +135,10 @@ def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks:
         except (struct.error, OverflowError):
             pack_into(here.cells, 0, *itertools.chain(*map(_cell_values, passed, given)), rest)
         (status,) = launch_kernel(
-            function, blocks, 1, 1, THREADS, 1, 1, 0, here.streams[index].handle, here.parameters, 0
+            function, blocks, 1, 1, threads, 1, 1, shared_bytes, here.streams[index].handle, here.parameters, 0
         )
         if status:
-            raise driver.error(f"cuLaunchKernel of {kernel.__name__}", status)
+            raise driver.error(f"cuLaunchKernel of {name}", status)
         return 0
 
     return launch
