@@ -6,6 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+from numtorch.core.dispatcher import BUILT_IN
+from numtorch.core.overloads import OpOverload
 from numtorch.fx._names import name_of, public_path
 
 _IN_PLACE = "iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor setitem delitem"
@@ -20,9 +22,11 @@ def has_effect(target: Any, kwargs: Mapping[str, Any], counts_draws: bool) -> bo
     """`target` is a function or the name of a method."""
     if id(target) in DECLARED or kwargs.get("out") is not None or kwargs.get("inplace") is True:
         return True
+    if isinstance(target, OpOverload) and target.namespace != BUILT_IN:
+        return True  # a user's op may write to its arguments
     name = target if isinstance(target, str) else name_of(target).partition(".")[0]
     if name.startswith("__") and name.endswith("__"):
         return name[2:-2] in _WRITERS
-    is_ours = isinstance(target, str) or public_path(target) is not None or hasattr(target, "overloadpacket")
+    is_ours = isinstance(target, str) or public_path(target) is not None
     writes = name in _WRITERS or (name.endswith("_") and getattr(operator, name, None) is not target)
     return writes or (is_ours and counts_draws and name in _DRAWS)

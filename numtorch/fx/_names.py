@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numtorch
+from numtorch.core.overloads import OpOverload, OpOverloadPacket
 
 ROOTS = {"torch": numtorch, "operator": operator, "math": math, "builtins": builtins}
 # A node is not named after these, so that generated code can use them as they are.
@@ -65,16 +66,16 @@ def name_for_target(target: Any) -> str:
 
 
 @functools.cache
-def _public() -> dict[int, tuple[str, Any]]:
+def public_members() -> dict[int, tuple[str, Any]]:
     """By `id`, because a callable need not be hashable. Holding each member keeps its id its own."""
     owners: dict[str, Any] = dict(ROOTS)
-    for name in ("nn.functional", "linalg", "fft", "special"):
+    for name in ("nn.functional", "linalg", "fft", "special", "nn.init"):
         owners[f"torch.{name}"] = importlib.import_module(f"numtorch.{name}")
     members = [
         (prefix, name, member)
         for prefix, owner in (owners | {"torch.Tensor": numtorch.Tensor}).items()
         for name, member in list(vars(owner).items())
-        if callable(member) and not name.startswith("_") and not isinstance(member, staticmethod)
+        if callable(member) and (not name.startswith("_") or name == "_assert")
     ]
     members.sort(key=lambda entry: not name_of(entry[2]).endswith(entry[1]))  # aliases last
     return {id(member): (f"{prefix}.{name}", member) for prefix, name, member in reversed(members)}
@@ -89,9 +90,18 @@ def resolve(path: str) -> Any:
     return member_at(ROOTS[root], rest)
 
 
+def _is_registered(op: Any) -> bool:
+    try:
+        return resolve(f"torch.ops.{op}") is op
+    except AttributeError:
+        return False
+
+
 def public_path(value: Any) -> str | None:
     """Such as "torch.nn.functional.relu" or "operator.add"."""
-    entry = _public().get(id(value))
+    if isinstance(value, OpOverload | OpOverloadPacket):
+        return f"torch.ops.{value}" if all(map(is_plain, str(value).split("."))) and _is_registered(value) else None
+    entry = public_members().get(id(value))
     return entry[0] if entry and resolve(entry[0]) is value else None
 
 
@@ -101,8 +111,6 @@ def qualified_name(value: Any) -> str:
         return value
     if path := public_path(value):
         return path
-    if hasattr(value, "overloadpacket") or hasattr(value, "overloads"):
-        return f"torch.ops.{value}"
     if isinstance(owner := getattr(value, "__self__", None), type):
         return f"{qualified_name(owner)}.{name_of(value)}"
     return f"{getattr(value, '__module__', None) or type(value).__module__}.{name_of(value)}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from numtorch.fx._names import qualified_name
 from numtorch.fx.node import Node
@@ -12,7 +13,7 @@ _SHORTER = {"bfloat": "bf", "float": "f", "complex": "c", "uint": "u", "int": "i
 
 def tensor_text(node: Node) -> str | None:
     """Such as "f32[2, 3]", if the node's meta describes a tensor."""
-    value = node.meta.get("val", node.meta.get("tensor_meta"))
+    value: Any = node.meta.get("val", node.meta.get("tensor_meta"))
     if not (hasattr(value, "dtype") and hasattr(value, "shape")):
         return None
     dtype = str(value.dtype).removeprefix("torch.")

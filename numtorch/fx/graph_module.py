@@ -30,7 +30,7 @@ def _prefixes(path: str) -> Iterator[str]:
 def _parent_for(root: Module, path: str) -> tuple[Any, str]:
     """The owner of the last part of a path, and that part. Empty modules fill the gaps on the way."""
     *parents, name = path.split(".")
-    owner = root
+    owner: Any = root
     for part in parents:
         if isinstance(owner, Module) and getattr(owner, part, None) is None:
             owner.add_module(part, Module())
@@ -38,27 +38,24 @@ def _parent_for(root: Module, path: str) -> tuple[Any, str]:
     return owner, name
 
 
-def _install(root: Module, path: str, value: Any, persistent: bool = True) -> None:
+def _install(root: Module, path: str, value: Any) -> None:
     owner, name = _parent_for(root, path)
     if not isinstance(owner, Module) or (hasattr(owner, name) and getattr(owner, name) is value):
         return  # it came with its parent
     if owner is root and (hasattr(type(root), name) or name == "meta"):
         raise RuntimeError(f"a GraphModule cannot hold an attribute named {name!r}: it has one of its own")
     if isinstance(value, Tensor) and not isinstance(value, Parameter):
-        owner.register_buffer(name, value, persistent)
+        owner.register_buffer(name, value)
     else:
         setattr(owner, name, value)
 
 
-def _look_up(root: Module | Mapping[str, Any], path: str) -> tuple[Any, bool]:
-    """The value, and whether it belongs in a state dict."""
+def _look_up(root: Module | Mapping[str, Any], path: str) -> Any:
     if isinstance(root, Module):
-        parent, _, name = path.rpartition(".")
-        owner = member_at(root, parent) if parent else root
-        return getattr(owner, name), name not in getattr(owner, "_non_persistent_buffers_set", ())
+        return member_at(root, path)
     if path not in root:
         raise RuntimeError(f"the graph refers to {path!r}, which is not in the dict given as the root")
-    return root[path], True
+    return root[path]
 
 
 class GraphModule(Module):
@@ -92,7 +89,7 @@ class GraphModule(Module):
         for path in paths:
             for prefix in _prefixes(path):  # a parent that is used whole goes first, and brings its members
                 if prefix in paths:
-                    _install(self, prefix, *_look_up(root, prefix))
+                    _install(self, prefix, _look_up(root, prefix))
         self.meta: dict[str, Any] = {}
         self.graph = graph
 

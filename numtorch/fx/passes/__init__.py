@@ -1,0 +1,5 @@
+"""Analyses of graphs."""
+
+from numtorch.fx.passes import graph_drawer, shape_prop
+
+__all__ = ["graph_drawer", "shape_prop"]
