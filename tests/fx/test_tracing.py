@@ -170,3 +170,38 @@ def test_replace_pattern(case):
         module.graph.lint()
         seen.append([count, len(module.graph.nodes), module(carry(sample(3), lib))])
     assert_same(*seen)
+
+
+def test_filters_choose_among_matches():
+    module = fx.symbolic_trace(lambda x: x * 2 + x * 3)
+    replaced = fx.subgraph_rewriter.replace_pattern_with_filters(
+        module, lambda a: a * 0, lambda a: -a, [lambda match, *_: match.returning_nodes[0].args[1] == 3], True
+    )
+    assert len(replaced) == 1 and module(10) == 10
+
+
+def test_a_marker_inside_a_concrete_value():
+    traced = fx.symbolic_trace(lambda d: d["x"] + 1 if d["on"] else 0, {"d": {"x": fx.PH, "on": True}})
+    assert traced({"x": 4, "on": True}) == 5
+
+
+def test_a_transformer_subclass_rewrites_calls():
+    class Swap(fx.Transformer):
+        def call_function(self, target, args, kwargs):
+            return args[0] * args[1] if target is operator.add else super().call_function(target, args, kwargs)
+
+    assert Swap(fx.symbolic_trace(lambda x: x + 3 - 1)).transform()(5) == 14
+
+
+def test_options_of_the_tracer(capsys):
+    source = "def forward(self, x):\n    assert x > 0\n    return x + 1 if self.weight.shape[0] == 2 else x"
+    exec(source, namespace := {})  # pytest would rewrite an assert in this file
+    root = type("Checked", (nn.Linear,), {"forward": namespace["forward"]})(2, 2)
+    tracer = fx.Tracer(param_shapes_constant=True)
+    tracer.trace_asserts = tracer.record_stack_traces = True
+    module = fx.GraphModule(root, tracer.trace(root))
+    assert module(1) == 2 and "line 3, in forward" in module.print_readable(print_output=False)
+    with pytest.raises(AssertionError):
+        module(0)
+    module.graph.print_tabular()
+    assert "call_function  add      operator.add" in capsys.readouterr().out
