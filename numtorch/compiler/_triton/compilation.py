@@ -1,0 +1,119 @@
+"""From a kernel's source to a cubin, by way of the kernel cache. This needs neither a driver nor a C compiler."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.util
+import linecache
+import struct
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from numtorch import dtypes
+from numtorch.compiler._triton.kernel import ALIGNMENT, Kernel, Parameter
+from numtorch.kernels.jit import cache, loader, progress
+from numtorch.kernels.jit.staging import WARP
+
+# As in the CUDA templates: only `fma` fuses, subnormals are kept, and integers wrap.
+_OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+_TYPES = {
+    dtypes.bool: "i1", dtypes.uint8: "u8", dtypes.int8: "i8", dtypes.int16: "i16", dtypes.int32: "i32",
+    dtypes.int64: "i64", dtypes.float16: "fp16", dtypes.bfloat16: "bf16", dtypes.float32: "fp32",
+    dtypes.float64: "fp64",
+}  # fmt: skip
+_HEADER = struct.Struct("<II")  # of a cache entry: a block's threads, and its bytes of shared memory
+_lock = threading.Lock()  # Triton's settings are global
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    is_aligned: bool
+
+
+class Unit(NamedTuple):
+    """All that a kernel's machine code depends on."""
+
+    name: str
+    source: str
+    signature: tuple[Argument, ...]
+    warps: int
+    capability: int
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    threads: int
+    shared_bytes: int
+
+
+def capability(arch: str) -> int:
+    return int(arch.removeprefix("sm_"))
+
+
+def signature(kernel: Kernel, has_aligned_addresses: bool) -> tuple[Argument, ...]:
+    def argument(name: str, parameter: Parameter) -> Argument:
+        dtype, gains = parameter.dtype.to_real(), parameter.gains_by_alignment
+        if parameter.kind == "address":
+            return Argument(name, "*" + _TYPES[dtype], gains and has_aligned_addresses)
+        return Argument(
+            name, "u8" if dtype is dtypes.bool else _TYPES[dtype], gains and not parameter.value % ALIGNMENT
+        )
+
+    return tuple(argument(name, parameter) for parameter in kernel.parameters for name in parameter.names)
+
+
+def unit_of(kernel: Kernel, arch: str, has_aligned_addresses: bool) -> Unit:
+    return Unit(kernel.name, kernel.source, signature(kernel, has_aligned_addresses), kernel.warps, capability(arch))
+
+
+def define(source: str) -> dict[str, Any]:
+    """Run a module's source, and give its names. Triton reads a function's text back through `linecache`."""
+    path = f"numtorch_{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    names: dict[str, Any] = {"__name__": "numtorch_kernel"}
+    exec(compile(source, path, "exec"), names)
+    return names
+
+
+def compile_unit(unit: Unit) -> Any:
+    """Triton's own result, with each stage's code in `asm`."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    types = {each.name: each.type for each in unit.signature}
+    promises = {
+        (place,): [["tt.divisibility", ALIGNMENT]] for place, each in enumerate(unit.signature) if each.is_aligned
+    }
+    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+        triton.knobs.cache.dir = folder  # one cache is enough
+        source = ASTSource(define(unit.source)[unit.name], types, attrs=promises)
+        target = GPUTarget("cuda", unit.capability, WARP)
+        return triton.compile(source, target, {"num_warps": unit.warps, **_OPTIONS})
+
+
+@functools.cache
+def _triton_release() -> str:
+    """The package's first module, which states its version. It is found, not imported."""
+    spec = importlib.util.find_spec("triton")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("numtorch needs Triton for this: run `pip install triton`.", name="triton")
+    return Path(spec.origin).read_text(encoding="utf-8")
+
+
+def binary(unit: Unit) -> Binary:
+    name = cache.key(f"{unit}{_OPTIONS}", _triton_release())
+    with _lock:
+        if (entry := cache.read(name)) is not None:
+            loader.ORIGINS["cached"] += 1
+        else:
+            with progress.compiling(unit.name, loader.ORIGINS["compiled"] + 1):
+                compiled = compile_unit(unit)
+            entry = _HEADER.pack(compiled.metadata.num_warps * WARP, compiled.metadata.shared) + compiled.asm["cubin"]
+            cache.write(name, entry)
+            loader.ORIGINS["compiled"] += 1
+    return Binary(entry[_HEADER.size :], *_HEADER.unpack_from(entry))
