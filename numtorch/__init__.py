@@ -60,6 +60,7 @@ is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode use_d
 # Names from subpackages, which are imported on first use.
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
+_LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler")
 
 
 def __getattr__(name: str) -> _Any:

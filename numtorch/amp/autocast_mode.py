@@ -70,23 +70,24 @@ def _current(device_type: str) -> _Settings:
     return device_type, state.dtypes[device_type], state.enabled[device_type], state.is_caching
 
 
+def _switch(settings: _Settings, deeper: int) -> _Settings:
+    """Enter a region, or with -1 leave one. Returns the settings that held before."""
+    device_type, dtype, is_enabled, is_caching = settings
+    before = _current(device_type)
+    state.dtypes[device_type], state.is_caching = dtype, is_caching
+    _casting.set_enabled(device_type, is_enabled)
+    state.depth += deeper
+    if not state.depth:
+        state.cache.clear()
+    return before
+
+
 @contextlib.contextmanager
 def _region(*settings: _Settings) -> Iterator[None]:
-    def apply(each: Any) -> None:
-        for device_type, dtype, is_enabled, is_caching in each:
-            state.dtypes[device_type], state.is_caching = dtype, is_caching
-            _casting.set_enabled(device_type, is_enabled)
-
-    before = [_current(each[0]) for each in settings]
-    state.depth += 1
-    try:
-        apply(settings)
+    with contextlib.ExitStack() as stack:
+        for each in settings:
+            stack.callback(_switch, _switch(each, 1), -1)
         yield
-    finally:
-        apply(before)
-        state.depth -= 1
-        if not state.depth:
-            state.cache.clear()
 
 
 def _as_now() -> Callable[[], contextlib.AbstractContextManager[None]]:
@@ -103,30 +104,35 @@ class autocast(contextlib.ContextDecorator):
     def __init__(
         self, device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None
     ) -> None:
-        self.device = _checked(device_type)
-        self.fast_dtype = state.dtypes[self.device] if dtype is None else dtypes.as_dtype(dtype)
-        if enabled and self.device != "cpu" and not (self.device == "cuda" and gpu_count()):
-            enabled = _disabled(f"there is no {self.device} device")
-        elif enabled and self.fast_dtype not in (*dtypes.HALVES, *[dtypes.float32] * (self.device == "cuda")):
-            enabled = _disabled(f"its dtype must be bfloat16 or float16, not {self.fast_dtype}")
-        self._enabled, self._is_caching = bool(enabled), state.is_caching if cache_enabled is None else cache_enabled
-        self._regions: list[contextlib.AbstractContextManager[None]] = []
+        self.device, self.fast_dtype, self._enabled, self._is_caching = _settings(
+            device_type, dtype, enabled, cache_enabled
+        )
+        self._outer: list[_Settings] = []
 
     def _recreate_cm(self) -> Any:
         """A decorated function may run on several threads at once."""
-        return _region((self.device, self.fast_dtype, self._enabled, self._is_caching))
+        return autocast(self.device, self.fast_dtype, self._enabled, self._is_caching)
 
     def __enter__(self) -> Self:
-        self._regions.append(self._recreate_cm())
-        self._regions[-1].__enter__()
+        self._outer.append(_switch((self.device, self.fast_dtype, self._enabled, self._is_caching), 1))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._regions.pop().__exit__(None, None, None)
+        _switch(self._outer.pop(), -1)
+
+
+def _settings(device_type: str, dtype: DType | None, enabled: bool, cache_enabled: bool | None) -> _Settings:
+    device = _checked(device_type)
+    dtype = state.dtypes[device] if dtype is None else dtypes.as_dtype(dtype)
+    if enabled and device != "cpu" and not (device == "cuda" and gpu_count()):
+        enabled = _disabled(f"there is no {device} device")
+    elif enabled and dtype not in (*dtypes.HALVES, *[dtypes.float32] * (device == "cuda")):
+        enabled = _disabled(f"its dtype must be bfloat16 or float16, not {dtype}")
+    return device, dtype, bool(enabled), state.is_caching if cache_enabled is None else cache_enabled
 
 
 def _disabled(reason: str) -> bool:
-    warnings.warn(f"autocast is disabled: {reason}", stacklevel=3)
+    warnings.warn(f"autocast is disabled: {reason}", stacklevel=4)
     return False
 
 

@@ -28,6 +28,12 @@ def switch(enabled: bool) -> bool:
     return bool(before & AUTOGRAD)
 
 
+def switch_inference(enabled: bool) -> bool:
+    """Returns what it was. Grad mode is left as it is."""
+    before, local.keys.is_inference = local.keys.is_inference, enabled
+    return before
+
+
 class _GradMode:
     """A context manager and a decorator, with or without parentheses."""
 
@@ -92,11 +98,11 @@ class inference_mode(_GradMode):
         return inference_mode(not self._enabled)
 
     def __enter__(self) -> None:
-        self._was_inference, local.keys.is_inference = local.keys.is_inference, not self._enabled
+        self._was_inference = switch_inference(not self._enabled)
         super().__enter__()
 
     def __exit__(self, *exception: object) -> None:
-        local.keys.is_inference = self._was_inference
+        switch_inference(self._was_inference)
         super().__exit__()
 
 

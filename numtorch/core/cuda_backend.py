@@ -13,6 +13,7 @@ from numtorch.core.device import CPU, Device
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
+from numtorch.kernels import recording
 from numtorch.kernels.cuda import failures as failures
 from numtorch.kernels.cuda import gpu as gpu
 from numtorch.kernels.cuda import pinned, transfer
@@ -33,6 +34,8 @@ class CachedAllocator(Allocator):
         self._device, self._memory, self._take = device, memory, take
 
     def allocate(self, nbytes: int) -> Storage:
+        if (recorder := recording.local.recorder) is not None:
+            return Storage(None, recorder.allocate(nbytes, self._device), nbytes, self._device)
         owner, address = self._take(nbytes)
         return Storage(owner, address, nbytes, self._device)
 

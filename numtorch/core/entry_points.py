@@ -26,7 +26,7 @@ from numtorch.core.device import as_device
 from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, local, local_keys
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
-from numtorch.core.shapes import as_ints
+from numtorch.core.shapes import as_int, as_ints
 from numtorch.core.tensor import Tensor
 
 NUMBERS = frozenset(dtypes.OF_NUMBER)
@@ -75,12 +75,12 @@ def _as_list(values: Any) -> list[Any]:
 
 
 def _as_dims(value: Any) -> tuple[int, ...]:
-    return as_ints(value) if isinstance(value, list | tuple) else (operator.index(value),)
+    return as_ints(value) if isinstance(value, list | tuple) else (as_int(value),)
 
 
 # For each annotation: when an argument needs converting, how, and what to call it in an error.
 _CONVERSIONS: dict[str, tuple[str, Callable[[Any], Any], str]] = {
-    "int": ("type({}) is not int", operator.index, "an int"),
+    "int": ("type({}) is not int", as_int, "an int"),
     "float": ("type({}) is not float", lambda value: float(as_number(value)), "a float"),
     "bool": ("type({}) is not bool", lambda value: bool(operator.index(value)), "a bool"),
     "Number": ("type({}) not in NUMBERS", as_number, "a number"),

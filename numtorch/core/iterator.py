@@ -15,6 +15,7 @@ from numtorch.core.device import CPU, Device
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.dtypes import DType, Priority
+from numtorch.kernels.recording import Map, Reduce, described
 from numtorch.kernels.scalar import Program, Scalar, UnsupportedDType, trace
 from numtorch.kernels.space import Failure, Fold, Launch, Operand, coalesced, do_nothing
 
@@ -126,7 +127,9 @@ class TensorIterator:
         operands = [_operand(operand, shape, len(outputs), device) for operand in (*outputs, *self.inputs)]
         order = shapes.memory_order(shape, [[abs(stride) for stride in operand.strides] for operand in operands])
         failure = failure or Failure(RuntimeError, f"{self.op}(): ZeroDivisionError")
-        return specs[0].templates.plan_map(program, coalesced(shape, operands, order, len(outputs)), failure)
+        space = coalesced(shape, operands, order, len(outputs))
+        launch = specs[0].templates.plan_map(program, space, failure)
+        return described(launch, self.op, len(outputs), Map(program, space))
 
     def trace_fold(self, reduction: Reduction) -> Fold:
         start = self.trace(reduction.start, [])
@@ -152,7 +155,8 @@ class TensorIterator:
         order = shapes.memory_order(self.shape, [operand.strides for operand in operands[1:]])
         space = coalesced(self.shape, operands, order, 1)
         reduced = frozenset(dim for dim, stride in enumerate(space.operands[0].strides) if stride == 0)
-        return result, result.templates.plan_reduce(fold, space, reduced)
+        launch = result.templates.plan_reduce(fold, space, reduced)
+        return result, described(launch, self.op, 1, Reduce(fold, space, reduced))
 
 
 def _operand(operand: Input, shape: Shape, outputs: int, device: Device) -> Operand:

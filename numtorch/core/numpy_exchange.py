@@ -9,6 +9,7 @@ from numtorch.core.device import CPU
 from numtorch.core.spec import make_spec
 from numtorch.core.storage import BorrowedStorage
 from numtorch.core.tensor import Tensor, wrap
+from numtorch.kernels.recording import needs_values
 
 if TYPE_CHECKING:
     import numpy as np
@@ -56,6 +57,7 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     """An array over the tensor's own memory."""
     import numpy as np
 
+    needs_values("numpy()")
     if tensor.device is not CPU:
         raise TypeError(f"numpy(): cannot convert a tensor on {tensor.device}; call cpu() first")
     if tensor.dtype is dtypes.bfloat16:

@@ -11,6 +11,16 @@ Shape = tuple[int, ...]
 MAX_DIMS = 64
 
 
+class Symbolic:
+    """The base of the compiler's symbolic numbers. On meta, ops take its integers for sizes, and compute with them."""
+
+    __slots__ = ()
+
+
+def as_int(value: Any) -> int:
+    return value if isinstance(value, Symbolic) and type(value.hint) is int else operator.index(value)  # type: ignore[attr-defined,return-value]
+
+
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
@@ -25,7 +35,7 @@ class Size(tuple[int, ...]):
 
     def __add__(self, other: Any) -> Any:
         joined = tuple.__add__(self, other)
-        return Size(joined) if all(isinstance(size, int) for size in other) else joined
+        return Size(joined) if all(isinstance(size, int | Symbolic) for size in other) else joined
 
     def __radd__(self, other: Any) -> Any:
         return Size(other) + self if isinstance(other, tuple) else NotImplemented
@@ -81,7 +91,7 @@ def expands_to(shape: Sequence[int], target: Sequence[int]) -> bool:
 def dense_strides(shape: Sequence[int], fastest_first: Iterable[int]) -> Shape:
     strides, stride = [0] * len(shape), 1
     for dim in fastest_first:
-        strides[dim], stride = stride, stride * max(shape[dim], 1)
+        strides[dim], stride = stride, stride * (shape[dim] or 1)
     return tuple(strides)
 
 
@@ -127,4 +137,4 @@ def memory_order(shape: Sequence[int], operand_strides: Sequence[Sequence[int]])
 
 
 def as_ints(values: Iterable[Any]) -> Shape:
-    return tuple(map(operator.index, values))
+    return tuple(map(as_int, values))

@@ -60,11 +60,11 @@ class Spec:
     def _check(self) -> None:
         if self.ndim > shapes.MAX_DIMS:
             raise RuntimeError(f"a tensor has at most {shapes.MAX_DIMS} dimensions, got {self.ndim}")
-        if min(self.shape, default=0) < 0:
+        if any(size < 0 for size in self.shape):
             raise RuntimeError(f"a tensor cannot have a negative size, got {list(self.shape)}")
-        if min(self.strides, default=0) < 0:
+        if any(stride < 0 for stride in self.strides):
             raise RuntimeError(f"a tensor cannot have a negative stride, got {list(self.strides)}")
-        if max(self.numel, self.nbytes, *self.shape, *self.strides) >= _LIMIT:
+        if any(count >= _LIMIT for count in (self.numel, self.nbytes, *self.shape, *self.strides)):
             raise RuntimeError(
                 f"a tensor of shape {list(self.shape)} and strides {list(self.strides)} overflows 64 bits"
             )

@@ -15,6 +15,7 @@ from numtorch.core.numpy_exchange import from_numpy, to_numpy
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import Category, DType
+from numtorch.kernels.recording import needs_values
 from numtorch.ops.copying import copied
 from numtorch.ops.host_memory import TYPECODES, memory_of
 
@@ -41,6 +42,7 @@ def item(self: Tensor) -> Any:
     spec = self._spec
     if spec.numel != 1:
         raise RuntimeError(f"item(): a tensor with {spec.numel} elements cannot be converted to a number")
+    needs_values("item()")
     if spec.device is not CPU:
         if self.is_meta:
             raise RuntimeError("item(): a tensor on meta has no data")

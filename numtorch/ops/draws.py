@@ -23,10 +23,11 @@ from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, contiguous_spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, float32, float64, int32, int64
-from numtorch.kernels import scalar
+from numtorch.kernels import recording, scalar
 from numtorch.kernels.scalar import Scalar, maths, shift_right_logical, where
 from numtorch.kernels.space import Launch
 from numtorch.ops import philox
+from numtorch.ops.define import primitive
 
 PIECE = 1 << 16  # elements
 NORMAL_GROUP = 16
@@ -73,10 +74,15 @@ def _itself(dtype: DType, bits: Scalar) -> Scalar:
     return bits
 
 
+@primitive()
+def _draw_key_(key: Tensor, generator: Generator) -> Tensor:
+    return fill("dropout", key, generator, BITS_64, _itself)
+
+
 def draw_key(generator: Generator) -> Tensor | int:
-    """64 bits of the stream, as a signed int. A GPU's stay there, so that each replay of a graph has new ones."""
-    if generator.device is not CPU:
-        return fill("dropout", allocate(contiguous_spec((), int64, generator.device)), generator, BITS_64, _itself)
+    """64 bits of the stream, as a signed int. A GPU's stay in memory, as a recording's do: each replay has new ones."""
+    if generator.device is not CPU or recording.local.recorder is not None:
+        return _draw_key_(allocate(contiguous_spec((), int64, generator.device)), generator)
     with generator._lock:
         buffer = _bits(int64, generator, 1)
     return ctypes.c_int64.from_address(buffer._ptr).value
@@ -137,6 +143,7 @@ def _grouped_normals(dtype: DType) -> Source:
 
 
 def _paired_normals(generator: Generator, count: int) -> Tensor:
+    recording.needs_values("keeping a spare normal")
     spare = generator._spare_normal
     start = int(spare is not None)
     left_over = (count - start) % 2

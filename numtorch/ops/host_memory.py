@@ -7,7 +7,9 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.kernels import recording
 
 # The letters by which `array`, `struct` and `memoryview` know these dtypes.
 TYPECODES = {
@@ -23,12 +25,16 @@ _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize
 
 def memory_of(tensor: Tensor) -> memoryview:
     """From the first element to the last, gaps included. It does not keep the tensor alive: the caller must."""
+    recording.needs_values("reading memory")
     nbytes = tensor._spec.nbytes
     return _memory_at(tensor._ptr, nbytes, _PYBUF_WRITE) if nbytes else memoryview(bytearray())
 
 
 def from_bytes(spec: Spec, buffer: Any) -> Tensor:
     """A new CPU tensor with a copy of the buffer, which must have exactly the spec's length."""
+    if (recorder := recording.local.recorder) is not None:
+        address = recorder.constant(bytes(buffer))
+        return wrap(spec, Storage(None, address, spec.nbytes, spec.device), address)
     result = allocate(spec)
     memory_of(result)[:] = memoryview(buffer).cast("B")
     return result

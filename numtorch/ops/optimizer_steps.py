@@ -15,6 +15,7 @@ from numtorch.core.device import CPU
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
+from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import primitive
@@ -94,6 +95,7 @@ def count_step_(counter: Tensor) -> float:
     spec = counter._spec
     if spec.dtype is not dtypes.float32 or spec.device is not CPU or spec.ndim:
         return counter.add_(1).item()
+    needs_values("counting steps")
     overlap.begin_write("Optimizer.step", counter)
     cell = ctypes.c_float.from_address(counter._ptr)
     cell.value += 1

@@ -15,6 +15,7 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType, float32, int32, int64
 from numtorch.kernels import scalar
+from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
 from numtorch.kernels.space import Launch
 
@@ -89,6 +90,7 @@ def fill(
     op: str, target: Tensor, generator: Any, draw: FromCounter, body: Callable[..., Scalar], rest: Sequence[Any]
 ) -> None:
     """target = body(target's dtype, draw, *rest), where `rest` has tensors and numbers."""
+    needs_values("a GPU's generator")
     inputs = (*generator._next_call(), *rest)
     launch = _plan_fill(op, target._spec, draw, body, *[x._spec if isinstance(x, Tensor) else type(x) for x in inputs])
     launch(target._ptr, *[x._ptr if isinstance(x, Tensor) else x for x in inputs])

@@ -9,7 +9,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core.iterator import Positions, TensorIterator
 from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
+from numtorch.core.shapes import Shape, as_int, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
 from numtorch.dtypes import Number
@@ -63,10 +63,11 @@ def _slice(input: Tensor, dim: int, start: int | None, stop: int | None, step: i
     spec = input._spec
     if step is not None and step <= 0:
         raise ValueError(f"a slice's step must be greater than zero, got {step}")
-    chosen = range(spec.shape[dim])[start:stop:step]
-    return view_of(
-        input, _plan_slice(spec, dim, len(chosen), chosen.step), chosen.start * spec.strides[dim] * spec.dtype.itemsize
-    )
+    size, step = spec.shape[dim], step or 1
+    start = 0 if start is None else max(start + size, 0) if start < 0 else start if start <= size else size
+    stop = size if stop is None else max(stop + size, 0) if stop < 0 else stop if stop <= size else size
+    length = (stop - start + step - 1) // step if stop > start else 0
+    return view_of(input, _plan_slice(spec, dim, length, step), start * spec.strides[dim] * spec.dtype.itemsize)
 
 
 @composite()
@@ -101,7 +102,7 @@ def _joined(grads: list[Tensor | None], input_spec: Spec, sizes: Shape, dim: int
 @planned
 def _plan_split(input: Spec, sizes: Shape, dim: int) -> list[tuple[Spec, int]]:
     dim = _existing_dim("split", input, dim, RuntimeError)
-    if min(sizes, default=0) < 0 or sum(sizes) != input.shape[dim]:
+    if any(size < 0 for size in sizes) or sum(sizes) != input.shape[dim]:
         raise RuntimeError(
             f"split(): sizes {list(sizes)} do not add up to {input.shape[dim]}, the size of dimension {dim}"
         )
@@ -129,7 +130,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Dims, dim: int = 0) -> t
         return split_with_sizes(tensor, split_size_or_sections, dim)
     size, piece = (
         tensor._spec.shape[_existing_dim("split", tensor._spec, dim, RuntimeError)],
-        operator.index(split_size_or_sections),
+        as_int(split_size_or_sections),
     )
     if piece < 0 or (piece == 0 and size):
         raise RuntimeError(f"split(): cannot cut a dimension of size {size} into pieces of size {piece}")

@@ -168,7 +168,7 @@ def _init_subclass(cls: Any, **options: Any) -> None:
         for name, method in plain_methods():
             if getattr(cls, name) is method:
                 setattr(cls, name, _intercepting(method))
-        if getattr(handler, "__func__", None) is not _torch_function:
+        if not handler.__module__.startswith("numtorch."):  # our own handlers need see only ops and methods
             importlib.import_module("numtorch.overrides._interception").start_for_functions()
 
 

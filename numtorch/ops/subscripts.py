@@ -5,12 +5,12 @@ Integers, slices, None and `...` make a view. Tensors, lists and arrays then ind
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.entry_points import NUMBERS, as_number
+from numtorch.core.shapes import as_int
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.ops import construction
@@ -33,7 +33,7 @@ def _normalised(item: Any) -> Any:
         )
         return item.item() if is_integer and not item.is_meta else item
     try:
-        return operator.index(item)
+        return as_int(item)
     except TypeError:
         raise IndexError(
             "only integers, slices, ..., None, and tensors of integers or bools are valid indices, "

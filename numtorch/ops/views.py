@@ -23,9 +23,10 @@ def _unshape(grad: Tensor, input_spec: Spec) -> Tensor:
 def _fill_in_size(op: str, shape: Shape, numel: int) -> Shape:
     """Replace a -1 by the size that makes the element count come out."""
     known = math.prod(size for size in shape if size != -1)
-    if shape.count(-1) == 1 and known > 0 and numel % known == 0 and min(shape) >= -1:
+    negative = [size for size in shape if size < 0]
+    if negative == [-1] and known > 0 and numel % known == 0:
         return tuple(numel // known if size == -1 else size for size in shape)
-    if min(shape, default=0) < 0 or known != numel:
+    if negative or known != numel:
         raise RuntimeError(f"{op}(): shape {list(shape)} is invalid for an input of {numel} elements")
     return shape
 
@@ -205,7 +206,7 @@ def expand(input: Spec, size: Sizes) -> Spec:
     shape = tuple(
         input.shape[dim - extra] if wanted == -1 and dim >= extra >= 0 else wanted for dim, wanted in enumerate(size)
     )
-    if not shapes.expands_to(input.shape, shape) or min(shape, default=0) < 0:
+    if not shapes.expands_to(input.shape, shape) or any(each < 0 for each in shape):
         raise RuntimeError(f"expand(): cannot expand shape {list(input.shape)} to {list(size)}")
     strides = list(shapes.broadcast_strides(input.shape, input.strides, shape))
     for dim in reversed(range(extra)):

@@ -297,6 +297,7 @@ def plan_attention(
             *geometry,
             blocks=count,
             work=work,
+            writes=(0, 1, 2),
         )
     chunks = min(ceil_div(2 * pool.get_num_threads(), count), ceil_div(shape.queries, 4 * panel))
     return prepare(
@@ -311,4 +312,5 @@ def plan_attention(
         chunks,
         blocks=count * chunks,
         work=work,
+        writes=(0, 5),
     )

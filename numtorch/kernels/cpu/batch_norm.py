@@ -155,7 +155,9 @@ def batch_norm_gradient(
         _combine(input_grad + at, input + at if is_training else null, grad + at, count, lined, layout)
 
 
-def _plan(kernel: Callable[..., Any], dtype: DType, outer: int, channels: int, inner: int, *rest: Any) -> Launch:
+def _plan(
+    kernel: Callable[..., Any], writes: tuple[int, ...], dtype: DType, outer: int, channels: int, inner: int, *rest: Any
+) -> Launch:
     width = 2 * target.host().lanes(dtype)
     span = min(round_up(ceil_div(BLOCK_ELEMENTS, outer), width), 4 * LONG)
     per_block = 1 if inner >= LONG else min(round_up(ceil_div(span, inner), width // math.gcd(width, inner)), channels)
@@ -163,14 +165,14 @@ def _plan(kernel: Callable[..., Any], dtype: DType, outer: int, channels: int, i
     return prepare(
         kernel, BLOCK, Layout(outer, channels, inner, per_block), Lined(*[lined] * 4),
         *[Scratch(dtypes.float64, per_block)] * 2, *[pointer(dtype)] * 9, INT, *rest,
-        blocks=ceil_div(channels, per_block), work=4 * outer * channels * inner,
+        blocks=ceil_div(channels, per_block), work=4 * outer * channels * inner, writes=writes,
     )  # fmt: skip
 
 
 def plan_batch_norm(dtype: DType, outer: int, channels: int, inner: int) -> Launch:
     """Like the next, its launch takes the kernel's arguments from the first result on."""
-    return _plan(batch_norm, dtype, outer, channels, inner, FLOAT, FLOAT)
+    return _plan(batch_norm, (0, 1, 2, 6, 7), dtype, outer, channels, inner, FLOAT, FLOAT)
 
 
 def plan_batch_norm_gradient(dtype: DType, outer: int, channels: int, inner: int) -> Launch:
-    return _plan(batch_norm_gradient, dtype, outer, channels, inner)
+    return _plan(batch_norm_gradient, (0, 1, 2), dtype, outer, channels, inner)

@@ -252,5 +252,5 @@ def plan_contraction(dtype: DType, work: Contraction, b_length: int) -> Launch:
         _dimensions(work.batches, "c", "a", "b"), _dimensions(work.rows, "c", "a", order_by="c"),
         _dimensions(work.depth, "a", "b", order_by="b"), blocking, Static(registers),
         blocks=batches * blocking.row_blocks * blocking.column_blocks,
-        work=batches * rows * work.columns.size * depth // 4,
+        work=batches * rows * work.columns.size * depth // 4, writes=(0,),
     )  # fmt: skip

@@ -12,27 +12,30 @@ Each element is summed in the same order however the result is divided, so the d
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu import pool
+from numtorch.kernels.cpu import epilogue, pool
 from numtorch.kernels.cpu.fetching import CAPACITY, want
-from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.launch import ARGUMENT_COUNT, CONVERSIONS, KERNEL, Prepared, prepare
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_registers
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
-from numtorch.kernels.jit.arguments import BLOCK, Scratch, pointer
+from numtorch.kernels.jit.arguments import BLOCK, Addresses, Scratch, pointer
 from numtorch.kernels.jit.lang import (
+    FOUR,
     Pointer,
     Static,
     address_of,
+    call_address,
     greater,
     lanes,
     lesser,
     load_first,
     prefetch,
     routine,
+    stack_words,
     store,
 )
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
@@ -131,9 +134,13 @@ def _want_next_rows(wanted: Pointer, a: Pointer, row: int, rows: int, depth: int
 def gemm(
     block: int, results: Pointer, lefts: Pointer, rights: Pointer, addends: Pointer,
     packed_a: Pointer, packed_b: Pointer, wanted: Pointer, shape: Product, batches: Dimensions, depths: tuple,
-    blocking: Blocking, each: int, total: int, fetches: int, width: Static,
+    blocking: Blocking, each: int, total: int, fetches: int, width: Static, finish: tuple, finish_cells: int,
 ) -> None:  # fmt: skip
-    """`depths` has the depth of most batches, then that of one, and which that is."""
+    """`depths` has the depth of most batches, then that of one, and which that is.
+
+    `finish` has the addresses of an epilogue's code and words, or zeros.
+    """
+    strip_area = stack_words(FOUR)
     c_row, panel, wanted[0] = shape.columns, lanes(results, width), 0
     packs_a = shape.a_row == 1 and shape.a_column > PACKED_A_ROWS // 2
     for number in range(block * each, lesser((block + 1) * each, total)):
@@ -166,6 +173,11 @@ def gemm(
                     c + row * c_row, c_row, lesser(ROWS, rows - row), columns, strip, a_row, a_step, packed_b, panel,
                     panel * depth, depth, addend + row * addend_row, addend_row, has_addend, address_of(wanted), width,
                 )  # fmt: skip
+                if finish[0] and k + depth >= full_depth:
+                    strip_area[epilogue.TOP] = batch * shape.rows + top + row
+                    strip_area[epilogue.ROWS] = lesser(ROWS, rows - row)
+                    strip_area[epilogue.LEFT], strip_area[epilogue.COLUMNS] = left, columns
+                    call_address(finish[0], finish_cells, finish[1], address_of(strip_area), 0)
             a, addend, addend_row, has_addend = a + depth * shape.a_column, c, c_row, True
 
 
@@ -198,16 +210,35 @@ def work_of(product: Product, count: int) -> int:
     return count * product.rows * product.columns * (product.depth + 1) // 8
 
 
-def plan(dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int]) -> Launch:
+class Plan(NamedTuple):
+    """What the compiler needs to plan a product again, with an epilogue."""
+
+    dtype: DType
+    product: Product
+    batches: Dimensions
+    batch_count: int
+    depths: tuple[int, int, int]
+
+
+def plan(
+    dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int],
+    finish: Prepared | None = None,
+) -> Launch:  # fmt: skip
+    """With an epilogue, the launch takes the first word of each of its arguments too."""
+    more = 0 if finish is None else finish.word(ARGUMENT_COUNT)
+    words = 0 if finish is None else finish.address() + 8 * (CONVERSIONS + more)
     registers = panel_registers(dtype, product.columns)
     blocking = divided(product, count, dtype, registers * target.host().lanes(dtype), product.rows, MAX_COLUMNS)
     total = count * blocking.row_blocks * blocking.column_blocks
     each = max(1, PARALLEL_WORK // 4 // ((blocking.rows + 8) * blocking.columns * (product.depth + 8)))
     footprint = count * (product.depth * (product.rows + product.columns) + product.rows * product.columns)
     fetches = footprint * dtype.itemsize > target.cache_bytes() and each == 1
-    return prepare(
+    launch: Any = prepare(
         gemm, BLOCK, *[pointer(dtype)] * 4,
         Scratch(dtype, PACKED_A_ROWS * blocking.depth), Scratch(dtype, blocking.columns * blocking.depth),
         Scratch(dtypes.int64, CAPACITY), product, batches, depths, blocking, each, total, fetches, Static(registers),
-        blocks=ceil_div(total, each), work=work_of(product, count),
+        (0 if finish is None else finish.word(KERNEL), words), Addresses(more),
+        blocks=ceil_div(total, each), work=work_of(product, count), writes=(0,) if finish is None else None,
     )  # fmt: skip
+    launch.__self__.meaning, launch.__self__.kept = Plan(dtype, product, batches, count, depths), finish
+    return launch

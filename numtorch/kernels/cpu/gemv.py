@@ -161,5 +161,5 @@ def plan(
     sums = Scratch(dtypes.compute_dtype(dtype), min(shape.strip, shape.outputs) + 64)
     return prepare(
         gemv, BLOCK, pointer(result), *[pointer(dtype)] * 3, sums, shape, batches, depths,
-        blocks=count * shape.strips, work=count * shape.outputs * depths[0] // 4,
+        blocks=count * shape.strips, work=count * shape.outputs * depths[0] // 4, writes=(0,),
     )  # fmt: skip

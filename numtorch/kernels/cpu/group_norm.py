@@ -56,5 +56,5 @@ def plan_group_norm(dtype: DType, samples: int, groups: int, members: int, inner
     """The launch takes the kernel's arguments from the first result to the last pointer, and then any `eps`."""
     rows, real = divide_rows(samples * groups, members * inner), pointer(dtype)
     if is_gradient:
-        return plan_rows(group_norm_gradient, rows, *[real] * 8, groups, members, inner)
-    return plan_rows(group_norm, rows, *[real] * 6, FLOAT, groups, members, inner)
+        return plan_rows(group_norm_gradient, rows, *[real] * 8, groups, members, inner, outputs=3)
+    return plan_rows(group_norm, rows, *[real] * 6, FLOAT, groups, members, inner, outputs=3)

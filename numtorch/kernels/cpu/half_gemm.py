@@ -113,5 +113,5 @@ def plan(dtype: DType, product: Product, batches: Dimensions, count: int) -> Lau
         half_gemm, BLOCK, *[pointer(dtype)] * 4, *(Scratch(wide, size) for size in sizes),
         Scratch(dtypes.int64, CAPACITY), product, batches, blocking, Fixed(joins),
         Static(dtypes.int32 if joins else wide), Static(BAND // host.lanes(wide)), Static(registers),
-        blocks=count * blocking.row_blocks * blocking.column_blocks, work=gemm.work_of(product, count),
+        blocks=count * blocking.row_blocks * blocking.column_blocks, work=gemm.work_of(product, count), writes=(0,),
     )  # fmt: skip

@@ -8,13 +8,15 @@ lock and survives fork.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from numtorch.kernels import recording
 from numtorch.kernels.cpu import libc
 from numtorch.kernels.jit import cpython, loader
 from numtorch.kernels.jit.lang import ONE, WORDS, Pointer, address_of, as_pointer, routine, stack_words
@@ -25,7 +27,7 @@ CLASSES = 4 * 64
 LARGEST = 1 << 56
 
 # The words of the heap's state.
-IDLE_BYTES, LIVE_BYTES, IDLE_LIMIT, NEXT_VICTIM, HUGE_PAGE_ADVICE, DESTRUCTOR, FREE_LISTS = range(7)
+IDLE_BYTES, LIVE_BYTES, IDLE_LIMIT, NEXT_VICTIM, HUGE_PAGE_ADVICE, DESTRUCTOR, RECORDER, FREE_LISTS = range(8)
 # The words of the header that stands in the ALIGNMENT bytes before each block.
 NEXT, SIZE, CLASS, HEAP = range(4)
 
@@ -95,6 +97,13 @@ def give_back(block: int) -> None:
 
 def _allocate(state: int, size: int) -> int:
     heap = as_pointer(libc.PyLong_AsLongLong(state), WORDS)
+    if heap[RECORDER]:
+        arguments = stack_words(ONE)
+        arguments[0] = size
+        recorded = libc.PyObject_Vectorcall(heap[RECORDER], arguments, 1, 0)
+        if not recorded or libc.PyObject_IsTrue(recorded):
+            return recorded
+        libc.Py_DecRef(recorded)
     block = take(heap, libc.PyLong_AsLongLong(size))
     if not block:
         return libc.PyErr_NoMemory()
@@ -140,6 +149,28 @@ def allocator() -> Callable[[int], tuple[object, int]]:
     _state[HUGE_PAGE_ADVICE] = getattr(mmap, "MADV_HUGEPAGE", 0)
     _state[DESTRUCTOR] = loader.address(_destroy)
     return cpython.builtin_factory(_allocate, cpython.METH_O)(STATE)
+
+
+def _allocate_if_recording(size: int) -> tuple[None, int] | None:
+    recorder = recording.local.recorder
+    return None if recorder is None else (None, recorder.allocate(size))
+
+
+_recording_threads: list[None] = []
+
+
+@contextlib.contextmanager
+def recorded_by(recorder: recording.Recorder) -> Iterator[None]:
+    """Inside the block this thread records. Compiled code asks Python who does only while some thread does."""
+    outer, recording.local.recorder = recording.local.recorder, recorder
+    _recording_threads.append(None)
+    _state[RECORDER] = id(_allocate_if_recording)
+    try:
+        yield
+    finally:
+        recording.local.recorder = outer
+        _recording_threads.pop()
+        _state[RECORDER] = id(_allocate_if_recording) if _recording_threads else 0
 
 
 def release_idle() -> None:

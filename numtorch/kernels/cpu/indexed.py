@@ -146,7 +146,7 @@ def plan_move(dtype: DType, space: Space, bounds: Bounds, writes: bool, adds: bo
         move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), Scratch(dtypes.int64, BATCH),
         tuple(each.strides[0] for each in operands), walk.dimensions(sizes, operands, owned),
         walk.dimensions(sizes, operands, shared), share, bounds, Fixed(writes), Fixed(adds),
-        blocks=share.strips * ceil_div(places, group), work=work,
+        blocks=share.strips * ceil_div(places, group), work=work, writes=(int(writes),),
     )  # fmt: skip
 
 
@@ -162,5 +162,6 @@ def plan_check(total: int, bounds: Bounds) -> Launch:
     """Launched with the address of so many contiguous indices; fails if one is bad."""
     part = round_up(ceil_div(total, min(ceil_div(total, 2 * BLOCK_WORK), 64)), 64)
     return prepare(
-        check, BLOCK, pointer(dtypes.int64), bounds, part, total, blocks=ceil_div(total, part), work=total // 2
-    )
+        check, BLOCK, pointer(dtypes.int64), bounds, part, total,
+        blocks=ceil_div(total, part), work=total // 2, writes=(),
+    )  # fmt: skip

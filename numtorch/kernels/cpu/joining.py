@@ -37,5 +37,5 @@ def plan_join(rows: int, widths: list[int]) -> Launch:
     part = round_up(ceil_div(total, walk.even_blocks(min(work // walk.BLOCK_WORK, 64))), 64)
     return prepare(
         join, BLOCK, pointer(dtypes.uint8), ends, len(widths), part, total, Addresses(len(widths)),
-        blocks=ceil_div(total, part), work=work,
+        blocks=ceil_div(total, part), work=work, writes=(0,),
     )  # fmt: skip

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from array import array
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.kernels import recording
 from numtorch.kernels.cpu import heap, libc, pool
 from numtorch.kernels.jit import cpython, loader
-from numtorch.kernels.jit.arguments import CELL_WORDS, Conversion, flatten
+from numtorch.kernels.jit.arguments import CELL_WORDS, Conversion, Group, flatten
 from numtorch.kernels.jit.lang import (
     WORDS,
     Static,
@@ -34,12 +36,17 @@ _AS_INT, _AS_FLOAT = int(Conversion.INT), int(Conversion.FLOAT)
 
 def _launch(prepared: int, argument_array: int, count: int) -> int:
     plan, objects, cells = (
-        as_pointer(libc.PyBytes_AsString(prepared), WORDS),
+        as_pointer(libc.PyByteArray_AsString(prepared), WORDS),
         as_pointer(argument_array, WORDS),
         stack_words(_CELLS),
     )
     if count != plan[ARGUMENT_COUNT]:
         return libc.PyErr_BadArgument()
+    if not plan[KERNEL] or as_pointer(plan[HEAP], WORDS)[heap.RECORDER]:
+        outcome = libc.PyObject_Vectorcall(prepared, argument_array, count, 0)
+        if not outcome or not libc.PyObject_IsTrue(outcome):
+            return outcome
+        libc.Py_DecRef(outcome)
     for i in range(count):
         cell = cells + i * CELL_WORDS
         if plan[CONVERSIONS + i] == _AS_INT:
@@ -70,30 +77,56 @@ def _launch(prepared: int, argument_array: int, count: int) -> int:
     return libc.PyLong_FromLongLong(status)
 
 
+class Prepared(bytearray):
+    """The words of a launch. One that was prepared during a recording gets its machine code when that is needed."""
+
+    name: str
+    writes: tuple[int, ...] | None
+    meaning: Any = None
+    code: tuple[Callable[..., Any], Group]
+    kept: Any = None  # other launches, to which its words point
+
+    def word(self, place: int) -> int:
+        return ctypes.c_int64.from_buffer(self, 8 * place).value
+
+    def address(self) -> int:
+        """Of its words, ready to run."""
+        if not self.word(KERNEL):
+            ctypes.c_int64.from_buffer(self, 8 * KERNEL).value = loader.address(*self.code)
+        return ctypes.addressof(ctypes.c_int64.from_buffer(self))
+
+    def __call__(self, *arguments: Any) -> int:
+        """The launcher's slow way. Returns whether the launch is still to run."""
+        if (recorder := recording.local.recorder) is None:
+            self.address()
+            return 1
+        recorder.launch(self, arguments)
+        return 0
+
+
 @functools.cache
-def _launcher() -> Callable[[bytes], Launch]:
+def _launcher() -> Callable[[Prepared], Launch]:
     heap.allocator()
     pool.load_worker()
     return cpython.builtin_factory(_launch, cpython.METH_FASTCALL)
 
 
-def prepare(kernel: Callable[..., Any], *arguments: Any, blocks: int, work: int) -> Launch:
+def prepare(
+    kernel: Callable[..., Any], *arguments: Any, blocks: int, work: int, writes: tuple[int, ...] | None = None
+) -> Launch:
     """Compile `kernel` for these arguments (see `jit.arguments`) and return the function that launches it.
 
     The kernel is called once for each of `blocks`, on any thread and in any order. `work` is a rough count of the
-    simple operations in all of them.
+    simple operations in all of them. `writes` has the places of the launch's arguments that it may write through:
+    unless it is told, the compiler assumes all.
     """
     signature, conversions, words, scratch_bytes = flatten(arguments)
     if len(conversions) > MAX_ARGUMENTS:
         raise RuntimeError(f"a kernel takes at most {MAX_ARGUMENTS} operands, got {len(conversions)}")
     is_brief = blocks == 1 and work < BRIEF
-    header = [
-        loader.address(kernel, signature),
-        blocks,
-        scratch_bytes,
-        is_brief,
-        len(conversions),
-        pool.STATE,
-        heap.STATE,
-    ]
-    return _launcher()(array("q", [*header, *conversions, *words]).tobytes())
+    header = [0, blocks, scratch_bytes, is_brief, len(conversions), pool.STATE, heap.STATE]
+    prepared = Prepared(array("q", [*header, *conversions, *words]))
+    prepared.name, prepared.writes, prepared.code = kernel.__name__, writes, (kernel, signature)
+    if recording.local.recorder is None:
+        prepared.address()
+    return _launcher()(prepared)

@@ -99,7 +99,7 @@ def plan_layer_norm(
     dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None, centres: bool = True
 ) -> Launch:
     """The statistics, and below the sums, are of the dtype that `dtype` is computed in. So may a weight or bias be."""
-    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT, Fixed(centres))
+    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT, Fixed(centres), outputs=2)
 
 
 def plan_layer_norm_gradient(
@@ -107,4 +107,4 @@ def plan_layer_norm_gradient(
 ) -> tuple[int, Launch]:
     """How many rows each of the two sums has, and the launch."""
     rows = divide_rows(count, length)
-    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7, Fixed(centres))
+    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7, Fixed(centres), outputs=3)

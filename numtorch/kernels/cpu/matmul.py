@@ -48,7 +48,7 @@ def _in_parts(dtype: DType, product: Product, depth: int) -> Launch:
     each = ceil_div(4 * walk.BLOCK_WORK, count * product.columns)
     add = prepare(
         add_parts, BLOCK, pointer(dtype), pointer(wide), pointer(dtype), product, count, each,
-        blocks=ceil_div(product.rows, each), work=count * size // 4,
+        blocks=ceil_div(product.rows, each), work=count * size // 4, writes=(0,),
     )  # fmt: skip
     allocate, nbytes = heap.allocator(), count * size * wide.itemsize
 

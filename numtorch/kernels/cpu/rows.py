@@ -51,8 +51,10 @@ def block_count(rows: Rows) -> int:
     return ceil_div(rows.total, rows.per_block)
 
 
-def plan_rows(kernel: Callable[..., Any], rows: Rows, *arguments: Any) -> Launch:
-    return prepare(kernel, BLOCK, rows, *arguments, blocks=block_count(rows), work=4 * rows.total * rows.length)
+def plan_rows(kernel: Callable[..., Any], rows: Rows, *arguments: Any, outputs: int) -> Launch:
+    """The outputs are the first arguments."""
+    work, writes = 4 * rows.total * rows.length, tuple(range(outputs))
+    return prepare(kernel, BLOCK, rows, *arguments, blocks=block_count(rows), work=work, writes=writes)
 
 
 @routine

@@ -113,7 +113,7 @@ def cross_entropy_gradient(
 def plan_softmax(dtype: DType, count: int, length: int, is_log: bool, gradient: bool) -> Launch:
     """For `count` rows of `length`. Here and below, a launch takes the kernel's arguments from after `rows`."""
     kernel = ((softmax, log_softmax), (softmax_gradient, log_softmax_gradient))[gradient][is_log]
-    return plan_rows(kernel, divide_rows(count, length), *[pointer(dtype)] * (2 + gradient))
+    return plan_rows(kernel, divide_rows(count, length), *[pointer(dtype)] * (2 + gradient), outputs=1)
 
 
 def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) -> Launch:
@@ -121,5 +121,5 @@ def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) ->
     real, rows = pointer(dtype), divide_rows(count, length)
     rest = real, real, pointer(dtypes.int64), INT
     if gradient:
-        return plan_rows(cross_entropy_gradient, rows, real, real, INT, *rest)
-    return plan_rows(cross_entropy, rows, real, *rest)
+        return plan_rows(cross_entropy_gradient, rows, real, real, INT, *rest, outputs=1)
+    return plan_rows(cross_entropy, rows, real, *rest, outputs=2)

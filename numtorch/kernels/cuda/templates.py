@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.kernels.cuda import convolution, cublas, layer_norm, map, matmul, reduce, scan, softmax, sort
 from numtorch.kernels.cuda.launch import Target
+from numtorch.kernels.recording import PythonKernel
 
-_PLANS = (
-    map.plan_map, reduce.plan_reduce, scan.plan_scan, sort.plan_sort, sort.plan_search, matmul.plan_matmul,
-    softmax.plan_softmax, softmax.plan_cross_entropy, layer_norm.plan_layer_norm, layer_norm.plan_layer_norm_gradient,
-    convolution.uses_cudnn, convolution.plan_convolution,
-)  # fmt: skip
+_PLANS = map.plan_map, reduce.plan_reduce, convolution.uses_cudnn, convolution.plan_convolution
+# The compiler records the launches of these, and does not look inside. With each, the arguments that it writes through.
+_RECORDED_PLANS: dict[Callable[..., Any], tuple[int, ...] | None] = {
+    scan.plan_scan: None, sort.plan_sort: None, sort.plan_search: None, matmul.plan_matmul: (0,),
+    softmax.plan_softmax: (0,), softmax.plan_cross_entropy: None, layer_norm.plan_layer_norm: (0, 1),
+    layer_norm.plan_layer_norm_gradient: (0, 1, 2),
+}  # fmt: skip
+
+
+def _recorded(plan: Callable[..., Any], target: Target, *arguments: Any, **options: Any) -> Any:
+    """A plan gives its launch, alone or last."""
+    made = plan(target, *arguments, **options)
+    *rest, launch = made if isinstance(made, tuple) else (made,)
+    launch = PythonKernel(launch, plan.__name__.removeprefix("plan_"), _RECORDED_PLANS[plan]).__call__
+    return (*rest, launch) if rest else launch
 
 
 class Templates:
@@ -24,3 +37,4 @@ class Templates:
     def __init__(self, target: Target) -> None:
         self.target = target
         vars(self).update({plan.__name__: functools.partial(plan, target) for plan in _PLANS})
+        vars(self).update({plan.__name__: functools.partial(_recorded, plan, target) for plan in _RECORDED_PLANS})

@@ -5,12 +5,14 @@ from __future__ import annotations
 from numtorch.kernels.cuda import failures
 from numtorch.kernels.cuda.gpu import Gpu
 from numtorch.kernels.cuda.memory import Lease
+from numtorch.kernels.recording import needs_values
 
 
 def copy_bytes(
     to: Gpu | None, source: Gpu | None, nbytes: int, to_address: int, source_address: int, host_owner: object = None
 ) -> int:
     """None stands for the CPU. The copy may finish later if `host_owner` is given: it owns the CPU's memory."""
+    needs_values("a copy between devices")
     if to and source:
         _copy_between(to, to_address, source, source_address, nbytes)
         return 0

@@ -187,8 +187,11 @@ class Hooked(HookTables, Stateful):
     """The part of `Module` that is called."""
 
     forward: Callable[..., Any]
+    _compiled_call_impl: Callable[..., Any] | None = None  # see `Module.compile`
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._compiled_call_impl is not None:
+            return self._compiled_call_impl(*args, **kwargs)
         if (
             self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
             or _BEFORE or _AFTER or _BEFORE_BACKWARD or _AFTER_BACKWARD
@@ -196,7 +199,8 @@ class Hooked(HookTables, Stateful):
             return self._call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
-    _call_impl = __call__
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_with_hooks(args, kwargs)
 
     def _hooks_in(self, table: str) -> list[tuple[HookTables, int, Hook]]:
         return [(owner, key, hook) for owner in (EVERY_MODULE, self) for key, hook in getattr(owner, table).items()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -71,6 +72,15 @@ class Module(Hooked):
         self._init_hooks()
         self._init_state_hooks()
         super().__setstate__({"_non_persistent_buffers_set": set()} | state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is not compiled."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_compiled_call_impl"}
+
+    def compile(self, **options: Any) -> None:
+        """Compile calls of this module, with the options of `numtorch.compile`. Its state dict keeps its keys."""
+        compiler = importlib.import_module("numtorch.compiler")
+        self._compiled_call_impl = compiler.compile(self._call_impl, **options)
 
     def _forward_unimplemented(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the module, not this, so that its hooks run."""

@@ -8,6 +8,7 @@ from numtorch.core.formats import MemoryFormat, contiguous_format
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.recording import needs_values
 from numtorch.ops.fused import can_fuse
 from numtorch.ops.nn.windows import Window
 
@@ -36,6 +37,7 @@ def product(spec: Spec, memory_format: MemoryFormat, window: Window, **given: Te
         return None
     if not all(each.numel() for each in given.values()):
         return None
+    needs_values("choosing an engine of cuDNN")
     (made,), result = _ROLES - given.keys(), allocate(spec)
     operands = [result if role == made else given[role].contiguous(memory_format=memory_format) for role in _ROLES]
     launch = _plan(spec, made, tuple(each._spec.shape for each in operands), memory_format, window)

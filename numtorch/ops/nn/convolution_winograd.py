@@ -15,6 +15,7 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.cpu import winograd
 from numtorch.kernels.jit import target
+from numtorch.kernels.recording import needs_values
 from numtorch.kernels.space import Launch, ceil_div
 from numtorch.ops.fused import address
 from numtorch.ops.nn import convolution_terms as terms
@@ -69,6 +70,7 @@ def channels(
     given = with_adjacent_lanes(given)
     if (plan := _plan(spec, given._spec, weight._spec, window, made)) is None:
         return None
+    needs_values("choosing Winograd's algorithm")
     weight = weight.contiguous()
     if _seems_masked(weight, math.prod(window.kernel)):
         return None
@@ -83,6 +85,7 @@ def weight(spec: Spec, maps: Tensor, images: Tensor, window: Window, groups: int
     maps, images = with_adjacent_lanes(maps), with_adjacent_lanes(images)
     if (plan := _plan(maps._spec, images._spec, spec, window, None)) is None:
         return None
+    needs_values("choosing Winograd's algorithm")
     count, launch = plan
     parts = allocate(spec.reshaped((count, *spec.shape) if count > 1 else spec.shape))
     if launch(parts._ptr, images._ptr, maps._ptr, 0):

@@ -16,6 +16,7 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.resample import plan_resample
+from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import primitive
@@ -104,6 +105,7 @@ def _resample(input: Tensor, dim: int, filter: Filter, rank: int, is_adjoint: bo
     """`dim` is negative, and one of the `rank` spatial ones."""
     spec, count = input._spec, filter.size if is_adjoint else filter.new_size
     if spec.device is CPU and can_fuse(spec) and count:
+        needs_values("listing a filter's taps")
         starts, sources, weights = _listed_taps(filter, spec.dtype, is_adjoint)
         layout, result_spec, launch = _plan_kernel(spec, dim, count, rank, sources._spec.numel)
         given, result = laid_out(input, layout), allocate(result_spec)

@@ -1,0 +1,24 @@
+"""The compiler: bytecode capture with guards, ahead-of-time autograd, and a fusing back end."""
+
+from numtorch.compiler._api import (
+    OptimizedModule,
+    allow_in_graph,
+    compile,
+    disable,
+    list_backends,
+    mark_dynamic,
+    mark_static,
+    reset,
+)
+from numtorch.compiler._capture.errors import Unsupported
+from numtorch.compiler._explain import Explanation, explain
+from numtorch.compiler._state import config, graph_break, is_compiling
+from numtorch.compiler._symbolic import SymFloat, SymInt
+
+is_dynamo_compiling = is_compiling
+
+__all__ = [
+    "compile", "disable", "allow_in_graph", "graph_break", "is_compiling", "is_dynamo_compiling", "reset", "config",
+    "explain", "Explanation", "list_backends", "mark_dynamic", "mark_static", "SymInt", "SymFloat", "OptimizedModule",
+    "Unsupported",
+]  # fmt: skip

@@ -1,0 +1,194 @@
+"""A graph made ready to run on inputs of given specs: its executables, and the generated function around them."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from numtorch.autograd import saved, views
+from numtorch.compiler import _modes
+from numtorch.compiler._aot.joint import Backward, Joint, Name
+from numtorch.compiler._aot.mutation import Versions
+from numtorch.compiler._aot.node import CompiledFunctionBackward
+from numtorch.compiler._aot.partition import partition, with_repeats
+from numtorch.compiler._aot.recorder import copy_of
+from numtorch.compiler._fusion.constants import fold_constants
+from numtorch.compiler._fusion.emit import bytes_spec
+from numtorch.compiler._fusion.pipeline import Executable, Settings, build
+from numtorch.compiler._steps import Buffer, Loop, Placed, moved
+from numtorch.core import codegen
+from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.generator import default_generator, generator_or_default
+from numtorch.core.tensor import Tensor
+from numtorch.kernels.cpu.tape import LaunchFailed
+from numtorch.kernels.recording import NeedsValues
+
+LARGEST_SNAPSHOT = 64 << 10  # bytes of an input that is written to, kept in case of a second derivative
+compiling = threading.RLock()
+
+
+class Variant(NamedTuple):
+    """The backward pass for one pattern of gradients."""
+
+    run: Callable[..., list[Any]] | None  # None where the eager graph must serve
+    reads: Sequence[int]  # which of the saved tensors
+    spends: bool
+
+
+def _can_write(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    """Whether these inputs are writable, and apart from all inputs but themselves, as they were when traced."""
+    spans = [(each._ptr, each._spec.nbytes, True) for each in written]
+    spans += [(each._ptr, each._spec.nbytes, False) for each in others]
+    end = written_end = 0
+    for start, nbytes, is_written in sorted(spans):
+        if nbytes and start < (end if is_written else written_end):
+            return False
+        end, written_end = max(end, start + nbytes), start + nbytes if is_written else written_end
+    return not any(each._storage._is_read_only for each in written)
+
+
+def _attach_view(view: Tensor, source: Tensor) -> None:
+    view._base = base = source if source._base is None else source._base
+    view._base_edge, view._keys = base._edge, view._spec.view_keys
+
+
+class Plan:
+    run: Callable[..., Sequence[Tensor]]
+
+    def __init__(self, graph: Callable[..., Sequence[Tensor]], examples: Sequence[Any], settings: Settings) -> None:
+        self._graph, self._settings, self.modes = graph, settings, _modes.current()
+        self._numbers = [None if isinstance(each, Tensor) else each for each in examples]
+        self.joint = joint = Joint(graph, examples)
+        self.variants: dict[tuple[Any, ...], Variant] = {}
+        self._executables: list[Executable] = []
+        self._repeated: dict[Buffer, Loop] = {}
+        self._saved: list[Buffer] = []
+        self._snapshots: dict[int, Buffer] = {}
+        self._whole_key = (*(edge[2].like() for edge in joint.roots.values()), *[True] * len(joint.differentiable))
+        self._whole = self._trace(self._whole_key) if joint.roots else None
+
+        steps, backward = joint.forward, self._whole or Backward([], [], [], [])
+        visible = {*joint.given, *(each.buffer for each in joint.results)}
+        if settings.fuses:
+            escaping = [
+                *(buffer for step in backward.steps for buffer in step.writes),
+                *(each.buffer for each in backward.gradients if each),
+            ]
+            steps = fold_constants(steps, {*visible, *escaping}, backward.needed, settings.uses_triton)
+            self._saved, self._repeated = partition(steps, backward.steps, dict.fromkeys(backward.needed), visible)
+        else:
+            self._saved = [buffer for buffer in backward.needed if buffer.constant is None]
+        for number in joint.mutated if joint.roots else ():
+            if 0 < (buffer := joint.given[number]).nbytes <= LARGEST_SNAPSHOT:
+                self._snapshots[number] = buffer.like()
+                steps = [copy_of(buffer, self._snapshots[number]), *steps]
+        self._hidden = [*(buffer for buffer in self._saved if buffer not in joint.given), *self._snapshots.values()]
+        results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]
+        self._executables.append(build(steps, joint.given, results, settings))
+        self.run = self._generate(visible)
+
+    def run_eagerly(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        rest = iter(tensors)
+        return self._graph(*[next(rest) if each is None else each for each in self._numbers])
+
+    def kernels(self) -> list[str]:
+        """Those of the forward pass, then those of the backward pass from all outputs."""
+        if self._whole is not None:
+            self.variant(self._whole_key)
+        return [text for executable in self._executables for text in executable.kernels()]
+
+    def _trace(self, key: tuple[Any, ...]) -> Backward:
+        count = len(self.joint.roots)
+        return self.joint.backward(key[:count], key[count:])
+
+    def variant(self, key: tuple[Any, ...]) -> Variant:
+        """For the specs of the roots' gradients, and then whether each input's is wanted."""
+        with compiling:
+            if key not in self.variants:
+                spends = self.joint.is_spent_by(key[: len(self.joint.roots)])
+                self.variants[key] = Variant(*self._build_backward(key), spends)
+            return self.variants[key]
+
+    def _build_backward(self, key: tuple[Any, ...]) -> tuple[Callable[..., list[Any]] | None, Sequence[int]]:
+        try:
+            backward = self._whole if key == self._whole_key and self._whole else self._trace(key)
+        except NeedsValues:
+            return None, ()
+        if not all(
+            each in self._saved or each in self._repeated or each.constant is not None for each in backward.needed
+        ):
+            return None, ()
+        steps = with_repeats(backward.steps, self._repeated, versions := Versions())
+        gradients = moved(backward.gradients, versions.__getitem__)
+        touched = {buffer for step in steps for buffer in step.touches} | {each.buffer for each in gradients if each}
+        reads = [place for place, buffer in enumerate(self._saved) if buffer in touched]
+        given = [*(self._saved[place] for place in reads), *backward.tangents]
+        self._executables.append(build(steps, given, gradients, self._settings))
+        return self._executables[-1].run, reads
+
+    def _raise_eager_error(self, *tensors: Tensor) -> NoReturn:
+        """A kernel says only that a check failed. The eager op says why, and on copies it does not write twice."""
+        self.run_eagerly([each.detach().clone() for each in tensors])
+        raise RuntimeError("a compiled kernel met an index or a value that is out of range")
+
+    def _generate(self, visible: set[Buffer]) -> Callable[..., Sequence[Tensor]]:
+        joint, numbers = self.joint, itertools.count()
+        parameters = [f"input{next(numbers)}" if each is None else f"_{n}" for n, each in enumerate(self._numbers)]
+        inputs = [f"input{number}" for number in range(len(joint.given))]
+        hidden = {buffer: f"saved{number}" for number, buffer in enumerate(self._hidden)}
+        lines = []
+        if joint.mutated:
+            written, others = (
+                [x for n, x in enumerate(inputs) if (n in joint.mutated) is wanted] for wanted in (True, False)
+            )
+            lines.append(
+                f"if not can_write([{', '.join(written)}], [{', '.join(others)}]): return graph({', '.join(parameters)})"
+            )
+            lines += [f"input{number}._storage._version += 1" for number in joint.bumped]
+        call = f"[{', '.join([*map(str, joint.made), *hidden.values()])}] = forward({', '.join(inputs)})"
+        if joint.recorder.draws:
+            lines += ["with generator._lock:", "    states = [(each, each.__getstate__()) for each in generators]"]
+        lines += [
+            "    " * joint.recorder.draws + line for line in (f"try: {call}", "except LaunchFailed: states = False")
+        ]
+        lines = ["states = ()", *lines, f"if states is False: raise_eager_error({', '.join(inputs)})"]
+        lines += self._node_lines(hidden, visible) if joint.roots else ()
+        lines += [f"attach_view({view}, {base})" for view, base in joint.bases.items()]
+        lines.append(f"return ({''.join(f'{name}, ' for name in joint.returned)})")
+
+        devices = {buffer.device for step in joint.forward for buffer in step.touches} if joint.roots else set()
+        namespace = {
+            "forward": self._executables[0].run, "graph": self._graph, "plan": self, "Backward": CompiledFunctionBackward,
+            "LaunchFailed": LaunchFailed, "raise_eager_error": self._raise_eager_error, "can_write": _can_write,
+            "attach_view": _attach_view, "edge_of": views.edge_of, "move_history": views.move_history,
+            "generator": default_generator, "generators": [generator_or_default("compile", None, each) for each in devices],
+        }  # fmt: skip
+        return codegen.generate(
+            f"compiled {id(self):x}", [f"def compiled({', '.join(parameters)}):", *codegen.indent(lines)], namespace
+        )
+
+    def _node_lines(self, hidden: dict[Buffer, str], visible: set[Buffer]) -> Iterator[str]:
+        joint = self.joint
+        names = hidden | {buffer: f"input{number}" for number, buffer in enumerate(joint.given)}
+        # What the program can write to is saved with its version.
+        kept = [saved.save_source(names[each], "None") if each in visible else names[each] for each in self._saved]
+        inputs = []
+        for number in range(len(joint.given)):
+            edge, name = f"edge{number}" if number in joint.differentiable else "None", Name("input", number)
+            if number in joint.differentiable:
+                yield f"{edge} = {name}._edge if {name}._base is None else edge_of({name})"
+            if copy := hidden.get(self._snapshots.get(number)):  # type: ignore[arg-type]
+                inputs.append(f"({name}._spec, {copy}._storage, {copy}._ptr, 0, {edge})")
+            else:
+                inputs.append("None" if number in joint.mutated else saved.save_source(str(name), edge))
+        edges, kept_text, inputs_text = (
+            "".join(f"{x}, " for x in each) for each in ([f"edge{n}" for n in joint.differentiable], kept, inputs)
+        )
+        yield f"node = Backward(({edges}), (({kept_text}), ({inputs_text}), states), {len(joint.roots)})"
+        yield "node._plan, node._holds_tensors = plan, False"
+        for number, name in enumerate(joint.roots):
+            edge = f"(node, {number}, {name}._spec)"
+            yield f"move_history({name}, {edge})" if name.kind == "input" else f"{name}._edge = {edge}"
+            yield f"{name}._keys |= {AUTOGRAD}"

@@ -1,0 +1,221 @@
+"""Running ops on tensors that have no memory, and keeping their launches as steps.
+
+The ops themselves do the lowering: composites decompose, plans check and choose kernels, and derivatives are whatever
+the engine runs. So an op needs no rule of the compiler's, and compiled code has eager's arithmetic.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd.node import Node
+from numtorch.compiler._steps import At, Buffer, Callback, Loop, Opaque, Placed, Step, View, map_places, places_in
+from numtorch.core.device import CPU, META, Device, get_default_device
+from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
+from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
+from numtorch.core.generator import Generator, default_generator
+from numtorch.core.spec import Spec, contiguous_spec, make_spec
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.kernels import recording
+from numtorch.kernels.cpu import heap
+from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
+from numtorch.kernels.scalar import trace
+from numtorch.kernels.space import round_up
+from numtorch.ops.host_memory import from_bytes
+from numtorch.utils._python_dispatch import TorchDispatchMode
+
+_FIRST_ADDRESS = 0x6E74 << 48  # no processor maps it, so a read that was overlooked cannot pass for a value
+_MARGIN = 1 << 20  # between buffers, so that an address a little outside one still names it
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.draws = False
+        self._starts: list[int] = []
+        self._buffers: list[Buffer] = []
+        self._addresses: dict[Buffer, int] = {}
+        self._end = _FIRST_ADDRESS
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with heap.recorded_by(self), _CallingBack(self):
+            yield
+
+    def address_of(self, buffer: Buffer) -> int:
+        if buffer not in self._addresses:
+            self._starts.append(self._end)
+            self._buffers.append(buffer)
+            self._addresses[buffer] = self._end + _MARGIN
+            self._end += round_up(buffer.nbytes, _MARGIN) + 2 * _MARGIN
+        return self._addresses[buffer]
+
+    def locate(self, value: Any) -> Any:
+        """An `At` for one of its addresses. Anything else stays as it is."""
+        if type(value) is not int or not _FIRST_ADDRESS <= value < self._end:
+            return value
+        buffer = self._buffers[bisect.bisect(self._starts, value) - 1]
+        return At(buffer, value - self._addresses[buffer])
+
+    def place(self, tensor: Tensor) -> Placed:
+        at = self.locate(tensor._storage._address)
+        if not isinstance(at, At):
+            if tensor._spec.device is not META:
+                raise NeedsValues("a tensor that is no input of the graph was used in it")
+            return Placed(Buffer(0, META), 0, tensor._spec)
+        return Placed(at.buffer, tensor._ptr - self._addresses[at.buffer], tensor._spec)
+
+    def empty(self, spec: Spec) -> Tensor:
+        address = self.allocate(spec.nbytes, spec.device)
+        return wrap(spec, Storage(None, address, spec.nbytes, spec.device), address)
+
+    def stand_in(self, real: Tensor) -> Tensor:
+        """A tensor like this one, with memory of its own. Its history ends at once."""
+        fake = self.empty(real._spec)
+        if real.requires_grad and real.is_leaf:
+            fake.requires_grad_()
+        elif real.requires_grad:
+            fake._edge = (Node(()), 0, fake._spec)
+            fake._keys |= AUTOGRAD
+        return fake
+
+    def mutates(self, buffer: Buffer, since: int = 0) -> bool:
+        """Whether a step says that it writes there. Some do so unseen by version counters."""
+        sure = (step for step in self.steps[since:] if not isinstance(step, Opaque) or step.kernel.writes)
+        return any(buffer in step.writes for step in sure)
+
+    # What `recording.Recorder` asks for
+
+    def allocate(self, nbytes: int, device: Any = None) -> int:
+        return self.address_of(Buffer(nbytes, device or CPU))
+
+    def constant(self, data: bytes) -> int:
+        buffer = Buffer(len(data), CPU)
+        if data:
+            with paused():
+                content = from_bytes(contiguous_spec((len(data),), dtypes.uint8, CPU), data)
+            source = dataclasses.replace(buffer, constant=content)
+            self.steps.append(copy_of(source, buffer))
+        return self.address_of(buffer)
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
+        located = tuple(map(self.locate, arguments))
+        self.draws |= default_generator._address in arguments
+        self.steps.append(_as_loop(kernel, located) or Opaque(kernel.name, kernel, located))
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    recorder, recording.local.recorder = recording.local.recorder, None
+    try:
+        yield
+    finally:
+        recording.local.recorder = recorder
+
+
+def copy_of(source: Buffer, target: Buffer) -> Loop:
+    sizes = (source.nbytes,) * (source.nbytes > 1)
+    written, read = ((View(each, 0, dtypes.uint8, (1,) * len(sizes)),) for each in (target, source))
+    return Loop("copy", sizes, written, read, trace(lambda byte: byte, [dtypes.uint8]))
+
+
+def _as_loop(kernel: Kernel, arguments: Sequence[Any]) -> Loop | None:
+    meaning = kernel.meaning
+    if not isinstance(meaning, Map | Reduce):
+        return None
+    sizes, operands, outputs = meaning.space
+    programs = [meaning.program] if isinstance(meaning, Map) else meaning.fold
+    is_plain = all(each.displaced_by is None and each.source != "host" for each in operands)
+    if not is_plain or 0 in sizes or any(each.can_fail for each in programs):
+        return None
+    given, dims, views = iter(arguments), [dim for dim, size in enumerate(sizes) if size > 1], []
+    for dtype, all_strides, source, *_ in operands:
+        strides, value = tuple(all_strides[dim] for dim in dims), None if source == "position" else next(given)
+        if (source == "memory") != isinstance(value, At):
+            raise NeedsValues(f"{kernel.name}() was given memory that is no part of the graph")
+        if dtype is dtypes.int64 and source == "number" and not -(2**63) <= value < 2**63:  # type: ignore[operator]
+            raise OverflowError(f"{value} does not fit in 64 bits")
+        views.append(View(*value, dtype, strides) if source == "memory" else View(None, 0, dtype, strides, value))  # type: ignore[misc,call-arg]
+    written, read, sizes = tuple(views[:outputs]), tuple(views[outputs:]), tuple(sizes[dim] for dim in dims)
+    if isinstance(meaning, Map):
+        return Loop(kernel.name, sizes, written, read, meaning.program)
+    terms = tuple(view for view in read if view.number is None)
+    program = trace(lambda *values: values, [view.dtype for view in terms])
+    return Loop(kernel.name, sizes, written, terms, program, meaning.fold, read[len(terms) :])
+
+
+def _is_python(op: OperatorEntry) -> bool:
+    """Whether its kernel is a user's, or calls NumPy."""
+    return op.handler(DispatchKey.CPU)[0] != "default kernel" or not hasattr(op.entry, "_op")
+
+
+class _CallingBack(TorchDispatchMode):
+    """Turns a primitive op that cannot be recorded into a step that calls it. Its rule for meta gives the results."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        recorder = self._recorder
+        if recording.local.recorder is None:
+            return func(*args, **kwargs)
+        if not _is_python(func._op):
+            count = len(recorder.steps)
+            try:
+                return func(*args, **kwargs)
+            except NeedsValues:
+                del recorder.steps[count:]
+        return self._call_back(func._op, args, kwargs)
+
+    def _call_back(self, op: OperatorEntry, args: Any, kwargs: Any) -> Any:
+        recorder, tensors = self._recorder, places_in((args, kwargs))
+        values = [*args, *kwargs.values()]
+        named = [each for each in values if isinstance(each, Device)]
+        devices = named + [each.device for each in tensors if not each.is_cpu] + [CPU]
+        twins = {id(each): allocate(_on(each._spec, META)) for each in tensors}
+        meta_args, meta_kwargs = map_places(lambda each: twins[id(each)], (args, kwargs))
+        if any(argument.name == "device" and argument.is_keyword_only for argument in op.schema.arguments):
+            devices, meta_kwargs["device"] = named or ([devices[0]] if tensors else [get_default_device()]), META
+        try:
+            found = op.entry(*[META if isinstance(each, Device) else each for each in meta_args], **meta_kwargs)
+        except (RuntimeError, NotImplementedError) as error:
+            raise NeedsValues(f"the result of {op.full_name}() is not known until it has run: {error}") from None
+        if not isinstance(found, Tensor | None) and not (isinstance(found, tuple | list) and places_in(found)):
+            raise NeedsValues(f"{op.full_name}() returns a Python value")
+
+        originals = {id(twins[id(each)]): each for each in tensors}
+        results = map_places(lambda meta: self._result(originals.get(id(meta)), meta, devices[0]), found)
+        written = [each for n, each in enumerate(tensors) if twins[id(each)]._version or (not n and op.name[-1] == "_")]
+        for tensor in written:
+            tensor._storage._version += 1
+        is_own = op.namespace == BUILT_IN
+        recorder.draws |= any(argument.name == "generator" for argument in op.schema.arguments) or not is_own
+        recorder.draws |= any(isinstance(each, Generator) for each in values)
+        recorder.steps.append(
+            Callback(
+                op.name.strip("_"),
+                op.entry,
+                map_places(recorder.place, (args, kwargs)),
+                tuple(map(recorder.place, written if is_own else tensors)),
+                tuple(None if id(each) in twins else recorder.place(each) for each in places_in(results)),
+                not _is_python(op) and len({each.device for each in (*tensors, *places_in(results))}) == 1,
+            )
+        )
+        return results
+
+    def _result(self, original: Tensor | None, meta: Tensor, device: Device) -> Tensor:
+        if original is not None:
+            return original
+        result = self._recorder.empty(_on(meta._spec, device))
+        self._recorder.place(result).buffer.is_adopted = True
+        return result.requires_grad_(meta.requires_grad)
+
+
+def _on(spec: Spec, device: Device) -> Spec:
+    return make_spec(spec.shape, spec.strides, spec.dtype, device)

@@ -1,0 +1,1 @@
+"""From Python bytecode to graphs, guards and side effects."""

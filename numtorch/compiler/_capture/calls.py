@@ -1,0 +1,240 @@
+"""What a call does in a trace, for all that is not an operator."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import math
+import operator
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from numtorch import dtypes, overrides
+from numtorch.amp import autocast_mode
+from numtorch.autograd import grad_mode
+from numtorch.autograd.function import Function, FunctionCtx
+from numtorch.compiler import _state
+from numtorch.compiler._aot.recorder import paused
+from numtorch.compiler._capture import attributes, containers, functions, helpers, polyfills, protocols, rules
+from numtorch.compiler._capture.errors import CannotTrace
+from numtorch.compiler._capture.helpers import ABSENT
+from numtorch.compiler._capture.machine import Generator
+from numtorch.compiler._symbolic import SymbolicNumber
+from numtorch.core import device
+from numtorch.core.shapes import Size
+from numtorch.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from numtorch.compiler._capture.tracer import Tracer
+
+Handler = Callable[..., Any]
+DESCRIPTORS = types.MethodDescriptorType, types.WrapperDescriptorType
+# They look inside none of their arguments.
+_AS_THEY_ARE: tuple[Any, ...] = (
+    helpers.build_tuple, helpers.build_list, slice, super, types.MethodType, functools.partial, types.SimpleNamespace,
+    object, object.__init__, itertools.repeat, FunctionCtx.saved_tensors.fget,  # type: ignore[attr-defined]
+    Generator.send, Generator.throw, Generator.close, Generator.__next__, BaseException.with_traceback,
+    grad_mode.switch, grad_mode.switch_inference, grad_mode.is_grad_enabled, grad_mode.is_inference_mode_enabled,
+)  # fmt: skip
+# They depend only on their arguments' values, or on settings that every trace guards.
+_PURE: tuple[Any, ...] = (
+    range, round, divmod, pow, hash, chr, ord, bin, hex, oct, ascii, bytes, polyfills.order_of, itertools.count,
+    dtypes.finfo, dtypes.iinfo, dtypes.promote_types, dtypes.can_cast, dtypes.get_default_dtype, dtypes.as_dtype,
+    device.Device, device.get_default_device, device.gpu_count,
+)  # fmt: skip
+_OF_AUTOCAST = (
+    autocast_mode._switch, autocast_mode._settings, autocast_mode._current, autocast_mode._checked,
+    autocast_mode.is_autocast_enabled, autocast_mode.get_autocast_dtype, autocast_mode.is_autocast_cache_enabled,
+)  # fmt: skip
+# For each, how many of its first arguments are iterables.
+_ITERATING = {
+    enumerate: 1, zip: None, itertools.islice: 1, itertools.product: None, itertools.pairwise: 1,
+    itertools.zip_longest: None, itertools.cycle: 1, itertools.combinations: 1, itertools.permutations: 1,
+}  # fmt: skip
+
+
+def _natively(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    return tracer.natively(function, *args, **kwargs)
+
+
+def pure(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = containers.plain(tracer, (args, kwargs))
+    return tracer.natively(function, *args, **kwargs)
+
+
+def _of_autocast(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    tracer.require_autocast()
+    return pure(function, tracer, *args, **kwargs)
+
+
+def _iterating(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    iterables = [containers.iterable(tracer, each) for each in args[: _ITERATING[function]]]
+    return tracer.natively(function, *iterables, *containers.plain(tracer, args[len(iterables) :]), **kwargs)
+
+
+def _load_global(tracer: Tracer, function: FunctionType, name: str) -> Any:
+    heap = tracer.heap
+    if (found := heap.entry(heap.globals_of(function).value, name)) is ABSENT:
+        found = heap.entry(heap.constant(function.__builtins__, "vars(builtins)").value, name)  # type: ignore[attr-defined]
+    return tracer.natively(helpers.load_global, function, name) if found is ABSENT else found
+
+
+def _import_name(tracer: Tracer, *args: Any) -> Any:
+    with paused():
+        return tracer.natively(helpers.import_name, *args)
+
+
+def _make_function(tracer: Tracer, *args: Any) -> FunctionType:
+    made = helpers.make_function(*args)
+    tracer.made[id(made)] = made
+    return made
+
+
+def _throw(tracer: Tracer, error: Any, *cause: Any) -> None:
+    if id(error) in tracer.heap.foreign:
+        raise CannotTrace("an exception from outside the graph is raised", is_error=True)
+    error, *cause_made = (tracer.result_of(each) if isinstance(each, type) else each for each in (error, *cause))
+    tracer.natively(helpers.throw_from if cause else helpers.throw, error, *cause_made)
+
+
+def _type(tracer: Tracer, value: Any) -> type:
+    if isinstance(value, containers.Identity):
+        return int
+    return (
+        type(value.hint)
+        if isinstance(value, SymbolicNumber)
+        else types.GeneratorType
+        if type(value) is Generator
+        else type(value)
+    )
+
+
+def _isinstance(tracer: Tracer, value: Any, kinds: Any) -> bool:
+    if _type(tracer, value) is type(value):
+        return tracer.natively(isinstance, value, kinds)
+    return tracer.natively(issubclass, _type(tracer, value), kinds)
+
+
+def _id(tracer: Tracer, value: Any) -> Any:
+    tracer.heap.compared(value)
+    return containers.Identity(value)
+
+
+def _getattr(tracer: Tracer, value: Any, name: str, *default: Any) -> Any:
+    if not default:
+        return attributes.read(tracer, value, name)
+    try:
+        return attributes.read(tracer, value, name)
+    except AttributeError as error:
+        if not tracer.is_raised(error):
+            raise
+        return default[0]
+
+
+def _weak_reference(tracer: Tracer, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        raise CannotTrace("a weak reference to a tensor is made")
+    return tracer.natively(weakref.ref, value)
+
+
+def _join(tracer: Tracer, separator: str, items: Any) -> Any:
+    return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
+
+
+HANDLERS: dict[Any, Handler] = {
+    **protocols.HANDLERS,
+    **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
+    **{each: functools.partial(pure, each) for each in _PURE},
+    **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},
+    **{each: functools.partial(_iterating, each) for each in _ITERATING},
+    **{kind: (lambda tracer, *args, _kind=kind, **kwargs: containers.construct(tracer, _kind, *args, **kwargs)) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
+    helpers.load_global: _load_global, helpers.import_name: _import_name, helpers.make_function: _make_function,
+    helpers.globals_of: lambda tracer, function: tracer.heap.globals_of(function).value,
+    helpers.throw: _throw, helpers.throw_from: _throw,
+    getattr: _getattr, setattr: attributes.write, delattr: attributes.write, vars: lambda tracer, value: attributes.read(tracer, value, "__dict__"),
+    object.__getattribute__: attributes.generic, object.__setattr__: attributes.write_generic, object.__delattr__: attributes.write_generic,
+    object.__eq__: lambda tracer, a, b: tracer.result_of(operator.is_, a, b) or NotImplemented,
+    type: _type, isinstance: _isinstance, issubclass: functools.partial(_natively, issubclass), id: _id,
+    callable: functools.partial(_natively, callable), str.join: _join, weakref.ref: _weak_reference,
+    operator.call: lambda tracer, function, /, *args, **kwargs: tracer.call(function, args, kwargs),
+    vars(Function)["apply"].__func__: functions.apply,
+    _state.is_compiling: lambda tracer: True,
+    overrides.has_torch_function: lambda tracer, values: False,
+    overrides.has_torch_function_variadic: lambda tracer, *values: False,
+}  # fmt: skip
+
+
+def of_descriptor(tracer: Tracer, method: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A method of a built-in class."""
+    owner, own = method.__objclass__, args[0]
+    if owner in containers.KINDS:
+        return containers.call_method(tracer, method, *args, **kwargs)
+    if owner in rules.VALUES or rules.is_atom(own) or (rules.is_named(own) and method.__name__ != "__call__"):
+        return pure(method, tracer, *args, **kwargs)
+    if method.__name__ in ("__lt__", "__le__", "__gt__", "__ge__") and owner is object:
+        return NotImplemented
+    if id(own) not in tracer.heap.foreign and (
+        isinstance(own, BaseException | weakref.ref) or hasattr(owner, "__next__")
+    ):
+        if method.__name__ in ("__str__", "__repr__"):
+            containers.plain(tracer, getattr(own, "args", own))
+        return tracer.natively(method, *args, **kwargs)
+    raise CannotTrace(f"{method.__qualname__}() is called")
+
+
+def of_builtin(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    owner, name = function.__self__, function.__name__
+    if owner is math:
+        if len(args) == 1 and isinstance(args[0], SymbolicNumber) and name not in ("frexp", "modf"):
+            return tracer.natively(args[0].through, function, f"math.{name}")
+        return pure(function, tracer, *args, **kwargs)
+    if name == "__new__" and (owner is object or owner in containers.KINDS or issubclass(owner, BaseException)):
+        rest = [containers.construct(tracer, list, each) for each in args[1:]] if owner in (tuple, frozenset) else []
+        return tracer.natively(function, args[0], *rest, *args[1:] * issubclass(owner, BaseException))
+    if name == "fromkeys" and owner in rules.MUTABLE_CONTAINERS:
+        return function(
+            [containers.key(tracer, each) for each in containers.construct(tracer, list, args[0])], *args[1:]
+        )
+    if name == "from_iterable" and owner is itertools.chain:
+        return tracer.result_of(polyfills.chained, *args)
+    raise CannotTrace(f"{name}() is called")
+
+
+def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(special := rules.class_attribute(type(kind), "__call__")[0], FunctionType):
+        return tracer.call(special, (kind, *args), kwargs)
+    maker = rules.class_attribute(kind, "__new__")[1]
+    is_ordinary = (
+        maker is object
+        or maker in containers.KINDS
+        or issubclass(maker, BaseException)
+        or isinstance(vars(maker)["__new__"], staticmethod)
+    )
+    if not is_ordinary or issubclass(kind, Tensor | collections.deque) or hasattr(kind, "__del__"):
+        raise CannotTrace(f"a {kind.__name__} is made")
+    return tracer.finished(tracer.call(polyfills.construct, (kind, *args), kwargs))
+
+
+def of_object(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    kind = type(function)
+    if kind is functools.partial:
+        inner, first, keywords = (attributes.read(tracer, function, name) for name in ("func", "args", "keywords"))
+        return tracer.call(inner, (*first, *args), {**tracer.heap.opened(keywords), **kwargs})
+    if kind.__module__ == "numpy" and (
+        kind.__name__ == "ufunc" or getattr(function, "__name__", "") in ("prod", "sum")
+    ):
+        tracer.guards.require("{} is {}", tracer.heap.source_of(function), function)
+        if rules.is_atom(result := pure(function, tracer, *args, **kwargs)):
+            return result
+        raise CannotTrace("a NumPy array is made")
+    if kind is weakref.ref and id(function) in tracer.heap.foreign:
+        return tracer.heap.admit(function(), tracer.guards.fetch("{}()", tracer.heap.source_of(function)))
+    if (special := attributes.on_class(tracer, kind, "__call__")) is ABSENT:
+        raise CannotTrace(f"a {kind.__name__} is not callable", is_error=True)
+    if type(special) in DESCRIPTORS and kind is not weakref.ref:
+        raise CannotTrace(f"{getattr(function, '__name__', kind.__name__)}() is called")
+    return tracer.call(attributes.bound(tracer, special, "__call__", function, kind), args, kwargs)

@@ -1,0 +1,197 @@
+"""Running a compiled function: from segment to segment, with the instruction at each graph break run in Python.
+
+A break may be anywhere: in a loop, in a `with` block, or many calls deep. The frames there are data, so no bytecode
+is generated to resume them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numtorch.autograd import anomaly_mode, observers, saved_hooks
+from numtorch.compiler import _state
+from numtorch.compiler._aot.backend import Compiled
+from numtorch.compiler._aot.plan import compiling
+from numtorch.compiler._capture.errors import CannotTrace, GraphBreak, Unsupported
+from numtorch.compiler._capture.frames import Layout, frames_of
+from numtorch.compiler._capture.history import History
+from numtorch.compiler._capture.machine import Machine, World
+from numtorch.compiler._capture.segment import IN_PYTHON, Segment, Trace, location
+from numtorch.compiler._fusion.pipeline import Settings
+from numtorch.core.dispatch_keys import DispatchKey, local
+from numtorch.fx import GraphModule
+
+# Under these keys each op is to be seen, so nothing is compiled.
+_WATCHING = int(DispatchKey.Python | DispatchKey.Function | DispatchKey.User | DispatchKey.Tracer)
+
+
+class Options(NamedTuple):
+    backend: Settings | Callable[..., Any] | None  # None runs the graph as it is
+    fullgraph: bool
+    dynamic: bool | None
+
+
+@dataclasses.dataclass(eq=False)
+class Place:
+    """Where a trace can start: the function's entry, or the instruction after a break."""
+
+    layouts: tuple[Layout, ...]
+    history: History
+    segments: tuple[Segment, ...] = ()
+    is_full: bool = False
+
+
+def _entry(target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return target(*args, **kwargs)
+
+
+def _is_watched() -> bool:
+    return bool(
+        local.keys.included & _WATCHING or (observers.ALL and (saved_hooks.current() or anomaly_mode.is_enabled))
+    )
+
+
+class Program:
+    """All that has been compiled for one function, with one set of options."""
+
+    def __init__(self, options: Options, home: GraphBreak, parameters: Sequence[str]) -> None:
+        self.options, self.home, self._parameters = options, home, parameters
+        self.reset()
+
+    def reset(self) -> None:
+        self.places: dict[tuple[Layout, ...], Place] = {}
+        self.segments: list[Segment] = []
+        self.recompilations: list[str] = []
+        self.declined: list[GraphBreak] = []  # what runs eagerly though it is no break
+        self._start = Place((Layout(_entry.__code__, __file__, 0, 0),), History(self.options.dynamic, self._parameters))
+
+    def _place(self, layouts: tuple[Layout, ...]) -> Place:
+        if (place := self.places.get(layouts)) is None:
+            place = self.places.setdefault(layouts, Place(layouts, History(self.options.dynamic)))
+        return place
+
+    def run(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        place, values = self._start, (_entry, target, args, kwargs)
+        while True:
+            error, reached = None, IN_PYTHON
+            if not _is_watched():
+                reached, found, error = self._run_segment(place, values)
+                if reached is None:
+                    return found
+                if reached is not IN_PYTHON:
+                    place, values = reached, found
+            if reached is IN_PYTHON and place is self._start:
+                if error is not None:
+                    raise error
+                return target(*args, **kwargs)
+            frames = frames_of(place.layouts, values)
+            del values
+            machine, world = Machine(world := World(), frames), world
+            depth = len(frames) if reached is IN_PYTHON else len(frames) + 1
+            if error is not None and not machine.unwind(error):
+                raise error
+            while (outcome := machine.step()) is None:
+                if (
+                    len(frames) < depth
+                    and world.handling is None
+                    and frames[-1].instructions[frames[-1].place].op != "begin_handling"
+                ):
+                    break
+            else:
+                return outcome.value
+            place, values = (
+                self._place(tuple([each.layout for each in frames])),
+                tuple([x for each in frames for x in each.values]),
+            )
+            del frames, machine, world
+
+    def _run_segment(self, place: Place, values: Sequence[Any]) -> tuple[Any, Any, BaseException | None]:
+        failed, segments = [], place.segments
+        for attempt in range(2):
+            for segment in segments:
+                try:
+                    outcome = segment.run(*values)
+                except BaseException as error:
+                    segment.modes.restore() if segment.graph else None
+                    is_ordinary = isinstance(error, Exception) and not isinstance(error, Unsupported)
+                    return IN_PYTHON, None, None if segment.repeats and is_ordinary else error
+                if type(outcome) is not str:
+                    return *outcome, None
+                failed.append(outcome)
+            if attempt and segments:
+                self._decline(self._where(place, f"this guard failed as soon as it was made: {failed[-1]}"), False)
+            elif not (attempt or place.is_full):
+                segments = self._compile(place, values, failed)
+                continue
+            break
+        return IN_PYTHON, None, None
+
+    def _where(self, place: Place, reason: str) -> GraphBreak:
+        own = [
+            each
+            for each in frames_of(place.layouts, [None] * sum(len(each.names) for each in place.layouts))
+            if _state.is_users(each.code)
+        ]
+        return GraphBreak(reason, own[-1].code.co_filename, own[-1].line) if own else self.home._replace(reason=reason)
+
+    def _compile(self, place: Place, values: Sequence[Any], failed: list[str]) -> tuple[Segment, ...]:
+        with compiling:
+            if len(place.segments) >= _state.config.recompile_limit:
+                limit = self._where(
+                    place,
+                    f"it was compiled {len(place.segments)} times, the limit; the last guard to fail was {failed[0]}",
+                )
+                self._decline(limit, is_error=False)
+                warnings.warn(
+                    f"numtorch.compile: {limit}. From now on, what no compilation fits runs eagerly.", stacklevel=5
+                )
+                place.is_full = True
+                return ()
+            segment = self._trace(place, values)
+            if failed:
+                self.recompilations.append(str(self._where(place, f"this guard failed: {failed[0]}")))
+            place.segments = (segment, *place.segments)
+            self.segments.append(segment)
+            return (segment,)
+
+    def _decline(self, why: GraphBreak, is_error: bool) -> None:
+        if self.options.fullgraph and not is_error:
+            raise Unsupported(f"fullgraph=True, but at {why}")
+        if why not in self.declined:
+            self.declined.append(why)
+
+    def _trace(self, place: Place, values: Sequence[Any]) -> Segment:
+        """A trace changes nothing outside it. So where one fails, the next stops short of that instruction."""
+        stop, found, is_error = None, None, False
+        while True:
+            trace = Trace(place.layouts, values, place.history, self.options.fullgraph)
+            try:
+                trace.run(stop)
+                return dataclasses.replace(
+                    trace.segment(self._compile_graph, self._place), graph_break=found, is_error=is_error
+                )
+            except CannotTrace as error:
+                why = location(trace.tracer, error.reason)
+                why = why if _state.is_users_file(why.filename) else self.home._replace(reason=why.reason)
+                if self.options.fullgraph and not error.is_error:
+                    raise Unsupported(f"fullgraph=True, but at {why}") from None
+                if error.is_final or stop is not None or self.options.fullgraph:
+                    self._decline(why, error.is_error)
+                    return trace.in_python()
+                stop, found, is_error = trace.last_clean_step, why, error.is_error
+
+    def _compile_graph(self, graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
+        """What runs it, and the attribute of that to call."""
+        backend = self.options.backend
+        if backend is None:
+            return graph, ".forward"
+        if isinstance(backend, Settings):
+            return Compiled(
+                graph, backend, lambda reason, is_error: self._decline(self.home._replace(reason=reason), is_error)
+            ), ".run"
+        if not callable(compiled := backend(graph, examples)):
+            raise TypeError(f"compile(): the backend must return a callable, not {type(compiled).__name__}")
+        return compiled, ""

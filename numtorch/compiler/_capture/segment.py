@@ -1,0 +1,152 @@
+"""Tracing from one place in a program to the next graph break, and generating the function for that part."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtorch.compiler import _modes
+from numtorch.compiler._capture import rules
+from numtorch.compiler._capture.bytecode import is_live
+from numtorch.compiler._capture.errors import CannotTrace, GraphBreak
+from numtorch.compiler._capture.frames import Frame, Layout, frames_of
+from numtorch.compiler._capture.guards import Source, Unread
+from numtorch.compiler._capture.helpers import UNBOUND, Marker
+from numtorch.compiler._capture.history import History
+from numtorch.compiler._capture.machine import Machine
+from numtorch.compiler._capture.rebuild import Rebuilder
+from numtorch.compiler._capture.tracer import Tracer
+from numtorch.core import codegen
+from numtorch.core.tensor import Tensor
+from numtorch.fx import GraphModule
+
+MOST_INSTRUCTIONS, DEEPEST = 1_000_000, 500
+IN_PYTHON = Marker("IN_PYTHON")  # in the place of the frames at which a segment ends: it has done nothing
+_numbers = itertools.count()
+
+
+@dataclasses.dataclass
+class Segment:
+    """`run(*values)` gives the text of a guard that fails, or else where the program has come to and its values there.
+
+    Where it has returned, those are None and the result.
+    """
+
+    run: Callable[..., Any]
+    source: str
+    guards: list[str]
+    modes: _modes.Modes
+    graph: GraphModule | None = None
+    compiled: Any = None
+    graph_break: GraphBreak | None = None
+    is_error: bool = False  # it ends where eager mode raises
+    repeats: bool = False  # whether after an exception in its graph it is to be run again in Python
+
+
+def location(tracer: Tracer, reason: str) -> GraphBreak:
+    """The innermost line of the user's."""
+    functions = [
+        (frame, frame.function.value if type(frame.function) is Unread else frame.function)
+        for frame in tracer.running()
+    ]
+    own = [frame for frame, function in functions if not rules.is_library(function)] or [tracer.frame]
+    return GraphBreak(reason, own[-1].code.co_filename, own[-1].line)
+
+
+class Trace:
+    def __init__(self, layouts: Sequence[Layout], values: Sequence[Any], history: History, is_whole: bool) -> None:
+        self.tracer = tracer = Tracer(history, is_whole)
+        names = [name for layout in layouts for name in layout.names]
+        self._parameters = [tracer.guards.new_name(name) for name in names]
+        paths = names if len(layouts) == 1 else self._parameters
+        unread = [
+            Unread(value, Source(name, path)) for value, name, path in zip(values, self._parameters, paths, strict=True)
+        ]
+        tracer.frames = frames_of(layouts, unread)
+        tracer.frame = tracer.frames[-1]
+        tracer.sure = self._parameters if tracer.frames[0].place == 0 else ()
+        tracer.require_modes()
+        self.last_clean_step = 0  # the last one outside any `except` block
+        self.result: Any = None
+        self.modes = tracer.entry_modes
+
+    def run(self, stop: int | None) -> None:
+        """Up to the instruction of that number, or to the end. Only the trace's own objects change."""
+        tracer, machine = self.tracer, Machine(self.tracer, self.tracer.frames)
+        with _modes.isolated(), tracer.tensors.recorder.recording():
+            for step in itertools.count():
+                if step == stop:
+                    break
+                if step > MOST_INSTRUCTIONS or len(machine.frames) > DEEPEST:
+                    raise CannotTrace("it runs too long or too deep to be unrolled", is_final=True)
+                frame = machine.frames[-1]
+                if tracer.handling is None and frame.instructions[frame.place].op != "begin_handling":
+                    self.last_clean_step = step
+                try:
+                    outcome = machine.step()
+                except (CannotTrace, KeyboardInterrupt):
+                    raise
+                except BaseException as error:
+                    raise CannotTrace(
+                        f"it raises {type(error).__name__}: {error}", is_final=True, is_error=True
+                    ) from None
+                if outcome is not None:
+                    self.result = outcome.value
+                    break
+            self.modes = _modes.current()
+
+    def _live_values(self, frame: Frame) -> list[Any]:
+        """A tensor that nothing will read need not be computed."""
+        variables = [
+            UNBOUND if isinstance(each, Tensor) and not is_live(frame.instructions, frame.place, number) else each
+            for number, each in enumerate(frame.variables)
+        ]
+        return [frame.function, *variables, *frame.stack]
+
+    def segment(
+        self, compile_graph: Callable[[GraphModule, list[Any]], Any], place_of: Callable[[tuple[Layout, ...]], Any]
+    ) -> Segment:
+        tracer, guards, rebuilder = self.tracer, self.tracer.guards, Rebuilder(self.tracer)
+        if tracer.frames:
+            place = guards.constant(place_of(tuple(frame.layout for frame in tracer.frames)), "graph_break").name
+            ending = f"return {place}, ({rebuilder.listed(each for frame in tracer.frames for each in self._live_values(frame))})"
+        else:
+            ending = f"return None, {rebuilder.expression(self.result)}"
+        changed = tracer.heap.changed()
+        for known in changed:
+            rebuilder.replay(known)
+        if any(each.needs_closing and not rebuilder.has_rebuilt(each) for each in tracer.generators):
+            raise CannotTrace("a generator is dropped inside its `try` or `with` block", is_final=True)
+        tracer.heap.require_distinct()
+        switches = [
+            f"{guards.constant(setter).name}({guards.constant(value).name})"
+            for setter, value in self.modes.changes_from(tracer.entry_modes)
+        ]
+        graph = compiled = None
+        lines = [*rebuilder.lines, *switches, ending]
+        if (finished := tracer.tensors.finish()) is not None:
+            graph, arguments, examples = finished
+            compiled, function = compile_graph(graph, examples)
+            lines.insert(
+                0, f"{rebuilder.outputs} = {guards.constant(compiled, 'graph').name}{function}({', '.join(arguments)})"
+            )
+        repeats = not tracer.tensors.mutates and bool(changed or tracer.handlers_over_ops)
+        return dataclasses.replace(self._generate(lines), graph=graph, compiled=compiled, repeats=repeats)
+
+    def in_python(self) -> Segment:
+        """For values like these, the program is to run as it is."""
+        return self._generate([f"return {self.tracer.guards.constant(IN_PYTHON).name}, None"])
+
+    def _generate(self, body: list[str]) -> Segment:
+        guards = self.tracer.guards
+        checks = [
+            "try:",
+            *codegen.indent(guards.lines),
+            "except Exception as error:",
+            "    return f'reading what it used raises {error!r}'",
+        ]
+        lines = [f"def segment({', '.join(self._parameters)}):", *codegen.indent([*checks, *body])]
+        run = codegen.generate(f"segment {next(_numbers)}", lines, guards.namespace)
+        return Segment(run, "\n".join(lines), guards.conditions, self.tracer.entry_modes)

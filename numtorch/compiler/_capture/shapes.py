@@ -1,0 +1,143 @@
+"""Symbolic shapes of an op's results. The op is run again on meta, with symbols in its tensors' specs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.compiler._symbolic import ShapeEnvironment, SymbolicNumber, SymInt, hint_of
+from numtorch.core.device import META, Device
+from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local, local_keys
+from numtorch.core.spec import Spec, make_spec
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.ops.creation import empty
+
+_MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "pin_memory"})  # these cannot leave meta
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, slice):
+        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, each) for key, each in tree.items()}
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))([map_leaves(function, each) for each in tree])
+    return function(tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def _arange(*bounds: Any, **options: Any) -> Tensor:
+    """The op itself takes its bounds as numbers, and a number cannot be a symbol."""
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if options.keys() & {"start", "end", "step"} or not all(
+        isinstance(each, int | SymInt) for each in (start, end, step)
+    ):
+        raise TypeError("arange() of floats")
+    length = (end - start + step - 1) // step if step > 0 else (start - end - step - 1) // -step
+    return empty((length,))
+
+
+def _agree(symbolic: Any, concrete: Any) -> bool:
+    if isinstance(concrete, Tensor):
+        return isinstance(symbolic, Tensor) and tuple(map(hint_of, symbolic._spec.shape)) == concrete._spec.shape
+    return not isinstance(symbolic, SymbolicNumber) or symbolic.hint == concrete
+
+
+class SymbolicShapes:
+    def __init__(self, environment: ShapeEnvironment) -> None:
+        self._environment = environment
+        self.specs: dict[int, Spec] = {}  # on meta, by the id of each stand-in that has a symbolic size
+
+    def symbols_in(self, tree: Any) -> list[SymbolicNumber]:
+        specs = [self.specs[id(each)] for each in leaves(tree) if id(each) in self.specs]
+        numbers = [*leaves(tree), *(number for spec in specs for number in (*spec.shape, *spec.strides))]
+        return [each for each in numbers if isinstance(each, SymbolicNumber)]
+
+    def specialise(self, tree: Any) -> None:
+        for symbol in self.symbols_in(tree):
+            symbol.specialised()
+        for each in leaves(tree):
+            self.specs.pop(id(each), None)
+
+    def of_call(
+        self, name: str, function: Callable[..., Any], arguments: Any, before: dict[int, Spec], result: Any
+    ) -> Any:
+        """The result, with symbols for the sizes in it. `before` has the concrete specs that the op was given."""
+        fixed: dict[str, Any] = {}
+        while True:
+            self._environment.refused = None
+            twins, found = self._on_meta(name, function, arguments, before, fixed)
+            pairs = list(zip(leaves(found), leaves(result), strict=False))
+            if twins is not None and len(leaves(found)) == len(leaves(result)) and all(_agree(*pair) for pair in pairs):
+                break
+            refused = self._environment.refused
+            if refused is None or refused.text in fixed:
+                self.specialise(arguments)
+                return result
+            fixed[refused.text] = refused.specialised()
+        for symbolic, concrete in [*twins, *pairs]:
+            if isinstance(concrete, Tensor):
+                self._note(concrete, symbolic._spec)
+        replacements = iter(pairs)
+        return map_leaves(
+            lambda each: pair[0] if isinstance((pair := next(replacements))[0], SymbolicNumber) else each, result
+        )
+
+    def _note(self, tensor: Tensor, spec: Spec) -> None:
+        if all(type(each) is int for each in (*spec.shape, *spec.strides)):
+            self.specs.pop(id(tensor), None)
+        else:
+            self.specs[id(tensor)] = spec
+
+    def has_true_strides(self, tensor: Tensor) -> bool:
+        """A device's tuned kernel may lay its result out in another way than meta does."""
+        return (
+            id(tensor) not in self.specs or tuple(map(hint_of, self.specs[id(tensor)].strides)) == tensor._spec.strides
+        )
+
+    def _on_meta(
+        self, name: str, function: Callable[..., Any], arguments: Any, before: dict[int, Spec], fixed: dict[str, Any]
+    ) -> Any:
+        twins: dict[int, tuple[Tensor, Tensor]] = {}
+        is_cast = local.keys.included & local.keys.allowed & AUTOCAST
+
+        def number(value: Any) -> Any:
+            return fixed.get(value.text, value) if isinstance(value, SymbolicNumber) else value
+
+        def twin(value: Any) -> Any:
+            if isinstance(value, Tensor) and id(value) not in twins:
+                spec, dtype = self.specs.get(id(value), before[id(value)]), before[id(value)].dtype
+                dtype = dtypes.float32 if is_cast and dtype.is_floating_point else dtype
+                twins[id(value)] = (
+                    allocate(make_spec((*map(number, spec.shape),), (*map(number, spec.strides),), dtype, META)),
+                    value,
+                )
+            return (
+                twins[id(value)][0]
+                if isinstance(value, Tensor)
+                else META
+                if isinstance(value, Device)
+                else number(value)
+            )
+
+        self._environment.is_in_meta_rule = True
+        try:
+            with META, local_keys(exclude=AUTOCAST | DispatchKey.Python), warnings.catch_warnings(action="ignore"):
+                args, kwargs = map_leaves(twin, arguments)
+                kwargs |= {"device": META} if kwargs.get("device") is not None else {}
+                if name in _MOVES:
+                    found = allocate(args[0]._spec.like())
+                else:
+                    found = (_arange if name == "arange" else function)(*args, **kwargs)
+            return list(twins.values()), found
+        except Exception:
+            return None, None
+        finally:
+            self._environment.is_in_meta_rule = False

@@ -1,0 +1,230 @@
+"""A trace's tensors, and the graph of the ops on them. Each op is run on stand-ins, which have specs and no memory."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtorch.autograd.node import AccumulateGrad
+from numtorch.compiler import _modes
+from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._capture import rules
+from numtorch.compiler._capture.errors import CannotTrace
+from numtorch.compiler._capture.guards import Guards, Source
+from numtorch.compiler._capture.history import Symbols
+from numtorch.compiler._capture.shapes import SymbolicShapes, leaves, map_leaves
+from numtorch.compiler._symbolic import SymbolicNumber, hint_of
+from numtorch.core.dispatch_keys import FUNCTION
+from numtorch.core.spec import Spec
+from numtorch.core.tensor import Tensor
+from numtorch.fx import Graph, GraphModule, Node
+from numtorch.kernels.recording import NeedsValues
+
+# These concern a tensor's memory, its history or its text, which a stand-in does not share.
+_OUTSIDE_GRAPHS = frozenset(
+    [
+        "backward",
+        "register_hook",
+        "register_post_accumulate_grad_hook",
+        "retain_grad",
+        "retains_grad",
+        "requires_grad_",
+        "detach_",
+        "grad_fn",
+        "output_nr",
+        "data_ptr",
+        "storage_offset",
+        "storage",
+        "untyped_storage",
+        "set_",
+        "resize_",
+        "resize_as_",
+        "is_set_to",
+        "share_memory_",
+        "is_shared",
+        "pin_memory",
+        "is_pinned",
+        "record_stream",
+        "as_subclass",
+        "as_strided",
+        "as_strided_",
+        "as_strided_copy",
+        "as_strided_scatter",
+        "from_numpy",
+        "_version",
+        "_base",
+        "_ptr",
+        "_storage",
+        "_edge",
+        "__repr__",
+        "__format__",
+        "__deepcopy__",
+        "__reduce_ex__",
+        "__array__",
+        "apply_",
+        "map_",
+    ]
+)
+_ABOUT_STRIDES = frozenset({"stride", "is_contiguous", "dim_order"})
+MOST_NODES = 50_000
+
+
+def is_same_spec(a: Spec, b: Spec) -> bool:
+    return (a.shape, a.strides, a.dtype, a.device) == (b.shape, b.strides, b.dtype, b.device)
+
+
+def _is_trained_leaf(tensor: Tensor) -> bool:
+    return tensor._edge is not None and type(tensor._edge[0]) is AccumulateGrad
+
+
+class Tensors:
+    def __init__(self, guards: Guards, symbols: Symbols) -> None:
+        self._guards, self._symbols = guards, symbols
+        self.recorder, self.shapes, self.graph = Recorder(), SymbolicShapes(symbols.environment), Graph()
+        self.reals: dict[int, Tensor] = {}  # by the id of an input's stand-in
+        self.mutates = False
+        self.allowed: set[int] | None = None  # inside a custom Function no nodes are made, and only these inputs used
+        self._sources: dict[int, tuple[Tensor, Source]] = {}
+        self._nodes: dict[Any, Node] = {}
+        self._alive: list[Tensor] = []  # so that no id is used twice
+        self._inputs: list[tuple[str, Any]] = []  # the code for each of the graph's arguments, and an example
+        self._outputs: dict[Node, int] = {}
+        self._first_op: Node | None = None
+        self._entry_modes = self._modes = _modes.current()
+        self._is_dynamic = False
+
+    def admit(self, real: Tensor, source: Source) -> Tensor:
+        guards = self._guards
+        guards.require("type({}) is {}", source, type(real))
+        if real._keys & FUNCTION:
+            raise CannotTrace(f"{type(real).__name__} is a subclass of Tensor with a __torch_function__")
+        fake = self.recorder.stand_in(real)
+        fake.__class__ = type(real)
+        if (spec := self._symbols.spec(real, source)) is None:
+            expected = guards.constant(real._spec, f"spec of {source.name}")
+            guards.require(
+                "{0}._spec is {1} or {2}({0}._spec, {1})",
+                source,
+                expected,
+                is_same_spec,
+                meaning=f"{source.path} has {real._spec}",
+            )
+        else:
+            guards.require("{0}.dtype is {1} and {0}.device is {2}", source, real.dtype, real.device)
+            self.shapes.specs[id(fake)] = spec
+        guards.require("{}.requires_grad" if real.requires_grad else "not {}.requires_grad", source)
+        self.reals[id(fake)], self._sources[id(fake)] = real, (fake, source)
+        self._is_dynamic |= spec is not None
+        return fake
+
+    def _placeholder(self, key: Any, text: str, example: Any) -> Node:
+        with self.graph.inserting_before(self._first_op) if self._first_op else contextlib.nullcontext():
+            self._nodes[key] = self.graph.placeholder(f"arg{len(self._inputs)}" if not text.isidentifier() else text)
+        self._inputs.append((text, example))
+        return self._nodes[key]
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, SymbolicNumber):
+            self._is_dynamic = True
+            return self._nodes.get(value.text) or self._placeholder(value.text, value.text, value.hint)
+        if not isinstance(value, Tensor):
+            return value
+        if id(value) not in self._nodes and id(value) not in self._sources:
+            raise CannotTrace("a tensor was made by code that could not be followed", is_final=True)
+        return self._nodes.get(id(value)) or self._placeholder(
+            id(value), self._sources[id(value)][1].name, self.reals[id(value)]
+        )
+
+    def _add(self, op: str, target: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Node:
+        node = self.graph.create_node(op, target, tuple(args), kwargs)
+        self._first_op = self._first_op or node
+        if len(self._nodes) > MOST_NODES:
+            raise CannotTrace(f"the graph has grown past {MOST_NODES} tensors", is_final=True)
+        return node
+
+    def _switch_to(self, modes: _modes.Modes) -> None:
+        for setter, value in modes.changes_from(self._modes):
+            self._add("call_function", setter, [value])
+        self._modes = modes
+
+    def _bind(self, result: Any, node: Node) -> None:
+        if isinstance(result, Tensor):
+            self._nodes[id(result)], node.meta["spec"] = node, result._spec
+            self._alive.append(result)
+        elif isinstance(result, tuple | list):
+            for place, each in enumerate(result):
+                if any(isinstance(leaf, Tensor) for leaf in leaves(each)):
+                    self._bind(each, self._add("call_function", operator.getitem, (node, place)))
+
+    def record(self, target: Any, arguments: Any, result: Any) -> None:
+        if self.allowed is not None:
+            self._alive += leaves(result)
+            return
+        args, kwargs = map_leaves(self._argument, arguments)
+        self._switch_to(_modes.current())
+        self._bind(
+            result, self._add("call_method" if isinstance(target, str) else "call_function", target, args, kwargs)
+        )
+
+    def apply(
+        self, name: str, target: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """An op's result. Its arguments hold only tensors, numbers, symbols and constants."""
+        if name in _OUTSIDE_GRAPHS:
+            raise CannotTrace(f"{name} cannot be part of a graph")
+        arguments = tuple(args), kwargs
+        tensors = [each for each in leaves(arguments) if isinstance(each, Tensor)]
+        if self.allowed is not None and any(
+            id(each) in self.reals and id(each) not in self.allowed for each in tensors
+        ):
+            raise CannotTrace("a custom Function uses a tensor that is not among its arguments")
+        before, first_step = {id(each): each._spec for each in tensors}, len(self.recorder.steps)
+        try:
+            concrete_args, concrete_kwargs = map_leaves(hint_of, arguments)
+            result = function(*concrete_args, **concrete_kwargs)
+        except NeedsValues as error:
+            raise CannotTrace(str(error) if name in str(error) else f"{name}(): {error}") from None
+        except Exception as error:
+            raise CannotTrace(f"{name}() raises {type(error).__name__}: {error}", is_error=True) from None
+        self._check_writes(name, before, tensors, first_step)
+        for each in leaves(result):
+            if isinstance(each, Tensor) and _is_trained_leaf(each) and id(each) not in self.reals:
+                raise CannotTrace(f"{name}() makes a leaf that requires grad")
+            if not (isinstance(each, Tensor) or rules.is_atom(each)):
+                raise CannotTrace(f"{name}() returns a {type(each).__name__}")
+        if name in _ABOUT_STRIDES and not all(map(self.shapes.has_true_strides, tensors)):
+            self.shapes.specialise(arguments)
+        elif self.shapes.symbols_in(arguments):
+            result = self.shapes.of_call(name, function, arguments, before, result)
+        if (result is None and tensors) or any(isinstance(each, Tensor) for each in leaves(result)):
+            self.record(target, arguments, result)
+        return result
+
+    def _check_writes(self, name: str, before: dict[int, Spec], tensors: Sequence[Tensor], first_step: int) -> None:
+        if any(id(each) in self.reals and each._spec is not before[id(each)] for each in tensors):
+            raise CannotTrace(f"{name}() changes the shape of an input")
+        buffers = {self.recorder.place(each).buffer for each in tensors}
+        if not any(self.recorder.mutates(buffer, first_step) for buffer in buffers):
+            return
+        for key, (fake, source) in self._sources.items():
+            if (buffer := self.recorder.place(fake).buffer) in buffers and self.recorder.mutates(buffer, first_step):
+                real, self.mutates = self.reals[key], True
+                self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
+                if real.requires_grad:
+                    self._guards.require("{}.is_leaf" if real.is_leaf else "not {}.is_leaf", source)
+
+    def output(self, tensor: Tensor) -> int:
+        """Its place among the graph's results."""
+        return self._outputs.setdefault(self._argument(tensor), len(self._outputs))
+
+    def finish(self) -> tuple[GraphModule, list[str], list[Any]] | None:
+        """The graph, which leaves the thread's modes as it finds them, and its arguments. None if it has no op."""
+        if self._first_op is None:
+            return None
+        self._switch_to(self._entry_modes)
+        self.graph.output(tuple(self._outputs))
+        module = GraphModule({}, self.graph)
+        module.meta["is_dynamic"] = self._is_dynamic
+        return module, [text for text, _ in self._inputs], [example for _, example in self._inputs]

@@ -1,0 +1,84 @@
+"""Steps in an order that can be changed, and which of them depend on which."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from numtorch.compiler._fusion.loops import only
+from numtorch.compiler._steps import Buffer, Loop, Step
+
+
+class Schedule:
+    def __init__(self, steps: Iterable[Step], kept: Collection[Buffer]) -> None:
+        """What is written to the `kept` buffers is seen afterwards."""
+        self.kept = kept
+        self.places: dict[Step, int] = {}
+        self._touching: dict[Buffer, dict[Step, None]] = defaultdict(dict)
+        for place, step in enumerate(steps):
+            self.add(step, place)
+        for step in reversed(self.steps()):
+            self.prune(step)
+
+    def steps(self) -> list[Step]:
+        return sorted(self.places, key=self.places.__getitem__)
+
+    def loops(self) -> Iterator[Loop]:
+        """In order, less those that are replaced before their turn."""
+        return (step for step in self.steps() if isinstance(step, Loop) and step in self.places)
+
+    def add(self, step: Step, place: int) -> None:
+        self.places[step] = place
+        for buffer in step.touches:
+            self._touching[buffer][step] = None
+
+    def remove(self, step: Step) -> int:
+        for buffer in step.touches:
+            del self._touching[buffer][step]
+        return self.places.pop(step)
+
+    def touching(self, buffer: Buffer) -> list[Step]:
+        return sorted(self._touching[buffer], key=self.places.__getitem__)
+
+    def last_writer(self, buffer: Buffer, before: Step) -> Step | None:
+        earlier = (each for each in self._touching[buffer] if self.places[each] < self.places[before])
+        return max((each for each in earlier if buffer in each.writes), key=self.places.__getitem__, default=None)
+
+    def readers(self, buffer: Buffer, after: Step) -> list[Step]:
+        return [
+            each for each in self.touching(buffer) if self.places[each] > self.places[after] and buffer in each.reads
+        ]
+
+    def _between(self, first: Step, second: Step, buffers: Iterable[Buffer]) -> Iterator[tuple[Buffer, Step]]:
+        low, high = self.places[first], self.places[second]
+        return (
+            (buffer, each) for buffer in buffers for each in self._touching[buffer] if low < self.places[each] < high
+        )
+
+    def is_written_between(self, first: Step, second: Step, buffers: Iterable[Buffer]) -> bool:
+        return any(buffer in step.writes for buffer, step in self._between(first, second, buffers))
+
+    def meeting_place(self, first: Step, second: Step) -> int | None:
+        """The place of one of them, if the other can move there."""
+        for moving, staying in (first, second), (second, first):
+            is_seen = any(self._between(first, second, moving.writes))
+            if not is_seen and not self.is_written_between(first, second, moving.reads):
+                return self.places[staying]
+        return None
+
+    def prune(self, step: Step) -> Step | None:
+        """Drop the outputs of a loop that nothing reads. Returns what is left of it."""
+        if not isinstance(step, Loop):
+            return step
+        live = [buffer for buffer in step.writes if buffer in self.kept or self.readers(buffer, step)]
+        if len(live) == len(step.writes):
+            return step
+        place = self.remove(step)
+        if not live:
+            return None
+        self.add(rest := only(step, live.__contains__), place)
+        return rest
+
+
+def without_dead_steps(steps: Iterable[Step], kept: Collection[Buffer]) -> list[Step]:
+    return Schedule(steps, kept).steps()

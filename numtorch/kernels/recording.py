@@ -1,0 +1,85 @@
+"""Recording launches in the place of running them, which is how the compiler lowers every op.
+
+While a thread records, its allocations get addresses with no memory behind them, and its launches are only noted. So
+Python code that would read or write elements must say so first, with `needs_values`.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numtorch.kernels.scalar import Program
+from numtorch.kernels.space import Fold, Launch, Space, do_nothing
+
+
+class NeedsValues(Exception):
+    """What is being recorded depends on elements, or on Python state that changes from call to call."""
+
+
+class Map(NamedTuple):
+    program: Program
+    space: Space
+
+
+class Reduce(NamedTuple):
+    fold: Fold
+    space: Space
+    reduced: frozenset[int]
+
+
+class Recorder(Protocol):
+    def allocate(self, nbytes: int, device: Any = None) -> int:
+        """An address. No device stands for the CPU."""
+
+    def constant(self, data: bytes) -> int:
+        """The address of memory on the CPU that starts out with this content."""
+
+    def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None: ...
+
+
+class Kernel(Protocol):
+    """What a recorder is told of a launch."""
+
+    name: str
+    meaning: Any  # a `Map`, a `Reduce` or a `gemm.Plan`, where the compiler can look inside; else None
+    writes: tuple[int, ...] | None  # the places of the arguments that it may write through; None for any
+
+    def __call__(self, *arguments: Any) -> int: ...
+
+
+class _PerThread(threading.local):
+    recorder: Recorder | None = None
+
+
+local = _PerThread()
+
+
+def needs_values(what: str) -> None:
+    if local.recorder is not None:
+        raise NeedsValues(f"{what} needs the values of a tensor")
+
+
+class PythonKernel:
+    """A launch that Python takes part in, as all of a GPU's."""
+
+    def __init__(self, launch: Launch, name: str, writes: tuple[int, ...] | None = None, meaning: Any = None) -> None:
+        self._launch, self.name, self.writes, self.meaning = launch, name, writes, meaning
+
+    def __call__(self, *arguments: Any) -> int:
+        if (recorder := local.recorder) is None:
+            return self._launch(*arguments)
+        recorder.launch(self, arguments)
+        return 0
+
+
+def described(launch: Launch, name: str, outputs: int, meaning: Any) -> Launch:
+    """The launch, which a recorder will be able to look into. Its outputs are its first arguments."""
+    if launch is do_nothing:
+        return launch
+    kernel = getattr(launch, "__self__", None)  # a built-in launch costs no more for it
+    if kernel is None:
+        return PythonKernel(launch, name, tuple(range(outputs)), meaning).__call__
+    kernel.name, kernel.writes, kernel.meaning = name, tuple(range(outputs)), meaning
+    return launch
