@@ -158,6 +158,29 @@ def test_cuda(info, dtype, count, monkeypatch):
         compare(info, sample, order=1, ours=Side(numtorch, "cuda"), reference=Side(numtorch))
 
 
+@share(16)
+def test_compiled(info, dtype, count, monkeypatch):
+    """One function takes all samples, so sizes turn symbolic. The shapes that it saw must be the results'."""
+    monkeypatch.setattr(numtorch.compiler.config, "recompile_limit", 1000)
+    ours = Side(numtorch)
+    function = ours.function(info)
+
+    @numtorch.compile
+    def compiled(*args, **kwargs):
+        result = function(*args, **kwargs)
+        return result, [each.shape for each in leaves(result) if isinstance(each, numtorch.Tensor)]
+
+    def call(side, *args, **kwargs):
+        if side is not ours:
+            return side.function(info)(*args, **kwargs)
+        result, shapes = compiled(*args, **kwargs)
+        assert shapes == [each.shape for each in tensors_in(result)]
+        return result
+
+    for sample in with_gradients(info, dtype, count):
+        compare(info, sample, call=call, order=1, ours=ours, reference=Side(numtorch))
+
+
 def _raised(side, info, sample):
     try:
         args, kwargs = side.arguments(sample)  # numtorch refuses a 65th dimension here already

@@ -76,8 +76,14 @@ def _iterating(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
     return tracer.natively(function, *iterables, *containers.plain(tracer, args[len(iterables) :]), **kwargs)
 
 
+def is_the_interpreters(function: FunctionType) -> bool:
+    return function.__globals__ is vars(helpers) or function.__globals__ is vars(polyfills)
+
+
 def _load_global(tracer: Tracer, function: FunctionType, name: str) -> Any:
     heap = tracer.heap
+    if is_the_interpreters(function):
+        return helpers.load_global(function, name)
     if (found := heap.entry(heap.globals_of(function).value, name)) is ABSENT:
         found = heap.entry(heap.constant(function.__builtins__, "vars(builtins)").value, name)  # type: ignore[attr-defined]
     return tracer.natively(helpers.load_global, function, name) if found is ABSENT else found

@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from numtorch.compiler import _modes
-from numtorch.compiler._capture import attributes, calls, containers, helpers, polyfills, rules
+from numtorch.compiler._capture import attributes, calls, containers, polyfills, rules
 from numtorch.compiler._capture.bytecode import Uninterpretable, decode
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.frames import Default, Frame, bind
@@ -27,7 +27,6 @@ from numtorch.dtypes import get_default_dtype
 from numtorch.kernels.recording import NeedsValues
 
 E = TypeVar("E", bound=BaseException)
-_ONE_STEP = (vars(helpers), vars(polyfills))  # a graph cannot end inside their functions
 
 
 class Tracer(World):
@@ -162,7 +161,7 @@ class Tracer(World):
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             self.generators.append(Generator(self, frame))
             return self.generators[-1]
-        return self.finished(frame) if any(function.__globals__ is each for each in _ONE_STEP) else frame
+        return self.finished(frame) if calls.is_the_interpreters(function) else frame  # no graph ends inside those
 
     def _default(self, function: FunctionType, default: Default) -> Any:
         value = getattr(function, default.attribute)[default.key]
