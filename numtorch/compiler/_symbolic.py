@@ -187,6 +187,10 @@ class SymInt(SymbolicNumber):
     def __index__(self) -> int:
         return self.specialised()
 
+    def __abs__(self) -> Any:
+        least = self._environment.least_of(self.terms)
+        return self if least is not None and least >= 0 else super().__abs__()
+
     def _of(self, terms: Polynomial, hint: int) -> Any:
         return SymInt(self._environment, terms, hint) if any(terms) else hint
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
-from numtorch.core.device import CPU, Device
+from numtorch.core.device import CPU, META, Device
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.dtypes import DType, Priority
@@ -88,7 +88,7 @@ class TensorIterator:
     def result_spec(self, dtype: DType) -> Spec:
         """A dense result, with its dimensions in the order in which the inputs have theirs."""
         specs = [layout for layout in self._layouts if isinstance(layout, Spec)]
-        if len(specs) == len(self.inputs) and all(spec.shape == self.shape for spec in specs):
+        if len(specs) == len(self.inputs) and all(s.ndim == len(self.shape) and s.shape == self.shape for s in specs):
             if all(spec.is_contiguous for spec in specs):
                 return contiguous_spec(self.shape, dtype, self.device())
             if all(spec.is_dense and spec.strides == specs[0].strides for spec in specs):
@@ -122,7 +122,7 @@ class TensorIterator:
         device = self.device(*specs)
         program = body if isinstance(body, Program) else self.trace(body)
         assert program.output_dtypes == tuple(spec.dtype for spec in specs), f"{self.op} writes the wrong dtypes"
-        if not specs[0].numel:
+        if not specs[0].numel or device is META:
             return do_nothing
         operands = [_operand(operand, shape, len(outputs), device) for operand in (*outputs, *self.inputs)]
         order = shapes.memory_order(shape, [[abs(stride) for stride in operand.strides] for operand in operands])
@@ -149,7 +149,7 @@ class TensorIterator:
         kept_shape = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
         kept = contiguous_spec(kept_shape, fold.finish.output_dtypes[0], self.device())
         result = kept if keepdim else kept.reshaped([size for dim, size in enumerate(self.shape) if dim not in dims])
-        if not result.numel:
+        if not result.numel or kept.device is META:
             return result, do_nothing
         operands = [_operand(operand, self.shape, 1, kept.device) for operand in (kept, *self.inputs)]
         order = shapes.memory_order(self.shape, [operand.strides for operand in operands[1:]])

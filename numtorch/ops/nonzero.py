@@ -11,6 +11,7 @@ from numtorch.core import shapes
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar, small_divmod, where
 from numtorch.kernels.space import SKIPPED, Launch
 from numtorch.ops.copying import copied
@@ -28,6 +29,7 @@ def _plan_places(mask: Spec) -> tuple[int, Launch, Launch]:
 
 def _places(mask: Tensor) -> Tensor:
     """In a contiguous mask. Count those of each part, so that the parts can then write their places side by side."""
+    needs_values("counting what a mask selects")
     parts, count, compress = _plan_places(mask._spec)
     ends = array("q", bytes(8 * parts))
     count(ends.buffer_info()[0], mask._ptr)

@@ -14,7 +14,9 @@ from numtorch.utils.checkpoint import checkpoint
 
 def both(scenario):
     """`scenario(wrap)` must give the same when `wrap` compiles, and when it does nothing."""
-    assert_same(scenario(lambda function: numtorch.compile(function, fullgraph=True)), scenario(lambda function: function))
+    assert_same(
+        scenario(lambda function: numtorch.compile(function, fullgraph=True)), scenario(lambda function: function)
+    )
 
 
 def test_a_graph_is_one_node():

@@ -38,7 +38,13 @@ def through_numpy(x):
     return numtorch.from_numpy(y.numpy() + 1) * x
 
 
-BREAKING = {printing: "print", reading_a_value: "item", branching: "branches", selecting: "values", through_numpy: "numpy"}
+BREAKING = {
+    printing: "print",
+    reading_a_value: "item",
+    branching: "branches",
+    selecting: "depends on the data",
+    through_numpy: "numpy",
+}
 
 
 @pytest.mark.parametrize("function", BREAKING)
@@ -79,9 +85,12 @@ def test_a_break_inside_modules_a_loop_and_no_grad():
     model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(noisy := Noisy(), nn.Tanh()), noisy)
     noisy.log = []
     compiled = check(model, randn(3, 4, grad=True), fullgraph=False)
-    assert noisy.log[:2] == pytest.approx(noisy.log[2:])
+    scales, modes = zip(*noisy.log, strict=True)
+    assert scales[:2] == pytest.approx(scales[2:])
+    assert not any(modes)
     assert numtorch.is_grad_enabled()
-    assert explained(compiled, randn(3, 4, grad=True)).graph_count == 3
+    # Two around each break, and one for the turn of the inner loop that follows the first.
+    assert explained(compiled, randn(3, 4, grad=True)).graph_count == 5
 
 
 def test_a_loop_with_a_break_does_not_compile_for_each_turn():

@@ -21,7 +21,10 @@ def tokens(*shape):
 MODELS = {
     "MLP": (lambda: nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 2)), lambda n: randn(n, 6)),
     "GPT": (lambda: gpt_example(numtorch).GPT(11, 1, 16, 2, 32), lambda n: tokens(n, 8)),
-    "GPT, by length": (lambda: gpt_example(numtorch).GPT(11, 1, 16, 2, 32, manual_attention=True), lambda n: tokens(3, n)),
+    "GPT, by length": (
+        lambda: gpt_example(numtorch).GPT(11, 1, 16, 2, 32, manual_attention=True),
+        lambda n: tokens(3, n),
+    ),
     "ResNet-18": (lambda: networks.resnet18(numtorch, 3, False).eval(), lambda n: randn(n, 3, 8, 8)),
     "encoder": (lambda: nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True), lambda n: randn(n, 5, 8)),
     "LSTM": (lambda: nn.LSTM(4, 4), lambda n: randn(3, n, 4)),
@@ -47,7 +50,7 @@ def test_sizes_that_recur_get_fused_kernels():
         check(function, randn(size, 8, grad=True), compiled=compiled)
     explanation = explained(compiled, randn(3, 8, grad=True))
     assert len(explanation.guards) == 1
-    assert sum("tanh+sum" in text for text in explanation.kernels) == 2
+    assert sum("true_divide+tanh" in text for text in explanation.kernels) == 2
 
 
 def test_a_branch_on_a_size_is_guarded():
@@ -96,7 +99,11 @@ def test_a_number_that_changes_stops_recompiling():
 
 
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
-TERMS = st.recursive(st.sampled_from("nm") | st.integers(-4, 6), lambda each: st.tuples(st.sampled_from(OPERATORS), each, each), max_leaves=6)
+TERMS = st.recursive(
+    st.sampled_from("nm") | st.integers(-4, 6),
+    lambda each: st.tuples(st.sampled_from(OPERATORS), each, each),
+    max_leaves=6,
+)
 SIZES = st.fixed_dictionaries({"n": st.integers(2, 12), "m": st.integers(2, 12)})
 
 

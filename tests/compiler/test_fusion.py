@@ -7,6 +7,7 @@ from versus_eager import check, explained, kernel_names, randn
 
 import numtorch
 import numtorch.nn.functional as F
+from numtorch.compiler._fusion import emit
 
 
 def softmax(x):
@@ -39,6 +40,7 @@ CASES = {
     "constants": (lambda x: x * (numtorch.arange(70) / 7).cos() + numtorch.ones(300, 70), [(300, 70)], 1),
     "only views": (lambda x: x.t()[1:], [(300, 70)], 0),
     "a product's epilogue": (lambda x, w, b: F.gelu(F.linear(x, w, b)) * 2 + x, [(300, 64), (64, 64), (64,)], 1),
+    "a selection and a power": (lambda x, y: numtorch.where(x > 0, x, y**x) + 1, [(300, 70), (70,)], 1),
     "softmax": (softmax, [(512, 256)], 1),
     "layer norm": (layer_norm, [(512, 256), (256,)], 1),
 }
@@ -92,17 +94,16 @@ def test_an_overlapping_write_is_not_fused_with_its_read():
     check(function, randn(64, 64))
 
 
-def test_temporaries_share_memory():
+def test_temporaries_share_memory(monkeypatch):
     def function(x):
         for _ in range(20):
             x = (x @ x).tanh()
         return x
 
-    compiled, x = numtorch.compile(function), randn(256, 256)
-    compiled(x)
-    with numtorch.profiler.profile(profile_memory=True) as profile:
-        compiled(x)
-    assert 0 < sum(max(event.self_cpu_memory_usage, 0) for event in profile.events()) <= 3 * x.nbytes
+    x, sizes, allocate = randn(256, 256) / 16, [], emit.allocate
+    monkeypatch.setattr(emit, "allocate", lambda spec: sizes.append(spec.nbytes) or allocate(spec))
+    check(function, x)
+    assert sizes == [2 * x.nbytes, x.nbytes]  # all temporaries, and the result
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

@@ -44,7 +44,12 @@ def test_aliasing(backend):
         return b * 2, a is b
 
     compiled = numtorch.compile(write_then_read, backend=backend, fullgraph=True)
-    for pick in lambda x: (x[:4].clone(), x[:4].clone()), lambda x: [x[:4]] * 2, lambda x: (x[:4], x[2:]), lambda x: (x[:4], x[:4]):
+    for pick in (
+        lambda x: (x[:4].clone(), x[:4].clone()),
+        lambda x: [x[:4]] * 2,
+        lambda x: (x[:4], x[2:]),
+        lambda x: (x[:4], x[:4]),
+    ):
         ours, theirs = randn(6), randn(6)
         assert_same((compiled(*pick(ours)), ours), (write_then_read(*pick(theirs)), theirs))
 
@@ -121,7 +126,9 @@ CHANGES = {
     "an attribute that hides the class's": lambda model, patch: setattr(model, "gain", 5),
     "a class's attribute": lambda model, patch: patch.setattr(Scaled, "gain", 5),
     "a class's method": lambda model, patch: patch.setattr(nn.Dropout, "forward", lambda self, x: x),
-    "a method that hides the base's": lambda model, patch: patch.setattr(nn.Dropout, "__call__", lambda self, x: x, False),
+    "a method that hides the base's": lambda model, patch: patch.setattr(
+        nn.Dropout, "__call__", lambda self, x: x, False
+    ),
     "an instance's forward": lambda model, patch: setattr(model.layers[1], "forward", numtorch.tanh),
     "a function": lambda model, patch: patch.setattr(F, "linear", lambda x, weight, bias: x @ weight),
     "a parameter": lambda model, patch: setattr(model.layers[0], "weight", nn.Parameter(numtorch.eye(3))),
@@ -130,7 +137,9 @@ CHANGES = {
     "one more layer": lambda model, patch: model.layers.append(nn.Tanh()),
     "a hook": lambda model, patch: model.layers[0].register_forward_hook(lambda module, args, out: out.sin()),
     "a pre-hook": lambda model, patch: model.register_forward_pre_hook(lambda module, args: args[0].sin()),
-    "a parametrization": lambda model, patch: nn.utils.parametrize.register_parametrization(model.layers[0], "weight", nn.ReLU()),
+    "a parametrization": lambda model, patch: nn.utils.parametrize.register_parametrization(
+        model.layers[0], "weight", nn.ReLU()
+    ),
 }
 
 
@@ -150,7 +159,9 @@ def test_a_change_to_a_module(name, monkeypatch):
 def test_a_global_hook():
     compiled, x = compile_whole(nn.Tanh()), randn(3)
     compiled(x)
-    with nn.modules.module.register_module_forward_hook(lambda module, args, out: out * 2 if type(module) is nn.Tanh else None):
+    with nn.modules.module.register_module_forward_hook(
+        lambda module, args, out: out * 2 if type(module) is nn.Tanh else None
+    ):
         assert_same(compiled(x), x.tanh() * 2)
     assert_same(compiled(x), x.tanh())
 

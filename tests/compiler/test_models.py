@@ -17,7 +17,11 @@ def gpt(**options):
 
 
 MODELS = {
-    "MLP": lambda: (nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 5)), randn(16, 20), numtorch.randint(5, (16,))),
+    "MLP": lambda: (
+        nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 5)),
+        randn(16, 20),
+        numtorch.randint(5, (16,)),
+    ),
     "GPT": gpt,
     "GPT with dropout and hand-written attention": lambda: gpt(dropout=0.1, manual_attention=True),
     "ResNet-18": lambda: (networks.resnet18(numtorch, 5, False), randn(8, 3, 32, 32), numtorch.randint(5, (8,))),
@@ -27,7 +31,11 @@ MODELS = {
 def trained(name, wrap):
     numtorch.manual_seed(0)
     model, inputs, targets = MODELS[name]()
-    optimizer, runner, losses = numtorch.optim.SGD(model.parameters(), 1e-3 if name == "ResNet-18" else 0.1), wrap(model), []
+    optimizer, runner, losses = (
+        numtorch.optim.SGD(model.parameters(), 1e-3 if name == "ResNet-18" else 0.1),
+        wrap(model),
+        [],
+    )
     for _ in range(5):
         optimizer.zero_grad()
         loss = F.cross_entropy(runner(inputs).flatten(0, -2), targets.flatten())

@@ -35,13 +35,18 @@ def choices(text):
 
 
 def arguments_for(shape, number):
-    x, y, w = (randn(*each, seed=n, grad=True, dtype=numtorch.float64) for n, each in enumerate([shape, shape, (shape[1],) * 2]))
+    x, y, w = (
+        randn(*each, seed=n, grad=True, dtype=numtorch.float64)
+        for n, each in enumerate([shape, shape, (shape[1],) * 2])
+    )
     return x, y, w, randn(*shape, seed=3, dtype=numtorch.float64), number, 0.5 + number
 
 
 def defined(lines, returned):
     source = ["def program(x, y, w, state, n, scale):", *codegen.indent([*lines, f"return {', '.join(returned)},"])]
-    return codegen.generate(f"random {hash(tuple(source))}", source, {"torch": numtorch, "F": numtorch.nn.functional}), source
+    return codegen.generate(
+        f"random {hash(tuple(source))}", source, {"torch": numtorch, "F": numtorch.nn.functional}
+    ), source
 
 
 def random_program(generator, calls):
@@ -61,7 +66,10 @@ def random_program(generator, calls):
             more = [filled(generator.choice(choices(WRITES)))]
         elif kind < 0.97:
             assignment = f"{generator.choice(names[3:])} = {generator.choice(choices(EXPRESSIONS))}"
-            more = [filled(generator.choice(BLOCKS)), "    " + filled(generator.choice([assignment, generator.choice(choices(WRITES))]))]
+            more = [
+                filled(generator.choice(BLOCKS)),
+                "    " + filled(generator.choice([assignment, generator.choice(choices(WRITES))])),
+            ]
         else:
             more = [filled(generator.choice(BREAKS))]
         try:
@@ -91,4 +99,6 @@ def test_a_random_program(seed, monkeypatch):
         try:
             assert_same(*pair, tolerance=1e-9)
         except AssertionError as error:
-            pytest.fail(f"in call {number} of\n" + "\n".join(source) + "\n" + textwrap.shorten(str(error), 400), pytrace=False)
+            pytest.fail(
+                f"in call {number} of\n" + "\n".join(source) + "\n" + textwrap.shorten(str(error), 400), pytrace=False
+            )

@@ -151,8 +151,8 @@ def _as_loop(kernel: Kernel, arguments: Sequence[Any]) -> Loop | None:
 
 
 def _is_python(op: OperatorEntry) -> bool:
-    """Whether its kernel is a user's, or calls NumPy."""
-    return op.handler(DispatchKey.CPU)[0] != "default kernel" or not hasattr(op.entry, "_op")
+    """Whether its kernel is a user's, or calls NumPy. A mode is shown some primitives as the composites before them."""
+    return op.handler(DispatchKey.CPU)[0] not in ("default kernel", "composite") or not hasattr(op.entry, "_op")
 
 
 class _CallingBack(TorchDispatchMode):

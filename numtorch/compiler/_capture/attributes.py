@@ -20,7 +20,7 @@ _METHODS = FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
 _FIELDS = types.MemberDescriptorType, types.GetSetDescriptorType
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 # Built-in classes have a `__getattribute__` of their own, but these follow the usual rules.
-_ORDINARY = frozenset({"builtins", "collections", "functools", "itertools", "weakref"})
+_ORDINARY = frozenset({"builtins", "collections", "functools", "itertools", "types", "weakref"})
 
 
 def on_class(tracer: Tracer, kind: type, name: str, after: type | None = None) -> Any:
@@ -31,12 +31,14 @@ def on_class(tracer: Tracer, kind: type, name: str, after: type | None = None) -
     guards, source = tracer.guards, tracer.guards.constant(kind if after is None else owner)
     if not hasattr(type(found), "__get__"):
         return tracer.heap.admit(found, guards.attribute(source, name))
-    is_found_as_it_is = type(found) in (FunctionType, property) and rules.class_attribute(type(kind), name)[0] is ABSENT
-    if type(found) not in _FIELDS and owner is not Tensor:
-        fetched = (
-            guards.fetch("{}.__dict__[{}]", owner, name) if not is_found_as_it_is else guards.attribute(source, name)
-        )
-        guards.require("{} is {}", fetched, found)
+    if type(found) in _FIELDS or owner is Tensor:
+        return found
+    if type(found) in (FunctionType, property) and not hasattr(rules.class_attribute(type(kind), name)[0], "__set__"):
+        guards.require("{} is {}", guards.attribute(source, name), found)
+        return found
+    for nearer in kind.__mro__[0 if after is None else kind.__mro__.index(after) + 1 : kind.__mro__.index(owner)]:
+        guards.require("{} not in {}.__dict__", name, nearer)
+    guards.require("{} is {}", guards.fetch("{}.__dict__[{}]", owner, name), found)
     return found
 
 

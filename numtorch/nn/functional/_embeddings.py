@@ -66,7 +66,7 @@ def embedding_bag(
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise RuntimeError(f"{op}(): padding_idx {padding_idx} is out of range for {len(weight)} rows")
     if offsets is None:
-        offsets, include_last_offset = arange(len(input), device=input.device) * input.shape[1], False
+        offsets, include_last_offset = arange(input.shape[0], device=input.device) * input.shape[1], False
         input, scales = input.flatten(), None if scales is None else scales.flatten()
     if max_norm is not None:
         embedding_bags.embedding_renorm_(weight.detach(), input, max_norm, norm_type)

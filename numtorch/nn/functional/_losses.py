@@ -145,7 +145,7 @@ def kl_div(
     if reduction != "batchmean":
         return elementwise.kl_div(input, target, reduction, log_target=log_target)
     total = elementwise.kl_div(input, target, "sum", log_target=log_target)
-    return total / len(input) if input.ndim else total
+    return total / input.shape[0] if input.ndim else total
 
 
 def poisson_nll_loss(

@@ -35,7 +35,7 @@ def batch_norm(
 ) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
     if training:
-        _require_several("batch_norm", input, len(input) * math.prod(input.shape[2:]))
+        _require_several("batch_norm", input, input.shape[0] * math.prod(input.shape[2:]))
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm(): eps must be positive, or zero outside training, got {eps}")
     return channel_norms.batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps, False)

@@ -214,13 +214,8 @@ class Hooked(HookTables, Stateful):
             replacement = hook(self, *inputs, output)
             return output if replacement is None else replacement
 
-        before = [hook for _, _, hook in self._hooks_in("_backward_pre_hooks")]
-        full, older = (
-            [hook for owner, _, hook in self._hooks_in("_backward_hooks") if owner._is_full_backward_hook is is_full]
-            for is_full in (True, False)
-        )
-        backward = _FullHooks(self, before, full) if before or full else None
-        try:
+        def forward_between_hooks() -> None:
+            nonlocal args, kwargs, output
             for owner, key, hook in self._hooks_in("_forward_pre_hooks"):
                 if key not in owner._forward_pre_hooks_with_kwargs:
                     if (changed := hook(self, args)) is not None:
@@ -233,14 +228,26 @@ class Hooked(HookTables, Stateful):
             output = self.forward(*args, **kwargs)
             for entry in self._hooks_in("_forward_hooks"):
                 output = call_forward_hook(*entry)
-        except Exception as error:
-            for owner, key, hook in self._hooks_in("_forward_hooks"):
-                if key in owner._forward_hooks_always_called and key not in called:
-                    try:
-                        output = call_forward_hook(owner, key, hook)
-                    except Exception as later:
-                        error.add_note(f"A forward hook with always_call=True then raised {later!r}")
-            raise
+
+        before = [hook for _, _, hook in self._hooks_in("_backward_pre_hooks")]
+        full, older = (
+            [hook for owner, _, hook in self._hooks_in("_backward_hooks") if owner._is_full_backward_hook is is_full]
+            for is_full in (True, False)
+        )
+        backward = _FullHooks(self, before, full) if before or full else None
+        if not (self._forward_hooks_always_called or EVERY_MODULE._forward_hooks_always_called):
+            forward_between_hooks()  # inside `try`, a compiled graph could not write to buffers
+        else:
+            try:
+                forward_between_hooks()
+            except Exception as error:
+                for owner, key, hook in self._hooks_in("_forward_hooks"):
+                    if key in owner._forward_hooks_always_called and key not in called:
+                        try:
+                            output = call_forward_hook(owner, key, hook)
+                        except Exception as later:
+                            error.add_note(f"A forward hook with always_call=True then raised {later!r}")
+                raise
         output = backward.results(output) if backward else output
         if older:
             _hook_last_op(self, output, older)

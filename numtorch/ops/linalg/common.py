@@ -13,7 +13,7 @@ from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.spec import check_same_device, check_same_dtype, make_spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
-from numtorch.ops.define import composite
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.host import scipy
 
 in_linalg = composite(function=False, method=False, out=True)  # for an op that `numtorch.linalg` names
@@ -49,9 +49,15 @@ def solution_shape(op: str, A: Tensor, B: Tensor, left: bool = True) -> tuple[in
 
 def check_info(op: str, info: Tensor, fault: str) -> None:
     """Raise for the first matrix whose status is not zero. `fault` has a place for that status."""
+    _linalg_check(info, op, fault)
+
+
+@primitive()
+def _linalg_check(info: Tensor, caller: str, fault: str) -> None:
+    """An op, so that it can be part of a compiled graph."""
     if not info.is_meta and any(codes := info.flatten().tolist()):
         number, code = next(pair for pair in enumerate(codes) if pair[1])
-        raise LinAlgError(f"{op}: " + f"(Batch element {number}): " * bool(info.ndim) + fault.format(code))
+        raise LinAlgError(f"{caller}: " + f"(Batch element {number}): " * bool(info.ndim) + fault.format(code))
 
 
 def needs_gradient(tensor: Tensor) -> bool:

@@ -55,6 +55,8 @@ def _channels(
     shape: Shape, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
 ) -> Tensor:
     (spec, layout), rank = _result(shape, given._spec, weight._spec), len(window.kernel)
+    if given.is_meta:  # the ways below divide their work by sizes, which may be symbols
+        return allocate(spec)
     result = cudnn.product(spec, layout, window, weight=weight, **{"maps" if made else "images": given})
     if result is None and _is_matrix_product(spec, given._spec, weight._spec, window):
         filters = weight.reshape(groups, -1, weight.shape[1])
@@ -77,11 +79,11 @@ def _channels(
 
 
 def maps_from(images: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-    return _channels((len(images), len(weight), *window.counts), images, weight, bias, window, groups, 0)
+    return _channels((images.shape[0], len(weight), *window.counts), images, weight, bias, window, groups, 0)
 
 
 def images_from(maps: Tensor, weight: Tensor, bias: Tensor | None, sizes: Shape, window: Window, groups: int) -> Tensor:
-    return _channels((len(maps), weight.shape[1] * groups, *sizes), maps, weight, bias, window, groups, 1)
+    return _channels((maps.shape[0], weight.shape[1] * groups, *sizes), maps, weight, bias, window, groups, 1)
 
 
 def weight_from(maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor:

@@ -152,7 +152,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     if input.ndim != 2:
         raise RuntimeError(f"pdist(): expected a matrix, got shape {list(input.shape)}")
     require_floating("pdist", input._spec)
-    count = len(input)
+    count = input.shape[0]
     rows = arange(max(count - 1, 0), device=input.device)
     # From one pair to the next is one step; at the start of row i, it is i + 1 more.
     steps = rows.new_ones(count * (count - 1) // 2).index_add_(0, rows * count - rows * (rows + 1) // 2, rows + 1)

@@ -50,7 +50,7 @@ def _check(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: i
     check_same_device(op, input._spec, grid._spec)
     check_same_dtype(op, input._spec, grid._spec)
     require_floating(op, input._spec)
-    if rank not in (2, 3) or grid.ndim != input.ndim or (len(grid), grid.shape[-1]) != (len(input), rank):
+    if rank not in (2, 3) or grid.ndim != input.ndim or (grid.shape[0], grid.shape[-1]) != (input.shape[0], rank):
         raise RuntimeError(
             f"{op}(): expected shapes [N, C, H, W] and [N, h, w, 2], or [N, C, D, H, W] and [N, d, h, w, 3], "
             f"got {list(input.shape)} and {list(grid.shape)}"

@@ -49,11 +49,11 @@ def _in_ops(
 ) -> list[Tensor]:
     cell, outputs = CELLS[mode], []
     for x in gates.split(sizes)[:: -1 if reverse else 1]:
-        running = [state[: len(x)] for state in states]
+        running = [state[: x.shape[0]] for state in states]
         shares = (each.tensor_split(cell.gates, 1) for each in (x, linear(running[0], weight, bias)))
         hidden, *others = cell.step(Tensor, *shares, running)[0]  # type: ignore[call-arg]
         outputs.append(hidden if projection is None else linear(hidden, projection))
-        states = [cat([new, old[len(x) :]]) for new, old in zip((outputs[-1], *others), states, strict=True)]
+        states = [cat([new, old[x.shape[0] :]]) for new, old in zip((outputs[-1], *others), states, strict=True)]
     return [cat(outputs[:: -1 if reverse else 1]), *states]
 
 
