@@ -77,5 +77,5 @@ def pytest_terminal_summary(terminalreporter, config):
         where = numtorch.cuda.get_device_name() if is_gpu else f"{config.getoption('--threads')} threads"
         terminalreporter.section(f"numtorch's figure over the peer's, on {where}; PyTorch {torch.__version__}")
         timings = results.table(results.HEADINGS, map(Row.cells, results.compared(_rows)))
-        for text in (timings, results.scaling_table(_rows), results.score_table(_rows)):
+        for text in (timings, results.compiled_table(_rows), results.scaling_table(_rows), results.score_table(_rows)):
             terminalreporter.write(text + "\n" if text.count("\n") > 2 else "")

@@ -12,6 +12,10 @@ import networks
 from training import gpt_example, warmed
 
 
+def _as_it_is(model):
+    return model
+
+
 def _classifying(lib, model, optimizer, inputs, targets):
     def step():
         optimizer.zero_grad()
@@ -23,17 +27,17 @@ def _classifying(lib, model, optimizer, inputs, targets):
     return warmed(step)
 
 
-def _mlp(batch, widths, lib):
+def _mlp(batch, widths, lib, wrap=_as_it_is):
     layers = [each for pair in itertools.pairwise(widths) for each in (lib.nn.Linear(*pair), lib.nn.ReLU())]
     model = lib.nn.Sequential(*layers[:-1])
     optimizer = lib.optim.AdamW(model.parameters(), lr=1e-5)
-    return _classifying(lib, model, optimizer, lib.randn(batch, widths[0]), lib.randint(widths[-1], (batch,)))
+    return _classifying(lib, wrap(model), optimizer, lib.randn(batch, widths[0]), lib.randint(widths[-1], (batch,)))
 
 
-def _on_images(network, batch, side, lib):
+def _on_images(network, batch, side, lib, wrap=_as_it_is):
     model = network(lib, 10)
     optimizer = lib.optim.SGD(model.parameters(), lr=1e-7, momentum=0.9)
-    return _classifying(lib, model, optimizer, lib.randn(batch, 3, side, side), lib.randint(10, (batch,)))
+    return _classifying(lib, wrap(model), optimizer, lib.randn(batch, 3, side, side), lib.randint(10, (batch,)))
 
 
 def _lstm(batch, width, lib):
@@ -42,11 +46,11 @@ def _lstm(batch, width, lib):
     return _classifying(lib, model, optimizer, lib.randint(100, (64, batch)), lib.randint(100, (64 * batch,)))
 
 
-def _gpt(manual_attention, lib):
+def _gpt(manual_attention, lib, wrap=_as_it_is):
     example = gpt_example(lib)
     model = example.GPT(vocabulary=100, layers=4, width=128, heads=4, context=128, manual_attention=manual_attention)
     optimizer, text = example.make_optimizer(model), lib.randint(100, (100_000,))
-    batch = example.sample_batch(text, batch=16, context=128)
+    batch, model = example.sample_batch(text, batch=16, context=128), wrap(model)
     return warmed(lambda: example.train_step(model, optimizer, *batch))
 
 
@@ -91,9 +95,9 @@ MODELS = {
 }
 
 
-def build(name, lib):
+def build(name, lib, **options):
     lib.manual_seed(0)
-    return MODELS[name](lib)
+    return MODELS[name](lib, **options)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,10 @@ def by_family(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return families
 
 
+def compiled_section(rows: Sequence[Row]) -> str:
+    return results.score_table([row for row in rows if row.is_compiled]) + "\n" + results.compiled_table(rows)
+
+
 def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     compared, on_one = (
         results.compared(rows),
@@ -36,7 +40,8 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     headings = [*results.HEADINGS, "On one thread"]
     lost = sorted((row for row in compared if round(row.ratio(), 2) > 1), key=Row.ratio, reverse=True)
     return {
-        "scores": results.score_table(rows) + "\nOn one thread:\n\n" + results.score_table(alone),
+        "scores": results.score_table(compared) + "\nOn one thread:\n\n" + results.score_table(alone),
+        "compiled": compiled_section(rows),
         "lost": table(["Family", "Case", "Over PyTorch", "On one thread"], map(ratios, lost)),
         "scaling": results.scaling_table(rows),
         "rows": "\n".join(

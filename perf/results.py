@@ -20,6 +20,9 @@ SETS = {
     "Tiny ops": Limits(1.25, 2.0),
     "Large GEMM": Limits(1.05, 1.05, "OpenBLAS"),
     "Peak memory": Limits(1.0, 1.0),
+    "Compiled": Limits(0.8, 1.1, "torch.compile"),
+    "Gain of compiling": Limits(1.0, 1.0, "numtorch eager"),
+    "First compiled step": Limits(1.0, 1.0, "torch.compile"),
 }
 
 
@@ -35,6 +38,10 @@ class Row(NamedTuple):
 
     def ratio(self, peer: str = "PyTorch") -> float:
         return self.figures["numtorch"] / self.figures[peer]
+
+    @property
+    def is_compiled(self) -> bool:
+        return "torch.compile" in self.figures
 
     @property
     def fastest_peer(self) -> str:
@@ -81,7 +88,17 @@ def score_table(rows: Sequence[Row]) -> str:
 
 
 def compared(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if "PyTorch" in row.figures]
+    return [row for row in rows if "PyTorch" in row.figures and not row.is_compiled]
+
+
+def compiled_table(rows: Sequence[Row]) -> str:
+    peers = "torch.compile", "numtorch eager", "PyTorch"
+    lines = (
+        [row.name, row.shown("numtorch"), *(f"{row.ratio(peer):.2f}" if peer in row.figures else "" for peer in peers)]
+        for row in rows
+        if row.is_compiled
+    )
+    return table(["Case", "numtorch.compile", "Over torch.compile", "Over numtorch eager", "Over PyTorch eager"], lines)
 
 
 def scaling_table(rows: Sequence[Row]) -> str:

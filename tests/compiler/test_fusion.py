@@ -38,6 +38,7 @@ CASES = {
     "writes": (updated_in_place, [(300, 70), (300, 70)], 1),
     "what nothing reads": (lambda x: (x.exp().sum(), x + 1)[1], [(300, 70)], 1),
     "constants": (lambda x: x * (numtorch.arange(70) / 7).cos() + numtorch.ones(300, 70), [(300, 70)], 1),
+    "a sum of constants": (lambda x: numtorch.ones_like(x).sum(0), [(300, 70)], 1),
     "only views": (lambda x: x.t()[1:], [(300, 70)], 0),
     "a product's epilogue": (lambda x, w, b: F.gelu(F.linear(x, w, b)) * 2 + x, [(300, 64), (64, 64), (64,)], 1),
     "a selection and a power": (lambda x, y: numtorch.where(x > 0, x, y**x) + 1, [(300, 70), (70,)], 1),

@@ -170,7 +170,7 @@ def test_compiled(info, dtype, count, monkeypatch):
         result = function(*args, **kwargs)
         return result, [each.shape for each in leaves(result) if isinstance(each, numtorch.Tensor)]
 
-    def call(side, *args, **kwargs):
+    def call(side, /, *args, **kwargs):
         if side is not ours:
             return side.function(info)(*args, **kwargs)
         result, shapes = compiled(*args, **kwargs)

@@ -11,6 +11,7 @@ from numtorch.compiler._steps import At, Buffer, Finished, Loop, Opaque, Slabs, 
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import CPU, Device
 from numtorch.core.spec import contiguous_spec
+from numtorch.dtypes import float32
 from numtorch.kernels.cpu import gemm, heap, tape
 from numtorch.kernels.cpu.epilogue import plan_epilogue
 from numtorch.kernels.cpu.launch import CONVERSIONS
@@ -41,13 +42,15 @@ def _in_memory(view: View, device: Device) -> View:
 
 def described(loop: Loop) -> tuple[Map | Reduce, list[Any]]:
     """As a template takes it, and its launch's arguments."""
-    inputs = [_in_memory(view, loop.device) for view in loop.inputs] if loop.fold else loop.inputs
-    views, rank = (*loop.outputs, *inputs, *loop.finish_numbers), len(loop.sizes)
+    inputs, rank = loop.inputs, len(loop.sizes)
+    if loop.fold:  # its template needs something to walk over, even if the terms are constant
+        inputs = tuple(_in_memory(view, loop.device) for view in inputs or [View(None, 0, float32, (0,) * rank, 0.0)])
+    views = (*loop.outputs, *inputs, *loop.finish_numbers)
     space = coalesced(loop.sizes, [_operand(view, rank) for view in views], range(rank), len(loop.outputs))
     if (fold := loop.fold) is None:
         return Map(loop.program, space), _arguments(views)
     step = trace(
-        lambda total, *values: fold.step.apply(total, *loop.program.apply(*values)),
+        lambda total, *values: fold.step.apply(total, *loop.program.apply(*values[: len(loop.inputs)])),
         [*fold.start.output_dtypes, *(view.dtype for view in inputs)],
     )
     reduced = frozenset(dim for dim, stride in enumerate(space.operands[0].strides) if not stride)
