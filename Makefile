@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test test-all lint perf perf-docs gpu-check
+.PHONY: demo test test-all test-pythons lint perf perf-docs gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
@@ -12,6 +12,13 @@ test: .venv/installed
 
 test-all: .venv/installed
 	.venv/bin/pytest -q -n auto --all $(ARGS)
+
+# The compiler's bytecode interpreter, against each CPython that it knows. They come from conda-forge.
+PYTHONS = 3.11 3.12 3.13
+test-pythons: $(PYTHONS:%=build/python%/installed)
+	for version in $(PYTHONS); do \
+		build/python$$version/bin/python -m pytest -q --noconftest tests/compiler/test_interpreter.py || exit; \
+	done
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -29,8 +36,8 @@ perf-docs:
 	-$(MAKE) perf ARGS="--save build/one-thread.json --threads 1 --rounds 3 -k 'test_kernels or test_models'"
 	.venv/bin/python perf/publish.py build/two-threads.json build/one-thread.json
 
-# Installs nothing, so it runs offline: $(PYTHON) must have the `cudnn` extra's packages, pytest, pytest-xdist, hypothesis,
-# threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.
+# Installs nothing, so it runs offline: $(PYTHON) must have the `cudnn` and `triton` extras' packages, pytest,
+# pytest-xdist, hypothesis, threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.
 gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
 gpu-check: export NUMTORCH_CACHE_DIR ?= $(CURDIR)/build/kernels
 gpu-check:
@@ -42,6 +49,11 @@ gpu-check:
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -e .
+	touch $@
+
+build/python%/installed: pyproject.toml
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=$* pip
+	$(@D)/bin/python -m pip install -q -e . pytest
 	touch $@
 
 .venv/installed: pyproject.toml

@@ -9,8 +9,13 @@ import numpy as np
 ROUND_SECONDS = 0.03
 # Each library's idle threads spin for a while, OpenBLAS's the longest. They must not run in the next one's turn.
 SETTLE_SECONDS = {
-    "numtorch": 0.005, "numtorch eager": 0.005, "PyTorch": 0.03, "torch.compile": 0.03, "NumPy": 0.005, "OpenBLAS": 0.15,
-}  # fmt: skip
+    "numtorch": 0.005,
+    "numtorch eager": 0.005,
+    "PyTorch": 0.03,
+    "torch.compile": 0.03,
+    "NumPy": 0.005,
+    "OpenBLAS": 0.15,
+}
 Call = Callable[[], object]
 
 

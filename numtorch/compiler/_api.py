@@ -118,7 +118,7 @@ def program_of(function: Any) -> tuple[Any, Program] | None:
 
 
 class OptimizedModule(Module):
-    """A compiled module. It shares the original's attributes, and the keys of its state dict start with `_orig_mod.`."""
+    """A compiled module. It shares the original's attributes, and its state dict's keys start with `_orig_mod.`."""
 
     def __init__(self, module: Module, settings: dict[str, Any]) -> None:
         super().__init__()

@@ -131,7 +131,7 @@ class Step:
 class Loop(Step):
     """outputs = program(inputs), for each element. It cannot fail, and no size is below 2.
 
-    With a fold it is a reduction: the program gives the fold's terms, and the one output has stride 0 where they add up.
+    With a fold it is a reduction: the program gives the terms, and the one output has stride 0 where they add up.
     """
 
     sizes: tuple[int, ...]

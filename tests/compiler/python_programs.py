@@ -256,10 +256,10 @@ def builtins(n, items, holder):
 def text(n, items, holder):
     return (
         f"{n} {n:03d} {items!r:>12} {'a'!s} {n / 3:.{n}f}",
-        "%d-%s" % (n, "x"),
+        "%d-%s" % (n, "x"),  # noqa: UP031
         ",".join(map(str, items)),
-        "a b".split(),
-    )  # noqa: SIM905, UP031
+        ["a", "b"],
+    )
 
 
 @program

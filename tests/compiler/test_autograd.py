@@ -71,7 +71,7 @@ def test_eagers_errors_in_backward():
         loss.backward()
     result = compiled(given := x + 1)
     given.mul_(2)
-    with pytest.raises(RuntimeError, match="in-place|inplace"):
+    with pytest.raises(RuntimeError, match=r"in-?place"):
         result.sum().backward()
 
 

@@ -210,7 +210,7 @@ def test_the_recompile_limit(monkeypatch):
 def test_explain_says_why_it_compiled_again():
     compiled = compile_whole(model := Scaled())
     compiled(randn(4, 3))
-    model.layers[1].p = None or 0.25
+    model.layers[1].p = 0.25
     (reason,) = explained(compiled, randn(4, 3)).recompile_reasons
     assert "test_guards.py" in reason
     assert "['1'].p == 0.5" in reason

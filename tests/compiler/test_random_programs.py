@@ -11,14 +11,15 @@ from numtorch.core import codegen
 
 EXPRESSIONS = """
     A + B; A * B; A - 0.5 * B; A / (B.abs() + 1); A * scale; A + n; -A; A.tanh(); A.relu(); A * A; A.clone()
-    torch.where(A > 0.1, A, B); A.masked_fill(B > 0.3, 0); A.detach(); torch.zeros_like(A); A + torch.arange(A.shape[-1])
-    A.sum(-1, keepdim=True); A.mean(0, keepdim=True); A.sum(D); A.amax(D, keepdim=True); A.sum() * 0.01; A.cumsum(D)
-    A - A.mean(-1, keepdim=True); A.softmax(-1); A @ B.t() * 0.1; A @ B * 0.1; F.linear(A, w).relu(); F.linear(A, w, w[0])
-    A.t(); A.transpose(0, -1).contiguous(); A[1:]; A[:-1]; A[..., ::2]; A[..., 1:3]; A[0]; A[-1:]; A[:, 1]; A[None]
-    A.flip(D); A.view(-1); A.reshape(-1, A.shape[-1]); A.flatten(); A.view(A.shape[0], 2, -1); A.expand_as(B)
-    A.view_as(B); A.chunk(2, D)[-1]; A.diagonal(); A[: A.shape[0] // 2]; torch.cat([A, B], D); torch.stack([A, B]).sum(0)
-    A[torch.tensor([1, 0, 1])]; A.float().double() * 0 + B; A / A.shape[0]; A.new_ones(A.shape[-1]); A.roll(1, D)
-    A if A.shape[0] > 5 else B; sum(each * k for k, each in enumerate([A, B]))
+    torch.where(A > 0.1, A, B); A.masked_fill(B > 0.3, 0); A.detach(); torch.zeros_like(A)
+    A + torch.arange(A.shape[-1]); A.sum(-1, keepdim=True); A.mean(0, keepdim=True); A.sum(D); A.amax(D, keepdim=True)
+    A.sum() * 0.01; A.cumsum(D); A - A.mean(-1, keepdim=True); A.softmax(-1); A @ B.t() * 0.1; A @ B * 0.1
+    F.linear(A, w).relu(); F.linear(A, w, w[0]); A.t(); A.transpose(0, -1).contiguous(); A[1:]; A[:-1]; A[..., ::2]
+    A[..., 1:3]; A[0]; A[-1:]; A[:, 1]; A[None]; A.flip(D); A.view(-1); A.reshape(-1, A.shape[-1]); A.flatten()
+    A.view(A.shape[0], 2, -1); A.expand_as(B); A.view_as(B); A.chunk(2, D)[-1]; A.diagonal(); A[: A.shape[0] // 2]
+    torch.cat([A, B], D); torch.stack([A, B]).sum(0); A[torch.tensor([1, 0, 1])]; A.float().double() * 0 + B
+    A / A.shape[0]; A.new_ones(A.shape[-1]); A.roll(1, D); A if A.shape[0] > 5 else B
+    sum(each * k for k, each in enumerate([A, B]))
 """
 WRITES = """
     A.add_(B); A.mul_(0.5); A -= B; A.copy_(B); A.zero_(); A.relu_(); A.fill_(n); A.clamp_(-0.5, 0.5); A[0] = 2.0

@@ -140,12 +140,9 @@ class Plan:
         hidden = {buffer: f"saved{number}" for number, buffer in enumerate(self._hidden)}
         lines = []
         if joint.mutated:
-            written, others = (
-                [x for n, x in enumerate(inputs) if (n in joint.mutated) is wanted] for wanted in (True, False)
-            )
-            lines.append(
-                f"if not can_write([{', '.join(written)}], [{', '.join(others)}]): return graph({', '.join(parameters)})"
-            )
+            written = ", ".join(inputs[number] for number in joint.mutated)
+            others = ", ".join(name for number, name in enumerate(inputs) if number not in joint.mutated)
+            lines.append(f"if not can_write([{written}], [{others}]): return graph({', '.join(parameters)})")
             lines += [f"input{number}._storage._version += 1" for number in joint.bumped]
         call = f"[{', '.join([*map(str, joint.made), *hidden.values()])}] = forward({', '.join(inputs)})"
         if joint.recorder.draws:
@@ -160,10 +157,11 @@ class Plan:
 
         devices = {buffer.device for step in joint.forward for buffer in step.touches} if joint.roots else set()
         namespace = {
-            "forward": self._executables[0].run, "graph": self._graph, "plan": self, "Backward": CompiledFunctionBackward,
-            "LaunchFailed": LaunchFailed, "raise_eager_error": self._raise_eager_error, "can_write": _can_write,
-            "attach_view": _attach_view, "edge_of": views.edge_of, "move_history": views.move_history,
-            "generator": default_generator, "generators": [generator_or_default("compile", None, each) for each in devices],
+            "forward": self._executables[0].run, "graph": self._graph, "plan": self, "can_write": _can_write,
+            "Backward": CompiledFunctionBackward, "LaunchFailed": LaunchFailed, "attach_view": _attach_view,
+            "raise_eager_error": self._raise_eager_error, "edge_of": views.edge_of, "move_history": views.move_history,
+            "generator": default_generator,
+            "generators": [generator_or_default("compile", None, each) for each in devices],
         }  # fmt: skip
         return codegen.generate(
             f"compiled {id(self):x}", [f"def compiled({', '.join(parameters)}):", *codegen.indent(lines)], namespace

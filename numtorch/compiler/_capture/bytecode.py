@@ -148,7 +148,9 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
     "STORE_DEREF": lambda i: [("load", i.arg), *_named("cell_contents", setattr, 3, 1, 2, 0), *POP],
     "DELETE_DEREF": lambda i: [("load", i.arg), *_named("cell_contents", delattr, 2), *POP],
     "LOAD_GLOBAL": _load_global,
-    "STORE_GLOBAL": lambda i: _FUNCTION + _apply(helpers.globals_of, 1) + _named(i.argval, operator.setitem, 3, 1, 2, 0) + POP,
+    "STORE_GLOBAL": lambda i: (
+        _FUNCTION + _apply(helpers.globals_of, 1) + _named(i.argval, operator.setitem, 3, 1, 2, 0) + POP
+    ),
     "IMPORT_NAME": lambda i: _FUNCTION + _named(i.argval, helpers.import_name, 4, 2, 3, 0, 1),
     "IMPORT_FROM": lambda i: _copy(1) + _named(i.argval, helpers.import_from, 2),
     # Attributes and items
@@ -178,7 +180,9 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
     "BUILD_LIST": lambda i: _apply(helpers.build_list, i.arg),
     "BUILD_SET": lambda i: _apply(helpers.build_list, i.arg) + _apply(set, 1),
     "BUILD_MAP": lambda i: _apply(helpers.build_pairs, 2 * i.arg) if i.arg else _apply(dict, 0),
-    "BUILD_CONST_KEY_MAP": lambda i: _apply(helpers.build_tuple, i.arg + 1) + [("split_last", None)] + _apply(helpers.build_dict, 2, 1, 0),
+    "BUILD_CONST_KEY_MAP": lambda i: [
+        *_apply(helpers.build_tuple, i.arg + 1), ("split_last", None), *_apply(helpers.build_dict, 2, 1, 0)
+    ],
     "BUILD_SLICE": lambda i: _apply(slice, i.arg),
     "BUILD_STRING": lambda i: _apply(helpers.build_list, i.arg) + _named("", str.join, 2, 1, 0),
     "LIST_TO_TUPLE": lambda i: _apply(tuple, 1),
@@ -212,11 +216,16 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
     "SEND": lambda i: [("send", i.argval)],
     "END_SEND": lambda i: [("swap", 2), *POP],
     # Calls
-    "CALL_FUNCTION_EX": lambda i: (_apply(dict, 0) * (not i.arg & 1)) + [("swap", 2), *_apply(tuple, 1), ("call_spread", None)],
+    "CALL_FUNCTION_EX": lambda i: [
+        *_apply(dict, 0) * (not i.arg & 1), ("swap", 2), *_apply(tuple, 1), ("call_spread", None)
+    ],
     "CALL_KW": lambda i: [("call_with_names", i.arg)],
     "MAKE_FUNCTION": lambda i: _make_function([flag for flag in _FUNCTION_PARTS if flag & i.arg]),
     # Exceptions
-    "RAISE_VARARGS": lambda i: ([("current_error", None)] * (not i.arg)) + _apply(helpers.throw_from if i.arg == 2 else helpers.throw, i.arg or 1),
+    "RAISE_VARARGS": lambda i: [
+        *[("current_error", None)] * (not i.arg),
+        *_apply(helpers.throw_from if i.arg == 2 else helpers.throw, i.arg or 1),
+    ],
     **dict.fromkeys(("RERAISE", "CLEANUP_THROW"), lambda i: [("reraise", None)]),
     "PUSH_EXC_INFO": lambda i: [("begin_handling", None)],
     "POP_EXCEPT": lambda i: [("end_handling", None)],
@@ -232,7 +241,8 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
     "MATCH_MAPPING": lambda i: _copy(1) + _apply(helpers.is_mapping, 1),
     "MATCH_KEYS": lambda i: _copy(2, 2) + _apply(helpers.match_keys, 2),
     "MATCH_CLASS": lambda i: _constants(i.arg) + _apply(helpers.match_class, 4),
-    **dict.fromkeys(("NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG", "COPY_FREE_VARS", "SET_FUNCTION_ATTRIBUTE"), lambda i: []),
+    **dict.fromkeys(("NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG"), lambda i: []),
+    **dict.fromkeys(("COPY_FREE_VARS", "SET_FUNCTION_ATTRIBUTE"), lambda i: []),
 }  # fmt: skip
 
 

@@ -76,6 +76,10 @@ def _iterating(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
     return tracer.natively(function, *iterables, *containers.plain(tracer, args[len(iterables) :]), **kwargs)
 
 
+def _container(kind: type, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
+    return containers.construct(tracer, kind, *args, **kwargs)
+
+
 def is_the_interpreters(function: FunctionType) -> bool:
     return function.__globals__ is vars(helpers) or function.__globals__ is vars(polyfills)
 
@@ -157,12 +161,14 @@ HANDLERS: dict[Any, Handler] = {
     **{each: functools.partial(pure, each) for each in _PURE},
     **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},
     **{each: functools.partial(_iterating, each) for each in _ITERATING},
-    **{kind: (lambda tracer, *args, _kind=kind, **kwargs: containers.construct(tracer, _kind, *args, **kwargs)) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
+    **{kind: functools.partial(_container, kind) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
     helpers.load_global: _load_global, helpers.import_name: _import_name, helpers.make_function: _make_function,
     helpers.globals_of: lambda tracer, function: tracer.heap.globals_of(function).value,
     helpers.throw: _throw, helpers.throw_from: _throw,
-    getattr: _getattr, setattr: attributes.write, delattr: attributes.write, vars: lambda tracer, value: attributes.read(tracer, value, "__dict__"),
-    object.__getattribute__: attributes.generic, object.__setattr__: attributes.write_generic, object.__delattr__: attributes.write_generic,
+    getattr: _getattr, setattr: attributes.write, delattr: attributes.write,
+    vars: lambda tracer, value: attributes.read(tracer, value, "__dict__"),
+    object.__getattribute__: attributes.generic, object.__setattr__: attributes.write_generic,
+    object.__delattr__: attributes.write_generic,
     object.__eq__: lambda tracer, a, b: tracer.result_of(operator.is_, a, b) or NotImplemented,
     type: _type, isinstance: _isinstance, issubclass: functools.partial(_natively, issubclass), id: _id,
     callable: functools.partial(_natively, callable), str.join: _join, weakref.ref: _weak_reference,

@@ -19,37 +19,15 @@ if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
 
 KINDS = (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size, *rules.VIEWS)
-_KEYED = frozenset(
-    [
-        "__getitem__",
-        "__setitem__",
-        "__delitem__",
-        "__contains__",
-        "get",
-        "pop",
-        "setdefault",
-        "move_to_end",
-        "add",
-        "discard",
-        "remove",
-    ]
-)
+_KEYED = frozenset({
+    "__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "pop", "setdefault", "move_to_end", "add",
+    "discard", "remove",
+})  # fmt: skip
 _COMPARING = frozenset("index count remove __contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())  # noqa: SIM905
-_COMBINING = frozenset(
-    [
-        "__add__",
-        "__radd__",
-        "__or__",
-        "__ror__",
-        "__ior__",
-        "__and__",
-        "__iand__",
-        "__sub__",
-        "__isub__",
-        "__xor__",
-        "__ixor__",
-    ]
-)
+_COMBINING = frozenset({
+    "__add__", "__radd__", "__or__", "__ror__", "__ior__", "__and__", "__iand__", "__sub__", "__isub__", "__xor__",
+    "__ixor__",
+})  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

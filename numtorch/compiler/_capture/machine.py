@@ -159,7 +159,8 @@ class Machine:
 
     def _op_load(self, frame: Frame, number: int) -> None:
         if self.world.is_marker(value := frame.variables[number], UNBOUND):
-            message = f"cannot access local variable '{variable_names(frame.code)[number]}' where it is not associated with a value"
+            name = variable_names(frame.code)[number]
+            message = f"cannot access local variable '{name}' where it is not associated with a value"
             self.world.result_of(helpers.throw, UnboundLocalError(message))
         frame.stack.append(value)
 

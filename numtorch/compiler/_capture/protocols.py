@@ -193,9 +193,11 @@ def _converted(kind: type, tracer: Tracer, *args: Any) -> Any:
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {
-    **{getattr(operator, f"__{name}__"): functools.partial(_binary, name, False) for name in (*_ARITHMETIC, *_MIRRORED)},
+    **{
+        getattr(operator, f"__{name}__"): functools.partial(_binary, name, False) for name in (*_ARITHMETIC, *_MIRRORED)
+    },
     **{getattr(operator, f"__i{name}__"): functools.partial(_binary, name, True) for name in _ARITHMETIC},
-    **{each: functools.partial(_unary, each) for each in (operator.neg, operator.pos, operator.invert, operator.abs, abs)},
+    **{op: functools.partial(_unary, op) for op in (operator.neg, operator.pos, operator.invert, operator.abs, abs)},
     **{each: functools.partial(_subscript, each) for each in (operator.getitem, operator.setitem, operator.delitem)},
     **{each: functools.partial(_converted, each) for each in (int, float, complex, str, repr, format, operator.index)},
     bool: truth, operator.truth: truth, operator.not_: lambda tracer, value: not truth(tracer, value),

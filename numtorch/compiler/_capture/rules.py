@@ -30,10 +30,17 @@ VIEWS = tuple(
 )
 
 _OPS = ("ops", "core.tensor", "nn.functional", "nn.init", "linalg", "fft", "special", "masked", "signal")
-_INTERPRETED = ("nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm", "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function", "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers", "compiler._capture.polyfills")  # fmt: skip
+_INTERPRETED = (
+    "nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm",
+    "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
+    "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers",
+    "compiler._capture.polyfills",
+)  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
 _HOOKING = ("_FullHooks", "_Gate", "_hook_last_op")
-_INTERPRETED_STANDARD = frozenset({"abc", "collections", "_collections_abc", "contextlib", "dataclasses", "enum", "functools", "types", "typing"})  # fmt: skip
+_INTERPRETED_STANDARD = frozenset({
+    "abc", "collections", "_collections_abc", "contextlib", "dataclasses", "enum", "functools", "types", "typing",
+})  # fmt: skip
 _NOT_INTERPRETED = frozenset({"numpy", "scipy", "numba", "pandas", "matplotlib", "tqdm", "PIL"})
 
 

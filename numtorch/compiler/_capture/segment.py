@@ -111,7 +111,8 @@ class Trace:
         tracer, guards, rebuilder = self.tracer, self.tracer.guards, Rebuilder(self.tracer)
         if tracer.frames:
             place = guards.constant(place_of(tuple(frame.layout for frame in tracer.frames)), "graph_break").name
-            ending = f"return {place}, ({rebuilder.listed(each for frame in tracer.frames for each in self._live_values(frame))})"
+            live = (each for frame in tracer.frames for each in self._live_values(frame))
+            ending = f"return {place}, ({rebuilder.listed(live)})"
         else:
             ending = f"return None, {rebuilder.expression(self.result)}"
         changed = tracer.heap.changed()

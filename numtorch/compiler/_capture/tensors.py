@@ -23,50 +23,13 @@ from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.recording import NeedsValues
 
 # These concern a tensor's memory, its history or its text, which a stand-in does not share.
-_OUTSIDE_GRAPHS = frozenset(
-    [
-        "backward",
-        "register_hook",
-        "register_post_accumulate_grad_hook",
-        "retain_grad",
-        "retains_grad",
-        "requires_grad_",
-        "detach_",
-        "grad_fn",
-        "output_nr",
-        "data_ptr",
-        "storage_offset",
-        "storage",
-        "untyped_storage",
-        "set_",
-        "resize_",
-        "resize_as_",
-        "is_set_to",
-        "share_memory_",
-        "is_shared",
-        "pin_memory",
-        "is_pinned",
-        "record_stream",
-        "as_subclass",
-        "as_strided",
-        "as_strided_",
-        "as_strided_copy",
-        "as_strided_scatter",
-        "from_numpy",
-        "_version",
-        "_base",
-        "_ptr",
-        "_storage",
-        "_edge",
-        "__repr__",
-        "__format__",
-        "__deepcopy__",
-        "__reduce_ex__",
-        "__array__",
-        "apply_",
-        "map_",
-    ]
-)
+_OUTSIDE_GRAPHS = frozenset({
+    "backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad", "retains_grad", "requires_grad_",
+    "detach_", "grad_fn", "output_nr", "data_ptr", "storage_offset", "storage", "untyped_storage", "set_", "resize_",
+    "resize_as_", "is_set_to", "share_memory_", "is_shared", "pin_memory", "is_pinned", "record_stream", "as_subclass",
+    "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "from_numpy", "_version", "_base", "_ptr",
+    "_storage", "_edge", "__repr__", "__format__", "__deepcopy__", "__reduce_ex__", "__array__", "apply_", "map_",
+})  # fmt: skip
 _ABOUT_STRIDES = frozenset({"stride", "is_contiguous", "dim_order"})
 MOST_NODES = 50_000
 

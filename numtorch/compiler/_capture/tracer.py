@@ -219,7 +219,7 @@ class Tracer(World):
         return [*self.frames, *(frame for machine in self._nested for frame in machine.frames), self.frame]
 
     def note_op(self) -> None:
-        """An op may fail when the graph runs. For its handler to run, the segment is repeated, which a write forbids."""
+        """An op may fail when the graph runs. Its handler needs the segment repeated, which a write forbids."""
         self.handlers_over_ops |= {handler.kind for frame in self.running() for handler in frame.handlers()}
         if self.tensors.mutates and "try" in self.handlers_over_ops:
             raise CannotTrace("an op inside `try` would share a graph with a write to an input")
