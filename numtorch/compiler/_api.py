@@ -146,7 +146,7 @@ class OptimizedModule(Module):
         delattr(self._orig_mod, name)
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     def __bool__(self) -> bool:
         return bool(self._orig_mod)
@@ -192,7 +192,8 @@ def compile(
     never; by default they become so when they change. A `backend` that is a callable is given each `fx.GraphModule`
     and example inputs, and returns what runs the graph.
     """
-    settings = {"backend": backend, "mode": mode, "options": options, "fullgraph": fullgraph, "dynamic": dynamic}
+    settings: dict[str, Any] = {"backend": backend, "mode": mode, "options": options}
+    settings |= {"fullgraph": fullgraph, "dynamic": dynamic}
     if model is None:
         return functools.partial(compile, **settings, disable=disable)
     if not callable(model):

@@ -39,7 +39,7 @@ class Modes(NamedTuple):
 
     def changes_from(self, before: Modes) -> list[tuple[Callable[[Any], Any], Any]]:
         """The calls that lead here."""
-        setters = switch_inference, switch, set_autocast
+        setters: list[Callable[[Any], Any]] = [switch_inference, switch, set_autocast]
         return [(setter, new) for setter, old, new in zip(setters, before, self, strict=True) if new != old]
 
     def restore(self) -> None:

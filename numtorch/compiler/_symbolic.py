@@ -91,6 +91,12 @@ class SymbolicNumber(Symbolic):
     def __abs__(self) -> Any:
         return self.through(abs, "abs")
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __int__(self) -> int:
         return int(self.specialised())
 
@@ -242,5 +248,3 @@ def _add_operator(name: str) -> None:
 
 for _name in _SYMBOLS:
     _add_operator(_name)
-SymbolicNumber.__divmod__ = lambda self, other: (self // other, self % other)  # type: ignore[attr-defined]
-SymbolicNumber.__rdivmod__ = lambda self, other: (other // self, other % self)  # type: ignore[attr-defined]

@@ -41,7 +41,7 @@ class CompiledFunctionBackward(Node):
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         key = (*[None if each is None else each._spec for each in gradients], *map(bool, edges))
         variant = self._plan.variants.get(key) or self._plan.variant(key)
-        self._holds_tensors = variant.spends  # type: ignore[misc]
+        self._holds_tensors = variant.spends
         if variant.run is None or is_grad_enabled():
             return self._through_eager_graph(gradients, edges)
         if variant.reads and self._saved is None:

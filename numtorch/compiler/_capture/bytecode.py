@@ -112,7 +112,8 @@ def _make_function(flags: list[int]) -> Ops:
 def _intrinsic(i: Any) -> Ops:
     if i.argrepr == "INTRINSIC_STOPITERATION_ERROR":  # the interpreter's generators see to that
         return []
-    return _apply({"INTRINSIC_LIST_TO_TUPLE": tuple, "INTRINSIC_UNARY_POSITIVE": operator.pos}[i.argrepr], 1)
+    functions: dict[str, Any] = {"INTRINSIC_LIST_TO_TUPLE": tuple, "INTRINSIC_UNARY_POSITIVE": operator.pos}
+    return _apply(functions[i.argrepr], 1)
 
 
 def _slice_ops(i: Any) -> Ops:
@@ -287,11 +288,11 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
     if code.co_flags & _ASYNCHRONOUS:
         raise Uninterpretable("it is asynchronous")
     bytecode: Any = dis.Bytecode(code)
-    listed, ops, starts = list(bytecode), [], {}
+    listed, ops, starts = list(bytecode), list[Any](), {}
     for place, i in enumerate(listed):
         starts[i.offset] = len(ops)
         ops += [(*op, i) for op in _translate(code, listed, place)]
-    places, handlers = {i.offset: place for place, i in enumerate(listed)}, {}
+    places, handlers = {i.offset: place for place, i in enumerate(listed)}, dict[int, Handler]()
     for entry in bytecode.exception_entries:
         handler = Handler(starts[entry.target], entry.depth, entry.lasti, _handler_kind(listed, places[entry.target]))
         handlers |= dict.fromkeys(range(entry.start, entry.end), handler)

@@ -206,7 +206,7 @@ def of_builtin(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[
         return pure(function, tracer, *args, **kwargs)
     if name == "__new__" and (owner is object or owner in containers.KINDS or issubclass(owner, BaseException)):
         rest = [containers.construct(tracer, list, each) for each in args[1:]] if owner in (tuple, frozenset) else []
-        return tracer.natively(function, args[0], *rest, *args[1:] * issubclass(owner, BaseException))
+        return tracer.natively(function, args[0], *rest, *(args[1:] if issubclass(owner, BaseException) else ()))
     if name == "fromkeys" and owner in rules.MUTABLE_CONTAINERS:
         return function(
             [containers.key(tracer, each) for each in containers.construct(tracer, list, args[0])], *args[1:]

@@ -18,7 +18,7 @@ from numtorch.core.tensor import Tensor
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
 
-KINDS = (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size, *rules.VIEWS)
+KINDS: tuple[type, ...] = (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size, *rules.VIEWS)
 _KEYED = frozenset({
     "__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "pop", "setdefault", "move_to_end", "add",
     "discard", "remove",

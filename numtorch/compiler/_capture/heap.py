@@ -260,8 +260,8 @@ class Heap:
         template = "[*{}] == {}" if base is not dict or type(real) is dict else "[*dict.keys({})] == {}"
         self.guards.require(template, source, listed)
         if base is set:
-            known.when_opened = [*(shadow := set(listed))]
-            return shadow
+            known.when_opened = [*(members := set(listed))]
+            return members
         shadow = (
             collections.defaultdict(self.slot(real, "default_factory")) if base is collections.defaultdict else base()
         )

@@ -101,7 +101,8 @@ def import_from(module: Any, name: str) -> Any:
 
 def unpack(iterable: Any, before: int, after: int | None) -> list[Any]:
     """With `after`, the items between stand in a list of their own."""
-    items, iterator = [], iter(iterable)
+    items: list[Any] = []
+    iterator = iter(iterable)
     while len(items) < before + (after is None) and (item := next(iterator, DONE)) is not DONE:
         items.append(item)
     rest = [] if after is None else list(iterator)

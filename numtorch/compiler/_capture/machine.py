@@ -242,7 +242,7 @@ class Generator(collections.abc.Generator[Any, Any, Any]):
     def send(self, value: Any) -> Any:
         return self._resume(value, None)
 
-    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:  # type: ignore[override]
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
         return self._resume(
             None, value if isinstance(value, BaseException) else error() if isinstance(error, type) else error
         )

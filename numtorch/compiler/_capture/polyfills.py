@@ -155,7 +155,7 @@ def binary(methods: list[tuple[Any, Any, Any]], name: str, a: Any, b: Any) -> An
 
 def differs(a: Any, b: Any) -> Any:
     """`object.__ne__`"""
-    result = type(a).__eq__(a, b)
+    result = type(a).__eq__(a, b)  # type: ignore[call-arg]
     return result if result is NotImplemented else not result
 
 

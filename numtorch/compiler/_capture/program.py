@@ -119,7 +119,7 @@ class Program:
                     is_ordinary = isinstance(error, Exception) and not isinstance(error, Unsupported)
                     return IN_PYTHON, None, None if segment.repeats and is_ordinary else error
                 if type(outcome) is not str:
-                    return *outcome, None
+                    return outcome[0], outcome[1], None
                 failed.append(outcome)
             if attempt and segments:
                 self._decline(self._where(place, f"this guard failed as soon as it was made: {failed[-1]}"), False)

@@ -168,7 +168,7 @@ def _next(tracer: Tracer, iterator: Any, *default: Any) -> Any:
     return tracer.natively(next, iterator, *default)
 
 
-def _converted(kind: type, tracer: Tracer, *args: Any) -> Any:
+def _converted(kind: Any, tracer: Tracer, *args: Any) -> Any:
     """`int`, `float`, `str` and their kin."""
     if len(args) == 1 and isinstance(args[0], SymbolicNumber) and kind in (int, float):
         return args[0] if isinstance(args[0], SymInt) == (kind is int) else args[0].through(kind, kind.__name__)

@@ -82,7 +82,8 @@ def _of_finished(step: Finished) -> Opaque:
         each if isinstance(each, At) else tape.number_words(each, finish.word(CONVERSIONS + place))[0]
         for place, each in enumerate(_arguments(views))
     ]
-    launch: Any = gemm.plan(*step.product.kernel.meaning, finish)
+    product: gemm.Plan = step.product.kernel.meaning
+    launch: Any = gemm.plan(*product, finish)
     return Opaque(step.name, launch.__self__, (*step.product.arguments, *more))
 
 
