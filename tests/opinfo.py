@@ -243,7 +243,7 @@ def compare(info, sample, *, call=None, order=0, ours=None, reference=None, igno
         for label in (each for each in got if each not in (*ignoring, *KNOWN.get(info.full_name, ()))):
             where = f"{label} of {sample.summary()}"
             if not tensors_in(want[label]):
-                assert repr(got[label]) == repr(want[label]), where
+                assert repr(got[label]) == repr(want[label]), f"{where}: {got[label]}, not {want[label]}"
             elif not is_random:
                 try:
                     _assert_close(got[label], want[label], exact, label)

@@ -126,3 +126,12 @@ def test_what_a_symbol_says_holds_wherever_its_guards_do(left, right, compare, h
     if all(eval(guard, dict(others)) for guard in guards):
         assert eval(repr(a), dict(others)) == evaluated(left, others)
         assert answer == compare(evaluated(left, others), evaluated(right, others))
+
+
+def test_a_symbol_for_which_an_op_returns_its_argument():
+    def function(x, p):
+        return nn.functional.dropout(x, p), nn.functional.feature_alpha_dropout(x, p, True)
+
+    compiled = numtorch.compile(function, fullgraph=True)
+    for p in 0.25, 0.0, 0.5, 0.0:
+        check(function, randn(4, 8), p, compiled=compiled)

@@ -44,7 +44,9 @@ def _arange(*bounds: Any, **options: Any) -> Tensor:
     return empty((length,))
 
 
-def _agree(symbolic: Any, concrete: Any) -> bool:
+def _agree(symbolic: Any, concrete: Any, twins: list[tuple[Tensor, Tensor]]) -> bool:
+    if any(concrete is given and symbolic is not twin for twin, given in twins):
+        return False  # the op returned its argument, as dropout does for just one `p`
     if isinstance(concrete, Tensor):
         return isinstance(symbolic, Tensor) and tuple(map(hint_of, symbolic._spec.shape)) == concrete._spec.shape
     return not isinstance(symbolic, SymbolicNumber) or symbolic.hint == concrete
@@ -75,7 +77,8 @@ class SymbolicShapes:
             self._environment.refused = None
             twins, found = self._on_meta(name, function, arguments, before, fixed)
             pairs = list(zip(leaves(found), leaves(result), strict=False))
-            if twins is not None and len(leaves(found)) == len(leaves(result)) and all(_agree(*pair) for pair in pairs):
+            is_whole = twins is not None and len(leaves(found)) == len(leaves(result))
+            if is_whole and all(_agree(*pair, twins * (name not in _MOVES)) for pair in pairs):
                 break
             refused = self._environment.refused
             if refused is None or refused.text in fixed:

@@ -32,6 +32,10 @@ def _view(view: View, names: _Names) -> str:
     return index if view.buffer is None else f"{names[view.buffer]}[{index}]"
 
 
+def _is_literal(text: str) -> bool:
+    return text.lstrip("-")[0].isdigit() and text[-1].isdigit() and not any(sign in text for sign in "*i")
+
+
 def _statements(program: Program, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[str]:
     values: list[str] = []
     for place, (op, dtype, operands, detail) in enumerate(program.instructions):
@@ -39,6 +43,11 @@ def _statements(program: Program, inputs: Sequence[str], outputs: Sequence[str])
         if op in ("input", "constant"):
             values.append(inputs[detail[0]] + ".imag" * detail[1] if op == "input" else str(detail))
             continue
+        if op == "cast" and dtype.is_floating_point and _is_literal(given[0]):
+            values.append(repr(float(given[0])))
+            continue
+        if op == "fmuladd" and given[1] == "1.0":  # as `add` has it, with its `alpha`
+            op, given = "add", given[2::-2]
         name = {"cast": dtype._name, "bitcast": f"bits_as_{dtype._name}"}.get(op, op)
         yield f"v{place} = " + (f" {_INFIX[op]} ".join(given) if op in _INFIX else f"{name}({', '.join(given)})")
         values.append(f"v{place}")

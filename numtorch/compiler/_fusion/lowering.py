@@ -13,7 +13,7 @@ from numtorch.core.device import CPU, Device
 from numtorch.core.spec import contiguous_spec
 from numtorch.dtypes import float32
 from numtorch.kernels.cpu import gemm, heap, tape
-from numtorch.kernels.cpu.epilogue import plan_epilogue
+from numtorch.kernels.cpu.epilogue import Stream, plan_epilogue
 from numtorch.kernels.cpu.launch import CONVERSIONS
 from numtorch.kernels.recording import Map, PythonKernel, Reduce
 from numtorch.kernels.scalar import trace
@@ -83,7 +83,13 @@ def _of_finished(step: Finished) -> Opaque:
         for place, each in enumerate(_arguments(views))
     ]
     product: gemm.Plan = step.product.kernel.meaning
-    launch: Any = gemm.plan(*product, finish)
+    passed = [view for view in views if view.buffer is not None or view.number is not None]
+    streams = {
+        view: Stream(place, *view.strides)
+        for place, view in enumerate(passed)
+        if view.buffer not in (None, step.product.arguments[0].buffer) and all(view.strides)
+    }
+    launch: Any = gemm.plan(*product, finish, [*streams.values()])
     return Opaque(step.name, launch.__self__, (*step.product.arguments, *more))
 
 

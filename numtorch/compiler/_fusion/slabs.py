@@ -16,7 +16,7 @@ from numtorch.kernels.cpu.launch import MAX_ARGUMENTS
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import identity
 
-SLAB_BYTES = 96 << 10  # of all that a slab touches: well inside a second cache
+SLAB_BYTES = 256 << 10  # of all that a slab touches: inside a second cache, and long enough for the prefetcher
 LEAST_SLAB_BYTES, MOST_SLAB_BYTES = 8 << 10, 512 << 10
 FEWEST_SLABS = 8
 MOST_POSTPONED = 8

@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from numtorch.kernels.cpu import walk
+from numtorch.kernels.cpu.fetching import want
 from numtorch.kernels.cpu.launch import Prepared, prepare
 from numtorch.kernels.cpu.walk import run_row
-from numtorch.kernels.jit.arguments import BLOCK
+from numtorch.kernels.jit.arguments import BLOCK, CELL_WORDS
 from numtorch.kernels.jit.body import Body
-from numtorch.kernels.jit.lang import WORDS, advance, as_pointer
+from numtorch.kernels.jit.lang import BYTES, WORDS, Pointer, advance, as_pointer, routine
 from numtorch.kernels.scalar import Program
 from numtorch.kernels.space import Space
 
 TOP, ROWS, LEFT, COLUMNS = range(4)  # the words of a strip, whose address is passed in the place of a block's number
+
+
+class Stream(NamedTuple):
+    """An operand that has an element for each of the result's, apart from the result itself."""
+
+    place: int  # among the epilogue's arguments
+    itemsize: int
+    row_bytes: int
+
+
+@routine
+def want_operands(wanted: Pointer, streams: Pointer, cells: int, area: Pointer) -> None:
+    """`streams` has their number, and then their fields."""
+    for i in range(1, 1 + 3 * streams[0], 3):
+        itemsize, row_bytes = streams[i + 1], streams[i + 2]
+        first = as_pointer(cells, WORDS)[streams[i] * CELL_WORDS] + area[TOP] * row_bytes + area[LEFT] * itemsize
+        want(wanted, as_pointer(first, BYTES), row_bytes, area[ROWS], area[COLUMNS] * itemsize)
 
 
 def epilogue(strip: int, origin: tuple, wide: Body, rest: Body, steps: tuple, row_steps: tuple) -> None:

@@ -11,7 +11,9 @@ Each element is summed in the same order however the result is divided, so the d
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
@@ -134,11 +136,12 @@ def _want_next_rows(wanted: Pointer, a: Pointer, row: int, rows: int, depth: int
 def gemm(
     block: int, results: Pointer, lefts: Pointer, rights: Pointer, addends: Pointer,
     packed_a: Pointer, packed_b: Pointer, wanted: Pointer, shape: Product, batches: Dimensions, depths: tuple,
-    blocking: Blocking, each: int, total: int, fetches: int, width: Static, finish: tuple, finish_cells: int,
+    blocking: Blocking, each: int, total: int, fetches: int, width: Static, finish: tuple, streams: Pointer,
+    finish_cells: int,
 ) -> None:  # fmt: skip
     """`depths` has the depth of most batches, then that of one, and which that is.
 
-    `finish` has the addresses of an epilogue's code and words, or zeros.
+    `finish` has the addresses of an epilogue's code and words, or zeros, and `streams` lists its other operands.
     """
     strip_area = stack_words(FOUR)
     c_row, panel, wanted[0] = shape.columns, lanes(results, width), 0
@@ -160,10 +163,16 @@ def gemm(
                 first = rights + (locate((0, 0), batches, following[0])[0][1] + following[2] * shape.b_column)
                 coming = runs_of_b(first, lesser(blocking.depth, full_depth), following[4], shape)
             for row in range(0, rows, ROWS):
+                is_finishing = finish[0] != 0 and k + depth >= full_depth
+                strip_area[epilogue.TOP] = batch * shape.rows + top + row
+                strip_area[epilogue.ROWS] = lesser(ROWS, rows - row)
+                strip_area[epilogue.LEFT], strip_area[epilogue.COLUMNS] = left, columns
                 if fetches:
                     want_share(wanted, coming, row, rows)
                     _want_next_rows(wanted, a, row, rows, depth, shape)
                     want(wanted, c + (row + ROWS) * c_row, c_row, lesser(ROWS, rows - row - ROWS), columns)
+                    if is_finishing:
+                        epilogue.want_operands(wanted, streams, finish_cells, strip_area)
                 strip, a_row, a_step = a + row * shape.a_row, shape.a_row, shape.a_column
                 if packs_a:
                     if row % PACKED_A_ROWS == 0:
@@ -173,10 +182,7 @@ def gemm(
                     c + row * c_row, c_row, lesser(ROWS, rows - row), columns, strip, a_row, a_step, packed_b, panel,
                     panel * depth, depth, addend + row * addend_row, addend_row, has_addend, address_of(wanted), width,
                 )  # fmt: skip
-                if finish[0] and k + depth >= full_depth:
-                    strip_area[epilogue.TOP] = batch * shape.rows + top + row
-                    strip_area[epilogue.ROWS] = lesser(ROWS, rows - row)
-                    strip_area[epilogue.LEFT], strip_area[epilogue.COLUMNS] = left, columns
+                if is_finishing:
                     call_address(finish[0], finish_cells, finish[1], address_of(strip_area), 0)
             a, addend, addend_row, has_addend = a + depth * shape.a_column, c, c_row, True
 
@@ -222,9 +228,9 @@ class Plan(NamedTuple):
 
 def plan(
     dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int],
-    finish: Prepared | None = None,
+    finish: Prepared | None = None, streams: Sequence[epilogue.Stream] = (),
 ) -> Launch:  # fmt: skip
-    """With an epilogue, the launch takes the first word of each of its arguments too."""
+    """With an epilogue, the launch takes the first word of each of its arguments too. `streams` are fetched for it."""
     more = 0 if finish is None else finish.word(ARGUMENT_COUNT)
     words = 0 if finish is None else finish.address() + 8 * (CONVERSIONS + more)
     registers = panel_registers(dtype, product.columns)
@@ -232,12 +238,13 @@ def plan(
     total = count * blocking.row_blocks * blocking.column_blocks
     each = max(1, PARALLEL_WORK // 4 // ((blocking.rows + 8) * blocking.columns * (product.depth + 8)))
     footprint = count * (product.depth * (product.rows + product.columns) + product.rows * product.columns)
+    footprint += count * product.rows * product.columns * len(streams)
     fetches = footprint * dtype.itemsize > target.cache_bytes() and each == 1
     launch: Any = prepare(
         gemm, BLOCK, *[pointer(dtype)] * 4,
         Scratch(dtype, PACKED_A_ROWS * blocking.depth), Scratch(dtype, blocking.columns * blocking.depth),
         Scratch(dtypes.int64, CAPACITY), product, batches, depths, blocking, each, total, fetches, Static(registers),
-        (0 if finish is None else finish.word(KERNEL), words), Addresses(more),
+        (0 if finish is None else finish.word(KERNEL), words), [len(streams), *itertools.chain(*streams)], Addresses(more),
         blocks=ceil_div(total, each), work=work_of(product, count), writes=(0,) if finish is None else None,
     )  # fmt: skip
     launch.__self__.meaning, launch.__self__.kept = Plan(dtype, product, batches, count, depths), finish
