@@ -29,6 +29,7 @@ class ShapeEnvironment:
         self.least: dict[str, int] = {}
         self.is_in_meta_rule = False
         self.refused: SymbolicNumber | None = None  # the last one whose value a meta rule asked for
+        self.settled: set[str] = set()  # those whose values are guarded, which a meta rule may therefore have
 
     def symbol(self, name: str, hint: Any, least: int | None = None) -> Any:
         if type(hint) is float:
@@ -103,18 +104,27 @@ class SymbolicNumber(Symbolic):
     def __float__(self) -> float:
         return float(self.specialised())
 
+    def __floor__(self) -> Any:
+        return self if type(self.hint) is int else self.through(math.floor, "math.floor")
+
+    def __ceil__(self) -> Any:
+        return self if type(self.hint) is int else self.through(math.ceil, "math.ceil")
+
     def specialised(self) -> Any:
         """Its value, which from now on it must have. A meta rule is refused it, so that it may try another way."""
-        if self._environment.is_in_meta_rule:
+        if self._environment.is_in_meta_rule and self.text not in self._environment.settled:
             self._environment.refused = self
             raise TypeError(f"{self.text} is symbolic")
         self._environment.require(
             f"repr({self.text}) == '{self.hint}'" if type(self.hint) is float else f"{self.text} == {self.hint}"
         )
+        self._environment.settled.add(self.text)
         return self.hint
 
     def item(self) -> Any:
         """What an op takes as a number. It is not the hint, so a result's shape that depends on it comes out wrong."""
+        if self.text in self._environment.settled:
+            return self.hint
         self._environment.refused = self
         return 2 * self.hint + 1 if type(self.hint) is int else self.hint / 2 + 0.25
 
@@ -203,11 +213,8 @@ class SymInt(SymbolicNumber):
     def _floor_quotient(self, a: Any, b: Any) -> Any:
         if not b:
             raise ZeroDivisionError("integer division or modulo by zero")
-        environment, hint, (quotient, rest) = (
-            self._environment,
-            hint_of(a) // hint_of(b),
-            _divided(_terms(a), _terms(b)),
-        )
+        environment, hint = self._environment, hint_of(a) // hint_of(b)
+        quotient, rest = _divided(_terms(a), _terms(b))
         if type(b) is int and not any(rest):
             return self._of(_sum(quotient, _terms(rest.get((), 0) // b)), hint)
         if rest:

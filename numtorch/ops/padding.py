@@ -9,7 +9,7 @@ from numtorch.dtypes import Number
 from numtorch.ops.copying import filled
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.overflow import check_fits
-from numtorch.ops.ranges import arange
+from numtorch.ops.ranges import counting
 
 
 @primitive(lambda grad, pad: constant_pad_nd(grad, [-amount for amount in pad]), method=False)
@@ -40,7 +40,7 @@ def _sources(mode: str, size: int, before: int, after: int, input: Tensor) -> Te
     most = {"reflect": size - 1, "circular": size}.get(mode, max(before, after))
     if max(before, after) > most or size + before + after < (mode != "circular"):
         raise RuntimeError(f"pad(): a size of {size} cannot be padded by {before} and {after} in the mode {mode!r}")
-    places = arange(-before, size + after, device=input.device)
+    places = counting(-before, size + after, device=input.device)
     if mode == "replicate":
         return places.clamp(0, size - 1)
     if mode == "reflect":

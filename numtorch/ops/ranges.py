@@ -9,6 +9,7 @@ from numtorch import dtypes
 from numtorch.core.device import Device
 from numtorch.core.formats import Layout
 from numtorch.core.iterator import Positions, TensorIterator, common_dtype
+from numtorch.core.shapes import Symbolic
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType, Number
@@ -71,6 +72,14 @@ def arange(
         start, step = int(start.real), int(step.real)
     _plan_arange(result._spec)(result._ptr, start, step)
     return as_leaf(result, requires_grad, pin_memory)
+
+
+def counting(start: int, end: int, step: int = 1, *, device: Device) -> Tensor:
+    """`arange` for ops whose bounds are sizes. On meta those may be symbols, which `arange` cannot take as numbers."""
+    if not any(isinstance(each, Symbolic) for each in (start, end, step)):
+        return arange(start, end, step, device=device)
+    length = (end - start + step - 1) // step if step > 0 else (start - end - step - 1) // -step
+    return allocate(fresh_spec("arange", (length,), dtypes.int64, None, device))
 
 
 @composite(name="range", out=True)

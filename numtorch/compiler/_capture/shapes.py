@@ -12,7 +12,7 @@ from numtorch.core.device import META, Device
 from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local, local_keys
 from numtorch.core.spec import Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.ops.creation import empty
+from numtorch.ops.ranges import counting
 
 _MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "pin_memory"})  # these cannot leave meta
 
@@ -40,8 +40,7 @@ def _arange(*bounds: Any, **options: Any) -> Tensor:
         isinstance(each, int | SymInt) for each in (start, end, step)
     ):
         raise TypeError("arange() of floats")
-    length = (end - start + step - 1) // step if step > 0 else (start - end - step - 1) // -step
-    return empty((length,))
+    return counting(start, end, step, device=META)
 
 
 def _agree(symbolic: Any, concrete: Any, twins: list[tuple[Tensor, Tensor]]) -> bool:
@@ -88,10 +87,8 @@ class SymbolicShapes:
         for symbolic, concrete in [*twins, *pairs]:
             if isinstance(concrete, Tensor):
                 self._note(concrete, symbolic._spec)
-        replacements = iter(pairs)
-        return map_leaves(
-            lambda each: pair[0] if isinstance((pair := next(replacements))[0], SymbolicNumber) else each, result
-        )
+        kept = (symbolic if isinstance(symbolic, SymbolicNumber) else concrete for symbolic, concrete in pairs)
+        return map_leaves(lambda _: next(kept), result)
 
     def _note(self, tensor: Tensor, spec: Spec) -> None:
         if all(type(each) is int for each in (*spec.shape, *spec.strides)):
@@ -115,20 +112,14 @@ class SymbolicShapes:
             return fixed.get(value.text, value) if isinstance(value, SymbolicNumber) else value
 
         def twin(value: Any) -> Any:
-            if isinstance(value, Tensor) and id(value) not in twins:
+            if not isinstance(value, Tensor):
+                return META if isinstance(value, Device) else number(value)
+            if id(value) not in twins:
                 spec, dtype = self.specs.get(id(value), before[id(value)]), before[id(value)].dtype
                 dtype = dtypes.float32 if is_cast and dtype.is_floating_point else dtype
-                twins[id(value)] = (
-                    allocate(make_spec((*map(number, spec.shape),), (*map(number, spec.strides),), dtype, META)),
-                    value,
-                )
-            return (
-                twins[id(value)][0]
-                if isinstance(value, Tensor)
-                else META
-                if isinstance(value, Device)
-                else number(value)
-            )
+                shape, strides = tuple(map(number, spec.shape)), tuple(map(number, spec.strides))
+                twins[id(value)] = allocate(make_spec(shape, strides, dtype, META)), value
+            return twins[id(value)][0]
 
         self._environment.is_in_meta_rule = True
         try:

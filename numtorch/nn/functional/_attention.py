@@ -120,7 +120,7 @@ def multi_head_attention_forward(
         key_padding_mask = key_padding_mask.unsqueeze(0)
 
     is_causal = is_causal and key_padding_mask is None and not need_weights
-    key_count = len(key) if static_k is None else static_k.shape[1]
+    key_count = key.shape[0] if static_k is None else static_k.shape[1]
     mask = _merged_masks(query, key_count, num_heads, None if is_causal else attn_mask, key_padding_mask)
     query = _by_head(query, num_heads)
     key, value = _by_head(key, num_heads, bias_k, static_k), _by_head(value, num_heads, bias_v, static_v)

@@ -13,7 +13,7 @@ from numtorch.ops.joining import stack
 from numtorch.ops.nn.resampling import cubic
 from numtorch.ops.nn.windows import along
 from numtorch.ops.padding import constant_pad_nd
-from numtorch.ops.ranges import arange
+from numtorch.ops.ranges import arange, counting
 
 MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 
@@ -85,7 +85,7 @@ def grid_sampler(
             )
     assert flat is not None and is_inside is not None
     pixels = constant_pad_nd(widened(input).flatten(2).mT, (0, 0, 0, 1))  # one more, of zeros, stands for the outside
-    samples = arange(batch, device=input.device).view(batch, 1, 1)
+    samples = counting(0, batch, device=input.device).view(batch, 1, 1)
     picked = pixels[samples, flat.masked_fill(~is_inside, math.prod(sizes))]
     if weights is None:  # the grid's gradient is zero, rather than missing
         result = picked.squeeze(1) + points[..., :0].sum(-1, True)

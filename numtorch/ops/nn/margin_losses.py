@@ -91,11 +91,11 @@ def multi_margin_loss(
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"{op}(): p must be 1 or 2, and the weight a vector")
     scores = _rows(op, input, target, reduction)
-    if target.ndim > 1 or target.numel() != len(scores) or (weight is not None and len(weight) != scores.shape[1]):
+    if target.ndim > 1 or target.numel() != scores.shape[0] or (weight is not None and len(weight) != scores.shape[1]):
         raise RuntimeError(
             f"{op}(): expected a target for each row of {list(input.shape)}, and a weight for each class"
         )
-    classes = target.reshape(len(scores), 1)
+    classes = target.reshape(scores.shape[0], 1)
     hinges = (margin - scores.gather(1, classes) + scores).relu().scatter(1, classes, 0)
     losses = (hinges if p == 1 else hinges * hinges).mean(1)
     losses = losses if weight is None else losses * weight[classes.squeeze(1)]

@@ -39,7 +39,7 @@ from numtorch.ops.nn.windows import (
     resized,
     slide,
 )
-from numtorch.ops.ranges import arange
+from numtorch.ops.ranges import counting
 
 TAPS_PER_PASS = 9
 
@@ -98,7 +98,7 @@ def _first_inside(input: Tensor, window: Window, steps: Shape) -> Tensor:
     """The index of each window's first tap that is not padding."""
     parts = []
     for dim, (_, stride, margin, gap, count) in enumerate(zip(*window, strict=True)):
-        starts = arange(-margin, count * stride - margin, stride, device=input.device)
+        starts = counting(-margin, count * stride - margin, stride, device=input.device)
         parts.append(along((starts.maximum(starts % gap) if margin else starts) * steps[dim], dim, len(steps)))
     return functools.reduce(operator.add, parts)
 
@@ -117,8 +117,11 @@ def _max_pool(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
     """Also each maximum's index in its flattened plane. The first of equals wins, and the last NaN."""
     if found := pooling_planes.maxima(input, window, True):
         return found  # type: ignore[return-value]
-    canvas, spec = padded(input, window, _lowest(input.dtype)), resized(input._spec, window.counts)
+    spec = resized(input._spec, window.counts)
     values, indices = allocate(spec), allocate(spec.like(dtypes.int64))
+    if input.is_meta:  # padding would ask how the window divides a symbolic size
+        return values, indices
+    canvas = padded(input, window, _lowest(input.dtype))
     steps = shapes.contiguous_strides(input.shape[-len(window.kernel) :])
     tap, corners = _one_tap(canvas._spec, window), tuple(map(operator.mul, steps, window.stride))
     firsts, origin = _first_inside(input, window, steps), offset_of(window.padding, steps)
@@ -190,7 +193,7 @@ def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
     total, clipped = _clipped(input._spec, window, count_include_pad)
     for dim, low, high in clipped:
         taps, stride, margin, _, count = (field[dim] for field in window)
-        starts = arange(-margin, count * stride - margin, stride, device=input.device)
+        starts = counting(-margin, count * stride - margin, stride, device=input.device)
         total = total * along((starts + taps).clamp(max=high) - starts.clamp(min=low), dim, len(window.kernel))
     return total
 

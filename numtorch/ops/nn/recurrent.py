@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
+from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import FUNCTIONS, composite
@@ -141,6 +141,9 @@ def _define(mode: str) -> None:
         batch_first: bool,
     ) -> tuple[Tensor, ...]:
         steps, settings = input.transpose(0, int(batch_first)), (has_biases, num_layers, dropout, train, bidirectional)
+        if isinstance(steps.shape[0], Symbolic):  # on meta, where one step gives the other sizes
+            first, *states = over_packed(steps[0], steps.shape[1:2], hx, params, *settings)
+            return first.new_empty((steps.shape[0], *first.shape)).transpose(0, int(batch_first)), *states
         data, *states = over_packed(steps.flatten(0, 1), steps.shape[1:2] * len(steps), hx, params, *settings)
         return data.unflatten(0, steps.shape[:2]).transpose(0, int(batch_first)), *states
 

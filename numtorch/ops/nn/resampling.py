@@ -117,9 +117,9 @@ def upsample(
     """
     spec, rank = input._spec, len(sizes)
     filters = _plan(spec, sizes, scales, kind, align_corners, antialias)
-    if (window := _repeats(spec, filters)) and pooling_planes.spreads(spec, sizes, window):
+    if not input.is_meta and (window := _repeats(spec, filters)) and pooling_planes.spreads(spec, sizes, window):
         return in_format_of(input, _to_all_taps(input, sizes, window, 1), rank)
-    if filters[0].make is _nearest and not (spec.device is CPU and can_fuse(spec)):
+    if filters[0].make is _nearest and not (input.is_meta or (spec.device is CPU and can_fuse(spec))):
         places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
         return in_format_of(input, input[(..., *places)], rank)
     result = input if spec.dtype is dtypes.float64 else input.float()

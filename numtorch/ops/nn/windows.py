@@ -113,7 +113,7 @@ def as_slides(window: Window) -> tuple[Slide, Slide]:
 
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     """A vector that broadcasts along one of `rank` trailing dimensions."""
-    return vector.view(len(vector), *[1] * (rank - 1 - dim))
+    return vector.view(vector.shape[0], *[1] * (rank - 1 - dim))
 
 
 def padded(input: Tensor, window: Window, value: Number = 0) -> Tensor:
