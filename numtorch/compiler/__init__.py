@@ -12,7 +12,7 @@ from numtorch.compiler._api import (
 )
 from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._explain import Explanation, explain
-from numtorch.compiler._state import config, graph_break, is_compiling
+from numtorch.compiler._state import config, cudagraph_mark_step_begin, graph_break, is_compiling, is_exporting
 from numtorch.compiler._symbolic import SymFloat, SymInt
 
 is_dynamo_compiling = is_compiling
@@ -20,5 +20,5 @@ is_dynamo_compiling = is_compiling
 __all__ = [
     "compile", "disable", "allow_in_graph", "graph_break", "is_compiling", "is_dynamo_compiling", "reset", "config",
     "explain", "Explanation", "list_backends", "mark_dynamic", "mark_static", "SymInt", "SymFloat", "OptimizedModule",
-    "Unsupported",
+    "Unsupported", "is_exporting", "cudagraph_mark_step_begin",
 ]  # fmt: skip

@@ -42,7 +42,11 @@ def _options(
 
     if mode is not None and options is not None:
         raise RuntimeError("compile(): give either 'mode' or 'options', not both")
-    if mode not in _USES_CUDA_GRAPHS:
+    if not isinstance(options, dict | None):
+        raise TypeError(f"compile(): 'options' must be a dict, not {type(options).__name__}")
+    if dynamic not in (None, False, True):
+        raise TypeError(f"compile(): 'dynamic' must be a bool or None, not {dynamic!r}")
+    if mode not in [*_USES_CUDA_GRAPHS]:
         raise RuntimeError(
             f"compile(): unknown mode {mode!r}; expected one of {', '.join(filter(None, _USES_CUDA_GRAPHS))}"
         )
@@ -87,14 +91,9 @@ def _program_for(target: Any, options: Options) -> Program:
     owner = target.__self__ if inspect.ismethod(target) else target
     if not (inspect.isfunction(owner) or isinstance(owner, Module)) or type(owner).__hash__ is not object.__hash__:
         return new_program(target, options)
-    programs, key = (
-        _PROGRAMS.setdefault(owner, {}),
-        (
-            getattr(target, "__func__", None),
-            *options[1:],
-            options.backend if isinstance(options.backend, tuple) else id(options.backend),
-        ),
-    )
+    backend = options.backend if isinstance(options.backend, tuple) else id(options.backend)
+    key = getattr(target, "__func__", None), options.fullgraph, options.dynamic, backend
+    programs = _PROGRAMS.setdefault(owner, {})
     return programs.get(key) or programs.setdefault(key, new_program(target, options))
 
 
@@ -233,24 +232,33 @@ def reset() -> None:
         program.reset()
 
 
-def _mark(is_dynamic: bool, op: str, tensor: Tensor, index: int | Iterable[int] | None) -> None:
+def _dimensions(op: str, tensor: Tensor, index: int | Iterable[int] | None) -> list[int]:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{op}(): expected a tensor, not {type(tensor).__name__}")
+    if index is None:
+        return [*range(tensor.ndim)]
+    dims = index if isinstance(index, Iterable) else [index]
+    return [wrap_dim(op, operator.index(dim), tensor.ndim) for dim in dims]
+
+
+def _mark(tensor: Tensor, dims: list[int], is_dynamic: bool) -> None:
     from numtorch.compiler._capture.history import MARKS
 
-    dims = range(tensor.ndim) if index is None else index if isinstance(index, Iterable) else [operator.index(index)]
-    vars(tensor).setdefault(MARKS, {}).update({wrap_dim(op, dim, tensor.ndim): is_dynamic for dim in dims})
+    vars(tensor).setdefault(MARKS, {}).update(dict.fromkeys(dims, is_dynamic))
 
 
 def mark_dynamic(t: Tensor, index: int | Iterable[int], *, min: int | None = None, max: int | None = None) -> None:
     """Have these dimensions' sizes be symbolic from the first compilation on. The bounds are checked now."""
-    for size in [t.shape[dim] for dim in (index if isinstance(index, Iterable) else [index])]:
+    dims = _dimensions("mark_dynamic", t, index)
+    for size in [t.shape[dim] for dim in dims]:
         if (min is not None and size < min) or (max is not None and size > max):
             raise ValueError(f"mark_dynamic(): the size {size} is not between min={min} and max={max}")
-    _mark(True, "mark_dynamic", t, index)
+    _mark(t, dims, is_dynamic=True)
 
 
 def mark_static(t: Tensor, index: int | Iterable[int] | None = None) -> None:
     """Have a change in these dimensions' sizes, by default in any, cause a new compilation."""
-    _mark(False, "mark_static", t, index)
+    _mark(t, _dimensions("mark_static", t, index), is_dynamic=False)
 
 
 def list_backends() -> list[str]:

@@ -84,10 +84,8 @@ def explain(f: Any) -> Callable[..., Explanation]:
     """
 
     def explained(*args: Any, **kwargs: Any) -> Explanation:
-        target, program = _api.program_of(f) or (
-            f,
-            _api.new_program(f, _api._options("inductor", None, None, False, None)),
-        )
+        defaults = _api._options("inductor", None, None, False, None)
+        target, program = _api.program_of(f) or (f, _api.new_program(f, defaults))
         program.run(target, args, kwargs)
         return _explanation(program)
 

@@ -13,9 +13,10 @@ from numtorch.kernels import recording
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)  # so that a setting which it lacks cannot be assigned
 class Config:
     recompile_limit: int = 8  # for each place from which a function is traced
+    suppress_errors: bool = False  # whether an exception from capture or a backend becomes a warning
 
     @property
     def cache_size_limit(self) -> int:
@@ -33,6 +34,15 @@ config = Config()
 def is_compiling() -> bool:
     """Whether the calling code is being traced. In compiled code it is the constant True."""
     return recording.local.recorder is not None
+
+
+def is_exporting() -> bool:
+    """False: numtorch has no `export`."""
+    return False
+
+
+def cudagraph_mark_step_begin() -> None:
+    """It has nothing to do: a CUDA graph's results are copied out, so no step overwrites an earlier one's."""
 
 
 def graph_break() -> None:

@@ -208,3 +208,28 @@ def test_random_ops_draw_eagers_numbers():
 
     compiled = check(function, randn(50, grad=True))
     assert not compiled(randn(50))[0].equal(compiled(randn(50))[0])
+
+
+WATCHERS = {
+    "register_hook": lambda hidden, loss: hidden.register_hook(lambda gradient: gradient * 3) and None,
+    "retain_grad": lambda hidden, loss: hidden.retain_grad(),
+    "grad": lambda hidden, loss: numtorch.autograd.grad(loss, [hidden], retain_graph=True),
+    "backward": lambda hidden, loss: loss.backward(retain_graph=True, inputs=hidden),
+}
+
+
+@pytest.mark.parametrize("name", WATCHERS)
+def test_the_gradient_of_a_tensor_inside_a_graph_is_seen(name):
+    def function(x):
+        hidden = x * 2
+        loss = (hidden * hidden).sum()
+        return hidden, loss, WATCHERS[name](hidden, loss)
+
+    def gradients(function):
+        hidden, loss, found = function(x := randn(3, grad=True))
+        loss.backward()
+        return x.grad, found, hidden.grad if hidden.retains_grad else None
+
+    assert_same(gradients(compiled := numtorch.compile(function, backend="aot_eager")), gradients(function))
+    (reason,) = explained(compiled, randn(3, grad=True)).eager_reasons
+    assert f"{name}() is called for a tensor inside" in reason.reason

@@ -1,6 +1,7 @@
 """Graph breaks, errors, and the options of `compile`."""
 
 import inspect
+import traceback
 
 import pytest
 from versus_eager import assert_same, check, explained, randn
@@ -164,6 +165,57 @@ def test_an_error_in_a_graph_reaches_its_handler_and_modes_are_restored():
     assert log == ["before", "before", True]
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_failed_check_leaves_what_eager_mode_leaves(backend):
+    def failing(index, log):
+        log.append("before")
+        index.add_(2)
+        found = numtorch.rand(3)[index]
+        index.zero_()
+        log.append("after")
+        return found
+
+    def aftermath(function):
+        numtorch.manual_seed(0)
+        with pytest.raises(IndexError) as raised:
+            function(index := numtorch.tensor([3]), log := [])
+        assert "failing" in [frame.name for frame in traceback.extract_tb(raised.tb)]
+        return str(raised.value), index, log, numtorch.rand(2)
+
+    assert_same(aftermath(numtorch.compile(failing, backend=backend, fullgraph=True)), aftermath(failing))
+
+
+def test_a_failed_check_does_not_repeat_a_write_to_a_large_input():
+    def failing(counts, index):
+        return counts.add_(1)[index]
+
+    with pytest.raises(IndexError, match="index 50000"):
+        numtorch.compile(failing, backend="aot_eager")(counts := numtorch.zeros(20_000), numtorch.tensor([50_000]))
+    assert set(counts.tolist()) == {1}
+
+
+def test_settings(monkeypatch):
+    def broken(module, examples):
+        raise KeyError("no such kernel")
+
+    compiled, config = numtorch.compile(lambda x: x * 2, backend=broken), numtorch._dynamo.config
+    with pytest.raises(KeyError):
+        compiled(randn(3))
+    monkeypatch.setattr(config, "suppress_errors", True)
+    with pytest.warns(UserWarning, match="no such kernel"):
+        assert_same(compiled(randn(3)), randn(3) * 2)
+    with pytest.raises(AttributeError, match="recompile_limt"):
+        config.recompile_limt = 2
+
+
+def test_calls_that_leave_a_graph_whole():
+    def function(x):
+        numtorch.compiler.cudagraph_mark_step_begin()
+        return x if numtorch.compiler.is_exporting() else x * 2
+
+    check(function, randn(3), backend="eager")
+
+
 def test_a_dispatch_mode_sees_every_op():
     class Counting(numtorch.utils._python_dispatch.TorchDispatchMode):
         count = 0
@@ -241,6 +293,12 @@ def test_a_whole_training_step():
 def test_bad_options(options, message):
     with pytest.raises(RuntimeError, match=message):
         numtorch.compile(printing, **options)
+
+
+@pytest.mark.parametrize("name", ["options", "dynamic"])
+def test_options_of_the_wrong_type(name):
+    with pytest.raises(TypeError, match=name):
+        numtorch.compile(printing, **{name: "yes"})
 
 
 def test_what_explain_prints():

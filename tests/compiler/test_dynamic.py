@@ -10,6 +10,7 @@ from training import gpt_example
 from versus_eager import assert_same, check, explained, randn
 
 import numtorch
+import numtorch.nn.functional as F
 from numtorch import nn
 from numtorch.compiler._symbolic import ShapeEnvironment, hint_of
 
@@ -39,6 +40,38 @@ def test_twenty_sizes_cost_three_compilations(name):
         assert_same(compiled(make_input(size)), model(make_input(size)))
     explanation = explained(compiled, make_input(2))
     assert len(explanation.guards) <= 3, explanation.recompile_reasons
+
+
+WEIGHTS = [numtorch.empty(12, 4, device="meta")] * 2
+BY_LENGTH = {
+    "attention": lambda x: F.multi_head_attention_forward(
+        *[x.permute(2, 0, 1)] * 3, 4, 2, WEIGHTS[0], None, None, None, False, 0.0, WEIGHTS[0][:4], None
+    )[0],
+    "gru": lambda x: numtorch.gru(x.mT, x.new_zeros(1, 3, 4), WEIGHTS, False, 1, 0.0, False, False, True)[0],
+    "reflect": lambda x: F.pad(x, (1, 1), "reflect"),
+    "circular": lambda x: F.pad(x, (1, 2), "circular"),
+    "max_pool": lambda x: F.max_pool1d(x, 3, 2, 1),
+    "nearest": lambda x: F.interpolate(x, scale_factor=2),
+    "linear": lambda x: F.interpolate(x, scale_factor=1.5, mode="linear"),
+    "grid_sample": lambda x: F.grid_sample(
+        x.permute(2, 1, 0)[:, None], x.permute(2, 1, 0).reshape(-1, 2, 3, 2), align_corners=False
+    ),
+    "multi_margin_loss": lambda x: F.multi_margin_loss(x[0].T, x[0, 0].long(), reduction="none"),
+    "chunk": lambda x: numtorch.cat([x, x], -1).chunk(2, -1)[1],
+}
+
+
+@pytest.mark.parametrize("name", BY_LENGTH)
+def test_an_op_keeps_a_length_symbolic(name):
+    def shape(x):
+        return BY_LENGTH[name](x).shape
+
+    compiled = numtorch.compile(shape, backend="eager", fullgraph=True)
+    for length in range(7, 14):
+        x = numtorch.empty(3, 4, length, device="meta")
+        assert compiled(x) == shape(x)
+    explanation = explained(compiled, x)
+    assert len(explanation.guards) == 2, explanation.recompile_reasons
 
 
 def test_sizes_that_recur_get_fused_kernels():
@@ -84,8 +117,10 @@ def test_marks():
     assert compilations(lambda x: None, dynamic=False) == 4
     assert compilations(lambda x: numtorch._dynamo.mark_dynamic(x, 0)) == 1
     assert compilations(numtorch.compiler.mark_static, dynamic=True) == 4
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match="mark_dynamic"):
         numtorch.compiler.mark_dynamic(randn(3), 1)
+    with pytest.raises(TypeError, match="expected a tensor"):
+        numtorch.compiler.mark_dynamic([1, 2], 0)
 
 
 def test_a_number_that_changes_stops_recompiling():

@@ -7,6 +7,7 @@ import pickle
 import threading
 import types
 
+import numpy as np
 import pytest
 from versus_eager import assert_same, check, explained, randn
 
@@ -71,6 +72,28 @@ def test_numbers_that_compare_equal_or_change(values):
     compiled, x = numtorch.compile(function, fullgraph=True), numtorch.arange(1, 4)
     for value in values:
         assert_same(compiled(x, value), function(x, value))
+
+
+def test_numpy_zeros_and_nans():
+    compiled = compile_whole(lambda value: repr(value))
+    for value in map(np.float64, ["0", "-0", "nan", "nan"]):
+        assert compiled(value) == repr(value)
+
+
+def test_a_class_gains_an_attribute_or_new_code():
+    class Scaler:
+        def scale(self, x):
+            return x * getattr(self, "gain", 1)
+
+    def function(x):
+        return scaler.scale(x)
+
+    scaler, compiled = Scaler(), compile_whole(function)
+    check(function, randn(3), compiled=compiled)
+    Scaler.gain = 3
+    check(function, randn(3), compiled=compiled)
+    Scaler.scale.__code__ = (lambda self, x: x + 1).__code__
+    check(function, randn(3), compiled=compiled)
 
 
 def test_globals_closures_defaults_and_code(monkeypatch):

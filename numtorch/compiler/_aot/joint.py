@@ -26,13 +26,9 @@ class Name(NamedTuple):
     number: int
 
     def find(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Any:
-        return (
-            inputs[self.number]
-            if self.kind == "input"
-            else outputs[self.number]
-            if self.kind == "output"
-            else outputs[self.number]._base
-        )
+        if self.kind == "input":
+            return inputs[self.number]
+        return outputs[self.number] if self.kind == "output" else outputs[self.number]._base
 
     def __str__(self) -> str:
         return f"{self.kind}{self.number}"

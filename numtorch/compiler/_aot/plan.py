@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from numtorch.autograd import saved, views
 from numtorch.compiler import _modes
@@ -22,7 +22,6 @@ from numtorch.core import codegen
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.generator import default_generator, generator_or_default
 from numtorch.core.tensor import Tensor
-from numtorch.kernels.cpu.tape import LaunchFailed
 from numtorch.kernels.recording import NeedsValues
 
 LARGEST_SNAPSHOT = 64 << 10  # bytes of an input that is written to, kept in case of a second derivative
@@ -52,6 +51,10 @@ def _can_write(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
 def _attach_view(view: Tensor, source: Tensor) -> None:
     view._base = base = source if source._base is None else source._base
     view._base_edge, view._keys = base._edge, view._spec.view_keys
+
+
+def _tuple_of(items: Iterable[Any]) -> str:
+    return f"({''.join(f'{each}, ' for each in items)})"
 
 
 class Plan:
@@ -128,11 +131,6 @@ class Plan:
         self._executables.append(build(steps, given, gradients, self._settings))
         return self._executables[-1].run, reads
 
-    def _raise_eager_error(self, *tensors: Tensor) -> NoReturn:
-        """A kernel says only that a check failed. The eager op says why, and on copies it does not write twice."""
-        self.run_eagerly([each.detach().clone() for each in tensors])
-        raise RuntimeError("a compiled kernel met an index or a value that is out of range")
-
     def _generate(self, visible: set[Buffer]) -> Callable[..., Sequence[Tensor]]:
         joint, numbers = self.joint, itertools.count()
         parameters = [f"input{next(numbers)}" if each is None else f"_{n}" for n, each in enumerate(self._numbers)]
@@ -147,20 +145,18 @@ class Plan:
         call = f"[{', '.join([*map(str, joint.made), *hidden.values()])}] = forward({', '.join(inputs)})"
         if joint.recorder.draws:
             lines += ["with generator._lock:", "    states = [(each, each.__getstate__()) for each in generators]"]
-        lines += [
-            "    " * joint.recorder.draws + line for line in (f"try: {call}", "except LaunchFailed: states = False")
-        ]
-        lines = ["states = ()", *lines, f"if states is False: raise_eager_error({', '.join(inputs)})"]
+            lines.append(f"    {call}")
+        else:
+            lines += ["states = ()", call]
         lines += self._node_lines(hidden, visible) if joint.roots else ()
         lines += [f"attach_view({view}, {base})" for view, base in joint.bases.items()]
-        lines.append(f"return ({''.join(f'{name}, ' for name in joint.returned)})")
+        lines.append(f"return {_tuple_of(joint.returned)}")
 
         devices = {buffer.device for step in joint.forward for buffer in step.touches} if joint.roots else set()
         namespace = {
             "forward": self._executables[0].run, "graph": self._graph, "plan": self, "can_write": _can_write,
-            "Backward": CompiledFunctionBackward, "LaunchFailed": LaunchFailed, "attach_view": _attach_view,
-            "raise_eager_error": self._raise_eager_error, "edge_of": views.edge_of, "move_history": views.move_history,
-            "generator": default_generator,
+            "Backward": CompiledFunctionBackward, "attach_view": _attach_view,
+            "edge_of": views.edge_of, "move_history": views.move_history, "generator": default_generator,
             "generators": [generator_or_default("compile", None, each) for each in devices],
         }  # fmt: skip
         return codegen.generate(
@@ -181,10 +177,8 @@ class Plan:
                 inputs.append(f"({name}._spec, {copy}._storage, {copy}._ptr, 0, {edge})")
             else:
                 inputs.append("None" if number in joint.mutated else saved.save_source(str(name), edge))
-        edges, kept_text, inputs_text = (
-            "".join(f"{x}, " for x in each) for each in ([f"edge{n}" for n in joint.differentiable], kept, inputs)
-        )
-        yield f"node = Backward(({edges}), (({kept_text}), ({inputs_text}), states), {len(joint.roots)})"
+        edges = _tuple_of(f"edge{number}" for number in joint.differentiable)
+        yield f"node = Backward({edges}, ({_tuple_of(kept)}, {_tuple_of(inputs)}, states), {len(joint.roots)})"
         yield "node._plan, node._holds_tensors = plan, False"
         for number, name in enumerate(joint.roots):
             edge = f"(node, {number}, {name}._spec)"

@@ -23,7 +23,7 @@ from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.kernels import recording
-from numtorch.kernels.cpu import heap
+from numtorch.kernels.cpu import gemm, heap
 from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
@@ -38,6 +38,7 @@ class Recorder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.draws = False
+        self.may_fail = False  # whether a step may check the values that it meets
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._addresses: dict[Buffer, int] = {}
@@ -106,8 +107,10 @@ class Recorder:
 
     def launch(self, kernel: Kernel, arguments: Sequence[Any]) -> None:
         located = tuple(map(self.locate, arguments))
-        self.draws |= default_generator._address in arguments
-        self.steps.append(_as_loop(kernel, located) or Opaque(kernel.name, kernel, located))
+        loop, draws = _as_loop(kernel, located), default_generator._address in arguments
+        self.draws |= draws
+        self.may_fail |= not (loop or draws or isinstance(kernel.meaning, gemm.Plan))
+        self.steps.append(loop or Opaque(kernel.name, kernel, located))
 
 
 @contextlib.contextmanager
@@ -194,7 +197,7 @@ class _CallingBack(TorchDispatchMode):
         written = [each for n, each in enumerate(tensors) if twins[id(each)]._version or (not n and op.name[-1] == "_")]
         for tensor in written:
             tensor._storage._version += 1
-        is_own = op.namespace == BUILT_IN
+        is_own, recorder.may_fail = op.namespace == BUILT_IN, True
         recorder.draws |= any(argument.name == "generator" for argument in op.schema.arguments) or not is_own
         recorder.draws |= any(isinstance(each, Generator) for each in values)
         recorder.steps.append(

@@ -85,6 +85,8 @@ def generic(tracer: Tracer, value: Any, name: str) -> Any:
         if own is not ABSENT:
             return own
     if found is ABSENT:
+        if not kind.__flags__ & _IMMUTABLE_TYPE and not hasattr(kind, name):
+            tracer.guards.require("not hasattr({}, {})", kind, name)
         raise _missing(tracer, value, name)
     return bound(tracer, found, name, value, kind)
 
@@ -103,15 +105,10 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
         type(found) in _FIELDS or (type(found) is property and found is vars(Tensor).get(name))
     ):
         return tracer.apply_op(name, getattr, getattr, (tensor, name), {})
-    own = (
-        ABSENT
-        if real is None
-        else tracer.heap.entry(tracer.heap.attributes_of(tensor, real), name)
-        if found is ABSENT
-        else ABSENT
-    )
-    if own is not ABSENT:
-        return own
+    if found is ABSENT and real is not None:
+        own = tracer.heap.entry(tracer.heap.attributes_of(tensor, real), name)
+        if own is not ABSENT:
+            return own
     if found is ABSENT:
         raise _missing(tracer, tensor, name)
     return bound(tracer, found, name, tensor, type(tensor))
@@ -170,9 +167,9 @@ def read(tracer: Tracer, value: Any, name: str) -> Any:
     if not isinstance(getter, FunctionType) and owner.__module__ not in _ORDINARY:
         raise CannotTrace(f"an attribute of a {kind.__name__} is read")
     try:
-        return (
-            tracer.result_of(getter, value, name) if isinstance(getter, FunctionType) else generic(tracer, value, name)
-        )
+        if isinstance(getter, FunctionType):
+            return tracer.result_of(getter, value, name)
+        return generic(tracer, value, name)
     except AttributeError as error:
         if not tracer.is_raised(error) or (fallback := on_class(tracer, kind, "__getattr__")) is ABSENT:
             raise
@@ -190,9 +187,7 @@ def write_generic(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> N
         tracer.result_of(function, *given)
     elif type(found) in _FIELDS and id(value) not in heap.foreign and name not in ("__dict__", "__class__"):
         tracer.natively(special, found, *given)
-    elif (type(found) is types.MemberDescriptorType and new is not ABSENT) or (
-        name == "cell_contents" and new is not ABSENT
-    ):
+    elif new is not ABSENT and (type(found) is types.MemberDescriptorType or name == "cell_contents"):
         heap.set_slot(value, name, new)
     elif special is not ABSENT or not type(value).__dictoffset__:
         raise CannotTrace(f"the attribute '{name}' of a {type(value).__name__} is changed")

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from numtorch import dtypes, overrides
+from numtorch import autograd, dtypes, overrides
 from numtorch.amp import autocast_mode
 from numtorch.autograd import grad_mode
 from numtorch.autograd.function import Function, FunctionCtx
@@ -23,6 +23,7 @@ from numtorch.compiler._capture import attributes, containers, functions, helper
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
+from numtorch.compiler._capture.shapes import leaves
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core import device
 from numtorch.core.shapes import Size
@@ -114,13 +115,9 @@ def _throw(tracer: Tracer, error: Any, *cause: Any) -> None:
 def _type(tracer: Tracer, value: Any) -> type:
     if isinstance(value, containers.Identity):
         return int
-    return (
-        type(value.hint)
-        if isinstance(value, SymbolicNumber)
-        else types.GeneratorType
-        if type(value) is Generator
-        else type(value)
-    )
+    if isinstance(value, SymbolicNumber):
+        return type(value.hint)
+    return types.GeneratorType if type(value) is Generator else type(value)
 
 
 def _isinstance(tracer: Tracer, value: Any, kinds: Any) -> bool:
@@ -155,6 +152,23 @@ def _join(tracer: Tracer, separator: str, items: Any) -> Any:
     return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
 
 
+def _on_history(name: str, tracer: Tracer, targets: Any) -> None:
+    tensors = [each for each in leaves(targets) if isinstance(each, Tensor)]
+    raise CannotTrace(f"{name}() is called", needs_history=any(map(tracer.tensors.is_inside, tensors)))
+
+
+def _grad(tracer: Tracer, outputs: Any = None, inputs: Any = None, *args: Any, **kwargs: Any) -> None:
+    _on_history("grad", tracer, inputs)
+
+
+def _backward(tracer: Tracer, *args: Any, inputs: Any = None, **kwargs: Any) -> None:
+    _on_history("backward", tracer, inputs)
+
+
+def _watch_gradient(name: str, tracer: Tracer, tensor: Any, *args: Any, **kwargs: Any) -> None:
+    _on_history(name, tracer, tensor)
+
+
 HANDLERS: dict[Any, Handler] = {
     **protocols.HANDLERS,
     **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
@@ -173,8 +187,11 @@ HANDLERS: dict[Any, Handler] = {
     type: _type, isinstance: _isinstance, issubclass: functools.partial(_natively, issubclass), id: _id,
     callable: functools.partial(_natively, callable), str.join: _join, weakref.ref: _weak_reference,
     operator.call: lambda tracer, function, /, *args, **kwargs: tracer.call(function, args, kwargs),
+    autograd.grad: _grad, autograd.backward: _backward, vars(Tensor)["backward"]: _backward,
+    **{vars(Tensor)[name]: functools.partial(_watch_gradient, name) for name in ("register_hook", "retain_grad")},
     vars(Function)["apply"].__func__: functions.apply,
-    _state.is_compiling: lambda tracer: True,
+    _state.is_compiling: lambda tracer: True, _state.is_exporting: lambda tracer: False,
+    _state.cudagraph_mark_step_begin: lambda tracer: None,
     overrides.has_torch_function: lambda tracer, values: False,
     overrides.has_torch_function_variadic: lambda tracer, *values: False,
 }  # fmt: skip

@@ -23,6 +23,7 @@ _KEYED = frozenset({
     "__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "pop", "setdefault", "move_to_end", "add",
     "discard", "remove",
 })  # fmt: skip
+_NUMBERED = frozenset({"__getitem__", "__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__"})
 _COMPARING = frozenset("index count remove __contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())  # noqa: SIM905
 _COMBINING = frozenset({
     "__add__", "__radd__", "__or__", "__ror__", "__ior__", "__and__", "__iand__", "__sub__", "__isub__", "__xor__",
@@ -48,11 +49,9 @@ def key(tracer: Tracer, value: Any) -> Any:
     if isinstance(value, SymbolicNumber):
         return value.specialised()
     if isinstance(value, tuple):
-        return (
-            value
-            if type(value) not in (tuple, Size) and plain(tracer, value)
-            else type(value)(key(tracer, each) for each in value)
-        )
+        if type(value) not in (tuple, Size) and plain(tracer, value):
+            return value
+        return type(value)(key(tracer, each) for each in value)
     if not (rules.is_constant_key(value) or isinstance(value, Identity | frozenset)):
         if type(value).__hash__ is not object.__hash__:
             raise CannotTrace(f"a {type(value).__name__} is used as a key")
@@ -95,11 +94,9 @@ def iterable(tracer: Tracer, value: Any) -> Any:
         return tracer.heap.opened(value)
     iterator = tracer.result_of(iter, value)
     is_built_in = not isinstance(rules.class_attribute(type(iterator), "__next__")[0], FunctionType)
-    return (
-        iterator
-        if is_built_in and id(iterator) not in tracer.heap.foreign
-        else tracer.result_of(polyfills.items_by_next, iterator)
-    )
+    if is_built_in and id(iterator) not in tracer.heap.foreign:
+        return iterator
+    return tracer.result_of(polyfills.items_by_next, iterator)
 
 
 def _items(tracer: Tracer, kind: type, source: Any) -> Any:
@@ -124,10 +121,8 @@ def _without_opening(tracer: Tracer, name: str, own: Any, args: Sequence[Any]) -
     heap = tracer.heap
     if name == "__len__" and rules.base_of(own):
         return heap.length(own)
-    if isinstance(own, list):
-        return (
-            heap.append(own, *args) if name == "append" else heap.item(own, *args) if name == "__getitem__" else ABSENT
-        )
+    if isinstance(own, list) and name in ("append", "__getitem__"):
+        return (heap.append if name == "append" else heap.item)(own, *args)
     if not isinstance(own, dict) or name not in ("__getitem__", "__setitem__", "__contains__", "get"):
         return ABSENT
     if name == "__setitem__":
@@ -149,10 +144,7 @@ def call_method(tracer: Tracer, method: Any, own: Any, *args: Any, **kwargs: Any
     name, heap, is_sequence = method.__name__, tracer.heap, isinstance(own, list | tuple)
     if name in _KEYED and not is_sequence and args:
         args = (key(tracer, args[0]), *args[1:])
-    elif (
-        name in ("__getitem__", "__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__")
-        and args
-    ):
+    elif name in _NUMBERED and args:
         args = (plain(tracer, args[0]), *args[1:])
     if (result := _without_opening(tracer, name, own, args)) is not ABSENT:
         return result

@@ -45,6 +45,10 @@ class Frame:
     def line(self) -> int:
         return self.instructions[max(self.place - 1, 0)].line
 
+    @property
+    def is_at_handler(self) -> bool:
+        return self.instructions[self.place].op == "begin_handling"
+
     def handlers(self) -> Iterator[Handler]:
         """Those that an exception from the current instruction may reach."""
         handler, seen = self.instructions[max(self.place - 1, 0)].handler, set()

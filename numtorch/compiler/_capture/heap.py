@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import numbers
 import operator
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -42,6 +43,13 @@ class Foreign:
 
 def _contents(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _is_unsure_of_equality(value: Any) -> bool:
+    """The two zeros are equal, and NaN is not equal to itself."""
+    if not (rules.is_atom(value) and isinstance(value, numbers.Complex)) or isinstance(value, numbers.Integral):
+        return False
+    return not value or value != value or not isinstance(value, numbers.Real)
 
 
 class Heap:
@@ -86,7 +94,7 @@ class Heap:
         is_opaque_function = kind is FunctionType and not rules.is_interpreted(value)
         if kind in rules.SINGLETONS or rules.is_named(value) or is_opaque_function or rules.is_op(value):
             guards.require("{} is {}", source, value)
-        elif kind in (float, complex) and (not value or value != value or kind is complex):
+        elif _is_unsure_of_equality(value):
             guards.require("type({0}) is {1} and repr({0}) == {2}", source, kind, repr(value))
         elif (
             rules.is_atom(value)
@@ -103,18 +111,18 @@ class Heap:
         elif issubclass(kind, Tensor):
             return self._note(value, self._admit_tensor(value, source), source)
         elif kind is FunctionType:
-            guards.require(
-                "{0}.__code__ is {1} and {0}.__globals__ is {2}",
-                source,
-                guards.constant(value.__code__, f"code of {value.__name__}"),
-                self.globals_of(value).source,
-            )
+            self.require_code(value, source)
+            guards.require("{}.__globals__ is {}", source, self.globals_of(value).source)
             guards.require("type({}) is {}", source, kind)  # a method has both attributes too
             return self._note(value, value, source)
         else:
             guards.require("type({}) is {}", source, kind)
             return self._note(value, value, source)
         return value
+
+    def require_code(self, function: FunctionType, source: Source) -> None:
+        code = self.guards.constant(function.__code__, f"code of {function.__name__}")
+        self.guards.require("{}.__code__ is {}", source, code)
 
     def _admit_parts(self, value: Any, source: Source) -> Any:
         guards, kind = self.guards, type(value)
@@ -166,15 +174,13 @@ class Heap:
                     "{} not in {}" if type(mapping) is dict else "not dict.__contains__({1}, {0})", key, source
                 )
             else:
-                path = (
-                    f"{source.path[5:-1]}.{key}"
-                    if source.path.startswith("vars(") and source.path.endswith(")")
-                    else f"{source.path}[{key!r}]"
-                )
-                fetch = (
-                    ("{}[{}]", source, key) if type(mapping) is dict else ("dict.get({}, {}, {})", source, key, ABSENT)
-                )
-                value = self.admit(value, self.guards.fetch(*fetch, path=path))
+                is_attribute = source.path.startswith("vars(") and source.path.endswith(")")
+                path = f"{source.path[5:-1]}.{key}" if is_attribute else f"{source.path}[{key!r}]"
+                if type(mapping) is dict:
+                    fetched = self.guards.fetch("{}[{}]", source, key, path=path)
+                else:
+                    fetched = self.guards.fetch("dict.get({}, {}, {})", source, key, ABSENT, path=path)
+                value = self.admit(value, fetched)
             known.entries[key] = value
         return known.entries[key]
 
@@ -216,10 +222,9 @@ class Heap:
         base = rules.base_of(container)
         if not (known := self._unopened(container)) or known.written:
             return base.__len__(self.opened(container))
-        return self.admit(
-            base.__len__(container),
-            self.guards.fetch("{}({})", len if type(container) is base else base.__len__, known.source, like="length"),
-        ) + len(known.appended)
+        measure = len if type(container) is base else base.__len__
+        source = self.guards.fetch("{}({})", measure, known.source, like="length")
+        return self.admit(base.__len__(container), source) + len(known.appended)
 
     def item(self, sequence: Any, index: Any) -> Any:
         """A list's item, or ABSENT where the list must be opened for it."""

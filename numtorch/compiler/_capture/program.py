@@ -19,7 +19,8 @@ from numtorch.compiler._capture.errors import CannotTrace, GraphBreak, Unsupport
 from numtorch.compiler._capture.frames import Layout, frames_of
 from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine, World
-from numtorch.compiler._capture.segment import IN_PYTHON, Segment, Trace, location
+from numtorch.compiler._capture.recovery import IN_PYTHON
+from numtorch.compiler._capture.segment import Segment, Trace, location
 from numtorch.compiler._fusion.pipeline import Settings
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.fx import GraphModule
@@ -46,6 +47,10 @@ class Place:
 
 def _entry(target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return target(*args, **kwargs)
+
+
+def _as_it_is(graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
+    return graph, ".forward"
 
 
 def _is_watched() -> bool:
@@ -89,23 +94,17 @@ class Program:
                 return target(*args, **kwargs)
             frames = frames_of(place.layouts, values)
             del values
-            machine, world = Machine(world := World(), frames), world
+            machine = Machine(world := World(), frames)
             depth = len(frames) if reached is IN_PYTHON else len(frames) + 1
             if error is not None and not machine.unwind(error):
                 raise error
             while (outcome := machine.step()) is None:
-                if (
-                    len(frames) < depth
-                    and world.handling is None
-                    and frames[-1].instructions[frames[-1].place].op != "begin_handling"
-                ):
+                if len(frames) < depth and world.handling is None and not frames[-1].is_at_handler:
                     break
             else:
                 return outcome.value
-            place, values = (
-                self._place(tuple([each.layout for each in frames])),
-                tuple([x for each in frames for x in each.values]),
-            )
+            place = self._place(tuple([each.layout for each in frames]))
+            values = tuple([value for each in frames for value in each.values])
             del frames, machine, world
 
     def _run_segment(self, place: Place, values: Sequence[Any]) -> tuple[Any, Any, BaseException | None]:
@@ -115,9 +114,9 @@ class Program:
                 try:
                     outcome = segment.run(*values)
                 except BaseException as error:
-                    segment.modes.restore() if segment.graph else None
-                    is_ordinary = isinstance(error, Exception) and not isinstance(error, Unsupported)
-                    return IN_PYTHON, None, None if segment.repeats and is_ordinary else error
+                    if segment.graph:
+                        segment.modes.restore()
+                    return IN_PYTHON, None, error
                 if type(outcome) is not str:
                     return outcome[0], outcome[1], None
                 failed.append(outcome)
@@ -130,11 +129,8 @@ class Program:
         return IN_PYTHON, None, None
 
     def _where(self, place: Place, reason: str) -> GraphBreak:
-        own = [
-            each
-            for each in frames_of(place.layouts, [None] * sum(len(each.names) for each in place.layouts))
-            if _state.is_users(each.code)
-        ]
+        frames = frames_of(place.layouts, [None] * sum(len(each.names) for each in place.layouts))
+        own = [each for each in frames if _state.is_users(each.code)]
         return GraphBreak(reason, own[-1].code.co_filename, own[-1].line) if own else self.home._replace(reason=reason)
 
     def _compile(self, place: Place, values: Sequence[Any], failed: list[str]) -> tuple[Segment, ...]:
@@ -163,16 +159,18 @@ class Program:
         if why not in self.declined:
             self.declined.append(why)
 
+    def _decline_graph(self, reason: str, is_error: bool) -> None:
+        self._decline(self.home._replace(reason=reason), is_error)
+
     def _trace(self, place: Place, values: Sequence[Any]) -> Segment:
         """A trace changes nothing outside it. So where one fails, the next stops short of that instruction."""
-        stop, found, is_error = None, None, False
+        stop, found, is_error, compile_graph = None, None, False, self._compile_graph
         while True:
             trace = Trace(place.layouts, values, place.history, self.options.fullgraph)
             try:
                 trace.run(stop)
-                return dataclasses.replace(
-                    trace.segment(self._compile_graph, self._place), graph_break=found, is_error=is_error
-                )
+                segment = trace.segment(compile_graph, self._place)
+                return dataclasses.replace(segment, graph_break=found, is_error=is_error)
             except CannotTrace as error:
                 why = location(trace.tracer, error.reason)
                 why = why if _state.is_users_file(why.filename) else self.home._replace(reason=why.reason)
@@ -182,16 +180,24 @@ class Program:
                     self._decline(why, error.is_error)
                     return trace.in_python()
                 stop, found, is_error = trace.last_clean_step, why, error.is_error
+                if error.needs_history:
+                    self._decline(why._replace(reason=f"{why.reason} for a tensor inside the graph"), is_error=False)
+                    compile_graph = _as_it_is
+            except Exception as error:
+                if not _state.config.suppress_errors or self.options.fullgraph:
+                    raise
+                why = self._where(place, f"compiling raised {type(error).__name__}: {error}")
+                warnings.warn(f"numtorch.compile: {why}. It runs eagerly.", stacklevel=6)
+                self._decline(why, is_error=False)
+                return trace.in_python()
 
     def _compile_graph(self, graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
         """What runs it, and the attribute of that to call."""
         backend = self.options.backend
         if backend is None:
-            return graph, ".forward"
+            return _as_it_is(graph, examples)
         if isinstance(backend, Settings):
-            return Compiled(
-                graph, backend, lambda reason, is_error: self._decline(self.home._replace(reason=reason), is_error)
-            ), ".run"
+            return Compiled(graph, backend, self._decline_graph), ".run"
         if not callable(compiled := backend(graph, examples)):
             raise TypeError(f"compile(): the backend must return a callable, not {type(compiled).__name__}")
         return compiled, ""

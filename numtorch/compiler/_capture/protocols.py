@@ -148,21 +148,17 @@ def _iter(tracer: Tracer, value: Any) -> Any:
 def _reversed(tracer: Tracer, value: Any) -> Any:
     if type(value) in containers.KINDS or rules.is_atom(value):
         return tracer.natively(reversed, tracer.heap.opened(value))
-    return (
-        _special(tracer, "__reversed__", value)
-        if _has(value, "__reversed__")
-        else tracer.result_of(polyfills.items_reversed, value)
-    )
+    if _has(value, "__reversed__"):
+        return _special(tracer, "__reversed__", value)
+    return tracer.result_of(polyfills.items_reversed, value)
 
 
 def _next(tracer: Tracer, iterator: Any, *default: Any) -> Any:
     method = rules.class_attribute(type(iterator), "__next__")[0]
     if isinstance(method, FunctionType) and type(iterator) is not Generator:
-        return (
-            tracer.result_of(polyfills.next_or, iterator, *default)
-            if default
-            else _special(tracer, "__next__", iterator)
-        )
+        if default:
+            return tracer.result_of(polyfills.next_or, iterator, *default)
+        return _special(tracer, "__next__", iterator)
     if id(iterator) in tracer.heap.foreign:
         raise CannotTrace("a loop goes on that began before the graph did")
     return tracer.natively(next, iterator, *default)
@@ -173,20 +169,12 @@ def _converted(kind: Any, tracer: Tracer, *args: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], SymbolicNumber) and kind in (int, float):
         return args[0] if isinstance(args[0], SymInt) == (kind is int) else args[0].through(kind, kind.__name__)
     special = f"__{kind.__name__}__"
-    if (
-        args
-        and not _is_number(args[0])
-        and not rules.is_named(args[0])
-        and not isinstance(args[0], (Tensor, *containers.KINDS))
+    if args and not (
+        _is_number(args[0]) or rules.is_named(args[0]) or isinstance(args[0], (Tensor, *containers.KINDS))
     ):
-        fallback = (
-            {str: repr, format: str}.get(kind) if rules.class_attribute(type(args[0]), special)[1] is object else None
-        )
-        return (
-            _converted(fallback, tracer, args[0])
-            if fallback
-            else _special(tracer, special, *args, *[""] * (kind is format and len(args) == 1))
-        )
+        if kind in (str, format) and rules.class_attribute(type(args[0]), special)[1] is object:
+            return _converted(repr if kind is str else str, tracer, args[0])
+        return _special(tracer, special, *args, *[""] * (kind is format and len(args) == 1))
     if kind in (str, repr, format) and args and isinstance(args[0], SymbolicNumber) and not tracer.is_whole:
         raise CannotTrace("a number that changes is turned into text")
     return tracer.natively(kind, *containers.plain(tracer, args))

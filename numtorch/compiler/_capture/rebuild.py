@@ -20,6 +20,11 @@ from numtorch.compiler._capture.tracer import Tracer
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core.tensor import Tensor
 
+_MADE_FROM: dict[type, tuple[str, ...]] = {
+    slice: ("start", "stop", "step"),
+    super: ("__thisclass__", "__self__"),
+    types.MethodType: ("__func__", "__self__"),
+}
 _FUNCTION_FIELDS = "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__", "__annotations__"
 
 
@@ -83,10 +88,7 @@ class Rebuilder:
     def _as_call(self, value: Any) -> str | None:
         """For what is made in one step."""
         kind = type(value)
-        if kind in (slice, types.MethodType, super):
-            names = {slice: ("start", "stop", "step"), super: ("__thisclass__", "__self__")}.get(
-                kind, ("__func__", "__self__")
-            )
+        if names := _MADE_FROM.get(kind):
             return self._call(kind, *(getattr(value, name) for name in names))
         if kind is functools.partial:
             return f"{self._call(kind, value.func, *value.args)[:-1]}**{self.expression(value.keywords)})"
@@ -140,17 +142,9 @@ class Rebuilder:
                 if not self.has_rebuilt(each) and not self._tracer.heap.source_of(each)
             ]
             names = [self._define(each, self._call(types.CellType)) for each in cells]
-            name = self._define(
-                value,
-                self._call(
-                    kind,
-                    value.__code__,
-                    self._tracer.heap.globals_of(value).value,
-                    None,
-                    value.__defaults__,
-                    value.__closure__,
-                ),
-            )
+            namespace = self._tracer.heap.globals_of(value).value
+            call = self._call(kind, value.__code__, namespace, None, value.__defaults__, value.__closure__)
+            name = self._define(value, call)
             self.lines += [
                 f"{own}.cell_contents = {self.expression(cell.cell_contents)}"
                 for own, cell in zip(names, cells, strict=True)
@@ -161,12 +155,8 @@ class Rebuilder:
         if kind in (list, dict):
             return self._define(value, "[]" if kind is list else "{}")
         if isinstance(value, tuple):
-            return self._define(
-                value,
-                self._call(kind, (*value,))
-                if hasattr(kind, "n_fields")
-                else self._call(tuple.__new__, kind, (*value,)),
-            )
+            maker = [kind] if hasattr(kind, "n_fields") else [tuple.__new__, kind]
+            return self._define(value, self._call(*maker, (*value,)))
         if isinstance(value, BaseException):
             name = self._define(value, self._call(rules.class_attribute(kind, "__new__")[0], kind, *value.args))
             self.lines.append(f"{name}.args, {name}.__cause__ = {self.listed((value.args, value.__cause__))}")

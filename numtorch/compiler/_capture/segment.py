@@ -13,17 +13,17 @@ from numtorch.compiler._capture.bytecode import is_live
 from numtorch.compiler._capture.errors import CannotTrace, GraphBreak
 from numtorch.compiler._capture.frames import Frame, Layout, frames_of
 from numtorch.compiler._capture.guards import Source, Unread
-from numtorch.compiler._capture.helpers import UNBOUND, Marker
+from numtorch.compiler._capture.helpers import UNBOUND
 from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine
 from numtorch.compiler._capture.rebuild import Rebuilder
+from numtorch.compiler._capture.recovery import IN_PYTHON, Recovery, Snapshot
 from numtorch.compiler._capture.tracer import Tracer
 from numtorch.core import codegen
 from numtorch.core.tensor import Tensor
 from numtorch.fx import GraphModule
 
 MOST_INSTRUCTIONS, DEEPEST = 1_000_000, 500
-IN_PYTHON = Marker("IN_PYTHON")  # in the place of the frames at which a segment ends: it has done nothing
 _numbers = itertools.count()
 
 
@@ -42,7 +42,6 @@ class Segment:
     compiled: Any = None
     graph_break: GraphBreak | None = None
     is_error: bool = False  # it ends where eager mode raises
-    repeats: bool = False  # whether after an exception in its graph it is to be run again in Python
 
 
 def location(tracer: Tracer, reason: str) -> GraphBreak:
@@ -81,8 +80,7 @@ class Trace:
                     break
                 if step > MOST_INSTRUCTIONS or len(machine.frames) > DEEPEST:
                     raise CannotTrace("it runs too long or too deep to be unrolled", is_final=True)
-                frame = machine.frames[-1]
-                if tracer.handling is None and frame.instructions[frame.place].op != "begin_handling":
+                if tracer.handling is None and not machine.frames[-1].is_at_handler:
                     self.last_clean_step = step
                 try:
                     outcome = machine.step()
@@ -130,11 +128,21 @@ class Trace:
         if (finished := tracer.tensors.finish()) is not None:
             graph, arguments, examples = finished
             compiled, function = compile_graph(graph, examples)
-            lines.insert(
-                0, f"{rebuilder.outputs} = {guards.constant(compiled, 'graph').name}{function}({', '.join(arguments)})"
-            )
-        repeats = not tracer.tensors.mutates and bool(changed or tracer.handlers_over_ops)
-        return dataclasses.replace(self._generate(lines), graph=graph, compiled=compiled, repeats=repeats)
+            call = f"{rebuilder.outputs} = {guards.constant(compiled, 'graph').name}{function}"
+            recovery = Recovery(graph.forward, tracer.entry_modes, bool(changed or tracer.handlers_over_ops))
+            lines = [*self._recovering(call, ", ".join(arguments), recovery), *lines]
+        return dataclasses.replace(self._generate(lines), graph=graph, compiled=compiled)
+
+    def _recovering(self, call: str, arguments: str, recovery: Recovery) -> list[str]:
+        guards, tensors = self.tracer.guards, self.tracer.tensors
+        lines, draws = [], tensors.recorder.draws
+        if tensors.recorder.may_fail and (draws or tensors.written):
+            before, written = guards.new_name("before"), "".join(f", {each.name}" for each in tensors.written)
+            lines.append(f"{before} = {guards.constant(Snapshot).name}({draws}{written})")
+        else:
+            before = "None" if tensors.written else guards.constant(Snapshot(draws=False), "unchanged").name
+        recover = f"{guards.constant(recovery, 'recover').name}(error, {before}, [{arguments}])"
+        return [*lines, f"try: {call}({arguments})", f"except Exception as error: return {recover}"]
 
     def in_python(self) -> Segment:
         """For values like these, the program is to run as it is."""

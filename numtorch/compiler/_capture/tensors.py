@@ -47,7 +47,7 @@ class Tensors:
         self._guards, self._symbols = guards, symbols
         self.recorder, self.shapes, self.graph = Recorder(), SymbolicShapes(symbols.environment), Graph()
         self.reals: dict[int, Tensor] = {}  # by the id of an input's stand-in
-        self.mutates = False
+        self.written: dict[Source, None] = {}  # the inputs that an op writes to
         self.allowed: set[int] | None = None  # inside a custom Function no nodes are made, and only these inputs used
         self._sources: dict[int, tuple[Tensor, Source]] = {}
         self._nodes: dict[Any, Node] = {}
@@ -173,10 +173,15 @@ class Tensors:
             return
         for key, (fake, source) in self._sources.items():
             if (buffer := self.recorder.place(fake).buffer) in buffers and self.recorder.mutates(buffer, first_step):
-                real, self.mutates = self.reals[key], True
+                real, self.written[source] = self.reals[key], None
                 self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
                 if real.requires_grad:
                     self._guards.require("{}.is_leaf" if real.is_leaf else "not {}.is_leaf", source)
+
+    def is_inside(self, tensor: Tensor) -> bool:
+        """Whether gradients reach it from within the graph, where a compiled backward pass would not show them."""
+        node = self._nodes.get(id(tensor))
+        return node is not None and node.op != "placeholder" and tensor.requires_grad and bool(node.users)
 
     def output(self, tensor: Tensor) -> int:
         """Its place among the graph's results."""

@@ -121,13 +121,8 @@ class Tracer(World):
             function = polyfills.REPLACEMENTS.get(function, function)
         if rules.is_op(function):
             name = getattr(function, "__name__", "")
-            is_method = (
-                bool(args)
-                and isinstance(args[0], Tensor)
-                and name[:2] != "__"
-                and not hasattr(function, "_op")
-                and vars(Tensor).get(name) is function
-            )
+            is_plain_method = name[:2] != "__" and not hasattr(function, "_op") and vars(Tensor).get(name) is function
+            is_method = is_plain_method and bool(args) and isinstance(args[0], Tensor)
             return self.apply_op(name, name if is_method else function, function, args, kwargs)
         if type(function) is FunctionType:
             return self._enter(function, args, kwargs)
@@ -138,11 +133,8 @@ class Tracer(World):
         return (calls.of_class if isinstance(function, type) else calls.of_object)(self, function, args, kwargs)
 
     def _enter(self, function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (
-            args
-            and (rules.is_atom(args[0]) or type(args[0]) is Size)
-            and vars(type(args[0])).get(function.__name__) is function
-        ):
+        is_of_value = bool(args) and (rules.is_atom(args[0]) or type(args[0]) is Size)
+        if is_of_value and vars(type(args[0])).get(function.__name__) is function:
             if type(args[0]) is Size:
                 return containers.call_method(self, function, *args, **kwargs)
             return calls.pure(function, self, *args, **kwargs)
@@ -152,6 +144,8 @@ class Tracer(World):
             decode(function.__code__)
         except Uninterpretable as error:
             raise CannotTrace(f"{function.__qualname__}() is not traced, because {error}") from None
+        if self.is_constant(function) and not rules.is_library(function):  # a notebook's reload replaces methods' code
+            self.heap.require_code(function, self.heap.source_of(function) or self.guards.constant(function))
         variables = self.natively(bind, function, args, kwargs)
         variables = [self._default(function, each) if type(each) is Default else each for each in variables]
         if function.__closure__:
@@ -221,7 +215,7 @@ class Tracer(World):
     def note_op(self) -> None:
         """An op may fail when the graph runs. Its handler needs the segment repeated, which a write forbids."""
         self.handlers_over_ops |= {handler.kind for frame in self.running() for handler in frame.handlers()}
-        if self.tensors.mutates and "try" in self.handlers_over_ops:
+        if self.tensors.written and "try" in self.handlers_over_ops:
             raise CannotTrace("an op inside `try` would share a graph with a write to an input")
 
 
