@@ -32,9 +32,9 @@ def threads(request):
 def report():
     """Add a row to the table. Fails if its ratio is above `limit`, or above that of one of its sets."""
 
-    def add(row, limit=None):
+    def add(row, limit=None, peer="PyTorch"):
         _rows.append(row)
-        limits = [(SETS[name].peer, SETS[name].worst) for name in row.sets] + [("PyTorch", limit)] * bool(limit)
+        limits = [(SETS[name].peer, SETS[name].worst) for name in row.sets] + [(peer, limit)] * bool(limit)
         for peer, most in limits:
             if row.ratio(peer) > most:
                 pytest.fail(f"{row.name}: {row.ratio(peer):.2f} times {peer}'s, above {most}", pytrace=False)
@@ -77,5 +77,6 @@ def pytest_terminal_summary(terminalreporter, config):
         where = numtorch.cuda.get_device_name() if is_gpu else f"{config.getoption('--threads')} threads"
         terminalreporter.section(f"numtorch's figure over the peer's, on {where}; PyTorch {torch.__version__}")
         timings = results.table(results.HEADINGS, map(Row.cells, results.compared(_rows)))
-        for text in (timings, results.compiled_table(_rows), results.scaling_table(_rows), results.score_table(_rows)):
+        others = results.compiled_table, results.distributed_table, results.scaling_table, results.score_table
+        for text in timings, *(each(_rows) for each in others):
             terminalreporter.write(text + "\n" if text.count("\n") > 2 else "")

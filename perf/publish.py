@@ -42,6 +42,7 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     return {
         "scores": results.score_table(compared) + "\nOn one thread:\n\n" + results.score_table(alone),
         "compiled": compiled_section(rows),
+        "distributed": results.distributed_table(rows),
         "lost": table(["Family", "Case", "Over PyTorch", "On one thread"], map(ratios, lost)),
         "scaling": results.scaling_table(rows),
         "rows": "\n".join(

@@ -44,6 +44,10 @@ class Row(NamedTuple):
         return "torch.compile" in self.figures
 
     @property
+    def is_distributed(self) -> bool:
+        return self.family == "Distributed"
+
+    @property
     def fastest_peer(self) -> str:
         return min(self.figures.keys() - {"numtorch"}, key=self.figures.__getitem__)
 
@@ -88,7 +92,18 @@ def score_table(rows: Sequence[Row]) -> str:
 
 
 def compared(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if "PyTorch" in row.figures and not row.is_compiled]
+    return [row for row in rows if "PyTorch" in row.figures and not (row.is_compiled or row.is_distributed)]
+
+
+def distributed_table(rows: Sequence[Row]) -> str:
+    lines = (
+        [row.name, row.shown("numtorch"), peer, row.shown(peer), f"{row.ratio(peer):.2f}"]
+        for row in rows
+        if row.is_distributed
+        for peer in row.figures
+        if peer != "numtorch"
+    )
+    return table(["Case", "numtorch", "Beside", "Its figure", "Ratio"], lines)
 
 
 def compiled_table(rows: Sequence[Row]) -> str:

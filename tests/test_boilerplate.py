@@ -93,5 +93,3 @@ def test_the_older_spelling_of_autocast_on_the_cpu():
 def test_stubs_raise():
     with pytest.raises(NotImplementedError, match="cannot write ONNX"):
         numtorch.onnx.export(numtorch.nn.Identity(), ())
-    with pytest.raises(NotImplementedError, match="no DistributedDataParallel"):
-        numtorch.nn.parallel.DistributedDataParallel(numtorch.nn.Identity())

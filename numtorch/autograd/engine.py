@@ -76,11 +76,12 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
 class Task:
     """One backward pass, as hooks and users' nodes may see it."""
 
-    __slots__ = ("_counts", "_pruned", "_captured", "callbacks", "__weakref__")
+    __slots__ = ("_counts", "_pruned", "_captured", "callbacks", "outer", "__weakref__")
 
     def __init__(self, counts: dict[Node, int], pruned: dict[Node, Any] | None, captured: dict[Node, Any]) -> None:
         self._counts, self._pruned, self._captured = counts, pruned, captured
         self.callbacks: list[Callable[[], None]] = []  # for its end
+        self.outer = _local.task  # the pass from which this one was started, as a reentrant checkpoint does
 
     @property
     def has_targets(self) -> bool:
@@ -95,6 +96,10 @@ class _PerThread(threading.local):
 
 
 _local = _PerThread()
+
+
+def is_running() -> bool:
+    return _local.task is not None
 
 
 def current_task() -> Task:

@@ -5,6 +5,21 @@ from __future__ import annotations
 import argparse
 import importlib
 from collections.abc import Sequence
+from typing import Any
+
+JOB_FLAGS = {
+    "nproc_per_node": (str, "processes here: a number, or one for each 'gpu' or 'cpu', or 'auto' (default: 1)"),
+    "nnodes": (str, "machines, each of which runs this command (default: 1)"),
+    "node_rank": (int, "this machine's number; node 0 must be the one with the master address"),
+    "master_addr": (str, "the one address on which node 0 listens (default: 127.0.0.1)"),
+    "master_port": (int, "its port (default: a free one for one machine, else 29500)"),
+    "standalone": (bool, "one machine, on loopback and a free port"),
+    "rdzv_endpoint": (str, "HOST[:PORT], in the place of the master address and port"),
+    "rdzv_backend": (str, "'static', or 'c10d' to number the machines as they come"),
+    "rdzv_id": (str, "a name for the job"),
+    "rdzv_conf": (str, "timeout=SECONDS, for the machines to come (default: 600)"),
+    "max_restarts": (int, "times to start all processes again after a failure (default: 0)"),
+}
 
 
 def _names(text: str) -> list[str]:
@@ -23,10 +38,15 @@ def _parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run a program with `import torch` resolved to numtorch",
-        usage="numtorch run SCRIPT [ARG ...]\n       numtorch run -m MODULE [ARG ...]",
+        usage="numtorch run [OPTION ...] SCRIPT [ARG ...]\n       numtorch run [OPTION ...] -m MODULE [ARG ...]",
     )
     run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
+    job = run.add_argument_group("a job of several processes", "These are torchrun's flags. Any of them starts one.")
+    for name, (kind, meaning) in JOB_FLAGS.items():
+        options: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": "VALUE"}
+        for flag, shown in ({name: argparse.SUPPRESS} | {name.replace("_", "-"): meaning}).items():
+            job.add_argument(f"--{flag}", dest=name, default=None, help=shown, **options)
 
     warmup = command("warmup", "compile the common kernels ahead of time, on all cores")
     for flag, meaning in (("--dtypes", "dtypes (default: float32)"), ("--ops", "groups of ops (default: all)")):

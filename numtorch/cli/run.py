@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import builtins
+import importlib
 import os
 import pkgutil
 import runpy
@@ -14,7 +15,9 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
+from numtorch.cli import JOB_FLAGS
 from numtorch.compat import alias
+from numtorch.kernels.cpu import pool
 
 # What `python -m` itself calls. runpy's public functions restore `__main__` when the code ends, which is too early for
 # the threads and exit handlers that still pickle its classes.
@@ -63,10 +66,24 @@ def _run(target: str, is_module: bool) -> None:
         exec(compile(_read(target), path, "exec", dont_inherit=True), vars(module))
 
 
+def _take_place_in_job() -> None:
+    """Under `mpiexec`, a script finds the variables that it expects from torchrun."""
+    from numtorch.distributed import _environment
+
+    if place := _environment.place_from_mpi():
+        os.environ.update(variables := _environment.variables_of(place))
+        if "OMP_NUM_THREADS" in variables:
+            pool.set_num_threads(int(variables["OMP_NUM_THREADS"]))
+
+
 def main(arguments: argparse.Namespace) -> None:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
         arguments.error("name a script, or a module after -m")
+    if any(getattr(arguments, name) is not None for name in JOB_FLAGS):
+        importlib.import_module("numtorch.cli.launch").main(arguments, program)
+    if "RANK" not in os.environ and os.environ.keys() & {"PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}:
+        _take_place_in_job()
     sys.argv[:] = program
     try:
         _run(sys.argv[0], arguments.is_module)

@@ -11,7 +11,8 @@ import importlib.util
 import os
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 SHIM = os.path.join(os.path.dirname(__file__), "shim")
 
@@ -38,6 +39,11 @@ class _SubmoduleImporter:
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python makes a placeholder. Given the real module, it would overwrite its `__spec__`."""
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `-m torch.distributed.run`."""
+        real: Any = importlib.util.find_spec("num" + name)
+        return real.loader.get_code(real.name)
 
     def exec_module(self, placeholder: ModuleType) -> None:
         """Also aliases the submodules that came with it. Importing one later would set it on its parent, over the

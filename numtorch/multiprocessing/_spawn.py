@@ -74,7 +74,8 @@ def _run(function: Callable[..., Any], index: int, args: Iterable[Any], report: 
         function(index, *args)
     except KeyboardInterrupt:
         pass  # the parent has had it too, or is gone
-    except Exception:
+    except Exception as error:
+        sys.last_value = error  # as Python notes an uncaught one. A process group then tells the other ranks.
         report.write(traceback.format_exc().encode(errors="backslashreplace"), 0)
         sys.exit(1)
 

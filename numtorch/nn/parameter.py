@@ -22,6 +22,8 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _given_or_empty("Parameter", data)
+        if hasattr(data, "_as_parameter"):  # a shard must stay one
+            return data._as_parameter(requires_grad)
         return wrap(data._spec, data._storage, data._ptr, cls).requires_grad_(requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:

@@ -28,6 +28,7 @@ MODELS = {
     ),
     "ResNet-18": (lambda: networks.resnet18(numtorch, 3, False).eval(), lambda n: randn(n, 3, 8, 8)),
     "encoder": (lambda: nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True), lambda n: randn(n, 5, 8)),
+    "GRU, by length": (lambda: nn.GRU(4, 4, batch_first=True), lambda n: randn(3, n, 4)),
     "LSTM": (lambda: nn.LSTM(4, 4), lambda n: randn(3, n, 4)),
 }
 

@@ -17,16 +17,18 @@ from pathlib import Path
 
 from cuda import pathfinder
 
+_NAMES = "cuda", "cublas", "cudnn", "nccl"
+
 
 @functools.cache
 def _library():
-    from standin import cublas, cudnn, driver, elf, kernels
+    from standin import cublas, cudnn, driver, elf, kernels, nccl
 
     kernels.install()
     driver.install()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "standin.so").write_bytes(
-            elf.shared_library(driver.exports() | cublas.exports() | cudnn.exports())
+            elf.shared_library(driver.exports() | cublas.exports() | cudnn.exports() | nccl.exports())
         )
         library = ctypes.CDLL(f"{folder}/standin.so")  # once loaded, it is found by this name even when it is gone
     return types.SimpleNamespace(abs_path=library._name, _handle_uint=library._handle)
@@ -35,4 +37,4 @@ def _library():
 def install():
     """Call this before anything imports `cuda.bindings`. The stand-in starts when the driver is first called."""
     load = pathfinder.load_nvidia_dynamic_lib
-    pathfinder.load_nvidia_dynamic_lib = lambda name: _library() if name in ("cuda", "cublas", "cudnn") else load(name)
+    pathfinder.load_nvidia_dynamic_lib = lambda name: _library() if name in _NAMES else load(name)

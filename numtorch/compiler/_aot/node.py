@@ -47,7 +47,7 @@ class CompiledFunctionBackward(Node):
         if variant.reads and self._saved is None:
             raise saved.already_freed(self)
         kept = [self._saved[0][place] for place in variant.reads]
-        tensors = [saved.restore(self, each) if type(each) is tuple else each for each in kept]
+        tensors = [each if type(each) is Tensor else saved.restore(self, each) for each in kept]
         try:
             return variant.run(*tensors, *[each for each in gradients if each is not None])
         except LaunchFailed:

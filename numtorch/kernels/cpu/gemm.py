@@ -244,8 +244,9 @@ def plan(
         gemm, BLOCK, *[pointer(dtype)] * 4,
         Scratch(dtype, PACKED_A_ROWS * blocking.depth), Scratch(dtype, blocking.columns * blocking.depth),
         Scratch(dtypes.int64, CAPACITY), product, batches, depths, blocking, each, total, fetches, Static(registers),
-        (0 if finish is None else finish.word(KERNEL), words), [len(streams), *itertools.chain(*streams)], Addresses(more),
-        blocks=ceil_div(total, each), work=work_of(product, count), writes=(0,) if finish is None else None,
+        (0 if finish is None else finish.word(KERNEL), words), [len(streams), *itertools.chain(*streams)],
+        Addresses(more), blocks=ceil_div(total, each), work=work_of(product, count),
+        writes=(0,) if finish is None else None,
     )  # fmt: skip
     launch.__self__.meaning, launch.__self__.kept = Plan(dtype, product, batches, count, depths), finish
     return launch

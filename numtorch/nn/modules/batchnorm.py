@@ -88,7 +88,10 @@ class _BatchNorm(_NormBase):
         elif self.training and (count := self.num_batches_tracked) is not None:
             count.add_(1)
             momentum = 1 / float(count) if momentum is None else momentum
-        return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum or 0.0, self.eps)
+        return self._normalise(input, mean, variance, uses_batch, momentum or 0.0)
+
+    def _normalise(self, input: Tensor, mean: Any, variance: Any, uses_batch: bool, momentum: float) -> Tensor:
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, uses_batch, momentum, self.eps)
 
 
 class _LazyNormBase(LazyModuleMixin, _NormBase):
@@ -122,7 +125,7 @@ class _LazyNormBase(LazyModuleMixin, _NormBase):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """A batch norm for any number of dimensions. numtorch has no process groups, so its batch is this process's."""
+    """A batch norm for any number of dimensions. In training, its batch is that of all ranks of a process group."""
 
     _ranks = tuple(range(2, 7))
 
@@ -139,10 +142,17 @@ class SyncBatchNorm(_BatchNorm):
         *,
         bias: bool = True,
     ) -> None:
-        if process_group is not None:
-            raise NotImplementedError("SyncBatchNorm(): process_group is not supported by numtorch")
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
         self.process_group = process_group
+
+    def _normalise(self, input: Tensor, mean: Any, variance: Any, uses_batch: bool, momentum: float) -> Tensor:
+        if self.training:
+            from numtorch import distributed
+            from numtorch.distributed._batch_norm import over_ranks
+
+            if distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1:
+                return over_ranks(input, mean, variance, self.weight, self.bias, momentum, self.eps, self.process_group)
+        return super()._normalise(input, mean, variance, uses_batch, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

@@ -14,6 +14,7 @@ from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, new_parameter
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils.rnn import PackedSequence
+from numtorch.ops.define import FUNCTIONS
 from numtorch.ops.nn.cells import CELLS
 from numtorch.ops.nn.recurrent import _rnn, _rnn_cell
 
@@ -107,14 +108,19 @@ class RNNBase(_Recurrent):
             raise RuntimeError(f"{self._get_name()}(): expected states of {shapes}, got {[x.shape for x in states]}")
         return [each if batch else each.unsqueeze(1) for each in states]
 
-    def _run(self, data: Tensor, states: list[Tensor], sizes: tuple[int, ...]) -> tuple[Tensor, list[Tensor]]:
+    def _run(self, data: Tensor, states: list[Tensor], sizes: tuple[int, ...] | None) -> tuple[Tensor, list[Tensor]]:
+        """Over packed rows, or with no `sizes` over [step, batch, feature]."""
         if data.shape[-1] != self.input_size:
             raise RuntimeError(f"{self._get_name()}(): expected {self.input_size} features, got {data.shape[-1]}")
         dropout = self.dropout if self.training else 0.0
         weights = [getattr(self, name) for name in self._flat_weights_names]
         if data.dtype is not weights[0].dtype and (data.is_meta or not is_autocast_enabled(data.device.type)):
             raise ValueError(f"{self._get_name()}(): the input is {data.dtype}, and the weights {weights[0].dtype}")
-        data, *states = _rnn(data, states, weights, self.mode, sizes, self.bias, dropout, self.bidirectional)
+        if sizes is None:
+            hx, settings = states if self.mode == "LSTM" else states[0], (self.bias, self.num_layers, dropout, True)
+            data, *states = FUNCTIONS[self.mode.lower()](data, hx, weights, *settings, self.bidirectional, False)
+        else:
+            data, *states = _rnn(data, states, weights, self.mode, sizes, self.bias, dropout, self.bidirectional)
         return data, states
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
@@ -128,9 +134,8 @@ class RNNBase(_Recurrent):
             is_swapped = self.batch_first and input.ndim == 3
             steps = input.transpose(0, 1) if is_swapped else input
             states = self._first_states(hx, steps, steps.shape[1:-1])
-            data, states = self._run(steps.flatten(0, -2), states, (states[0].shape[1],) * len(steps))
-            output = data.unflatten(0, steps.shape[:-1])
-            output = output.transpose(0, 1) if is_swapped else output
+            output, states = self._run(steps if input.ndim == 3 else steps.unsqueeze(1), states, None)
+            output = output.transpose(0, 1) if is_swapped else output if input.ndim == 3 else output.squeeze(1)
             states = states if input.ndim == 3 else [each.squeeze(1) for each in states]
         else:
             raise ValueError(f"{self._get_name()}(): expected 2 or 3 dimensions, got shape {list(input.shape)}")

@@ -31,8 +31,12 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of the tensors as one vector, on the first one's device."""
     order = float(norm_type)
-    if not (norms := [tensor.norm(order) for tensor in _listed(tensors)]):
+    if not (listed := _listed(tensors)):
         return zeros(())
+    if hasattr(listed[0], "_norms_of"):  # shards, whose norms take one collective in all
+        norms = listed[0]._norms_of(listed, order)
+    else:
+        norms = [tensor.norm(order) for tensor in listed]
     device = norms[0]._spec.device
     total = stack([norm if norm._spec.device is device else norm.to(device) for norm in norms]).norm(order)
     if error_if_nonfinite and not total.isfinite():

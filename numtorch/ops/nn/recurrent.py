@@ -140,12 +140,15 @@ def _define(mode: str) -> None:
         bidirectional: bool,
         batch_first: bool,
     ) -> tuple[Tensor, ...]:
-        steps, settings = input.transpose(0, int(batch_first)), (has_biases, num_layers, dropout, train, bidirectional)
+        def swapped(tensor: Tensor) -> Tensor:
+            return tensor.transpose(0, 1) if batch_first else tensor
+
+        steps, settings = swapped(input), (has_biases, num_layers, dropout, train, bidirectional)
         if isinstance(steps.shape[0], Symbolic):  # on meta, where one step gives the other sizes
             first, *states = over_packed(steps[0], steps.shape[1:2], hx, params, *settings)
-            return first.new_empty((steps.shape[0], *first.shape)).transpose(0, int(batch_first)), *states
+            return swapped(first.new_empty((steps.shape[0], *first.shape))), *states
         data, *states = over_packed(steps.flatten(0, 1), steps.shape[1:2] * len(steps), hx, params, *settings)
-        return data.unflatten(0, steps.shape[:2]).transpose(0, int(batch_first)), *states
+        return swapped(data.unflatten(0, steps.shape[:2])), *states
 
     def network(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         """A whole network, over `(input, hx, ...)` or packed `(data, batch_sizes, hx, ...)`. See the layers in `nn`."""

@@ -29,7 +29,12 @@ class DistributedSampler(Sampler[int]):
         drop_last: bool = False,
     ) -> None:
         if num_replicas is None or rank is None:
-            raise ValueError("DistributedSampler(): there is no process group, so give num_replicas and rank")
+            from numtorch import distributed
+
+            if not distributed.is_initialized():
+                raise ValueError("DistributedSampler(): there is no process group, so give num_replicas and rank")
+            num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+            rank = distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"DistributedSampler(): rank must be in [0, {num_replicas - 1}], got {rank}")
         self.dataset, self.num_replicas, self.rank, self.drop_last = dataset, num_replicas, rank, drop_last

@@ -1,0 +1,62 @@
+"""What `DistributedDataParallel` does around its module. A compiler leaves these calls out of its graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numtorch.autograd import is_grad_enabled
+from numtorch.core.tensor import Tensor
+from numtorch.distributed import _world
+from numtorch.distributed._reducer import Hook, Reducer
+from numtorch.distributed._replicas import broadcast_all, require_alike
+from numtorch.distributed._trees import map_tensors, tensors_in
+from numtorch.nn.modules.module import Module
+
+
+class Replica:
+    def __init__(
+        self, module: Module, group: Any, limits: Sequence[int], finds_unused: bool, grads_are_views: bool
+    ) -> None:
+        self.group, self._module = _world.own_group("DistributedDataParallel", group), module
+        self._ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        trained = {each: name for name, each in self._own(module.named_parameters()) if each.requires_grad}
+        self._reducer, self._has_hook = Reducer(trained, self.group, limits, finds_unused, grads_are_views), False
+        self._has_buffers = any(True for _ in module.buffers())
+
+    def _own(self, named: Any) -> list[tuple[str, Tensor]]:
+        return [(name, each) for name, each in named if name not in self._ignored]
+
+    def is_in_default_group(self) -> bool:
+        return self.group is _world.GroupMember.WORLD
+
+    def start_alike(self, with_buffers: bool) -> None:
+        named = self._own([*self._module.named_parameters(), *(self._module.named_buffers() if with_buffers else ())])
+        require_alike("DistributedDataParallel", named, self.group)
+        broadcast_all([each for _, each in named], self.group)
+
+    def set_hook(self, hook: Hook) -> None:
+        if self._has_hook:
+            raise RuntimeError("register_comm_hook(): there is a hook already")
+        self._reducer.hook, self._has_hook = hook, True
+
+    def before_forward(self, wrapper: Any, inputs: Any, kwargs: Any) -> tuple[Any, Any]:
+        if self._has_buffers and wrapper.broadcast_buffers and wrapper.require_forward_param_sync:
+            broadcast_all([each for _, each in self._own(self._module.named_buffers())], self.group)
+        if wrapper.device_ids:
+            return map_tensors(lambda each: each.to(wrapper.device), (inputs, kwargs))
+        return inputs, kwargs
+
+    def after_forward(self, wrapper: Any, output: Any) -> Any:
+        reducer = self._reducer
+        wrapper.require_forward_param_sync = syncs = is_grad_enabled() and wrapper.require_backward_grad_sync
+        if is_grad_enabled():
+            reducer.is_armed = syncs
+        if syncs and reducer.finds_unused:  # even a rank that used no parameter must take part
+            for each in tensors_in(output):
+                if each.grad_fn is not None:
+                    each.register_hook(self._on_gradient)
+        return output
+
+    def _on_gradient(self, gradient: Tensor) -> None:
+        self._reducer.begin()

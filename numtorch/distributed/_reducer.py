@@ -1,0 +1,207 @@
+"""Averaging gradients over ranks, a bucket at a time, while the backward pass goes on.
+
+All ranks must start their buckets in one order. At first that is the reverse of the parameters'. From the second step
+on it is the order in which the first rank's gradients came.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.autograd import engine, no_grad
+from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.distributed._collectives import all_reduce, broadcast
+from numtorch.distributed._group import ProcessGroup
+from numtorch.distributed._reduce_op import ReduceOp
+from numtorch.distributed._replicas import in_runs
+from numtorch.futures import Future
+from numtorch.ops.construction import tensor
+
+Hook = Callable[["GradBucket"], Future[Any]]
+
+
+def _slots(flat: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """A part for each parameter, laid out like it."""
+    specs = [each._spec if each._spec.is_dense else each._spec.reshaped(each.shape) for each in parameters]
+    starts = itertools.accumulate([spec.nbytes for spec in specs], initial=flat._ptr)
+    return [wrap(spec, flat._storage, start) for spec, start in zip(specs, starts, strict=False)]
+
+
+class GradBucket:
+    """The gradients of some parameters, one after another, as a communication hook gets them."""
+
+    def __init__(self, index: int, is_last: bool, parameters: list[Tensor]) -> None:
+        self._index, self._is_last, self._parameters = index, is_last, parameters
+        self._buffer = allocate(parameters[0]._spec.reshaped([sum(each.numel() for each in parameters)]))
+
+    def index(self) -> int:
+        return self._index
+
+    def is_last(self) -> bool:
+        return self._is_last
+
+    def parameters(self) -> list[Tensor]:
+        return list(self._parameters)
+
+    def buffer(self) -> Tensor:
+        return self._buffer
+
+    def set_buffer(self, buffer: Tensor) -> None:
+        self._buffer = buffer
+
+    def gradients(self) -> list[Tensor]:
+        """Views of the buffer."""
+        return _slots(self._buffer, self._parameters)
+
+
+GradBucket.__module__ = "numtorch.distributed"
+
+
+def average(group: ProcessGroup, bucket: GradBucket) -> Future[Any]:
+    work: Any = all_reduce(bucket.buffer(), ReduceOp.AVG, group, async_op=True)
+    return work.get_future()
+
+
+def outermost_task() -> engine.Task:
+    task = engine.current_task()
+    while task.outer is not None:
+        task = task.outer
+    return task
+
+
+class Pass:
+    """One backward pass. A bucket has memory only from its start to the pass's end."""
+
+    def __init__(self, reducer: Reducer, task: engine.Task) -> None:
+        self._reducer, self.task, self.arrived = reducer, weakref.ref(task), dict[Tensor, None]()
+        self._awaited = [
+            {each for each in run if each.requires_grad and (not reducer.finds_unused or task.reaches(each._edge[0]))}
+            for run in reducer.runs
+        ]
+        self._futures: list[Future[Any]] = []
+        self._stale: set[int] = set()
+        task.callbacks.append(self._finish)
+
+    def note(self, parameter: Tensor) -> None:
+        number = self._reducer.numbers[parameter]
+        self.arrived[parameter] = None
+        self._awaited[number].discard(parameter)
+        if number < len(self._futures):  # a reentrant checkpoint adds to gradients in several goes
+            if self._reducer.grads_are_views:
+                raise RuntimeError(
+                    "DistributedDataParallel: a gradient changed after its bucket had left, as under a reentrant "
+                    "checkpoint. Pass gradient_as_bucket_view=False, or use_reentrant=False."
+                )
+            self._stale.add(number)
+        while len(self._futures) < len(self._awaited) and not self._awaited[len(self._futures)]:
+            self._futures.append(self._start(len(self._futures)))
+
+    @no_grad()
+    def _start(self, number: int) -> Future[Any]:
+        reducer = self._reducer
+        bucket = GradBucket(number, number == len(reducer.runs) - 1, reducer.runs[number])
+        for parameter, slot in zip(reducer.runs[number], bucket.gradients(), strict=True):
+            if parameter._grad is None:
+                slot.zero_()
+                continue
+            slot.copy_(parameter._grad)
+            if reducer.grads_are_views and parameter in self.arrived:
+                parameter._grad = slot
+        if not isinstance(future := reducer.hook(bucket), Future):
+            raise TypeError(f"a communication hook must return a Future, not {type(future).__name__}")
+        return future
+
+    def _used_anywhere(self) -> set[Tensor]:
+        """The others keep their gradients as they are, as in one process."""
+        reducer = self._reducer
+        flags = [each in reducer.used for each in reducer.parameters]
+        anywhere = tensor(flags, dtype=dtypes.uint8, device=reducer.group._own_device())
+        all_reduce(anywhere, ReduceOp.MAX, reducer.group)
+        return set(itertools.compress(reducer.parameters, flags if all(flags) else anywhere.tolist()))
+
+    @no_grad()
+    def _finish(self) -> None:
+        reducer = self._reducer
+        reducer.current, reducer.is_armed = None, False
+        missing = [name for each, name in reducer.names.items() if each not in self.arrived and each.requires_grad]
+        if missing and not reducer.finds_unused:
+            raise RuntimeError(
+                f"DistributedDataParallel: on rank {reducer.group._members.monitor.rank}, {len(missing)} parameters "
+                f"got no gradient: {', '.join(missing[:8])}. If that is meant, pass find_unused_parameters=True."
+            )
+        self._futures += map(self._start, range(len(self._futures), len(reducer.runs)))
+        for number in sorted(self._stale):
+            self._futures[number].wait()
+            self._futures[number] = self._start(number)
+        used = self._used_anywhere() if reducer.finds_unused else self.arrived
+        for run in reducer.runs:
+            for parameter, slot in zip(run, _slots(_flat_result(self._futures.pop(0), run), run), strict=True):
+                if parameter not in used:
+                    continue
+                if parameter._grad is None or reducer.grads_are_views:
+                    parameter._grad = slot if reducer.grads_are_views else slot.clone()
+                else:
+                    parameter._grad.copy_(slot)
+        reducer.used.clear()
+        reducer.learn_order(list(self.arrived))
+
+
+def _flat_result(future: Future[Any], run: list[Tensor]) -> Tensor:
+    result, count = future.wait(), sum(each.numel() for each in run)
+    flat = result[0] if isinstance(result, list | tuple) and result else result
+    if not isinstance(flat, Tensor) or flat.numel() != count:
+        raise RuntimeError(f"the future of a communication hook must give a tensor of the bucket's {count} elements")
+    return flat.to(run[0].device, run[0].dtype).contiguous()
+
+
+class Reducer:
+    def __init__(
+        self,
+        names: dict[Tensor, str],
+        group: ProcessGroup,
+        limits: Sequence[int],
+        finds_unused: bool,
+        grads_are_views: bool,
+    ) -> None:
+        """`limits` has the bytes of the first buckets, and its last is for all the rest."""
+        self.names, self.parameters, self.group, self._limits = names, list(names), group, limits
+        self.finds_unused, self.grads_are_views = finds_unused, grads_are_views
+        self.hook: Hook = functools.partial(average, group)
+        self.is_armed = self._knows_order = False
+        self.current: Pass | None = None
+        self.used: set[Tensor] = set()  # since the last reduction
+        self._arrange(self.parameters[::-1])
+        note = weakref.WeakMethod(self._note)  # the parameters must not keep a wrapper's reducer alive
+        handles = [each.register_post_accumulate_grad_hook(lambda leaf: note()(leaf)) for each in names]  # type: ignore[misc]
+        weakref.finalize(self, lambda: [handle.remove() for handle in handles])
+
+    def _arrange(self, order: list[Tensor]) -> None:
+        self.runs = in_runs(order, itertools.chain(self._limits, itertools.repeat(self._limits[-1])))
+        self.numbers = {parameter: number for number, run in enumerate(self.runs) for parameter in run}
+
+    def learn_order(self, arrived: list[Tensor]) -> None:
+        if not self._knows_order:
+            self._knows_order, places = True, {each: place for place, each in enumerate(self.parameters)}
+            own = [places[each] for each in dict.fromkeys([*arrived, *self.parameters[::-1]])]
+            order = tensor(own, dtype=dtypes.int64, device=self.group._own_device())
+            broadcast(order, group=self.group, group_src=0)
+            self._arrange([self.parameters[place] for place in order.tolist()])
+
+    def begin(self) -> Pass | None:
+        """The pass that is running, if its gradients are to be reduced."""
+        task = outermost_task()
+        if not self.is_armed or task.has_targets:
+            return None
+        if self.current is None or self.current.task() is not task:  # an earlier one may have ended in an error
+            self.current = Pass(self, task)
+        return self.current
+
+    def _note(self, parameter: Tensor) -> None:
+        self.used.add(parameter)
+        if running := self.begin():
+            running.note(parameter)

@@ -1,0 +1,137 @@
+"""A checkpoint's folder: a file from each rank, and an index. docs/distributed.md has the format."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import json
+import operator
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from numtorch import serialization
+from numtorch.core.tensor import Tensor
+from numtorch.distributed._trees import tensors_in
+from numtorch.ops.joining import cat
+
+INDEX, FORMAT, VERSION = "index.json", "numtorch.distributed.checkpoint", 1
+Route = tuple[str | int, ...]
+
+
+class CheckpointException(RuntimeError):
+    """A checkpoint could not be saved or loaded. All ranks raise it."""
+
+
+def leaves(tree: Any, route: Route = ()) -> Iterator[tuple[Route, Any, Callable[[Any], None]]]:
+    """The way to each value, the value, and what replaces it. A list of plain values is one value."""
+    for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        step = key if isinstance(tree, Mapping) else f"[{key}]"
+        has_parts = isinstance(value, list) and any(isinstance(each, Mapping) or tensors_in(each) for each in value)
+        is_keyed = isinstance(value, Mapping) and value and all(type(each) in (str, int) for each in value)
+        if has_parts or (is_keyed and not isinstance(value, Counter)):
+            yield from leaves(value, (*route, step))
+        else:
+            yield (*route, step), value, functools.partial(operator.setitem, tree, key)
+
+
+def _with_lists(tree: Any) -> Any:
+    if type(tree) is not dict or not tree:
+        return tree
+    is_list = all(isinstance(key, str) and re.fullmatch(r"\[\d+]", key) for key in tree)
+    return [*map(_with_lists, tree.values())] if is_list else {key: _with_lists(each) for key, each in tree.items()}
+
+
+def key_of(route: Route) -> str:
+    return json.dumps(route)
+
+
+def shown(key: str) -> str:
+    return repr(".".join(map(str, json.loads(key))))
+
+
+def read_index(folder: Path) -> dict[str, Any]:
+    """For each key, its `shape` if it is a tensor, and its `parts`: a file and a first row each."""
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+    except FileNotFoundError:
+        is_pytorchs = (folder / ".metadata").exists()
+        hint = ". It is PyTorch's: convert it there, with format_utils.dcp_to_torch_save" * is_pytorchs
+        raise FileNotFoundError(f"there is no checkpoint of numtorch's in {folder}{hint}") from None
+    except ValueError as error:
+        raise ValueError(f"{folder / INDEX} is damaged: {error}") from None
+    if not isinstance(index, dict) or index.get("format") != FORMAT:
+        raise ValueError(f"{folder / INDEX} is not the index of a checkpoint")
+    if index["version"] > VERSION:
+        raise ValueError(
+            f"{folder} has version {index['version']} of the format, and this numtorch reads up to {VERSION}"
+        )
+    if any(Path(name).name != name for name in files_in(index["entries"])):
+        raise ValueError(f"{folder / INDEX} names a file outside its folder")
+    return index["entries"]
+
+
+def files_in(entries: dict[str, Any]) -> set[str]:
+    return {name for entry in entries.values() for name, _ in entry["parts"]}
+
+
+def replace_index(folder: Path, entries: dict[str, Any], token: str) -> None:
+    """At this one moment the folder's checkpoint becomes the new one. The old one's files go afterwards."""
+    old = files_in(read_index(folder)) if (folder / INDEX).exists() else set()
+    with open(draft := folder / f"{token}.json", "w") as file:
+        json.dump({"format": FORMAT, "version": VERSION, "entries": entries}, file)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(folder / INDEX)
+    for name in old:
+        (folder / name).unlink(missing_ok=True)
+
+
+class Reader:
+    """Files are mapped, so a rank reads only the rows that it needs."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.entries, self._files = folder, read_index(folder), dict[str, Any]()
+
+    def _content(self, name: str) -> dict[str, Any]:
+        if name not in self._files:
+            self._files[name] = serialization.load(self._folder / name, "cpu", weights_only=True, mmap=True)
+        return self._files[name]
+
+    def _value(self, key: str) -> Any:
+        entry = self.entries[key]
+        if len(entry["parts"]) > 1:
+            return cat([piece for _, piece in self.rows(key, 0, entry["shape"][0])])
+        value = copy.deepcopy(self._content(entry["parts"][0][0])[key])  # out of the mapped file
+        return value if entry["shape"] is None else value.reshape(entry["shape"])
+
+    def _below(self, route: Route) -> dict[Route, str]:
+        routes = {tuple(json.loads(key)): key for key in self.entries}
+        return {each[len(route) :]: key for each, key in routes.items() if each[: len(route)] == route}
+
+    def has(self, route: Route) -> bool:
+        return key_of(route) in self.entries or bool(self._below(route))
+
+    def whole(self, route: Route) -> Any:
+        """All that was saved at a place."""
+        if key_of(route) in self.entries:
+            return self._value(key_of(route))
+        root: dict[Any, Any] = {}
+        for (*steps, last), key in self._below(route).items():
+            functools.reduce(lambda tree, step: tree.setdefault(step, {}), steps, root)[last] = self._value(key)
+        return _with_lists(root)
+
+    def rows(self, key: str, start: int, stop: int) -> list[tuple[int, Tensor]]:
+        """The pieces of a tensor between two rows, each with its distance from the first."""
+        entry, pieces = self.entries[key], []
+        ends = [*(first for _, first in entry["parts"][1:]), (entry["shape"] or [1])[0]]
+        for (name, first), end in zip(entry["parts"], ends, strict=True):
+            if (low := max(first, start)) < (high := min(end, stop)):
+                part = self._content(name)[key].reshape(end - first, *entry["shape"][1:])
+                pieces.append((low - start, part[low - first : high - first]))
+        if sum(len(piece) for _, piece in pieces) != stop - start:
+            raise ValueError(f"the checkpoint lacks some rows of {shown(key)}")
+        return pieces

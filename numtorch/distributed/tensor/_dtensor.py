@@ -1,0 +1,319 @@
+"""A tensor that holds this rank's rows, and behaves as the whole.
+
+Its spec and memory are those of its own rows, so kernels and optimizers see a plain shard. An elementwise op runs on
+that. Any other op gathers the whole tensor first, so all ranks must call it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numtorch.autograd import hooks, is_grad_enabled, no_grad
+from numtorch.autograd.node import Edge, Gradients, Node
+from numtorch.core import shapes
+from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
+from numtorch.core.formats import contiguous_format
+from numtorch.core.shapes import Size, wrap_dim
+from numtorch.core.storage import BorrowedStorage
+from numtorch.core.tensor import Tensor, wrap
+from numtorch.distributed._collectives import broadcast
+from numtorch.distributed._trees import map_tensors, tensors_in
+from numtorch.distributed.device_mesh import DeviceMesh
+from numtorch.distributed.tensor._layout import Layout
+from numtorch.distributed.tensor.placement_types import Placement, Replicate
+from numtorch.nn.parameter import Parameter
+from numtorch.ops.joining import stack
+from numtorch.ops.pointwise import PointwiseKernel
+from numtorch.ops.subclasses import skipping
+
+# These concern the object or its memory, and not its elements.
+_AS_THEY_ARE = frozenset({
+    "requires_grad_", "detach_", "register_hook", "register_post_accumulate_grad_hook", "element_size", "data_ptr",
+    "is_floating_point", "is_complex", "is_signed", "is_contiguous", "is_inference", "is_pinned", "is_shared", "stride",
+    "storage_offset", "untyped_storage", "record_stream", "get_device",
+})  # fmt: skip
+_MAKING_NEW = frozenset({"new_empty", "new_zeros", "new_ones", "new_full", "new_tensor"})
+# Beside those that are defined as pointwise. A name stands for its in-place form too.
+_ELEMENTWISE = frozenset({
+    "alias", "detach", "clone", "contiguous", "to", "type", "type_as", "cpu", "cuda", "pin_memory", "float", "double",
+    "half", "bfloat16", "empty_like", "zeros_like", "ones_like", "full_like", "zero", "fill", "copy", "optimizer_step",
+    "add", "sub", "mul", "div", "pow", "square", "clamp", "clip", "lerp", "addcmul", "addcdiv", "where", "abs",
+    "isfinite", "nan_to_num", "masked_fill", "maximum", "minimum",
+})  # fmt: skip
+_REDUCTIONS = frozenset({"sum", "all", "any"})  # the same op combines the ranks' results
+
+
+def _with_edge(tensor: Tensor, edge: Edge | None) -> Any:
+    if edge is not None:
+        tensor._edge = edge
+        tensor._keys |= AUTOGRAD
+    return tensor
+
+
+def distributed(local: Tensor, layout: Layout) -> DTensor:
+    """Over the same memory, and with the same history."""
+    result = wrap(local._spec, local._storage, local._ptr, DTensor)
+    result._layout = layout
+    return _with_edge(result, local._edge)
+
+
+def local_of(tensor: Tensor) -> Tensor:
+    return wrap(tensor._spec, tensor._storage, tensor._ptr)
+
+
+@no_grad()
+def add_gradient(leaf: DTensor, local: Tensor) -> None:
+    """`local` is for this rank's rows. It may be kept."""
+    if leaf._grad is None:
+        leaf._grad = distributed(local_of(local).to(leaf.device, leaf.dtype), leaf._layout)
+    else:
+        local_of(leaf._grad).add_(local.to(leaf.device))
+    for hook in hooks.registered(leaf._edge[0], hooks.ACCUMULATED):
+        hook(leaf)
+
+
+class AccumulateShard(Node):
+    __slots__ = ()
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        add_gradient(self._saved, gradients[0].clone())
+        return ()
+
+
+class GatherBackward(Node):
+    """All ranks compute the same from the whole, so each takes its rows of the gradient."""
+
+    __slots__ = ()
+
+    def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        return (self._saved.part_of(gradients[0]),)
+
+
+def _is_tracked(tensor: Tensor) -> bool:
+    return tensor._edge is not None and is_grad_enabled()
+
+
+def _tracked_local(tensor: DTensor) -> Tensor:
+    edge = (AccumulateShard((), tensor), 0, tensor._spec) if tensor.is_leaf else tensor._edge
+    return _with_edge(local_of(tensor), edge if _is_tracked(tensor) else None)
+
+
+def _is_sharded(tensor: Tensor) -> bool:
+    return isinstance(tensor, DTensor) and tensor._layout.group is not None
+
+
+def _is_elementwise(function: Any, name: str) -> bool:
+    kernel = hasattr(function, "_op") and function._op.handler(DispatchKey.CPU)[1]
+    return name.strip("_") in _ELEMENTWISE or isinstance(getattr(kernel, "__self__", None), PointwiseKernel)
+
+
+def _on_shards(function: Any, layout: Layout, arguments: Any) -> Any:
+    originals: dict[int, Tensor] = {}
+
+    def local(tensor: Tensor) -> Tensor:
+        plain = _tracked_local(tensor) if isinstance(tensor, DTensor) else tensor
+        part = plain if _is_sharded(tensor) or not tensor.ndim else layout.part_of(plain)
+        originals[id(part)] = tensor
+        return part
+
+    args, kwargs = map_tensors(local, arguments)
+    result = function(*args, **kwargs)
+    return map_tensors(lambda each: originals[id(each)] if id(each) in originals else distributed(each, layout), result)
+
+
+def _on_wholes(function: Any, arguments: Any) -> Any:
+    wholes = {id(each): (each, each.full_tensor()) for each in tensors_in(arguments) if isinstance(each, DTensor)}
+    args, kwargs = map_tensors(lambda each: wholes[id(each)][1] if id(each) in wholes else each, arguments)
+    versions = [whole._version for _, whole in wholes.values()]
+    result = function(*args, **kwargs)
+    for (given, whole), version in zip(wholes.values(), versions, strict=True):
+        if whole._version != version:
+            local_of(given).copy_(given._layout.part_of(whole))
+        if result is whole and whole.shape == given.shape:
+            return given
+        for each in tensors_in(result):
+            if each._storage is whole._storage:  # a write to this view would be lost
+                each._storage = BorrowedStorage(
+                    whole._storage, whole._storage._address, whole._storage._nbytes, whole.device, True
+                )
+                each._base = None
+    return result
+
+
+class DTensor(Tensor):
+    """`shape` is the whole's. What is not elementwise gives plain tensors, of which views are read-only copies."""
+
+    _layout: Layout
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, arguments = func.__name__, (tuple(args), kwargs or {})
+        with skipping(modes=False):
+            if name in _AS_THEY_ARE or name in _MAKING_NEW:
+                return func(*args, **arguments[1])
+            tensors = tensors_in(arguments)
+            first = max((each for each in tensors if isinstance(each, DTensor)), key=_is_sharded)
+            writes = name == "__setitem__" or (name[-1] == "_" and name[:2] != "__")
+            if writes and isinstance(tensors[0], DTensor) and any(map(_is_tracked, tensors)):
+                raise RuntimeError(f"{name}(): a write to a DTensor has no derivative. Do it under no_grad().")
+            if _is_elementwise(func, name) and "out" not in arguments[1] and _are_aligned(first, tensors, writes):
+                return _on_shards(func, first._layout, arguments)
+            if name in _REDUCTIONS and len(args) + len(arguments[1]) == 1 and not _is_tracked(first):
+                return func(first._layout.of_all_ranks(func(local_of(first))))
+            return _on_wholes(func, arguments)
+
+    def _norms_of(self, tensors: Sequence[Tensor], order: float) -> list[Tensor]:
+        """The norm of each. Those that are sharded like this one take one collective."""
+        alike = [each for each in tensors if isinstance(each, DTensor) and each._layout.group is self._layout.group]
+        if order <= 0:
+            return [each.norm(order) for each in tensors]
+        own = [each.norm(order) if each.numel() else each.new_zeros(()) for each in map(local_of, alike)]
+        norms = self._layout.of_all_ranks(stack(own)).norm(order, dim=0).unbind()
+        done = set(alike)
+        return [*norms, *(each.norm(order) for each in tensors if each not in done)]
+
+    @staticmethod
+    def from_local(
+        local_tensor: Tensor,
+        device_mesh: DeviceMesh,
+        placements: Sequence[Placement] | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+    ) -> DTensor:
+        """From this rank's rows. Unless the whole's `shape` is given, all ranks have as many."""
+        placements = placements or [Replicate()] * device_mesh.ndim
+        layout = Layout(device_mesh, placements, local_tensor.shape if shape is None else shape)
+        if shape is None and layout.group:
+            layout = Layout(device_mesh, placements, (layout.rows * layout.ranks, *layout.shape[1:]))
+        if tuple(local_tensor.shape) != layout.local_shape:
+            raise ValueError(
+                f"from_local(): expected a shape of {list(layout.local_shape)}, got {list(local_tensor.shape)}"
+            )
+        return distributed(local_tensor.view_as(local_tensor), layout)
+
+    def to_local(self) -> Tensor:
+        """This rank's rows, in the same memory."""
+        return _tracked_local(self)
+
+    def full_tensor(self) -> Tensor:
+        """A copy of the whole. All ranks must call this."""
+        whole = self._layout.gathered(local_of(self))
+        if not _is_tracked(self):
+            return whole
+        return _with_edge(whole, (GatherBackward((_tracked_local(self)._edge,), self._layout), 0, whole._spec))
+
+    def redistribute(
+        self, device_mesh: DeviceMesh | None = None, placements: Sequence[Placement] | None = None
+    ) -> DTensor:
+        """A copy that lies in another way."""
+        mesh = device_mesh or self.device_mesh
+        return distribute_tensor(self.full_tensor(), mesh, placements, src_data_rank=None)
+
+    @property
+    def device_mesh(self) -> DeviceMesh:
+        return self._layout.mesh
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        return self._layout.placements
+
+    @property
+    def _local_tensor(self) -> Tensor:
+        return local_of(self)
+
+    @property
+    def shape(self) -> Size:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[wrap_dim("size", dim, self.ndim)]
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    ndimension, nelement = dim, numel
+
+    def __len__(self) -> int:
+        return self.size(0)
+
+    @property
+    def data(self) -> DTensor:
+        return distributed(wrap(self._spec, self._storage._with_own_version(), self._ptr), self._layout)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if value.shape != self.shape:
+            raise RuntimeError(f"a DTensor of shape {list(self.shape)} cannot take data of shape {list(value.shape)}")
+        is_alike = isinstance(value, DTensor) and value._layout.is_like(self._layout)
+        local = local_of(value) if is_alike else self._layout.part_of(value.detach()).clone()
+        Tensor.data.fset(self, local)  # type: ignore[attr-defined]
+
+    def __iter__(self) -> Any:
+        return iter(self.unbind())
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.full_tensor().__array__(*args, **kwargs)
+
+    def _as_parameter(self, requires_grad: bool) -> Parameter:
+        parameter = wrap(self._spec, self._storage, self._ptr, ShardedParameter)
+        parameter._layout = self._layout
+        return parameter.requires_grad_(requires_grad)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        twin = distributed(local_of(self).clone(), self._layout)
+        return twin._as_parameter(self.requires_grad) if isinstance(self, Parameter) else twin
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise TypeError(
+            "a DTensor holds only this rank's rows, so it is not pickled. Use distributed.checkpoint.save(), "
+            "or save its full_tensor()."
+        )
+
+    def __repr__(self) -> str:
+        return f"DTensor(local_tensor={local_of(self)}, device_mesh={self.device_mesh}, placements={self.placements})"
+
+
+class ShardedParameter(DTensor, Parameter):  # type: ignore[misc]
+    pass
+
+
+DTensor.__module__ = "numtorch.distributed.tensor"
+
+
+def _are_aligned(first: DTensor, tensors: Sequence[Tensor], writes: bool) -> bool:
+    """Whether each rank can work on its own rows. Whole operands are cut to fit, unless written to or tracked."""
+    if writes and not (isinstance(tensors[0], DTensor) and tensors[0]._layout.is_like(first._layout)):
+        return False
+    return all(
+        each._layout.is_like(first._layout)
+        if _is_sharded(each)
+        else shapes.expands_to(each.shape, first.shape) and not (_is_tracked(each) and _is_sharded(first))
+        for each in tensors
+    )
+
+
+def distribute_tensor(
+    tensor: Tensor,
+    device_mesh: DeviceMesh,
+    placements: Sequence[Placement] | None = None,
+    *,
+    src_data_rank: int | None = 0,
+) -> DTensor:
+    """From the whole tensor of the mesh's first rank; or with `src_data_rank=None`, from each rank's own."""
+    layout = Layout(device_mesh, placements or [Replicate()] * device_mesh.ndim, tensor.shape)
+    whole = tensor.detach() if tensor.is_meta else tensor.detach().to(device_mesh.device_type)
+    if src_data_rank is not None and not whole.is_meta:
+        whole = whole.clone()
+        for group in device_mesh.get_all_groups():
+            broadcast(whole, group=group, group_src=src_data_rank)
+    local = layout.part_of(whole).clone(memory_format=contiguous_format)
+    return distributed(local, layout).requires_grad_(tensor.requires_grad)

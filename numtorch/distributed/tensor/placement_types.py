@@ -1,0 +1,27 @@
+"""How a tensor lies along one dimension of a mesh."""
+
+from __future__ import annotations
+
+import dataclasses
+
+__all__ = ["Placement", "Replicate", "Shard"]
+
+
+class Placement:
+    def is_shard(self, dim: int | None = None) -> bool:
+        return isinstance(self, Shard) and dim in (None, self.dim)
+
+    def is_replicate(self) -> bool:
+        return isinstance(self, Replicate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard(Placement):
+    """Each rank has a part of this dimension. numtorch shards only the first."""
+
+    dim: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Replicate(Placement):
+    """Each rank has all of it."""

@@ -1,0 +1,167 @@
+"""Saving on some ranks, and resuming on others."""
+
+import json
+from pathlib import Path
+
+import pytest
+from models import Net, adam, trained
+from ranks import assert_close, on_ranks, run_on_ranks
+from test_fsdp import sharded
+
+import numtorch
+import numtorch.distributed.checkpoint as dcp
+from numtorch.distributed import fsdp
+from numtorch.distributed.checkpoint import format_utils
+from numtorch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from numtorch.distributed.fsdp import FullyShardedDataParallel as FSDP
+from numtorch.nn.parallel import DistributedDataParallel
+
+WRAPPINGS = {
+    "sharded": sharded,
+    "wrapped": lambda model: FSDP(model, auto_wrap_policy=fsdp.wrap.always_wrap_policy),
+    "replicated": lambda model: numtorch.compile(DistributedDataParallel(model), backend="eager"),
+    "alone": lambda model: model,
+}
+FIRST_VERSION = Path(__file__).with_name("checkpoint_v1")
+
+
+class Training:
+    def __init__(self, wrapping):
+        self.model, self.is_shared = WRAPPINGS[wrapping](Net()), wrapping != "alone"
+        self.optimizer = adam(self.model)
+
+    def run(self, steps):
+        return trained(self.model, self.is_shared, steps, self.optimizer)
+
+    def state_dict(self, options=None):
+        return dict(
+            zip(("model", "optimizer"), get_state_dict(self.model, self.optimizer, options=options), strict=True)
+        )
+
+    def load_state_dict(self, state, options=None):
+        states = {"model_state_dict": state["model"], "optim_state_dict": state["optimizer"]}
+        set_state_dict(self.model, self.optimizer, **states, options=options)
+
+    def assert_resumes(self):
+        alone = Training("alone")
+        alone.run(range(2))
+        assert_close(self.run(range(2, 4)), alone.run(range(2, 4)))
+
+
+def on_each_rank(body):
+    body.body = body
+    return body
+
+
+@on_each_rank
+def save(rank, size, wrapping, folder):
+    training = Training(wrapping)
+    training.run(range(2))
+    dcp.save(
+        {"training": training, "step": 2, f"of rank {rank}": [numtorch.ones(rank), {3: None}]}, checkpoint_id=folder
+    )
+
+
+@on_each_rank
+def resume(rank, size, wrapping, folder):
+    state = {"training": Training(wrapping), "step": 0, "of rank 1": []}
+    dcp.load(state, storage_reader=dcp.FileSystemReader(folder))
+    assert_close([state["step"], state["of rank 1"]], [2, [numtorch.ones(1), {3: None}]])
+    state["training"].assert_resumes()
+
+
+@pytest.mark.parametrize(
+    ("saver", "loader"),
+    [
+        ((4, "sharded"), (2, "sharded")),
+        ((2, "wrapped"), (4, "sharded")),
+        ((2, "replicated"), (4, "wrapped")),
+        ((4, "sharded"), (2, "replicated")),
+    ],
+    ids=str,
+)
+def test_resuming_at_another_world_size(saver, loader, tmp_path):
+    for (size, wrapping), step in (saver, save), (loader, resume):
+        run_on_ranks(size, step, {"wrapping": wrapping, "folder": tmp_path})
+
+
+def test_version_1_opens_without_a_process_group(tmp_path):
+    resume(0, 1, "alone", FIRST_VERSION)
+    format_utils.dcp_to_torch_save(FIRST_VERSION, tmp_path / "whole.pt")
+    training = Training("alone")
+    training.load_state_dict(numtorch.load(tmp_path / "whole.pt")["training"])
+    training.assert_resumes()
+
+
+@on_ranks(2)
+def test_whole_state_dicts_on_the_first_rank(rank, size):
+    first = Training("sharded")
+    first.run(range(2))
+    state = first.state_dict(StateDictOptions(full_state_dict=True, cpu_offload=True))
+    assert [*state["model"]] == ([] if rank else [*Net().state_dict()])
+    with numtorch.device("meta"):
+        model = sharded(Net())
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    dcp.state_dict.set_model_state_dict(model, state["model"], options=options)
+    assert_close(model.state_dict(), first.model.state_dict())
+    second = Training("wrapped")
+    second.load_state_dict(state, options)
+    second.assert_resumes()
+
+
+@pytest.mark.parametrize("kind", ["FULL_STATE_DICT", "SHARDED_STATE_DICT"])
+@on_ranks(2)
+def test_the_wrappers_own_state_dicts(rank, size, kind):
+    first, second = Training("wrapped"), Training("wrapped")
+    first.run(range(2))
+    for each in first, second:
+        FSDP.set_state_dict_type(each.model, fsdp.StateDictType[kind])
+    second.model.load_state_dict(first.model.state_dict())
+    state = FSDP.optim_state_dict(first.model, first.optimizer)
+    second.optimizer.load_state_dict(FSDP.optim_state_dict_to_load(second.model, second.optimizer, state))
+    second.assert_resumes()
+
+
+@on_ranks(2)
+def test_a_failure_on_one_rank_loses_nothing(rank, size, tmp_path):
+    for value in 1.0, 2.0:
+        dcp.save({"a": numtorch.tensor([value]), "b": numtorch.zeros(2)}, checkpoint_id=tmp_path)
+    before = sorted(tmp_path.iterdir())
+    assert len(before) == 2
+    with pytest.raises(dcp.CheckpointException, match="failed on rank 1"):
+        dcp.save({"a": numtorch.tensor([3.0])} | ({"f": lambda: 0} if rank else {}), checkpoint_id=tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="has a checkpoint already"):
+        dcp.save({}, storage_writer=dcp.FileSystemWriter(tmp_path, overwrite=False))
+    assert sorted(tmp_path.iterdir()) == before
+    state = {"a": numtorch.zeros(1), "b": numtorch.zeros(2 + rank)}
+    with pytest.raises(
+        dcp.CheckpointException, match=r"rank 1: .*'b' has the shape \[2\] in the checkpoint, and \[3\]"
+    ):
+        dcp.load(state, checkpoint_id=tmp_path)
+    assert state["a"] == 0
+    dcp.load({"a": state["a"]}, checkpoint_id=tmp_path)
+    assert state["a"] == 2
+
+
+def edited(folder, **changes):
+    index = folder / "index.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | changes))
+
+
+DAMAGE = {
+    "no checkpoint of numtorch's": lambda folder: (folder / "index.json").unlink(),
+    "It is PyTorch's": lambda folder: (folder / "index.json").rename(folder / ".metadata"),
+    "is damaged": lambda folder: (folder / "index.json").write_text("{"),
+    "version 2 of the format": lambda folder: edited(folder, version=2),
+    "has no 'a'": lambda folder: edited(folder, entries={}),
+    "outside its folder": lambda folder: edited(folder, entries={"x": {"parts": [["../other.pt", 0]]}}),
+    "rank0.pt": lambda folder: next(folder.glob("*.pt")).unlink(),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGE)
+def test_a_bad_folder(message, tmp_path):
+    dcp.save({"a": numtorch.ones(2)}, checkpoint_id=tmp_path)
+    DAMAGE[message](tmp_path)
+    with pytest.raises(dcp.CheckpointException, match=message):
+        dcp.load({"a": numtorch.ones(2)}, checkpoint_id=tmp_path)
