@@ -12,8 +12,8 @@ def _gpt_step(lib, mode, layers=4, width=128, batch=16, context=128):
     example, rank = gpt_example(lib), lib.distributed.get_rank()
     lib.manual_seed(0)
     model = example.GPT(100, layers, width, 4, context)
-    if mode == "DDP":
-        model = lib.nn.parallel.DistributedDataParallel(model)
+    if mode.startswith("DDP"):
+        model = lib.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=mode == "DDP with bucket views")
     elif mode == "FSDP":
         for module in *model.blocks, model:
             importlib.import_module(f"{lib.__name__}.distributed.fsdp").fully_shard(module)
@@ -64,7 +64,7 @@ CASES = {
         mode: functools.partial(seconds_of, functools.partial(_gpt_step, mode=mode), 3)
         for mode in ("DDP", "FSDP", "plain")
     },
-    **{f"{mode} memory": functools.partial(peak_of, mode) for mode in ("DDP", "FSDP")},
+    **{f"{mode} memory": functools.partial(peak_of, mode) for mode in ("DDP", "DDP with bucket views", "FSDP")},
     "4 bytes": functools.partial(seconds_of, functools.partial(_all_reduce, 1), 50),
     "64 MiB": functools.partial(seconds_of, functools.partial(_all_reduce, 16 << 20), 3),
 }

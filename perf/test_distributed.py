@@ -67,8 +67,7 @@ def test_all_reduce(report, race, size):
 
 
 def test_the_memory_of_fsdp(report, start):
-    figures = {
-        "numtorch": start("numtorch", "FSDP memory", 4).figure(),
-        "DDP": start("numtorch", "DDP memory", 4).figure(),
-    }
-    report(Row("peak of a rank's tensors, 12-layer GPT, FSDP on 4 ranks", "Distributed", figures, unit="B"), 0.4, "DDP")
+    modes = {"numtorch": "FSDP", "DDP": "DDP", "DDP with bucket views": "DDP with bucket views"}
+    figures = {name: start("numtorch", f"{mode} memory", 4).figure() for name, mode in modes.items()}
+    row = Row("peak of a rank's tensors, 12-layer GPT, FSDP on 4 ranks", "Distributed", figures, unit="B")
+    report(row, 0.4, min(modes.keys() - {"numtorch"}, key=figures.get))
