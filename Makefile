@@ -36,8 +36,9 @@ perf-docs:
 	-$(MAKE) perf ARGS="--save build/one-thread.json --threads 1 --rounds 3 -k 'test_kernels or test_models'"
 	.venv/bin/python perf/publish.py build/two-threads.json build/one-thread.json
 
-# Installs nothing, so it runs offline: $(PYTHON) must have the `cudnn` and `triton` extras' packages, pytest,
-# pytest-xdist, hypothesis, threadpoolctl and PyTorch's CUDA build. The timings are taken even if a test has failed.
+# Installs nothing, so it runs offline: $(PYTHON) must have the packages of the extras `cudnn`, `triton`, `nccl` and
+# `distributed`, pytest, pytest-xdist, hypothesis, threadpoolctl and PyTorch's CUDA build. The timings are taken even
+# if a test has failed.
 gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
 gpu-check: export NUMTORCH_CACHE_DIR ?= $(CURDIR)/build/kernels
 gpu-check:
