@@ -286,3 +286,13 @@ def test_module_compile_keeps_the_keys():
     plain = nn.Linear(3, 2)
     plain.compile()
     assert_same(pickle.loads(pickle.dumps(plain))(randn(3)), plain(randn(3)))
+
+
+def test_a_setting_that_is_a_property_of_a_module(monkeypatch):
+    def toggle():
+        numtorch.backends.cudnn.benchmark = not getattr(numtorch.backends.cudnn, "benchmark", None)
+
+    monkeypatch.setattr(numtorch.backends.cudnn, "benchmark", False)
+    read, toggle = compile_whole(lambda: numtorch.backends.cudnn.benchmark), numtorch.compile(toggle)
+    assert [toggle() or read() for _ in range(3)] == [True, False, True]
+    assert "benchmark" not in vars(numtorch.backends.cudnn)

@@ -116,7 +116,8 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
 
 def _of_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
     namespace = tracer.heap.constant(vars(module), f"vars({module.__name__})").value
-    if name in namespace or ("__getattr__" not in namespace and not hasattr(ModuleType, name)):
+    is_plain = type(module) is ModuleType  # another class may have properties
+    if is_plain and (name in namespace or ("__getattr__" not in namespace and not hasattr(ModuleType, name))):
         found = tracer.heap.entry(namespace, name)
     else:
         with paused():  # it may import
@@ -198,7 +199,7 @@ def write_generic(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> N
 
 
 def write(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> None:
-    if issubclass(type(value), ModuleType) and new is not ABSENT:
+    if type(value) is ModuleType and new is not ABSENT:
         tracer.heap.set_entry(tracer.heap.constant(vars(value)).value, name, new)
         return
     special = "__delattr__" if new is ABSENT else "__setattr__"
