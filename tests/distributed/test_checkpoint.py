@@ -1,8 +1,11 @@
 """Saving on some ranks, and resuming on others."""
 
+import argparse
 import json
+from collections import Counter, defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 from models import Net, adam, trained
 from ranks import assert_close, on_ranks, run_on_ranks
@@ -141,6 +144,66 @@ def test_a_failure_on_one_rank_loses_nothing(rank, size, tmp_path):
     assert state["a"] == 0
     dcp.load({"a": state["a"]}, checkpoint_id=tmp_path)
     assert state["a"] == 2
+
+
+PLAIN = {
+    "milestones": Counter([2, 4]),
+    "keys": {1: 2, "1": 3, "inner": {"[0]": 1}, "pairs": {(1, 2): 3}, "numpy": {np.int64(1): 0}},
+    "nested": [[1, {}], [], [[{"a": ()}]], (1, [{2}])],
+    "rates": [np.float64(0.5), np.float32(0.1), np.bool_(True), np.str_("a")],
+    "arrays": (np.arange(6, dtype=np.uint32).reshape(2, 3).T, np.array(1.5), np.empty((0, 2))),
+}
+
+
+def test_plain_data_returns_as_it_was(tmp_path):
+    dcp.save({"plain": PLAIN}, checkpoint_id=tmp_path)
+    dcp.load(state := {"plain": None}, checkpoint_id=tmp_path)
+    assert repr(state["plain"]) == repr(PLAIN)
+
+
+def test_plain_containers_take_what_they_lack(tmp_path):
+    saved = {"history": [{"loss": 2}, {"loss": 1, "best": True}], "seen": {0: 5, 1: 6}, "lists": {"a": [1]}}
+    dcp.save(saved | {"part": {"step": 1, "weight": numtorch.ones(1)}}, checkpoint_id=tmp_path)
+    state = {"history": [{"loss": 9}], "seen": {0: 0}, "lists": defaultdict(list), "part": {"step": 0}}
+    dcp.load(state, checkpoint_id=tmp_path)
+    assert state == saved | {"part": {"step": 1}}
+    assert state["lists"]["new"] == []
+
+
+def test_what_could_not_be_loaded_is_not_saved(tmp_path):
+    dcp.save({"a": 1}, checkpoint_id=tmp_path)
+    settings = {"settings": argparse.Namespace(rate=1)}
+    with pytest.raises(dcp.CheckpointException, match=r"'settings' could not be loaded.*argparse.Namespace"):
+        dcp.save(settings, checkpoint_id=tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="'w' is on the meta device"):
+        dcp.save({"w": numtorch.ones(1, device="meta")}, checkpoint_id=tmp_path)
+    with pytest.raises(ValueError, match="top keys"):
+        dcp.save({(1, 2): 3}, checkpoint_id=tmp_path)
+    dcp.load(state := {"a": 0}, checkpoint_id=tmp_path)
+    assert state == {"a": 1}
+    with numtorch.serialization.safe_globals([argparse.Namespace]):
+        dcp.save(settings, checkpoint_id=tmp_path)
+        dcp.load(state := {"settings": None}, checkpoint_id=tmp_path)
+    assert state == settings
+
+
+def test_from_an_ordinary_file(tmp_path):
+    numtorch.save({"model": Net().state_dict(), "step": 3}, tmp_path / "whole.pt")
+    format_utils.torch_save_to_dcp(tmp_path / "whole.pt", tmp_path / "folder")
+    dcp.load(state := {"model": {}, "step": 0}, checkpoint_id=tmp_path / "folder")
+    assert_close(state, {"model": Net().state_dict(), "step": 3})
+
+
+def test_an_optimizers_state_for_some_parameters():
+    training, other = Training("alone"), Net()
+    training.run(range(1))
+    state = dcp.state_dict.get_optimizer_state_dict(other, numtorch.optim.AdamW(other.head.parameters(), 0.5))
+    arguments = training.model, training.optimizer, state
+    with pytest.raises(ValueError, match="has no parameter"):
+        dcp.state_dict.set_optimizer_state_dict(*arguments)
+    dcp.state_dict.set_optimizer_state_dict(*arguments, options=StateDictOptions(strict=False))
+    steps = [int(training.optimizer.state[each]["step"]) for each in training.model.parameters()]
+    assert (steps[0], set(steps[1:]), training.optimizer.param_groups[0]["lr"]) == (0, {1}, 0.5)
 
 
 def edited(folder, **changes):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import json
 import operator
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 from numtorch import serialization
 from numtorch.core.tensor import Tensor
 from numtorch.distributed._trees import tensors_in
+from numtorch.distributed.checkpoint._values import decoded
 from numtorch.ops.joining import cat
 
 INDEX, FORMAT, VERSION = "index.json", "numtorch.distributed.checkpoint", 1
@@ -26,23 +28,35 @@ class CheckpointException(RuntimeError):
     """A checkpoint could not be saved or loaded. All ranks raise it."""
 
 
-def leaves(tree: Any, route: Route = ()) -> Iterator[tuple[Route, Any, Callable[[Any], None]]]:
-    """The way to each value, the value, and what replaces it. A list of plain values is one value."""
+def _is_place(step: Any) -> bool:
+    return isinstance(step, str) and bool(re.fullmatch(r"\[\d+]", step))
+
+
+def is_step(key: Any) -> bool:
+    """Whether the index can hold this key of a dict, and tell it from a place in a list."""
+    return type(key) in (str, int) and not _is_place(key)
+
+
+def has_parts(value: Any) -> bool:
+    """Whether its items have entries of their own. A list of plain values is one value."""
+    if isinstance(value, list):
+        return any(isinstance(each, Mapping) or tensors_in(each) for each in value)
+    return isinstance(value, Mapping) and not isinstance(value, Counter) and bool(value) and all(map(is_step, value))
+
+
+def walk(tree: Any, route: Route = ()) -> Iterator[tuple[Route, Any, Callable[[Any], None]]]:
+    """The way to each value, the value, and what replaces it. One that has parts comes before them."""
     for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-        step = key if isinstance(tree, Mapping) else f"[{key}]"
-        has_parts = isinstance(value, list) and any(isinstance(each, Mapping) or tensors_in(each) for each in value)
-        is_keyed = isinstance(value, Mapping) and value and all(type(each) in (str, int) for each in value)
-        if has_parts or (is_keyed and not isinstance(value, Counter)):
-            yield from leaves(value, (*route, step))
-        else:
-            yield (*route, step), value, functools.partial(operator.setitem, tree, key)
+        below = (*route, key if isinstance(tree, Mapping) else f"[{key}]")
+        yield below, value, functools.partial(operator.setitem, tree, key)
+        if has_parts(value):
+            yield from walk(value, below)
 
 
-def _with_lists(tree: Any) -> Any:
-    if type(tree) is not dict or not tree:
-        return tree
-    is_list = all(isinstance(key, str) and re.fullmatch(r"\[\d+]", key) for key in tree)
-    return [*map(_with_lists, tree.values())] if is_list else {key: _with_lists(each) for key, each in tree.items()}
+def _with_lists(tree: dict[Any, Any]) -> Any:
+    """Of a tree whose leaves are functions that read them."""
+    items = {step: each() if callable(each) else _with_lists(each) for step, each in tree.items()}
+    return [*items.values()] if items and all(map(_is_place, items)) else items
 
 
 def key_of(route: Route) -> str:
@@ -66,9 +80,7 @@ def read_index(folder: Path) -> dict[str, Any]:
     if not isinstance(index, dict) or index.get("format") != FORMAT:
         raise ValueError(f"{folder / INDEX} is not the index of a checkpoint")
     if index["version"] > VERSION:
-        raise ValueError(
-            f"{folder} has version {index['version']} of the format, and this numtorch reads up to {VERSION}"
-        )
+        raise ValueError(f"{folder} has version {index['version']} of the format; this numtorch reads up to {VERSION}")
     if any(Path(name).name != name for name in files_in(index["entries"])):
         raise ValueError(f"{folder / INDEX} names a file outside its folder")
     return index["entries"]
@@ -76,6 +88,14 @@ def read_index(folder: Path) -> dict[str, Any]:
 
 def files_in(entries: dict[str, Any]) -> set[str]:
     return {name for entry in entries.values() for name, _ in entry["parts"]}
+
+
+def _flush_names(folder: Path) -> None:
+    """Else a power cut could keep the removal of the old files, and undo the renaming."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # some network file systems cannot
+        os.fsync(descriptor)
+    os.close(descriptor)
 
 
 def replace_index(folder: Path, entries: dict[str, Any], token: str) -> None:
@@ -86,6 +106,7 @@ def replace_index(folder: Path, entries: dict[str, Any], token: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(folder / INDEX)
+    _flush_names(folder)
     for name in old:
         (folder / name).unlink(missing_ok=True)
 
@@ -95,6 +116,11 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.entries, self._files = folder, read_index(folder), dict[str, Any]()
+        self._below = defaultdict[Route, list[str]](list)
+        for key in self.entries:
+            route = tuple(json.loads(key))
+            for length in range(len(route)):
+                self._below[route[:length]].append(key)
 
     def _content(self, name: str) -> dict[str, Any]:
         if name not in self._files:
@@ -106,22 +132,23 @@ class Reader:
         if len(entry["parts"]) > 1:
             return cat([piece for _, piece in self.rows(key, 0, entry["shape"][0])])
         value = copy.deepcopy(self._content(entry["parts"][0][0])[key])  # out of the mapped file
-        return value if entry["shape"] is None else value.reshape(entry["shape"])
-
-    def _below(self, route: Route) -> dict[Route, str]:
-        routes = {tuple(json.loads(key)): key for key in self.entries}
-        return {each[len(route) :]: key for each, key in routes.items() if each[: len(route)] == route}
+        return decoded(value) if entry["shape"] is None else value.reshape(entry["shape"])
 
     def has(self, route: Route) -> bool:
-        return key_of(route) in self.entries or bool(self._below(route))
+        return key_of(route) in self.entries or route in self._below
+
+    def has_only_plain_parts(self, route: Route) -> bool:
+        return route in self._below and all(self.entries[key]["shape"] is None for key in self._below[route])
 
     def whole(self, route: Route) -> Any:
         """All that was saved at a place."""
         if key_of(route) in self.entries:
             return self._value(key_of(route))
         root: dict[Any, Any] = {}
-        for (*steps, last), key in self._below(route).items():
-            functools.reduce(lambda tree, step: tree.setdefault(step, {}), steps, root)[last] = self._value(key)
+        for key in self._below.get(route, ()):
+            *steps, last = json.loads(key)[len(route) :]
+            branch = functools.reduce(lambda tree, step: tree.setdefault(step, {}), steps, root)
+            branch[last] = functools.partial(self._value, key)
         return _with_lists(root)
 
     def rows(self, key: str, start: int, stop: int) -> list[tuple[int, Tensor]]:

@@ -96,22 +96,24 @@ def _sharded_like(parameter: Tensor, key: str, value: Any) -> Any:
     return value.clone() if is_whole else value
 
 
-def by_number(model: Module, optimizer: Any, named: dict[str, Any]) -> dict[str, Any]:
-    """Groups are matched by the names in them. Whole tensors are cut to this rank's rows."""
+def by_number(model: Module, optimizer: Any, named: dict[str, Any], is_strict: bool = True) -> dict[str, Any]:
+    """Groups are matched by the names in them. Whole tensors are cut to this rank's rows. Others keep their state."""
     names, parameters = _names(model, optimizer)
     numbers, groups = {each: number for number, each in enumerate(parameters)}, []
     saved = {name: group for group in named["param_groups"] for name in group["params"]}
-    if missing := [name for name in names if name not in saved]:
+    if is_strict and (missing := [name for name in names if name not in saved]):
         raise ValueError(f"the optimizer's state dict has no parameter {missing[0]!r}")
     for group in optimizer.param_groups:
         own = [numbers[each] for each in group["params"]]
-        options = {key: each for key, each in (saved[names[own[0]]] if own else group).items() if key != "params"}
+        source = next((saved[names[number]] for number in own if names[number] in saved), group)
+        options = {key: each for key, each in source.items() if key != "params"}
         groups.append(copy.deepcopy(options) | {"params": own})
     state = {
         number: {key: _sharded_like(parameters[number], key, value) for key, value in named["state"][name].items()}
         for number, name in enumerate(names)
         if name in named["state"]
     }
+    state |= {n: optimizer.state[x] for n, x in enumerate(parameters) if names[n] not in saved and x in optimizer.state}
     return {"state": state, "param_groups": groups}
 
 

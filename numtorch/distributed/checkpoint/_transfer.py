@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._objects import all_gather_object
 from numtorch.distributed.checkpoint import _folder
-from numtorch.distributed.checkpoint._folder import CheckpointException, key_of, leaves, shown
+from numtorch.distributed.checkpoint._folder import CheckpointException, has_parts, is_step, key_of, shown, walk
+from numtorch.distributed.checkpoint._values import encoded
 from numtorch.distributed.checkpoint.stateful import Stateful
 from numtorch.distributed.tensor._dtensor import DTensor, local_of
 
@@ -37,10 +38,8 @@ class FileSystemWriter(FileSystemReader):
 
 class _Ranks:
     def __init__(self, what: str, group: Any, is_alone: bool) -> None:
-        self._what, self._group = (
-            what,
-            None if is_alone or not _world.is_initialized() else _world.own_group(what, group),
-        )
+        self._what = what
+        self._group = None if is_alone or not _world.is_initialized() else _world.own_group(what, group)
         self.rank = self._group.rank() if self._group else 0
 
     def all_do(self, step: Callable[[], Any], is_shared: bool = False) -> Any:
@@ -66,11 +65,17 @@ def _folder_of(what: str, checkpoint_id: Any, storage: FileSystemReader | None) 
 
 
 def _with_states(state_dict: dict[str, Any]) -> dict[str, Any]:
+    if odd := [key for key in state_dict if not is_step(key)]:
+        raise ValueError(f"a checkpoint's top keys must be ints, or strings that are not like '[0]'; got {odd[0]!r}")
     return {key: value.state_dict() if isinstance(value, Stateful) else value for key, value in state_dict.items()}
 
 
 def _rows_held(tensor: Tensor) -> tuple[int, int]:
     return (tensor._layout.start, tensor._layout.stop) if isinstance(tensor, DTensor) else (0, (tensor.shape or [1])[0])
+
+
+def _extent(value: Any) -> tuple[list[int] | None, int, int]:
+    return (list(value.shape), *_rows_held(value)) if isinstance(value, Tensor) else (None, 0, 1)
 
 
 def _entries(offers: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
@@ -89,11 +94,12 @@ def _entries(offers: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
     }
 
 
-def _compact(value: Any) -> Any:
-    """A view would bring all of its storage along."""
+def _stored(key: str, value: Any) -> Any:
     if not isinstance(value, Tensor):
-        return value
-    local = local_of(value)
+        return encoded(value, shown(key))
+    if value.is_meta:
+        raise ValueError(f"{shown(key)} is on the meta device, so it has no values")
+    local = local_of(value)  # a view would bring all of its storage along
     return local.to(CPU, copy=local._storage._nbytes > local.nbytes, memory_format=contiguous_format)
 
 
@@ -111,7 +117,7 @@ def save(
     checkpoint or all of the new.
     """
     folder, ranks = _folder_of("save", checkpoint_id, storage_writer), _Ranks("save", process_group, no_dist)
-    values = {key_of(route): value for route, value, _ in leaves(_with_states(state_dict))}
+    values = {key_of(route): value for route, value, _ in walk(_with_states(state_dict)) if not has_parts(value)}
 
     def offer() -> tuple[str, dict[str, Any]]:
         folder.mkdir(parents=True, exist_ok=True)
@@ -119,19 +125,15 @@ def save(
             _folder.read_index(folder)  # another program's file of that name must stay
             if storage_writer is not None and not storage_writer.overwrite:
                 raise FileExistsError(f"{folder} has a checkpoint already")
-        own = {
-            key: (list(x.shape), *_rows_held(x)) if isinstance(x, Tensor) else (None, 0, 1) for key, x in values.items()
-        }
-        return uuid.uuid4().hex[:12], own
+        return uuid.uuid4().hex[:12], {key: _extent(value) for key, value in values.items()}
 
     tokens, offers = zip(*ranks.all_do(offer, is_shared=True), strict=True)
     names = [f"{tokens[0]}-rank{rank}.pt" for rank in range(len(offers))]
     entries, name = ranks.all_do(lambda: _entries(list(offers), names)), names[ranks.rank]
 
     def write() -> None:
-        own = {key: _compact(values[key]) for key, each in entries.items() if any(x == name for x, _ in each["parts"])}
-        if own:
-            serialization.save(own, folder / name)
+        if own := [key for key, entry in entries.items() if name in dict(entry["parts"])]:
+            serialization.save({key: _stored(key, values[key]) for key in own}, folder / name)
 
     try:
         ranks.all_do(write)
@@ -148,13 +150,27 @@ def _fill(target: Tensor, pieces: list[tuple[int, Tensor]]) -> None:
         (local if local.ndim else local[None])[start : start + len(piece)].copy_(piece)
 
 
+def _extend(container: Any, saved: Any) -> None:
+    """By the items that it lacks."""
+    if isinstance(container, list) and isinstance(saved, list):
+        container.extend(saved[len(container) :])
+    elif isinstance(container, MutableMapping) and isinstance(saved, Mapping):
+        container.update({key: each for key, each in saved.items() if key not in container})
+
+
 def _changes(states: dict[str, Any], folder: Path) -> list[Callable[[], None]]:
     reader, changes = _folder.Reader(folder), list[Callable[[], None]]()
-    for route, value, replace in leaves(states):
-        if (key := key_of(route)) not in reader.entries and (isinstance(value, Tensor) or not reader.has(route)):
+    for route, value, replace in walk(states):
+        key = key_of(route)
+        if has_parts(value):
+            if reader.has_only_plain_parts(route):  # such as a history, which has grown since the program started
+                changes.append(functools.partial(_extend, value, reader.whole(route)))
+        elif key not in reader.entries and (isinstance(value, Tensor) or not reader.has(route)):
             raise ValueError(f"the checkpoint has no {shown(key)}")
-        if not isinstance(value, Tensor):
-            changes.append(functools.partial(replace, reader.whole(route)))
+        elif not isinstance(value, Tensor):
+            saved = reader.whole(route)
+            keeps_class = isinstance(value, dict) and not value and isinstance(saved, dict)
+            changes.append(functools.partial(value.update if keeps_class else replace, saved))
         elif (shape := reader.entries[key]["shape"]) != list(value.shape):
             raise ValueError(f"{shown(key)} has the shape {shape} in the checkpoint, and {list(value.shape)} here")
         elif value.is_meta:
@@ -174,8 +190,8 @@ def load(
 ) -> None:
     """Fill the state dict in place, from a checkpoint of any world size. All ranks must call it.
 
-    An empty dict or list takes all that was saved in its place. Nothing changes unless every key fits on every rank.
-    No code from the files runs.
+    An empty dict or list takes all that was saved in its place, and so does any other if none of that is a tensor.
+    Nothing changes unless every key fits on every rank. No code from the files runs.
     """
     folder, ranks = _folder_of("load", checkpoint_id, storage_reader), _Ranks("load", process_group, no_dist)
     states = _with_states(state_dict)

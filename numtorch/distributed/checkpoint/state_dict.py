@@ -49,12 +49,9 @@ def _listed(optimizers: Optimizers) -> list[Optimizer]:
 
 @contextlib.contextmanager
 def _sharded(model: Module) -> Iterator[None]:
-    is_wrapped = bool(FullyShardedDataParallel.fsdp_modules(model))
-    with (
-        FullyShardedDataParallel.state_dict_type(model, StateDictType.SHARDED_STATE_DICT)
-        if is_wrapped
-        else contextlib.nullcontext()
-    ):
+    with contextlib.ExitStack() as stack:
+        if FullyShardedDataParallel.fsdp_modules(model):
+            stack.enter_context(FullyShardedDataParallel.state_dict_type(model, StateDictType.SHARDED_STATE_DICT))
         yield
 
 
@@ -109,7 +106,7 @@ def set_optimizer_state_dict(
     """From whole tensors or from `DTensor`s."""
     named = _given(optim_state_dict, options)
     for each in _listed(optimizers):
-        each.load_state_dict(_states.by_number(model, each, named))
+        each.load_state_dict(_states.by_number(model, each, named, options.strict if options else True))
 
 
 def set_state_dict(
