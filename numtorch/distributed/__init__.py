@@ -70,6 +70,6 @@ all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatte
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("algorithms", "checkpoint", "fsdp", "tensor"):
+    if name in ("algorithms", "checkpoint", "distributed_c10d", "fsdp", "tensor"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

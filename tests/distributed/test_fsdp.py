@@ -17,6 +17,7 @@ from numtorch import nn
 from numtorch.distributed import fsdp
 from numtorch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from numtorch.distributed.fsdp import _transfers, fully_shard
+from numtorch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from numtorch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from numtorch.utils.checkpoint import checkpoint
 
@@ -346,3 +347,67 @@ def test_nested_wrappers(rank, size):
         assert_close(model.state_dict(), {} if rank else alone.state_dict())
     model.load_state_dict(Net().state_dict())
     assert_close(model.state_dict(), Net().state_dict())
+
+
+class Reaching(Net):
+    """It uses the parameters of its parts without calling those."""
+
+    def forward(self, tokens):
+        hidden = self.blocks(self.embedding(tokens))
+        offsets = self.blocks[0].norm.weight * tokens.float().mean(0).repeat(2)[:6]
+        return (hidden + offsets) @ self.embedding.weight.T
+
+
+@on_ranks(2)
+def test_parameters_that_are_used_outside_their_unit(rank, size):
+    model, alone = Reaching(), Reaching()
+    fully_shard(model.embedding)
+    loss_of(sharded(model), 0).backward()
+    for inputs, targets in batch(0, is_shared=False).chunk(size, 1):
+        (nn.functional.cross_entropy(alone(inputs).flatten(0, 1), targets.flatten()) / size).backward()
+    assert_close(gradients(model), gradients(alone))
+
+
+@on_ranks(2)
+def test_zero_grad_drops_what_the_wrapper_has_not_reduced(rank, size):
+    model, alone = FSDP(Net(), auto_wrap_policy=fsdp.wrap.always_wrap_policy), Net()
+    for step in range(2):
+        adam(model).zero_grad()
+        with model.no_sync():
+            loss_of(model, step).backward()
+    loss_of(model, 2).backward()
+    for step in 1, 2:
+        loss_of(alone, step, is_shared=False).backward()
+    assert_close(gradients(model), gradients(alone))
+
+
+@on_ranks(2)
+def test_wrapping_by_hand(rank, size):
+    model = Net()
+    with fsdp.wrap.enable_wrap(wrapper_cls=FSDP, sharding_strategy=fsdp.ShardingStrategy.SHARD_GRAD_OP):
+        model.blocks[0] = fsdp.wrap.wrap(model.blocks[0])
+        model = fsdp.wrap.wrap(model, auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([Block]))
+    assert [each.sharding_strategy.name for each in FSDP.fsdp_modules(model)] == ["SHARD_GRAD_OP"] * 2
+    assert fsdp.wrap.wrap(model) is model
+    assert_close(trained(model), trained(Net(), is_shared=False))
+
+
+@on_ranks(2)
+def test_all_ranks_skip_a_step_that_overflows_on_one(rank, size):
+    weight, scaler = nn.Parameter(numtorch.ones(2)), ShardedGradScaler("cpu", 8.0)
+    optimizer = numtorch.optim.SGD([weight], 1.0)
+    for factor in float("inf") if rank else 1.0, 1.0:
+        optimizer.zero_grad()
+        scaler.scale(weight.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert (weight.tolist(), scaler.get_scale()) == ([0, 0], 4)
+
+
+@on_ranks(2)
+def test_other_import_paths(rank, size):
+    from numtorch.distributed.distributed_c10d import ReduceOp, _get_default_group
+    from numtorch.distributed.fsdp.api import ShardingStrategy
+
+    assert (ReduceOp, _get_default_group()) == (dist.ReduceOp, dist.group.WORLD)
+    assert ShardingStrategy is fsdp.ShardingStrategy

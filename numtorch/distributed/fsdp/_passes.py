@@ -86,12 +86,12 @@ class ReduceScatterBackward(Node):
             use.close()
         _progress.finish_reduction()
         rows = packed(use.trained, gradients, use.reduce_dtype, unit.device)
-        if unit.unsynced is not None:
-            rows, unit.unsynced = unit.unsynced.add_(rows), None
+        if (earlier := unit.take_unsynced()) is not None:
+            rows = earlier.add_(rows)
         if unit.syncs:
             _progress.reduction = Reduction(use.trained, rows, has_all)
         else:
-            unit.unsynced = rows
+            unit.keep_unsynced(rows, use.trained)
         return ()
 
 

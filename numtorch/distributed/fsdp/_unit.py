@@ -45,7 +45,9 @@ class Unit:
         self.mesh, self.reshards, self.precision = mesh, reshards, precision
         self.device = as_device(cuda.current_device()) if mesh.device_type == "cuda" else CPU
         self.syncs = True
-        self.unsynced: Tensor | None = None  # packed gradients that wait for a pass that syncs
+        self._unsynced: Tensor | None = None  # packed gradients that wait for a pass that syncs
+        self.obeys_zero_grad = False  # whether that drops them too
+        self._clearings: dict[DTensor, int] = {}
         self.prefetched: Gathering | None = None
         self.pinned: list[Tensor] | None = None  # after `unshard`
         self.next_in_forward: weakref.ref[Unit] | None = None
@@ -129,6 +131,15 @@ class Unit:
         if self.prefetched is not None:
             self.prefetched.wait()
             self.prefetched = None
+
+    def keep_unsynced(self, rows: Tensor, trained: Sequence[DTensor]) -> None:
+        self._unsynced = rows
+        self._clearings = {shard: shard._clearings for shard in trained if self.obeys_zero_grad}
+
+    def take_unsynced(self) -> Tensor | None:
+        rows, self._unsynced = self._unsynced, None
+        is_dropped = self._clearings and all(shard._clearings > count for shard, count in self._clearings.items())
+        return None if is_dropped else rows
 
     def unpin(self) -> None:
         self.pinned = None

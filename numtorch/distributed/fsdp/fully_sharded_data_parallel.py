@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numtorch import cuda
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU, Device, DeviceLike, as_device
+from numtorch.core.device import CPU, DeviceLike
 from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
-from numtorch.distributed._replicas import broadcast_all
 from numtorch.distributed.checkpoint import _states
-from numtorch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from numtorch.distributed.fsdp._module import FSDPModule, fully_shard, units_in
+from numtorch.distributed.device_mesh import DeviceMesh
+from numtorch.distributed.fsdp import _preparing
+from numtorch.distributed.fsdp._module import fully_shard, units_in
 from numtorch.distributed.fsdp._policies import (
     BackwardPrefetch,
     CPUOffload,
@@ -32,7 +31,6 @@ from numtorch.distributed.fsdp._policies import (
 )
 from numtorch.distributed.fsdp._transfers import Gathering
 from numtorch.distributed.tensor._dtensor import DTensor, local_of
-from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils import clip_grad_norm_
@@ -43,56 +41,11 @@ __all__ = [
 ]  # fmt: skip
 
 _NAME = "FullyShardedDataParallel"
-_HYBRID = ShardingStrategy.HYBRID_SHARD, ShardingStrategy._HYBRID_SHARD_ZERO2
+_RESHARDING = ShardingStrategy.FULL_SHARD, ShardingStrategy.HYBRID_SHARD
 _CONFIGS = {
     StateDictType.FULL_STATE_DICT: (FullStateDictConfig, FullOptimStateDictConfig),
     StateDictType.SHARDED_STATE_DICT: (ShardedStateDictConfig, ShardedOptimStateDictConfig),
 }
-
-
-def _mesh_for(strategy: ShardingStrategy, group: Any, device: Device) -> DeviceMesh:
-    if strategy not in (*_HYBRID, ShardingStrategy.NO_SHARD):
-        return DeviceMesh.from_group(_world.own_group(_NAME, group), device.type)
-    if group is not None:
-        raise NotImplementedError(
-            f"{_NAME}(): with {strategy}, give a device_mesh of two dimensions, not a process_group"
-        )
-    size = _world.get_world_size()
-    width = 1 if strategy is ShardingStrategy.NO_SHARD else int(os.environ.get("LOCAL_WORLD_SIZE", size))
-    return init_device_mesh(device.type, (size // width, width))
-
-
-def _chosen(module: Module, policy: Callable[..., bool], skipped: set[Module]) -> tuple[list[Module], int]:
-    """Those inside it that the policy shards, the inner ones first, and how many elements they leave to it."""
-    found, left = list[Module](), sum(each.numel() for each in module.parameters(recurse=False))
-    for child in module.children():
-        if child in skipped or isinstance(child, FSDPModule | FullyShardedDataParallel):
-            continue
-        skipped.add(child)  # it may be a child of another too
-        count = sum(each.numel() for each in child.parameters())
-        inside, count = (
-            _chosen(child, policy, skipped)
-            if policy(module=child, recurse=True, nonwrapped_numel=count)
-            else ([], count)
-        )
-        is_chosen = type(child).forward is not Module.forward and policy(
-            module=child, recurse=False, nonwrapped_numel=count
-        )
-        found, left = [*found, *inside, *[child] * is_chosen], left + count * (not is_chosen)
-    return found, left
-
-
-def _plain_tensors(module: Module) -> list[Tensor]:
-    return [each for each in (*module.parameters(), *module.buffers()) if not isinstance(each, DTensor)]
-
-
-def _materialise(module: Module, device: Device, initialise: Callable[[Module], None] | None) -> None:
-    for each in module.modules():
-        if any(tensor.is_meta for tensor in (*each.parameters(recurse=False), *each.buffers(recurse=False))):
-            if initialise is None:
-                each.to_empty(device=device, recurse=False).reset_parameters()
-            else:
-                initialise(each)
 
 
 class FullyShardedDataParallel(Module):
@@ -127,8 +80,8 @@ class FullyShardedDataParallel(Module):
         self.cpu_offload = cpu_offload or CPUOffload()
         if low.keep_low_precision_grads:
             raise NotImplementedError(f"{_NAME}(): keep_low_precision_grads is not supported by numtorch")
-        device = _device_for(module, device_id, device_mesh)
-        mesh = device_mesh or _mesh_for(strategy, process_group, device)
+        device = _preparing.device_for(module, device_id, device_mesh)
+        mesh = device_mesh or _preparing.mesh_for(strategy, process_group, device)
         self.process_group, self.compute_device = mesh.get_group(mesh.ndim - 1), device
         self.rank, self.world_size = self.process_group.rank(), self.process_group.size()
         self._settings = StateDictSettings(
@@ -139,21 +92,21 @@ class FullyShardedDataParallel(Module):
         skipped = {each for each in ignored if isinstance(each, Module)}
         options: dict[str, Any] = {
             "mesh": mesh,
-            "reshard_after_forward": None if strategy in (ShardingStrategy.FULL_SHARD, _HYBRID[0]) else False,
+            "reshard_after_forward": None if strategy in _RESHARDING else False,
             "offload_policy": CPUOffloadPolicy() if self.cpu_offload.offload_params else None,
             "ignored_params": (ignored - skipped) | {each for owner in skipped for each in owner.parameters()},
         }
-        chosen = _chosen(module, auto_wrap_policy, skipped)[0] if auto_wrap_policy else []
+        chosen = _preparing.chosen_by_policy(module, auto_wrap_policy, skipped)[0] if auto_wrap_policy else []
         with cuda.device(device) if device is not CPU else contextlib.nullcontext():
             for each in *chosen, module:
-                _materialise(each, device, param_init_fn)
+                _preparing.materialise(each, device, param_init_fn)
                 if sync_module_states:
-                    _take_first_ranks(each, mesh, device, options["ignored_params"])
+                    _preparing.take_first_ranks(each, mesh, device, options["ignored_params"])
                 casts = low.cast_forward_inputs or (each is module and low.cast_root_forward_inputs)
-                fully_shard(
-                    each, mp_policy=MixedPrecisionPolicy(low.param_dtype, low.reduce_dtype, None, casts), **options
-                )
-                _lower_precision(each, low)
+                precision = MixedPrecisionPolicy(low.param_dtype, low.reduce_dtype, cast_forward_inputs=casts)
+                fully_shard(each, mp_policy=precision, **options)
+                each._fsdp_unit.obeys_zero_grad = True
+                _preparing.lower_precision(each, low)
         self._fsdp_wrapped_module = module
 
     @property
@@ -236,10 +189,8 @@ class FullyShardedDataParallel(Module):
         """Say whether state dicts hold whole tensors or `DTensor`s. Returns the settings from before."""
         if state_dict_type not in _CONFIGS:
             raise NotImplementedError(f"{state_dict_type} is not supported by numtorch. SHARDED_STATE_DICT is.")
-        before, (for_model, for_optimizer) = (
-            FullyShardedDataParallel.get_state_dict_type(module),
-            _CONFIGS[state_dict_type],
-        )
+        before = FullyShardedDataParallel.get_state_dict_type(module)
+        for_model, for_optimizer = _CONFIGS[state_dict_type]
         configs = state_dict_config or for_model(), optim_state_dict_config or for_optimizer()
         for each in FullyShardedDataParallel.fsdp_modules(module):
             each._settings = StateDictSettings(state_dict_type, *configs)
@@ -263,16 +214,13 @@ class FullyShardedDataParallel(Module):
 
     def _as_chosen(self, config: Any) -> _states.Form:
         is_whole = self._settings.state_dict_type is StateDictType.FULL_STATE_DICT
-        return _states.Form(
-            is_whole, config.offload_to_cpu, not (getattr(config, "rank0_only", False) and _world.get_rank())
-        )
+        is_kept = not (getattr(config, "rank0_only", False) and _world.get_rank())
+        return _states.Form(is_whole, config.offload_to_cpu, is_kept)
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
         """By default the tensors are whole, so all ranks must call it."""
-        form, found = (
-            self._as_chosen(self._settings.state_dict_config),
-            self.module.state_dict(destination, prefix, keep_vars),
-        )
+        form = self._as_chosen(self._settings.state_dict_config)
+        found = self.module.state_dict(destination, prefix, keep_vars)
         for key in [key for key in found if key.startswith(prefix)]:
             found[key] = form.of(found[key])
             if not form.is_kept:
@@ -285,10 +233,10 @@ class FullyShardedDataParallel(Module):
     @staticmethod
     def optim_state_dict(model: Module, optim: Any, optim_state_dict: Any = None, group: Any = None) -> dict[str, Any]:
         """The optimizer's state by parameter name, in the form that `set_state_dict_type` chose."""
-        settings, wrapper = (
-            FullyShardedDataParallel.get_state_dict_type(model),
-            FullyShardedDataParallel.fsdp_modules(model)[0],
-        )
+        settings = FullyShardedDataParallel.get_state_dict_type(model)
+        wrapper = FullyShardedDataParallel.fsdp_modules(model)[0]
+        if group not in (None, wrapper.process_group):
+            raise NotImplementedError("optim_state_dict(): group must be the one that the model is sharded over")
         form = wrapper._as_chosen(settings.optim_state_dict_config)
         found = form.of(_states.by_name(model, optim, optim_state_dict))
         return found if form.is_kept else {}
@@ -306,43 +254,12 @@ class FullyShardedDataParallel(Module):
         if is_named_optimizer:
             raise NotImplementedError("optim_state_dict_to_load(): is_named_optimizer is not supported by numtorch")
         config = FullyShardedDataParallel.get_state_dict_type(model).optim_state_dict_config
-        named = (
-            _states.from_first_rank(optim_state_dict, group)
-            if getattr(config, "rank0_only", False)
-            else optim_state_dict
-        )
-        found = _states.by_number(model, optim, named)
+        if getattr(config, "rank0_only", False):
+            optim_state_dict = _states.from_first_rank(optim_state_dict, group)
+        found = _states.by_number(model, optim, optim_state_dict)
         if load_directly:
             optim.load_state_dict(found)
         return found
-
-
-def _device_for(module: Module, device_id: DeviceLike | None, mesh: DeviceMesh | None) -> Device:
-    if device_id is not None:
-        return as_device(device_id) if str(device_id) != "cuda" else as_device(cuda.current_device())
-    if gpu := next((each.device for each in module.parameters() if each.is_cuda), None):
-        return gpu
-    is_on_gpus = mesh.device_type == "cuda" if mesh else _world.own_group(_NAME, None)._own_device() is not CPU
-    return as_device(cuda.current_device()) if is_on_gpus else CPU
-
-
-def _take_first_ranks(module: Module, mesh: DeviceMesh, device: Device, ignored: set[Tensor]) -> None:
-    tensors = [each for each in _plain_tensors(module) if each not in ignored]
-    for each in tensors:
-        each.data = each.to(device)
-    for group in mesh.get_all_groups():
-        broadcast_all(tensors, group)
-
-
-def _lower_precision(module: Any, low: MixedPrecision) -> None:
-    """Batch norms keep theirs, as their statistics need."""
-    unit = module._fsdp_unit
-    unit.full_precision = {
-        number for number, places in enumerate(unit.places) if isinstance(places[0][0](), _BatchNorm)
-    }
-    for owner in module.modules() if low.buffer_dtype else ():
-        for buffer in () if isinstance(owner, _BatchNorm) else owner.buffers(recurse=False):
-            buffer.data = buffer.to(low.buffer_dtype) if buffer.is_floating_point() else buffer
 
 
 @no_grad()

@@ -6,15 +6,34 @@ and without it whether to shard the module.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numtorch.nn import Module, ModuleDict, ModuleList, MultiheadAttention
 
 __all__ = [
     "CustomPolicy", "ModuleWrapPolicy", "always_wrap_policy", "lambda_auto_wrap_policy", "size_based_auto_wrap_policy",
-    "transformer_auto_wrap_policy",
+    "transformer_auto_wrap_policy", "enable_wrap", "wrap",
 ]  # fmt: skip
+
+_wrappers: list[Callable[..., Module]] = []
+
+
+@contextlib.contextmanager
+def enable_wrap(*, wrapper_cls: Callable[..., Module], **wrapper_kwargs: Any) -> Iterator[None]:
+    """In the block, `wrap(module)` is `wrapper_cls(module, **wrapper_kwargs)`."""
+    _wrappers.append(functools.partial(wrapper_cls, **wrapper_kwargs))
+    try:
+        yield
+    finally:
+        _wrappers.pop()
+
+
+def wrap(module: Module, **wrap_overrides: Any) -> Module:
+    """Outside `enable_wrap`, the module stays as it is."""
+    return _wrappers[-1](module, **wrap_overrides) if _wrappers else module
 
 
 def always_wrap_policy(*args: Any, **kwargs: Any) -> bool:

@@ -43,6 +43,7 @@ _ELEMENTWISE = frozenset({
     "isfinite", "nan_to_num", "masked_fill", "maximum", "minimum",
 })  # fmt: skip
 _REDUCTIONS = frozenset({"sum", "all", "any"})  # the same op combines the ranks' results
+_GRAD = vars(Tensor)["_grad"]
 
 
 def _with_edge(tensor: Tensor, edge: Edge | None) -> Any:
@@ -83,12 +84,12 @@ class AccumulateShard(Node):
 
 
 class GatherBackward(Node):
-    """All ranks compute the same from the whole, so each takes its rows of the gradient."""
+    """Ranks may use the whole on batches of their own, so each takes its rows of their gradients' mean."""
 
     __slots__ = ()
 
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
-        return (self._saved.part_of(gradients[0]),)
+        return (self._saved.part_of(self._saved.mean_over_mesh(gradients[0])),)
 
 
 def _is_tracked(tensor: Tensor) -> bool:
@@ -135,10 +136,8 @@ def _on_wholes(function: Any, arguments: Any) -> Any:
             return given
         for each in tensors_in(result):
             if each._storage is whole._storage:  # a write to this view would be lost
-                each._storage = BorrowedStorage(
-                    whole._storage, whole._storage._address, whole._storage._nbytes, whole.device, True
-                )
-                each._base = None
+                memory, each._base = whole._storage, None
+                each._storage = BorrowedStorage(memory, memory._address, memory._nbytes, whole.device, True)
     return result
 
 
@@ -146,6 +145,7 @@ class DTensor(Tensor):
     """`shape` is the whole's. What is not elementwise gives plain tensors, of which views are read-only copies."""
 
     _layout: Layout
+    _clearings = 0  # of a parameter's gradient
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -188,9 +188,7 @@ class DTensor(Tensor):
         if shape is None and layout.group:
             layout = Layout(device_mesh, placements, (layout.rows * layout.ranks, *layout.shape[1:]))
         if tuple(local_tensor.shape) != layout.local_shape:
-            raise ValueError(
-                f"from_local(): expected a shape of {list(layout.local_shape)}, got {list(local_tensor.shape)}"
-            )
+            raise ValueError(f"from_local(): expected the shape {[*layout.local_shape]}, got {[*local_tensor.shape]}")
         return distributed(local_tensor.view_as(local_tensor), layout)
 
     def to_local(self) -> Tensor:
@@ -283,22 +281,29 @@ class DTensor(Tensor):
 
 
 class ShardedParameter(DTensor, Parameter):  # type: ignore[misc]
-    pass
+    """It counts the calls of `zero_grad`, which concern the gradients that FSDP holds back too."""
+
+    def _set_grad(self, grad: Tensor | None) -> None:
+        self._clearings += grad is None
+        _GRAD.__set__(self, grad)
+
+    _grad = property(_GRAD.__get__, _set_grad)
 
 
 DTensor.__module__ = "numtorch.distributed.tensor"
 
 
 def _are_aligned(first: DTensor, tensors: Sequence[Tensor], writes: bool) -> bool:
-    """Whether each rank can work on its own rows. Whole operands are cut to fit, unless written to or tracked."""
+    """Whether each rank can work on its own rows, with whole operands cut to fit."""
     if writes and not (isinstance(tensors[0], DTensor) and tensors[0]._layout.is_like(first._layout)):
         return False
-    return all(
-        each._layout.is_like(first._layout)
-        if _is_sharded(each)
-        else shapes.expands_to(each.shape, first.shape) and not (_is_tracked(each) and _is_sharded(first))
-        for each in tensors
-    )
+    is_differentiated = _is_sharded(first) and any(map(_is_tracked, tensors))
+
+    def fits(whole: Tensor) -> bool:
+        must_stay_whole = is_differentiated and (whole.ndim or _is_tracked(whole))  # it may differ between ranks
+        return shapes.expands_to(whole.shape, first.shape) and not must_stay_whole
+
+    return all(each._layout.is_like(first._layout) if _is_sharded(each) else fits(each) for each in tensors)
 
 
 def distribute_tensor(

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from numtorch.core.shapes import Size
 from numtorch.core.tensor import Tensor
-from numtorch.distributed._collectives import all_gather_into_tensor
+from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce
+from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.tensor.placement_types import Placement, Replicate, Shard
 
@@ -50,6 +51,12 @@ class Layout:
         every = sent.new_empty(self.ranks, *own.shape)
         all_gather_into_tensor(every, sent, self.group) if self.group else every.copy_(sent)
         return every.to(own.device)
+
+    def mean_over_mesh(self, own: Tensor) -> Tensor:
+        mean = own.detach().to(self.mesh.device_type if own.is_cpu else own.device, copy=True)
+        for group in self.mesh.get_all_groups():
+            all_reduce(mean, ReduceOp.AVG, group)
+        return mean.to(own.device)
 
     def gathered(self, local: Tensor) -> Tensor:
         """A new tensor with the rows of all ranks."""

@@ -1,0 +1,16 @@
+"""The collectives and groups, under the other name that programs import them by."""
+
+from typing import Any as _Any
+
+from numtorch import distributed as _distributed
+from numtorch.distributed import _world
+
+
+def _get_default_group() -> _distributed.ProcessGroup:
+    return _world.own_group("_get_default_group", None)
+
+
+def __getattr__(name: str) -> _Any:
+    if name.startswith("_") or name not in vars(_distributed):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_distributed, name)
