@@ -30,7 +30,7 @@ _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
 
 
 class Settings:
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: argparse.Namespace, program: list[str]) -> None:
         """Raises ValueError."""
         fewest, _, most = (arguments.nnodes or "1").partition(":")
         if not fewest.isdecimal() or most not in ("", fewest) or not int(fewest):
@@ -57,6 +57,13 @@ class Settings:
             raise ValueError(f"--rdzv-conf takes only 'timeout', got {min(unknown)!r}")
         self.timeout = float(next(iter(options.values()), 600))
         self.name, self.restarts = arguments.rdzv_id or "none", max(arguments.max_restarts or 0, 0)
+        self._program, self._is_module = program, arguments.is_module
+        self._passes_local_rank = bool(os.environ.pop(_environment.PASSES_LOCAL_RANK, ""))
+
+    def command(self, local_rank: int) -> list[str]:
+        script, *rest = self._program
+        own = [f"--local-rank={local_rank}"] * self._passes_local_rank
+        return [sys.executable, "-u", "-m", "numtorch", "run", *["-m"] * self._is_module, "--", script, *own, *rest]
 
 
 def _process_count(text: str) -> int:
@@ -96,7 +103,7 @@ class Attempt:
         self._launchers = Monitor(own, node, settings.nodes, "the launcher of node 0", role="node")
         self._ranks: dict[int, subprocess.Popen[bytes]] = {}
 
-    def start(self, command: list[str]) -> None:
+    def start(self) -> None:
         settings, store = self._settings, self._store
         counts = self._launchers.gather("launch", range(settings.nodes), settings.timeout, "counts", settings.processes)
         shared = {name: each for name, each in os.environ.items() if not name.startswith(_environment.MPI_PREFIXES)}
@@ -108,13 +115,12 @@ class Attempt:
             "TORCHELASTIC_RESTART_COUNT": str(self._number), "TORCHELASTIC_MAX_RESTARTS": str(settings.restarts),
         }  # fmt: skip
         for local_rank in range(settings.processes):
-            place = _environment.Place(
-                sum(counts[: self._node]) + local_rank, sum(counts), local_rank, settings.processes
-            )
-            variables = shared | _environment.variables_of(place) | {"ROLE_RANK": str(place.rank)}
+            rank = sum(counts[: self._node]) + local_rank
+            place = _environment.Place(rank, sum(counts), local_rank, settings.processes)
+            variables = shared | _environment.variables_of(place) | {"ROLE_RANK": str(rank)}
             # In a session of its own, so that what it starts can be ended with it.
-            self._ranks[place.rank] = subprocess.Popen(
-                command, env=variables, start_new_session=True, preexec_fn=_die_with_launcher
+            self._ranks[rank] = subprocess.Popen(
+                settings.command(local_rank), env=variables, start_new_session=True, preexec_fn=_die_with_launcher
             )
 
     def _wait(self, seconds: float) -> None:
@@ -167,12 +173,12 @@ def _stop(number: int, _: object) -> NoReturn:
     raise _Stopped(number)
 
 
-def _run(settings: Settings, command: list[str]) -> str | None:
+def _run(settings: Settings) -> str | None:
     store, node = _meet(settings)
     for number in range(settings.restarts + 1):
         attempt, first_signal = Attempt(settings, store, node, number), int(signal.SIGTERM)
         try:
-            attempt.start(command)
+            attempt.start()
             failure = attempt.watch()
         except _Stopped as stopped:
             first_signal = stopped.args[0]
@@ -189,15 +195,14 @@ def _run(settings: Settings, command: list[str]) -> str | None:
 
 def main(arguments: argparse.Namespace, program: list[str]) -> NoReturn:
     try:
-        settings = Settings(arguments)
+        settings = Settings(arguments, program)
     except ValueError as error:
         arguments.error(str(error))
     for number in _STOPPING:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, _stop)
-    command = [sys.executable, "-u", "-m", "numtorch", "run", *["-m"] * arguments.is_module, "--", *program]
     try:
-        failure = _run(settings, command)
+        failure = _run(settings)
     except DistError as error:
         failure = str(error)
     except _Stopped as stopped:

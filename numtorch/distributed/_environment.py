@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 # The address of a store that a launcher serves. Where MASTER_ADDR and MASTER_PORT name it, rank 0 need not.
 LAUNCHERS_STORE = "NUMTORCH_LAUNCHER_STORE"
+PASSES_LOCAL_RANK = "NUMTORCH_LAUNCHER_PASSES_LOCAL_RANK"  # from `distributed.launch` to the launcher
 MPI_PREFIXES = "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL"
 
 

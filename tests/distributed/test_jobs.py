@@ -317,3 +317,9 @@ def test_the_example(commands, tmp_path):
         for process in first, *others:  # Gloo sometimes hangs as a process ends
             process.kill(), process.communicate()
         assert found["ddp", size] == pytest.approx([float(line.split()[3]) for line in lines], abs=1e-4)
+
+
+def test_the_older_launcher(commands, tmp_path):
+    (script := tmp_path / "arguments.py").write_text("import sys; print(*sys.argv[1:])")
+    process = commands.start(sys.executable, "-m", "numtorch.distributed.launch", script, "--use-env")
+    assert lines_of(process) == ["--local-rank=0 --use-env"]
