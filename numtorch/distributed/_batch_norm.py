@@ -59,12 +59,8 @@ class _Normalise(Function):
             shift, slope = sums * (-gain / count)
             found[0] = centred.mul_((slope * scale * scale).view(lined)).add_(shift.view(lined))
             found[0].addcmul_(grad, gain.view(lined))
-        return (
-            *(each if is_needed else None for each, is_needed in zip(found, ctx.needs_input_grad, strict=False)),
-            None,
-            None,
-            None,
-        )
+        needed = [each if is_needed else None for each, is_needed in zip(found, ctx.needs_input_grad, strict=False)]
+        return *needed, None, None, None
 
 
 def over_ranks(

@@ -23,9 +23,8 @@ class ProcessGroup:
         self._is_destroyed, self._process = False, os.getpid()
         self._mpi_world = mpi_world
         # With no backend named, a job that turns out to use only GPUs does not need MPI.
-        if set(self._backends.values()) != {Backend.NCCL} and not (
-            backend == Backend.UNDEFINED and cuda.is_available()
-        ):
+        may_be_on_gpus = backend == Backend.UNDEFINED and cuda.is_available()
+        if set(self._backends.values()) != {Backend.NCCL} and not may_be_on_gpus:
             self._engines["mpi"] = MpiEngine(members, mpi_world(), what)
         else:
             members.gather(what, "arrive")
@@ -59,11 +58,10 @@ class ProcessGroup:
 
     def _engine(self, what: str, device: Device, peer: int | None = None) -> Engine:
         """NCCL's connect on first use, which all of their ranks must come to. So one for a `peer` has just two."""
-        if self._is_destroyed or self._process != os.getpid():
-            whose = (
-                "has been destroyed" if self._is_destroyed else "belongs to the process that this one was forked from"
-            )
-            raise RuntimeError(f"{what}(): the process group {whose}")
+        if self._is_destroyed:
+            raise RuntimeError(f"{what}(): the process group has been destroyed")
+        if self._process != os.getpid():
+            raise RuntimeError(f"{what}(): the process group belongs to the process that this one was forked from")
         if device.type not in self._backends:
             raise RuntimeError(f"{what}(): the backend {str(self._backend)!r} does not serve tensors on {device}")
         key = "mpi" if self._backends[device.type] != Backend.NCCL else (device, peer)

@@ -36,12 +36,9 @@ class DeviceMesh:
     def __init__(self, device_type: str, mesh: Any, *, mesh_dim_names: Sequence[str] | None = None) -> None:
         join_world(device_type)
         ranks, world = as_tensor(mesh, dtype=dtypes.int32, device=CPU), list(range(_world.get_world_size()))
-        if sorted(ranks.flatten().tolist()) != world or any(
-            (ranks.diff(dim=dim) < 0).any() for dim in range(ranks.ndim)
-        ):
-            raise ValueError(
-                f"DeviceMesh(): expected each of {len(world)} ranks once and in rising order, got {ranks.tolist()}"
-            )
+        is_rising = all((ranks.diff(dim=dim) > 0).all() for dim in range(ranks.ndim))
+        if sorted(ranks.flatten().tolist()) != world or not is_rising:
+            raise ValueError(f"DeviceMesh(): expected each of {len(world)} ranks once and in rising order, got {mesh}")
         lines = [ranks.movedim(dim, -1).reshape(-1, size).tolist() for dim, size in enumerate(ranks.shape)]
         groups = [
             _world.new_subgroups_by_enumeration(each)[0] if each != [world] else _world.GroupMember.WORLD

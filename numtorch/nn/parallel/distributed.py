@@ -60,9 +60,8 @@ class DistributedDataParallel(Module):
         self.output_device = output_device if output_device is not None or not device_ids else self.device.index
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.gradient_as_bucket_view = gradient_as_bucket_view
-        self.broadcast_buffers = (
-            broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
-        ) is not False
+        syncs_buffers = broadcast_buffers if forward_sync_buffers is None else forward_sync_buffers
+        self.broadcast_buffers = syncs_buffers is not False
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         sizes = bucket_cap_mb_list or ([_FIRST_BUCKET_MB, _BUCKET_MB] if bucket_cap_mb is None else [bucket_cap_mb])
         self._bucket_bytes = [int(size * 2**20) for size in sizes]
@@ -99,9 +98,8 @@ class DistributedDataParallel(Module):
         """A copy uses the default group, and has no communication hook."""
         if not self._replica.is_in_default_group():
             raise RuntimeError("DistributedDataParallel can be pickled or copied only with the default process group")
-        return {
-            name: each for name, each in super().__getstate__().items() if name not in ("_replica", "process_group")
-        }
+        state = super().__getstate__()
+        return {name: each for name, each in state.items() if name not in ("_replica", "process_group")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
