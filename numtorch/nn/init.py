@@ -106,8 +106,7 @@ def eye_(tensor: Tensor) -> Tensor:
     """The identity matrix."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_(): expected a matrix, got shape {list(tensor.shape)}")
-    tensor.zero_().diagonal().fill_(1.0)
-    return tensor
+    return tensor.fill_(1.0).tril_().triu_()  # with no view, which a sharded tensor could not write through
 
 
 @no_grad()

@@ -411,3 +411,13 @@ def test_other_import_paths(rank, size):
 
     assert (ReduceOp, _get_default_group()) == (dist.ReduceOp, dist.group.WORLD)
     assert ShardingStrategy is fsdp.ShardingStrategy
+
+
+@on_ranks(2)
+def test_initialisers_that_write_some_elements(rank, size):
+    layers = fully_shard(nn.Embedding(5, 3, padding_idx=3)), nn.Embedding(5, 3, padding_idx=3)
+    for initialise in nn.Embedding.reset_parameters, lambda layer: nn.init.eye_(layer.weight):
+        for layer in layers:
+            numtorch.manual_seed(1)
+            initialise(layer)
+        assert_close(*(layer.weight for layer in layers))

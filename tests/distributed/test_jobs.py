@@ -244,7 +244,7 @@ unshare --net sleep 300 & holder=$!
 trap 'kill $holder' EXIT
 while [ "$(readlink /proc/$holder/ns/net)" = "$(readlink /proc/$$/ns/net)" ]; do sleep 0.02; done
 there="nsenter --net --target $holder"
-ip link add here type veth peer name there netns $holder
+ip link add name here type veth peer name there netns $holder
 ip address add 10.9.0.1/24 dev here; ip link set here up
 $there sh -c 'ip address add 10.9.0.2/24 dev there; ip link set there up; ip link set lo up'
 node() {
@@ -265,7 +265,7 @@ def test_across_two_network_namespaces(commands):
         "--mount",
         "sh",
         "-c",
-        "ip link add a type veth && mount -t sysfs none /sys",
+        "ip link add name here type veth && mount -t sysfs none /sys",
     ]
     if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("this machine allows no network namespaces")

@@ -44,7 +44,7 @@ class _Table(Layer):
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
         if self.padding_idx is not None:
-            self.weight.detach()[self.padding_idx].zero_()
+            self.weight.detach()[self.padding_idx] = 0
 
 
 class Embedding(_Table):
