@@ -7,7 +7,9 @@ ARGS ?=
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
 
+# The tests start hundreds of processes. Where Python may not write bytecode, each would compile the sources again.
 test: .venv/installed
+	.venv/bin/python -m compileall -q numtorch tests
 	.venv/bin/pytest -q -n auto $(ARGS)
 
 test-all: .venv/installed

@@ -11,7 +11,7 @@ from numtorch.profiler._events import FunctionEvent, Kernel
 
 # For each function that `_roles` calls a launch: from its variables, the GPU and a name for the work.
 _LAUNCHES: dict[str, Callable[[Any], tuple[Any, str]]] = {
-    "launch": lambda names: (names["gpu"], names["kernel"].__name__),
+    "launch": lambda names: (names["gpu"], names["name"]),
     "gemm": lambda names: (names["handle"].gpu, "cuBLAS"),
     "run": lambda names: (names["self"].gpu, "cuDNN"),
     "copy_bytes": lambda names: (names["source"] or names["to"], "Memcpy"),

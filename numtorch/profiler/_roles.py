@@ -47,7 +47,7 @@ _ROLES = {
     "core/cuda_backend.py:CachedAllocator.allocate": Role(ALLOCATION, Call.ALLOCATE),
     "kernels/cuda/memory.py": Role(ALLOCATION),
     "kernels/cuda/driver.py": Role(KERNELS),
-    "kernels/cuda/launch.py:prepare.<locals>.launch": Role(KERNELS, Call.GPU_LAUNCH),
+    "kernels/cuda/launch.py:launcher.<locals>.launch": Role(KERNELS, Call.GPU_LAUNCH),
     "kernels/cuda/cublas.py:plan_gemm.<locals>.gemm": Role(KERNELS, Call.GPU_LAUNCH),
     "kernels/cuda/convolution.py:_Engine.run": Role(KERNELS, Call.GPU_LAUNCH),
     "kernels/cuda/transfer.py:copy_bytes": Role(KERNELS, Call.GPU_LAUNCH),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import types
 
 import pytest
 from processes import run_python
@@ -55,11 +56,15 @@ def simd(request, monkeypatch):
     """Makes the planners return assembly for a target, in the place of a launch."""
     chosen = TARGETS[request.param]
     monkeypatch.setattr(target, "host", lambda: chosen)
+
+    class Assembly(str):
+        __self__ = types.SimpleNamespace()  # where a planner notes what its launch does
+
     for module in (gemm, map_loop, reduce_loop):
         monkeypatch.setattr(
             module,
             "prepare",
-            lambda kernel, *tree, **_: compiler.compile_assembly(kernel, flatten(tree).signature, chosen),
+            lambda kernel, *tree, **_: Assembly(compiler.compile_assembly(kernel, flatten(tree).signature, chosen)),
         )
     return request.param
 
