@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.compiler._fusion import memory
 from numtorch.compiler._fusion.lowering import as_call, lowered
-from numtorch.compiler._steps import At, Buffer, Callback, Opaque, Placed, Step, map_places, places_in
+from numtorch.compiler._steps import At, Buffer, Callback, Opaque, Placed, Step, places_in
+from numtorch.core import codegen
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, local_keys
 from numtorch.core.spec import Spec, contiguous_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
@@ -38,24 +39,43 @@ def _launch(call: tape.Call, *bases: Tensor) -> None:
         raise tape.LaunchFailed
 
 
-def _call_back(step: Callback, where: Sequence[tape.Address], *bases: Tensor) -> list[Tensor | None]:
-    addresses = iter(where)
+def _source_of(tree: Any, where: Iterator[tape.Address], names: dict[str, Any]) -> str:
+    """The expression that makes a callback's arguments. What holds no tensor is a constant in `names`."""
 
-    def tensor(placed: Placed) -> Tensor:
-        base, offset, _ = next(addresses)
-        return tensor_at(bases[base], offset, placed.spec)
+    def constant(value: Any) -> str:
+        names[name := f"constant{len(names)}"] = value
+        return name
 
-    args, kwargs = map_places(tensor, step.arguments)
-    with local_keys(exclude=AUTOGRAD | AUTOCAST):
-        found = places_in(step.function(*args, **kwargs))
-        return [
-            planned and _adopted(step, each, planned.spec, bases)
-            for each, planned in zip(found, step.results, strict=True)
-        ]
+    if isinstance(tree, Placed):
+        base, offset, _ = next(where)
+        return f"tensor_at(bases[{base}], {offset}, {constant(tree.spec)})"
+    if not places_in(tree):
+        return constant(tree)
+    if isinstance(tree, dict):
+        return "{" + ", ".join(f"{constant(key)}: {_source_of(x, where, names)}" for key, x in tree.items()) + "}"
+    items = ", ".join(_source_of(each, where, names) for each in tree)
+    return f"{constant(getattr(tree, '_make', type(tree)))}([{items}])"
+
+
+def _calling_back(step: Callback, where: Iterable[tape.Address]) -> Callable[..., list[Tensor | None]]:
+    """It runs between kernels that have emptied the caches, where walking the arguments is slow."""
+    names: dict[str, Any] = {"tensor_at": tensor_at}
+    source = ["def arguments(bases):", f"    return {_source_of(step.arguments, iter(where), names)}"]
+    arguments = codegen.generate(f"arguments {id(step):x}", source, names)
+
+    def call_back(*bases: Tensor) -> list[Tensor | None]:
+        args, kwargs = arguments(bases)
+        with local_keys(exclude=AUTOGRAD | AUTOCAST):
+            found = step.function(*args, **kwargs)
+            results = zip([found] if type(found) is Tensor else places_in(found), step.results, strict=True)
+            return [planned and _adopted(step, each, planned.spec, bases) for each, planned in results]
+
+    return call_back
 
 
 def _adopted(step: Callback, result: Tensor, spec: Spec, bases: Sequence[Tensor]) -> Tensor:
-    if (result.shape, result.dtype, result.device) != (spec.shape, spec.dtype, spec.device):
+    given = result._spec
+    if given is not spec and (given.shape, given.dtype, given.device) != (spec.shape, spec.dtype, spec.device):
         raise RuntimeError(f"{step.name}() gave {result._spec}, but its rule for meta tensors promised {spec}")
     if any(result._storage is base._storage for base in bases):  # that memory may be used again
         return allocate(spec).copy_(result)
@@ -122,7 +142,7 @@ class _Emitter:
             self.graph.call_function(_named("launch", _launch, call), tuple(bases))
             return
         where = [*map(self._addressing(bases), places_in(step.arguments))]
-        found = self.graph.call_function(_named(step.name, _call_back, step, where), tuple(bases))
+        found = self.graph.call_function(_named(step.name, _calling_back(step, where)), tuple(bases))
         for number, placed in enumerate(step.results):
             if placed is not None:
                 node = self.graph.call_function(operator.getitem, (found, number))
