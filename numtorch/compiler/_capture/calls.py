@@ -85,12 +85,12 @@ def is_the_interpreters(function: FunctionType) -> bool:
     return function.__globals__ is vars(helpers) or function.__globals__ is vars(polyfills)
 
 
-def _load_global(tracer: Tracer, function: FunctionType, name: str) -> Any:
+def _load_global(tracer: Tracer, function: Any, name: str) -> Any:
     heap = tracer.heap
     if is_the_interpreters(function):
         return helpers.load_global(function, name)
     if (found := heap.entry(heap.globals_of(function).value, name)) is ABSENT:
-        found = heap.entry(heap.constant(function.__builtins__, "vars(builtins)").value, name)  # type: ignore[attr-defined]
+        found = heap.entry(heap.constant(function.__builtins__, "vars(builtins)").value, name)
     return tracer.natively(helpers.load_global, function, name) if found is ABSENT else found
 
 

@@ -42,8 +42,8 @@ def make_function(outer: FunctionType, code: CodeType, parts: dict[str, Any]) ->
 # A trace has its own versions of these.
 
 
-def load_global(function: FunctionType, name: str) -> Any:
-    for namespace in function.__globals__, function.__builtins__:  # type: ignore[attr-defined]
+def load_global(function: Any, name: str) -> Any:
+    for namespace in function.__globals__, function.__builtins__:
         if name in namespace:
             return namespace[name]
     raise NameError(f"name '{name}' is not defined", name=name)
