@@ -302,3 +302,16 @@ def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("Self CPU time total", "autograd engine", "optimizer state", "aten::"))
     assert {path.name for path in tmp_path.iterdir()} == {"trace.json.gz", "step.svg"}
+
+
+def test_memory_beside_a_write_through_a_view_and_a_compiled_trace():
+    def activations():
+        with profile(profile_memory=True) as prof:
+            numtorch.ones(2)
+        return prof.summary().memory["activations"]
+
+    x, compiled = numtorch.ones(1 << 20, requires_grad=True), numtorch.compile(lambda x: x.exp(), backend="aot_eager")
+    before, written = activations(), x * 1
+    written[0] = 0
+    compiled(x)
+    assert activations() - before < x.nbytes

@@ -64,7 +64,8 @@ class Ledger:
         self._in_use: Counter[Device] = Counter()
         self._peaks: dict[Device, tuple[int, int, int]] = {}  # bytes, tick, idle bytes
         for each in gc.get_objects():
-            if type(each) is Storage and hasattr(each, "device"):
+            # One with no owner has no memory, as in the traces that compiled code keeps.
+            if type(each) is Storage and hasattr(each, "device") and each._owner is not None:
                 self._add(each, 0)
         self._label_all()
 
@@ -104,8 +105,8 @@ class Ledger:
         if isinstance(owner, AccumulateGrad):
             self._label(getattr(owner.variable, "_grad", None), GRADIENTS)
         elif isinstance(owner, Node):
-            saved = getattr(owner, "_saved", None) or ()
-            self._label([saved, [getattr(each, "_tensor", None) for each in saved]], ACTIVATIONS)
+            if isinstance(saved := getattr(owner, "_saved", None), tuple | list):  # some keep one object, no tensor
+                self._label([saved, [getattr(each, "_tensor", None) for each in saved]], ACTIVATIONS)
         elif isinstance(owner, Tensor):
             self._label(getattr(owner, "_grad", None), GRADIENTS)
             if isinstance(owner, Parameter):
