@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import ctypes
 import functools
 import os
 import signal
@@ -22,9 +21,8 @@ from numtorch import cuda
 from numtorch.distributed import DistError, DistNetworkError, PrefixStore, Store, TCPStore, _environment
 from numtorch.distributed._monitor import ALL_LEFT, Monitor
 from numtorch.distributed._rendezvous import LOOPBACK
-from numtorch.multiprocessing._spawn import ending
+from numtorch.multiprocessing._spawn import end_with_parent, ending
 
-_PR_SET_PDEATHSIG = 1
 _GRACE = 5  # seconds for ranks to report a failure in their own words, and then from SIGTERM to SIGKILL
 _STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT
 
@@ -91,7 +89,7 @@ def _meet(settings: Settings) -> tuple[TCPStore, int]:
     return store, node
 
 
-_die_with_launcher = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+_die_with_launcher = functools.partial(end_with_parent, signal.SIGKILL)
 
 
 class Attempt:

@@ -7,10 +7,7 @@ from collections.abc import Callable, Sequence
 
 LARGEST_FIELD = 64 << 20  # bytes
 _HEADER = struct.Struct("!4sIII")  # a mark, then the lengths of a frame's three fields
-_OPERATIONS = {
-    b"get ": "get", b"set ": "set", b"add ": "add", b"more": "append", b"swap": "compare_set", b"drop": "delete",
-    b"size": "count",
-}  # fmt: skip
+_OPERATIONS = b"get ", b"set ", b"add ", b"more", b"swap", b"drop", b"size"
 GET, SET, ADD, APPEND, COMPARE_SET, DELETE, COUNT = _OPERATIONS
 WILL = b"will"  # a COMPARE_SET of an absent key, to be done when the process that asked for it has ended
 FOUND, ABSENT = b"yes ", b"no  "

@@ -15,6 +15,7 @@ from typing import Any
 from numtorch.ops.shared_memory import SharedFile
 
 _PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl  # looked up now, since that is not safe just after a fork
 _PATIENCE = 30  # seconds from SIGTERM to SIGKILL
 
 
@@ -68,8 +69,13 @@ def kill_all(processes: list[Any]) -> None:
         process.join()
 
 
+def end_with_parent(number: int) -> None:
+    """Have this process sent a signal when its parent ends."""
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
+
+
 def _run(function: Callable[..., Any], index: int, args: Iterable[Any], report: SharedFile) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGINT))  # so as not to outlive the parent
+    end_with_parent(signal.SIGINT)
     try:
         function(index, *args)
     except KeyboardInterrupt:
