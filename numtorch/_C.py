@@ -1,4 +1,4 @@
-"""The names in `torch._C` that PyTorch's guides to extending it tell programs to use."""
+"""The names in `torch._C` that PyTorch's guides to extending it, and its own libraries, use."""
 
 from __future__ import annotations
 
@@ -26,3 +26,11 @@ def _IncludeDispatchKeyGuard(key: DispatchKey) -> AbstractContextManager[None]:
 
 def _ExcludeDispatchKeyGuard(keys: DispatchKeySet) -> AbstractContextManager[None]:
     return local_keys(exclude=keys)
+
+
+def _log_api_usage_once(event: str) -> None:
+    """numtorch keeps no such log."""
+
+
+def _get_tracing_state() -> None:
+    """TorchScript's tracer is never on."""

@@ -28,6 +28,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
 from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
 from numtorch.errors import AcceleratorError, OutOfMemoryError
+from numtorch.errors import unknown_name as _unknown_name
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
@@ -56,11 +57,12 @@ is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enab
 _EXECUTION = """
 are_deterministic_algorithms_enabled get_deterministic_debug_mode get_num_interop_threads set_num_interop_threads
 is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode use_deterministic_algorithms
+get_device_module
 """
 # Names from subpackages, which are imported on first use.
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
-_LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler")
+_LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler") | {"alias_torch": "compat.alias"}
 
 
 def __getattr__(name: str) -> _Any:
@@ -69,7 +71,7 @@ def __getattr__(name: str) -> _Any:
         return getattr(_importlib.import_module(f"numtorch.{_LATER[name]}"), name)
     if name.isidentifier() and not name.startswith("__") and _find_spec(f"numtorch.{name}"):
         return _importlib.import_module(f"numtorch.{name}")
-    raise AttributeError(f"module 'numtorch' has no attribute {name!r}")
+    raise _unknown_name(__name__, name)
 
 
 for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStorage"):

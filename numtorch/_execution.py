@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
+from types import ModuleType
+
+from numtorch.core.device import Device, DeviceLike, gpu_count
 from numtorch.kernels.cpu.pool import get_num_threads
 from numtorch.kernels.cuda import switches
 
@@ -56,3 +60,11 @@ def set_num_interop_threads(count: int, /) -> None:
 def get_num_interop_threads() -> int:
     """What `set_num_interop_threads` last set; until then, `get_num_threads()`."""
     return _interop_threads or get_num_threads()
+
+
+def get_device_module(device: DeviceLike | None = None) -> ModuleType:
+    """`numtorch.cpu` or `numtorch.cuda`. By default the latter, if there is a GPU."""
+    kind = ("cuda" if gpu_count() else "cpu") if device is None else Device(device).type
+    if kind == "meta":
+        raise RuntimeError("get_device_module(): the meta device has no module")
+    return importlib.import_module(f"numtorch.{kind}")

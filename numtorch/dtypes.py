@@ -56,6 +56,9 @@ class DType:
 
 bool = DType("bool", Category.BOOL, 1, is_signed=False)
 uint8 = DType("uint8", Category.INTEGER, 1, is_signed=False)
+uint16 = DType("uint16", Category.INTEGER, 2, is_signed=False)
+uint32 = DType("uint32", Category.INTEGER, 4, is_signed=False)
+uint64 = DType("uint64", Category.INTEGER, 8, is_signed=False)
 int8 = DType("int8", Category.INTEGER, 1)
 int16 = DType("int16", Category.INTEGER, 2)
 int32 = DType("int32", Category.INTEGER, 4)
@@ -67,7 +70,10 @@ float64 = DType("float64", Category.FLOATING, 8)
 complex64 = DType("complex64", Category.COMPLEX, 8)
 complex128 = DType("complex128", Category.COMPLEX, 16)
 
-ALL = (bool, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64, complex128)
+WIDE_UNSIGNED = (uint16, uint32, uint64)
+ALL = (
+    bool, uint8, *WIDE_UNSIGNED, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64, complex128,
+)  # fmt: skip
 BY_NAME = {dtype._name: dtype for dtype in ALL}
 HALVES = (float16, bfloat16)
 # The type that holds a Python number without loss.
@@ -97,12 +103,25 @@ def default_for(category: Category) -> DType:
     return (bool, int64, _default, _default.to_complex())[category]
 
 
+class LackingDType:
+    """A floating-point format of PyTorch's that no tensor here can have. Only `finfo` takes it."""
+
+    def __init__(self, name: str, message: str, limits: tuple[int, int, float, float]) -> None:
+        """`limits` are its bits, those of its mantissa, and its least normal and greatest values."""
+        self.name, self.message, self.limits = name, message, limits
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+
 def as_dtype(value: DType | type) -> DType:
     """A `dtype=` argument: a dtype, or the Python type that stands for one."""
     if isinstance(value, DType):
         return value
     if isinstance(value, type) and value in OF_NUMBER:
         return OF_NUMBER[value]
+    if isinstance(value, LackingDType):
+        raise NotImplementedError(value.message)
     raise TypeError(f"argument 'dtype' must be a dtype, not {type(value).__name__}")
 
 
@@ -114,6 +133,8 @@ def compute_dtype(dtype: DType) -> DType:
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that is no smaller, and of no lower kind, than either argument."""
     low, high = sorted((type1, type2), key=lambda dtype: (dtype._category, dtype.itemsize))
+    if low is not high and not high.is_floating_point and (low in WIDE_UNSIGNED or high in WIDE_UNSIGNED):
+        raise RuntimeError(f"{type1} and {type2} have no common dtype; convert one of them with to()")
     if high is complex64 and low is float64:
         return complex128
     if low is not high and (low._category, low.itemsize) == (high._category, high.itemsize):
@@ -166,17 +187,17 @@ def exponent_bias(dtype: DType) -> int:
 class finfo:
     """The limits of a floating-point dtype."""
 
-    def __init__(self, type: DType | type | None = None) -> None:
-        real = as_dtype(type or _default).to_real()
-        if not real.is_floating_point:
-            raise TypeError(f"finfo() needs a floating-point dtype, got {real}; use iinfo")
-        self.dtype = real._name
-        self.bits = 8 * real.itemsize
-        self.eps = 2.0 ** -MANTISSA_BITS[real]
-        self.max = (2 - self.eps) * 2.0 ** exponent_bias(real)
-        self.min = -self.max
-        self.tiny = self.smallest_normal = 2.0 ** (1 - exponent_bias(real))
-        self.resolution = 10.0 ** -(MANTISSA_BITS[real] * 3 // 10)
+    def __init__(self, type: DType | LackingDType | type | None = None) -> None:
+        if isinstance(type, LackingDType):
+            self.dtype, (self.bits, mantissa, self.tiny, self.max) = type.name, type.limits
+        else:
+            real = as_dtype(type or _default).to_real()
+            if not real.is_floating_point:
+                raise TypeError(f"finfo() needs a floating-point dtype, got {real}; use iinfo")
+            self.dtype, self.bits, mantissa = real._name, 8 * real.itemsize, MANTISSA_BITS[real]
+            self.tiny, self.max = 2.0 ** (1 - exponent_bias(real)), (2 - 2.0**-mantissa) * 2.0 ** exponent_bias(real)
+        self.eps, self.min, self.smallest_normal = 2.0**-mantissa, -self.max, self.tiny
+        self.resolution = 10.0 ** -(mantissa * 3 // 10)
 
     def __repr__(self) -> str:
         names = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")

@@ -1,4 +1,4 @@
-"""The exceptions that a program can catch by name."""
+"""The exceptions that a program can catch by name, and the wording of those for missing features."""
 
 
 class OutOfMemoryError(RuntimeError):
@@ -10,3 +10,18 @@ class AcceleratorError(RuntimeError):
 
 
 OutOfMemoryError.__module__ = AcceleratorError.__module__ = "numtorch"
+
+
+WHERE_LISTED = "docs/compatibility.md, in numtorch's source, lists what it has and lacks."
+
+
+def lacking(what: str) -> str:
+    """The message for a part of PyTorch that is missing."""
+    return f"numtorch lacks {what}. {WHERE_LISTED}"
+
+
+def unknown_name(module: str, name: str) -> AttributeError:
+    """For a name that may be one of PyTorch's, or a slip of the pen."""
+    return AttributeError(
+        f"module {module!r} has no attribute {name!r}. If PyTorch has it, numtorch lacks it. {WHERE_LISTED}"
+    )

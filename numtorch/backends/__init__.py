@@ -1,5 +1,5 @@
 """Switches for the libraries that ops run on."""
 
-from numtorch.backends import cuda, cudnn, mha, mkldnn, mps
+from numtorch.backends import cpu, cuda, cudnn, mha, mkldnn, mps
 
-__all__ = ["cuda", "cudnn", "mha", "mkldnn", "mps"]
+__all__ = ["cpu", "cuda", "cudnn", "mha", "mkldnn", "mps"]

@@ -10,9 +10,13 @@ import importlib
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
+
+from numtorch.compat.completion import Completer
+from numtorch.compat.extensions import ExtensionChecker
+from numtorch.errors import lacking
 
 SHIM = os.path.join(os.path.dirname(__file__), "shim")
 
@@ -22,6 +26,18 @@ def enable() -> None:
     sys.path.insert(0, SHIM)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [SHIM, os.environ.get("PYTHONPATH")]))
     os.environ.setdefault("USE_HUB_KERNELS", "0")  # or transformers fetches binaries that are linked to PyTorch
+
+
+def alias_torch() -> None:
+    """Make `import torch` give numtorch from now on, as `numtorch run` does for a script.
+
+    For notebooks and the prompt. Call it before importing any package that uses PyTorch. A second call does nothing.
+    """
+    if (imported := sys.modules.get("torch")) is None:
+        enable()
+        importlib.import_module("torch")
+    elif imported is not sys.modules["numtorch"]:
+        raise RuntimeError("alias_torch(): PyTorch is already imported. Restart Python, and call this first.")
 
 
 class _SubmoduleImporter:
@@ -35,7 +51,7 @@ class _SubmoduleImporter:
             return ModuleSpec(name, self, origin=real.origin, is_package=is_package)  # type: ignore[arg-type]
         if sys._getframe(2).f_code is importlib.util.find_spec.__code__:
             return None  # a package that only probes for the module expects no exception
-        raise ModuleNotFoundError(f"No module named {name!r}: numtorch lacks this part of PyTorch", name=name)
+        raise ModuleNotFoundError(f"No module named {name!r}: {lacking('this part of PyTorch')}", name=name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Python makes a placeholder. Given the real module, it would overwrite its `__spec__`."""
@@ -61,5 +77,6 @@ _IMPORTER = _SubmoduleImporter()
 def install() -> None:
     """Called by the shim. An import returns what is in `sys.modules` when the module has run."""
     if _IMPORTER not in sys.meta_path:
-        sys.meta_path.insert(0, _IMPORTER)
+        sys.meta_path[:0] = _IMPORTER, Completer()
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), ExtensionChecker())
     sys.modules["torch"] = sys.modules["numtorch"]

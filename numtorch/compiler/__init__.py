@@ -16,9 +16,10 @@ from numtorch.compiler._state import config, cudagraph_mark_step_begin, graph_br
 from numtorch.compiler._symbolic import SymFloat, SymInt
 
 is_dynamo_compiling = is_compiling
+assume_constant_result = allow_in_graph  # a promise that numtorch has no use for: it traces the function, or runs it
 
 __all__ = [
     "compile", "disable", "allow_in_graph", "graph_break", "is_compiling", "is_dynamo_compiling", "reset", "config",
     "explain", "Explanation", "list_backends", "mark_dynamic", "mark_static", "SymInt", "SymFloat", "OptimizedModule",
-    "Unsupported", "is_exporting", "cudagraph_mark_step_begin",
+    "Unsupported", "is_exporting", "cudagraph_mark_step_begin", "assume_constant_result",
 ]  # fmt: skip

@@ -27,6 +27,7 @@ class DispatchKey(enum.IntEnum):
     Profiler = 1 << 9
     User = 1 << 10  # for a program's own fallback
     Function = 1 << 11  # `__torch_function__`
+    AutocastCPU = AutocastCUDA = AutocastXPU = Autocast  # PyTorch has one for each device
 
     @property
     def is_backend(self) -> bool:

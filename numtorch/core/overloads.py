@@ -102,6 +102,7 @@ class OpOverloadPacket:
 
 
 OVERLOADED: set[str] = set()  # the names for which an overload has been defined
+REFUSED_LIBRARIES: list[str] = []
 _packet = functools.cache(OpOverloadPacket)
 
 
@@ -128,4 +129,5 @@ class Namespaces:
         return vars(self).setdefault(name, OpNamespace(name))
 
     def load_library(self, path: str) -> None:
+        REFUSED_LIBRARIES.append(path)
         raise OSError(f"numtorch cannot load {path}: a library built against PyTorch's C++ code needs that code")

@@ -30,7 +30,8 @@ from numtorch.ops.host_memory import memory_of
 
 _TYPES = {
     dtypes.uint8: "UINT8_T", dtypes.int8: "INT8_T", dtypes.int16: "INT16_T", dtypes.int32: "INT32_T",
-    dtypes.int64: "INT64_T", dtypes.float32: "FLOAT", dtypes.float64: "DOUBLE",
+    dtypes.int64: "INT64_T", dtypes.float32: "FLOAT", dtypes.float64: "DOUBLE", dtypes.uint16: "UINT16_T",
+    dtypes.uint32: "UINT32_T", dtypes.uint64: "UINT64_T",
 }  # fmt: skip
 _OPS = {ReduceOp.AVG: "SUM", ReduceOp.PRODUCT: "PROD"}
 _OF_HALVES: dict[str, Callable[[Any, Any], Any]] = {

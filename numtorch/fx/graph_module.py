@@ -58,6 +58,22 @@ def _look_up(root: Module | Mapping[str, Any], path: str) -> Any:
     return root[path]
 
 
+# torchvision's feature extractor is a GraphModule that builds and copies itself with the next three names.
+_USER_PRESERVED_ATTRIBUTES_KEY = "_user_preserved_attributes"
+
+
+def _copy_attr(source: Module, destination: Module, path: str) -> None:
+    _install(destination, path, _look_up(source, path))
+
+
+class _CodeOnlyModule(Module):
+    """A plain module with the state of another."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        vars(self).update(state)
+
+
 class GraphModule(Module):
     """Runs `graph`, with the submodules and attributes that it names taken from `root`, a module or a dict by path.
 

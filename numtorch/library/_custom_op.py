@@ -11,6 +11,7 @@ from typing import Any
 from numtorch.autograd import Function, no_grad
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, OperatorEntry
+from numtorch.core.overloads import REFUSED_LIBRARIES, OpNamespace
 from numtorch.core.schema import Schema
 from numtorch.core.tensor import Tensor
 from numtorch.library import _schemas
@@ -58,6 +59,8 @@ def register_kernel(op: Any, device_types: DeviceTypes, func: Any = None, /, *, 
 
 def register_fake(op: Any, func: Any = None, /, *, lib: Library | None = None, allow_override: bool = True) -> Any:
     """Give an op the function that makes empty results of the right form. It serves meta tensors."""
+    if REFUSED_LIBRARIES and isinstance(op, str) and not dir(OpNamespace(_schemas.split_name(op)[0])):
+        return _as_decorator(lambda fake: None, func)  # a package goes on without the library that has its ops
     entry = find_op(op)
     if not allow_override and entry.handler(DispatchKey.Meta)[0] == "kernel":
         raise RuntimeError(f"register_fake(): {entry.full_name} already has one")

@@ -40,8 +40,9 @@ def find_op(op: Any, namespace: str | None = None) -> OperatorEntry:
 
 
 def key_named(name: str | DispatchKey) -> DispatchKey:
-    if not isinstance(name, DispatchKey) and name not in DispatchKey.__members__:
-        raise RuntimeError(f"unknown dispatch key {name!r}; numtorch has {', '.join(DispatchKey.__members__)}")
+    known = [key.name for key in DispatchKey]  # no aliases: a kernel for "AutocastCUDA" would run on the CPU too
+    if not isinstance(name, DispatchKey) and name not in known:
+        raise RuntimeError(f"unknown dispatch key {name!r}; numtorch has {', '.join(known)}")
     return name if isinstance(name, DispatchKey) else DispatchKey[name]
 
 

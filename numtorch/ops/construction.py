@@ -15,18 +15,18 @@ from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, export
 from numtorch.ops.factory_options import as_leaf, check_layout
 from numtorch.ops.gpu_memory import from_cuda_array
-from numtorch.ops.python_data import from_array, from_python, is_array
+from numtorch.ops.python_data import from_python, is_array
 
 export(from_numpy)
 
 
-def _shared(data: Any, dtype: DType | None) -> Any:
+def _shared(data: Any) -> Any:
     """A tensor over the memory of an array on the CPU or a GPU. Anything else stays as it is."""
     if isinstance(data, Tensor | list):
         return data
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array(data)
-    return from_array(data, dtype) if is_array(data) else data
+    return from_numpy(data) if is_array(data) else data
 
 
 @export
@@ -42,7 +42,7 @@ def tensor(
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     device = defaults.device if device is None else device
     target = None if device is None else as_device(device)
-    if isinstance(source := _shared(data, dtype), Tensor):
+    if isinstance(source := _shared(data), Tensor):
         result = copied(source, source._spec.like(dtype, target))
     else:
         result = from_python(data, dtype)
@@ -53,7 +53,7 @@ def tensor(
 def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
-    data, device = _shared(data, dtype), defaults.device if device is None else device
+    data, device = _shared(data), defaults.device if device is None else device
     return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
@@ -69,7 +69,7 @@ def asarray(
     """`as_tensor`, which also reads a buffer's bytes as `dtype`. `copy` demands a copy, or forbids one."""
     if isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
-    source = _shared(obj, None)
+    source = _shared(obj)
     result = as_tensor(source, dtype=dtype, device=device)
     if copy is False and result is not source:
         raise ValueError("asarray(): copy=False, but only a copy can have that dtype and device, or hold Python data")

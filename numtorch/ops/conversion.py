@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 _C_TYPES: dict[DType, Any] = {
     dtypes.bool: ctypes.c_bool, dtypes.uint8: ctypes.c_uint8, dtypes.int8: ctypes.c_int8, dtypes.int16: ctypes.c_int16,
     dtypes.int32: ctypes.c_int32, dtypes.int64: ctypes.c_int64, dtypes.float32: ctypes.c_float,
-    dtypes.float64: ctypes.c_double,
+    dtypes.float64: ctypes.c_double, dtypes.uint16: ctypes.c_uint16, dtypes.uint32: ctypes.c_uint32,
+    dtypes.uint64: ctypes.c_uint64,
 }  # fmt: skip
 # The dtypes that C lacks, from the bytes of one element.
 _DECODERS: dict[DType, Callable[[bytes], Any]] = {

@@ -14,7 +14,7 @@ from numtorch.kernels import recording
 # The letters by which `array`, `struct` and `memoryview` know these dtypes.
 TYPECODES = {
     dtypes.bool: "?", dtypes.uint8: "B", dtypes.int8: "b", dtypes.int16: "h", dtypes.int32: "i", dtypes.int64: "q",
-    dtypes.float32: "f", dtypes.float64: "d",
+    dtypes.uint16: "H", dtypes.uint32: "I", dtypes.uint64: "Q", dtypes.float32: "f", dtypes.float64: "d",
 }  # fmt: skip
 
 _PYBUF_WRITE = 0x200

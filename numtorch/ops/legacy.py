@@ -99,7 +99,8 @@ def _type(
 ) -> Any:
     """The name of this tensor's type; or the tensor converted to a dtype, a tensor type or the name of one."""
     if dtype is None:
-        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{TYPE_PREFIXES[self.dtype]}Tensor"
+        prefix = TYPE_PREFIXES.get(self.dtype) or f"UInt{8 * self.itemsize}"  # these have a name, but no class
+        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{prefix}Tensor"
     if isinstance(dtype, DType):
         return self.to(dtype, memory_format=memory_format)
     if dtype is Tensor or dtype == "torch.Tensor":

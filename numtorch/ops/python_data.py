@@ -88,10 +88,10 @@ def _unboxed(item: Any, dtype: DType | None) -> tuple[dtypes.Number, DType]:
 def _as_integer(number: dtypes.Number, dtype: DType) -> int:
     if isinstance(number, complex):
         raise TypeError(f"tensor(): cannot convert the complex number {number} to {dtype}")
-    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+    if isinstance(number, int) and not -(2**63) <= number < 2 ** (63 if dtype.is_signed else 64):
         raise ValueError(f"tensor(): {number} overflows a 64-bit integer")
     check_fits("tensor", number, dtype)
-    return int(number) if dtype.is_signed else int(number) % 256
+    return int(number) if dtype.is_signed else int(number) % 256**dtype.itemsize
 
 
 def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
@@ -113,9 +113,7 @@ def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
 def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | None) -> Tensor:
     """Arrays are copied whole, not number by number."""
     blocks = [
-        from_array(item if item.flags.c_contiguous else item.copy(), dtype)
-        if is_array(item)
-        else from_python(item, dtype)
+        from_numpy(item if item.flags.c_contiguous else item.copy()) if is_array(item) else from_python(item, dtype)
         for item in items
     ]
     for block in blocks:
@@ -125,14 +123,6 @@ def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | 
     for row, block in zip(result.view(math.prod(shape[:depth]), *shape[depth:]), blocks, strict=True):
         row.copy_(block)
     return result
-
-
-def from_array(array: Any, wanted: DType | None) -> Tensor:
-    """Over the array's memory; but a copy if it is to be converted from an unsigned type that tensors lack."""
-    is_foreign = array.dtype.kind == "u" and array.dtype.name not in dtypes.BY_NAME
-    if is_foreign and wanted is not None:
-        return from_numpy(array.astype("float64" if wanted._category >= Category.FLOATING else "int64"))
-    return from_numpy(array)
 
 
 def from_python(data: Any, dtype: DType | None) -> Tensor:

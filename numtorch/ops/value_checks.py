@@ -1,6 +1,8 @@
-"""Checks on a tensor's values that do not wait for a GPU."""
+"""Checks on values: one that does not wait for a GPU, and those that PyTorch offers to libraries."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from numtorch.core.iterator import TensorIterator
 from numtorch.core.spec import Spec, planned
@@ -28,3 +30,38 @@ def _assert(condition: object, message: str) -> None:
     """Python's `assert`, as a function."""
     if not condition:
         raise AssertionError(message)
+
+
+@export
+def _check_with(error_type: type[Exception], cond: object, message: Callable[[], object] | None = None) -> None:
+    """Raise unless `cond` holds. The message is made only then."""
+    if not cond:
+        raise error_type("a check failed" if message is None else str(message()))
+
+
+@export
+def _check(cond: object, message: Callable[[], object] | None = None) -> None:
+    """`_check_with` a RuntimeError."""
+    _check_with(RuntimeError, cond, message)
+
+
+@export
+def _check_tensor_all_with(
+    error_type: type[Exception], cond: Tensor, message: Callable[[], object] | None = None
+) -> None:
+    """`_check_with`, for all elements of a tensor."""
+    _check_with(error_type, cond.all(), message)
+
+
+@export
+def _check_tensor_all(cond: Tensor, message: Callable[[], object] | None = None) -> None:
+    """`_check`, for all elements of a tensor."""
+    _check(cond.all(), message)
+
+
+@export
+def _assert_async(input: Tensor, assert_msg: str = "_assert_async(): the value is zero") -> None:
+    """Raise unless a tensor's one element is true."""
+    if input.numel() != 1:
+        raise RuntimeError(f"_assert_async(): expected one element, got {input.numel()}")
+    expect(input != 0, assert_msg)

@@ -42,7 +42,7 @@ class _Pickling:
         """A storage is written once, with the dtype that it was first seen with."""
         if storage not in self._keys:
             self._keys[storage] = key = str(len(self._keys))
-            dtype = dtypes.uint8 if storage.nbytes() % dtype.itemsize else dtype
+            dtype = dtypes.uint8 if storage.nbytes() % dtype.itemsize or dtype not in STORAGE_TYPES else dtype
             self._storages[key] = TypedStorage(wrap_storage=storage, dtype=dtype)
         return self._keys[storage]
 

@@ -22,7 +22,7 @@ _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_ov
 _TYPES = {
     dtypes.bool: "i1", dtypes.uint8: "u8", dtypes.int8: "i8", dtypes.int16: "i16", dtypes.int32: "i32",
     dtypes.int64: "i64", dtypes.float16: "fp16", dtypes.bfloat16: "bf16", dtypes.float32: "fp32",
-    dtypes.float64: "fp64",
+    dtypes.float64: "fp64", dtypes.uint16: "u16", dtypes.uint32: "u32", dtypes.uint64: "u64",
 }  # fmt: skip
 _HEADER = struct.Struct("<II")  # of a cache entry: a block's threads, and its bytes of shared memory
 _lock = threading.Lock()  # Triton's settings are global

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-__all__ = ["Placement", "Replicate", "Shard"]
+__all__ = ["Partial", "Placement", "Replicate", "Shard"]
 
 
 class Placement:
@@ -13,6 +13,9 @@ class Placement:
 
     def is_replicate(self) -> bool:
         return isinstance(self, Replicate)
+
+    def is_partial(self, reduce_op: str | None = None) -> bool:
+        return isinstance(self, Partial) and reduce_op in (None, self.reduce_op)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,3 +28,10 @@ class Shard(Placement):
 @dataclasses.dataclass(frozen=True)
 class Replicate(Placement):
     """Each rank has all of it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Partial(Placement):
+    """Each rank has one term of it. Libraries name this in their plans, but numtorch's DTensor refuses it."""
+
+    reduce_op: str = "sum"

@@ -165,7 +165,8 @@ class Printer:
             )
         widens = dtype.itemsize > source.itemsize or source is dtypes.bool
         if source.is_floating_point:
-            method = ("fpext" if widens else "fptrunc") if dtype.is_floating_point else "fptosi"
+            to_integer = "fptoui" if dtype in (dtypes.uint32, dtypes.uint64) else "fptosi"
+            method = ("fpext" if widens else "fptrunc") if dtype.is_floating_point else to_integer
         elif dtype.is_floating_point:
             method = "sitofp" if source.is_signed else "uitofp"
         else:

@@ -1,0 +1,5 @@
+"""Where libraries look for the class of a compiled module."""
+
+from numtorch.compiler import OptimizedModule
+
+__all__ = ["OptimizedModule"]

@@ -1,0 +1,73 @@
+"""What numtorch's modules answer, under the alias, for a name that they do not have.
+
+It may be a submodule that PyTorch would have imported by itself, or a placeholder. Otherwise the error says that
+numtorch lacks it. Nothing is imported for this: a module is completed when the program first loads it.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from numtorch.compat import placeholders
+from numtorch.errors import unknown_name
+
+# A module's `__getattr__` slows the reading of all its attributes, and these are read on the path of every op.
+_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.ops", "numtorch.dtypes", "numtorch.nn.functional")
+
+
+def _is_completed(name: str) -> bool:
+    is_public = name.partition(".")[0] == "numtorch" and "._" not in name and not name.startswith(_LEFT_ALONE)
+    return is_public or placeholders.needs_module(name)
+
+
+def _complete(module: ModuleType) -> None:
+    members, own_lookup = vars(module), vars(module).get("__getattr__")
+    if placeholders.needs_module(module.__name__):
+        members.setdefault("__path__", [])  # or it could have no submodule
+
+    def lookup(name: str) -> Any:
+        if (placeholder := placeholders.find(module.__name__, name)) is not None:
+            return members.setdefault(name, placeholder)
+        if own_lookup is not None:
+            return own_lookup(name)
+        submodule = f"{module.__name__}.{name}"
+        if name.isidentifier() and name[:2] != "__" and "__path__" in members and importlib.util.find_spec(submodule):
+            return importlib.import_module(submodule)
+        raise unknown_name(module.__name__, name)
+
+    members["__getattr__"] = lookup
+
+
+class _CompletingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _complete(module)
+
+
+class Completer:
+    """Finds numtorch's own modules, and makes those that hold only placeholders."""
+
+    def __init__(self) -> None:
+        for name, module in list(sys.modules.items()):
+            if _is_completed(name):
+                _complete(module)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not _is_completed(name):
+            return None
+        if (spec := PathFinder.find_spec(name, path)) is None:
+            return ModuleSpec(name, self, is_package=True) if placeholders.needs_module(name) else None  # type: ignore[arg-type]
+        if type(spec.loader) is SourceFileLoader:
+            spec.loader = _CompletingLoader(name, spec.loader.path)
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """An ordinary, empty one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        _complete(module)

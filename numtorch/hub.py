@@ -1,0 +1,85 @@
+"""Downloading weights, and keeping them in the folder where PyTorch would."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+
+from tqdm import tqdm
+
+from numtorch.serialization import load as _load
+
+__all__ = ["HASH_REGEX", "download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
+
+HASH_REGEX = re.compile(r"-([0-9a-f]*)\.")  # finds the start of a file's SHA-256 in a name like "net-0a1b2c3d.pth"
+
+_chosen_dir: str | None = None
+
+
+def _get_torch_home() -> str:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
+    return os.path.expanduser(os.environ.get("TORCH_HOME", default))
+
+
+def get_dir() -> str:
+    """Where downloads are kept: what `set_dir` chose, or `hub` in `$TORCH_HOME`, by default `~/.cache/torch`."""
+    return _chosen_dir or os.path.join(_get_torch_home(), "hub")
+
+
+def set_dir(d: str | os.PathLike[str]) -> None:
+    """Choose where downloads are kept."""
+    global _chosen_dir
+    _chosen_dir = os.path.expanduser(d)
+
+
+def download_url_to_file(
+    url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
+) -> None:
+    """`dst` is written only once all has arrived, and if its SHA-256 starts with `hash_prefix`."""
+    from urllib.request import Request, urlopen
+
+    target = Path(dst).expanduser()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder, open(Path(folder, "draft"), "w+b") as draft:
+        with urlopen(Request(url, headers={"User-Agent": "numtorch"})) as response:
+            length = int(response.headers.get("Content-Length", 0))
+            with tqdm.wrapattr(response, "read", total=length or None, disable=not progress) as source:
+                shutil.copyfileobj(source, draft)
+        if draft.tell() < length:
+            raise RuntimeError(f"the download of {url} ended after {draft.tell()} of {length} bytes")
+        draft.seek(0)
+        if hash_prefix and not (digest := hashlib.file_digest(draft, "sha256").hexdigest()).startswith(hash_prefix):
+            raise RuntimeError(f"the SHA-256 of {url} is {digest}, which does not start with {hash_prefix}")
+        os.replace(draft.name, target)
+
+
+def load_state_dict_from_url(
+    url: str,
+    model_dir: str | os.PathLike[str] | None = None,
+    map_location: Any = None,
+    progress: bool = True,
+    check_hash: bool = False,
+    file_name: str | None = None,
+    weights_only: bool = False,
+) -> Any:
+    """Load a checkpoint, which is downloaded unless `model_dir`, by default `checkpoints` in `get_dir()`, has it."""
+    folder = Path(get_dir(), "checkpoints") if model_dir is None else Path(model_dir)
+    path = folder / (file_name or os.path.basename(urlparse(url).path))
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        print(f'Downloading: "{url}" to {path}', file=sys.stderr)
+        named_hash = HASH_REGEX.search(path.name) if check_hash else None
+        download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if len(names := archive.namelist()) == 1:  # a checkpoint has several, so this is one that was zipped
+                with archive.open(names[0]) as file:
+                    return _load(file, map_location, weights_only=weights_only)
+    return _load(path, map_location, weights_only=weights_only)

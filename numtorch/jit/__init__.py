@@ -1,0 +1,72 @@
+"""TorchScript's decorators, as they are in PyTorch under `PYTORCH_JIT=0`: the program runs as plain Python.
+
+numtorch has no TorchScript, so nothing can be saved in its format or loaded from it. For speed there is `compile`.
+"""
+
+from typing import Any, Final, NoReturn, TypeVar
+
+from numtorch.errors import lacking as _lacking
+from numtorch.jit import annotations
+
+_T = TypeVar("_T")
+
+__all__ = [
+    "Final", "ScriptFunction", "ScriptModule", "annotate", "annotations", "export", "ignore", "interface",
+    "is_scripting", "is_tracing", "load", "save", "script", "script_if_tracing", "trace", "unused",
+]  # fmt: skip
+
+
+def script(obj: _T, optimize: object = None, *, example_inputs: object = None) -> _T:
+    """The function, class or module as it is."""
+    return obj
+
+
+def trace(func: _T, example_inputs: object = None, **options: object) -> _T:
+    """The function or module as it is."""
+    return func
+
+
+def export(fn: _T) -> _T:
+    """The function as it is."""
+    return fn
+
+
+unused = interface = script_if_tracing = _script_if_tracing = _overload_method = export
+
+
+def ignore(drop: Any = False, **options: object) -> Any:
+    """The function as it is. With or without parentheses."""
+    return drop if callable(drop) else export
+
+
+def annotate(the_type: object, the_value: _T) -> _T:
+    """The value as it is."""
+    return the_value
+
+
+def is_scripting() -> bool:
+    """Always False."""
+    return False
+
+
+is_tracing = is_scripting
+
+
+def save(*args: object, **kwargs: object) -> NoReturn:
+    """Always raises."""
+    raise NotImplementedError(_lacking("TorchScript and its files; save and load the state dict"))
+
+
+load = save
+
+
+class ScriptModule:
+    """For `isinstance`: nothing is one."""
+
+    __new__ = save
+
+
+class ScriptFunction:
+    """For `isinstance`: nothing is one."""
+
+    __new__ = save

@@ -1,0 +1,13 @@
+"""Names for annotations."""
+
+from typing import TypeAlias
+
+from numtorch.core.device import Device as _device
+from numtorch.core.shapes import Size
+from numtorch.dtypes import DType as _dtype
+
+__all__ = ["Device", "Number", "_dtype"]
+
+Number: TypeAlias = int | float | bool
+Device: TypeAlias = _device | str | int | None
+_size: TypeAlias = Size | list[int] | tuple[int, ...]

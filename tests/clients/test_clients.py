@@ -1,0 +1,70 @@
+"""Other people's packages give the same results on numtorch, with PyTorch absent, as on PyTorch.
+
+Each file in `programs` is an ordinary PyTorch program. It runs once on each library, and what its cases return is
+compared: floats within 1e-3, and all else exactly.
+"""
+
+import functools
+import pickle
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from clients.environment import COMMANDS, PYTHON
+
+HERE = Path(__file__).parent
+CASES = [
+    (path.stem, name)
+    for path in sorted(HERE.glob("programs/*.py"))
+    for name in re.findall(r"^def (case_\w+)", path.read_text(), re.MULTILINE)
+]
+
+
+@functools.cache
+def results_of(program):
+    """The two libraries run side by side, on one thread each."""
+    with tempfile.TemporaryDirectory() as folder:
+        running = [
+            subprocess.Popen(
+                [*command, HERE / "run_cases.py", program, Path(folder, library)],
+                env=variables | {"OMP_NUM_THREADS": "1"},
+            )
+            for library, (command, variables) in COMMANDS.items()
+        ]
+        assert [process.wait(timeout=1200) for process in running] == [0, 0]
+        results = [pickle.loads(Path(folder, library).read_bytes()) for library in COMMANDS]
+    assert [each["library"] for each in results] == ["numtorch", "torch"]
+    return results
+
+
+def assert_agrees(got, want, where):
+    if isinstance(want, dict | list):
+        keys = [list(each) if isinstance(each, dict) else range(len(each)) for each in (got, want)]
+        assert keys[0] == keys[1], where
+        for key in keys[1]:
+            if key == "rounding error":  # of a half-precision run, against the library's own float32 run
+                assert 0 < got[key] <= 1.5 * want[key], f"{where}[{key!r}]"
+            else:
+                assert_agrees(got[key], want[key], f"{where}[{key!r}]")
+    elif np.asarray(want).dtype.kind in "fc":
+        np.testing.assert_allclose(got, want, rtol=0, atol=1e-3, err_msg=where, strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, err_msg=where, strict=True)
+
+
+def test_pytorch_is_absent():
+    done = subprocess.run([PYTHON, "-I", "-c", "import torch"], capture_output=True, text=True)
+    assert "No module named 'torch'" in done.stderr
+
+
+@pytest.mark.parametrize(("program", "case"), CASES)
+def test_agrees_with_pytorch(program, case):
+    got, want = (results[case] for results in results_of(program))
+    for library, result in (("PyTorch", want), ("numtorch", got)):
+        if isinstance(result, Exception):
+            pytest.fail(f"on {library}:\n{result}", pytrace=False)
+    assert want, "the case returns nothing to compare"
+    assert_agrees(got, want, case)
