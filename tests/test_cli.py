@@ -139,7 +139,8 @@ def test_cache_counts_and_clears_kernels_only(capsys, tmp_path):
     folder.mkdir()
     for name in ("a.kernel", "b.kernel", "notes.txt"):
         (folder / name).write_bytes(bytes(250_000))
-    assert output() == f"folder   {folder}\nkernels  2\nsize     0.50 MB\n"
+    kinds = "       2 from another version of numtorch, Numba or llvmlite\n"
+    assert output() == f"folder   {folder}\nkernels  2\nsize     0.50 MB\n{kinds}"
     assert output("clear") == f"Removed 2 kernels from {folder}\n"
     assert os.listdir(folder) == ["notes.txt"]
 

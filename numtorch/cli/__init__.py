@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,11 +50,19 @@ def _parser() -> argparse.ArgumentParser:
         for flag, shown in ({name: argparse.SUPPRESS} | {name.replace("_", "-"): meaning}).items():
             job.add_argument(f"--{flag}", dest=name, default=None, help=shown, **options)
 
-    warmup = command("warmup", "compile the common kernels ahead of time, on all cores")
+    warmup = command("warmup", "compile the common kernels ahead of time, or those that one program needs")
     for flag, meaning in (("--dtypes", "dtypes (default: float32)"), ("--ops", "groups of ops (default: all)")):
         warmup.add_argument(flag, nargs="+", type=_names, metavar="NAME", help=f"{meaning}; spaces or commas between")
     warmup.add_argument("--device", default="cpu", help="the device to compile for (default: cpu)")
     warmup.add_argument("--arch", help="with --device cuda, a GPU architecture such as sm_90 (default: this GPU's)")
+    warmup.add_argument(
+        "--cpu", metavar="NAME", help="a processor to compile for, such as x86-64-v3 or znver4 (default: this one)"
+    )
+    warmup.add_argument(
+        "--script",
+        nargs=argparse.REMAINDER,
+        help="a program and its arguments, to run as `numtorch run` does; --cpu is its own only after --",
+    )
 
     cache = command("cache", "show the kernel cache, or clear it")
     cache.add_argument("action", nargs="?", choices=["clear"], help="delete every compiled kernel")
@@ -61,6 +71,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """What follows `warmup --script` is the program's. But a `--cpu` there is surely meant for warmup."""
+    if words[:1] != ["warmup"]:
+        return _parser().parse_args(words)
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("--script=") else [word])]
+    if "--script" not in words:
+        return _parser().parse_args(words)
+    start = words.index("--script")
+    end = words.index("--", start) if "--" in words[start:] else len(words)
+    own, program, rest = words[:start], [], iter(words[start + 1 : end])
+    for word in rest:
+        if word.partition("=")[0] == "--cpu":
+            own += [word] if "=" in word else [word, *itertools.islice(rest, 1)]
+        else:
+            program.append(word)
+    arguments = _parser().parse_args(own)
+    arguments.script = program + words[end + 1 :]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     importlib.import_module(f"numtorch.cli.{arguments.command}").main(arguments)

@@ -1,7 +1,7 @@
 """Object code on disk.
 
-An entry's name is a hash of all that its code depends on. It holds a checksum, then the code. Whatever goes wrong
-with the folder or an entry, the result is a miss: the kernel is compiled again and lives in memory.
+An entry's name ends in a hash of all that its code depends on. It holds a checksum, then the code. Whatever goes
+wrong with the folder or an entry, the result is a miss: the kernel is compiled again and lives in memory.
 """
 
 from __future__ import annotations
@@ -13,11 +13,16 @@ import importlib.util
 import os
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from numtorch.kernels.jit.target import Target
+if TYPE_CHECKING:
+    from numtorch.kernels.jit.target import Target
 
 _SUFFIX = ".kernel"
+_RECORDS = "processors"  # a folder apart, so that a process finds them without listing every entry
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+_warned: set[Path] = set()
 
 
 def folder() -> Path:
@@ -40,8 +45,15 @@ def _toolchain() -> bytes:
     return hashlib.sha256(b"\0".join(source.read_bytes() for source in sources)).digest()
 
 
+@functools.cache
+def _prefix(target: Target | str) -> str:
+    """`processor.toolchain.target.`, which tells what an entry is for without its being opened."""
+    label = "gpu" if isinstance(target, str) else target.cpu
+    return f"{label}.{_toolchain().hex()[:8]}.{hashlib.sha256(str(target).encode()).hexdigest()[:8]}."
+
+
 def key(description: str, target: Target | str) -> str:
-    return hashlib.sha256(_toolchain() + f"{target}\0{description}".encode()).hexdigest()[:40]
+    return _prefix(target) + hashlib.sha256(_toolchain() + f"{target}\0{description}".encode()).hexdigest()[:40]
 
 
 def _checksum(name: str, code: bytes) -> bytes:
@@ -49,54 +61,111 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def _is_trusted(status: os.stat_result) -> bool:
-    """Entries are executed, so only this user or root may have been able to write them."""
-    return status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022
+    """Entries are executed, so only those may have been able to write them who could run code here anyway: this user,
+    root, and the owner of numtorch's own files."""
+    is_owned = status.st_uid in (0, os.geteuid()) or status.st_uid == os.stat(__file__).st_uid
+    return is_owned and not status.st_mode & 0o022
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            if not _is_trusted(os.fstat(file.fileno())):
+                return None
+            checksum, content = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    return content if checksum == _checksum(path.stem, content) else None
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Atomically, so that racing writers and readers each see a whole file."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as workspace:
+        draft = Path(workspace, path.stem)
+        draft.write_bytes(_checksum(path.stem, content) + content)
+        draft.chmod(0o644)  # the folder decides who may read
+        draft.replace(path)
 
 
 def read(name: str) -> bytes | None:
-    try:
-        with open(folder() / (name + _SUFFIX), "rb") as file:
-            if not _is_trusted(os.fstat(file.fileno())):
-                return None
-            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
-    except OSError:
-        return None
-    return code if checksum == _checksum(name, code) else None
+    return _read(folder() / (name + _SUFFIX))
 
 
 def write(name: str, code: bytes) -> None:
-    """Store an entry atomically, so that racing writers and readers each see a whole one."""
-    import tempfile
-
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder(), prefix=".writing-") as workspace:
-            draft = Path(workspace, name)
-            draft.write_bytes(_checksum(name, code) + code)
-            draft.chmod(0o644)  # the folder decides who may read
-            draft.replace(folder() / (name + _SUFFIX))
+        _write(folder() / (name + _SUFFIX), code)
     except OSError as error:
-        _warn_unusable(str(folder()), error.strerror)
+        if folder() not in _warned:
+            _warned.add(folder())
+            warnings.warn(
+                f"numtorch cannot write its kernel cache to {folder()} ({error.strerror}), so every process will "
+                f"compile the kernels that it lacks. {_why_missing(name)} Fill it with `numtorch warmup`, or set "
+                "NUMTORCH_CACHE_DIR to a writable folder.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
 
-@functools.cache
-def _warn_unusable(path: str, reason: str) -> None:
-    warnings.warn(
-        f"numtorch cannot write its kernel cache to {path} ({reason}), so every process will compile its kernels "
-        "again. Set NUMTORCH_CACHE_DIR to a writable folder.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
+def _record_suffix(triple: str) -> str:
+    return f".{hashlib.sha256(_toolchain() + triple.encode()).hexdigest()[:16]}.cpu"
 
 
-def entries() -> list[Path]:
-    return list(folder().glob("*" + _SUFFIX))
+def write_record(cpu: str, triple: str, text: str) -> None:
+    (folder() / _RECORDS).mkdir(mode=0o755, exist_ok=True)
+    _write(folder() / _RECORDS / (cpu + _record_suffix(triple)), text.encode())
+
+
+def records(triple: str) -> dict[str, str]:
+    """What `write_record` stored with this toolchain, by processor."""
+    suffix = _record_suffix(triple)
+    found = {path.name.removesuffix(suffix): _read(path) for path in _listed(folder() / _RECORDS, suffix)}
+    return {cpu: content.decode() for cpu, content in found.items() if content is not None}
+
+
+def _listed(parent: Path, suffix: str, prefix: str = "") -> list[Path]:
+    try:
+        return [parent / name for name in os.listdir(parent) if name.endswith(suffix) and name.startswith(prefix)]
+    except OSError:
+        return []
+
+
+def entries(target: Target | None = None) -> list[Path]:
+    """All of them, or those that this toolchain made for `target`."""
+    return _listed(folder(), _SUFFIX, _prefix(target) if target else "")
+
+
+def describe(entry: Path) -> str:
+    """What an entry is for, or why this process would not use it, as words to follow "kernels"."""
+    parts = entry.stem.split(".")
+    if len(parts) != 4 or parts[1] != _toolchain().hex()[:8]:
+        return "from another version of numtorch, Numba or llvmlite"
+    if not os.access(entry, os.R_OK, effective_ids=True):
+        return "that this user may not read"
+    if not _is_trusted(entry.stat()):
+        return "that are not trusted, as another user owns them or may write them"
+    return "that are damaged" if _read(entry) is None else f"for {parts[0]}"
+
+
+def _why_missing(name: str) -> str:
+    if os.path.isdir(folder()) and not os.access(folder(), os.R_OK | os.X_OK, effective_ids=True):
+        return "This user may not read the folder."
+    samples = {entry.stem.rpartition(".")[0]: entry for entry in entries()}  # one of each kind
+    wanted, label = folder() / (name + _SUFFIX), name.partition(".")[0]
+    if (alike := wanted if os.path.exists(wanted) else samples.get(name.rpartition(".")[0])) is not None:
+        is_sound = describe(alike) == f"for {label}"
+        return "The program needs one that was not warmed up." if is_sound else f"It holds kernels {describe(alike)}."
+    held = " and ".join(sorted(set(map(describe, samples.values()))))
+    return f"It has none for this exact processor ({label}), only kernels {held}." if held else "It is empty."
 
 
 def clear() -> int:
-    """Delete the entries, and nothing else in the folder. Returns how many there were."""
+    """Delete the entries and their records, and nothing else in the folder. Returns how many entries there were."""
     found = entries()
-    for entry in found:
-        with contextlib.suppress(FileNotFoundError):
-            entry.unlink()
+    for path in (*found, *_listed(folder() / _RECORDS, ".cpu")):
+        path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        (folder() / _RECORDS).rmdir()
     return len(found)

@@ -37,8 +37,15 @@ def address(function: Callable[..., Any], signature: Group | None = None) -> int
 
 
 def _load(function: Callable[..., Any], signature: Group | None) -> int:
-    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}", target.host())
-    if (code := cache.read(name)) is not None:
+    wanted = target.host()
+    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}", wanted)
+    code = cache.read(name)
+    if (runnable := target.runnable(wanted)) != wanted:  # a warm-up: one copy to keep, and another to run here
+        if code is None:
+            cache.write(name, _compile(function, signature, wanted))
+            ORIGINS["compiled"] += 1
+        return _link(_compile(function, signature, runnable))
+    if code is not None:
         try:
             entry = _link(code)
         except RuntimeError:
@@ -46,14 +53,18 @@ def _load(function: Callable[..., Any], signature: Group | None) -> int:
         else:
             ORIGINS["cached"] += 1
             return entry
-    with progress.compiling(function.__name__, ORIGINS["compiled"] + 1):
-        from numtorch.kernels.jit import compiler
-
-        code = compiler.compile_object(function, signature, target.host())
+    code = _compile(function, signature, wanted)
     entry = _link(code)
     cache.write(name, code)
     ORIGINS["compiled"] += 1
     return entry
+
+
+def _compile(function: Callable[..., Any], signature: Group | None, processor: target.Target) -> bytes:
+    with progress.compiling(function.__name__, ORIGINS["compiled"] + 1):
+        from numtorch.kernels.jit import compiler
+
+        return compiler.compile_object(function, signature, processor)
 
 
 def cubin(function: Callable[..., Any], signature: tuple[Any, ...], threads: int, arch: str) -> bytes:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from numtorch.dtypes import DType
+from numtorch.kernels.jit import cache
+
+# Set by `numtorch warmup` for the processes that it starts: NUMTORCH_CPU may then name one that this machine is not.
+REHEARSING = "NUMTORCH_WARMUP_REHEARSES"
 
 
 class Simd(NamedTuple):
@@ -44,26 +50,97 @@ class Target(NamedTuple):
         return self.simd.name == "avx512" and self.cpu.startswith("znver") and "+avx512bf16" in self.features
 
 
-@functools.cache
-def host() -> Target:
-    """This machine's processor.
-
-    NUMTORCH_SIMD asks for kernels in the shape of another vector unit. They are written in LLVM's generic vectors,
-    so any shape runs anywhere: no instruction is used that this processor lacks.
-    """
-    import llvmlite.binding as llvm
-
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+def _shaped(cpu: str, present: Collection[str]) -> Target:
+    """NUMTORCH_SIMD asks for kernels in the shape of another vector unit. They are written in LLVM's generic vectors,
+    so any shape runs anywhere: no instruction is used that the processor lacks."""
+    triple, _, detected = _detected()
     if triple.startswith(("aarch64", "arm64")):
-        native = "neon"
+        widest = "neon"
     else:
-        native = "avx512" if features.get("avx512bw") else "avx2" if features.get("avx2") else "sse"
-    name = os.environ.get("NUMTORCH_SIMD") or native
+        widest = "avx512" if "avx512bw" in present else "avx2" if "avx2" in present else "sse"
+    name = os.environ.get("NUMTORCH_SIMD") or widest
     if name not in SIMD:
         raise ValueError(f"NUMTORCH_SIMD must be one of {', '.join(SIMD)}; got {name!r}")
     if name != "avx512":
-        features.update({feature: False for feature in features if feature.startswith(("avx512", "avx10"))})
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), SIMD[name])
+        present = {feature for feature in present if not feature.startswith(("avx512", "avx10"))}
+    # What is not present is turned off, or LLVM would assume it from the name. Arm's `generic` assumes only NEON.
+    listed = sorted(detected) if present else []
+    return Target(triple, cpu, ",".join("-+"[each in present] + each for each in listed), SIMD[name])
+
+
+@functools.cache
+def _detected() -> tuple[str, str, dict[str, bool]]:
+    import llvmlite.binding as llvm
+
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+
+
+def native() -> Target:
+    """This machine's own processor."""
+    _, cpu, features = _detected()
+    return _shaped(cpu, {feature for feature, is_present in features.items() if is_present})
+
+
+def named(cpu: str) -> Target:
+    """The processor that LLVM calls `cpu`."""
+    features = recorded().get(cpu)
+    if features is None:
+        from numtorch.kernels.jit import processors
+
+        features = processors.features_of(cpu)
+    return _shaped(cpu, features)
+
+
+def record(cpu: str) -> None:
+    """Note in the cache that it is for this named processor, so that a process with its features uses the kernels."""
+    from numtorch.kernels.jit import processors
+
+    cache.write_record(cpu, _detected()[0], " ".join(processors.features_of(cpu)))
+
+
+def recorded() -> dict[str, list[str]]:
+    """The named processors of this architecture that the cache was warmed for, with their features."""
+    return {cpu: features.split() for cpu, features in cache.records(_detected()[0]).items()}
+
+
+def lacking(target: Target) -> list[str]:
+    """The features that code for `target` may use, and that this machine does not have."""
+    return [each[1:] for each in target.features.split(",") if each[:1] == "+" and not _detected()[2].get(each[1:])]
+
+
+def _best_in_cache() -> Target:
+    own = native()
+    usable = [each for each in itertools.starmap(_shaped, sorted(recorded().items())) if not lacking(each)]
+    if not usable or cache.entries(own):
+        return own
+    filled = filter(cache.entries, usable)
+    return max(filled, key=lambda each: (each.simd.vector_bytes, each.features.count("+")), default=own)
+
+
+@functools.cache
+def host() -> Target:
+    """The processor that this process plans and caches its kernels for: see docs/deployment.md."""
+    cpu = os.environ.get("NUMTORCH_CPU")
+    if not cpu:
+        return _best_in_cache()
+    if cpu == "native":
+        return native()
+    try:
+        chosen = named(cpu)
+    except ValueError as error:
+        raise ValueError(f"NUMTORCH_CPU: {error}") from None
+    if (missing := lacking(chosen)) and not os.environ.get(REHEARSING):
+        raise ValueError(
+            f"NUMTORCH_CPU: this processor ({native().cpu}) cannot run kernels for {cpu}, as it lacks "
+            f"{', '.join(missing)}. Unset the variable, or name an older processor."
+        )
+    return chosen
+
+
+@functools.cache
+def runnable(target: Target) -> Target:
+    """`target` itself; or, if this machine cannot run its code, this machine in its shape."""
+    return native()._replace(simd=target.simd) if lacking(target) else target
 
 
 @functools.cache
