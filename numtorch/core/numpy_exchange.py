@@ -53,13 +53,18 @@ class _Exported:
         }
 
 
-def to_numpy(tensor: Tensor) -> np.ndarray:
-    """An array over the tensor's own memory."""
+def array_over(tensor: Tensor, name: str) -> np.ndarray:
+    """An array of the NumPy dtype `name` at the tensor's address, on whichever device that is."""
     import numpy as np
 
+    return np.asarray(_Exported(tensor, np.dtype(name).str))
+
+
+def to_numpy(tensor: Tensor) -> np.ndarray:
+    """An array over the tensor's own memory."""
     needs_values("numpy()")
     if tensor.device is not CPU:
         raise TypeError(f"numpy(): cannot convert a tensor on {tensor.device}; call cpu() first")
     if tensor.dtype is dtypes.bfloat16:
         raise TypeError("numpy(): NumPy has no bfloat16; call float() first")
-    return np.asarray(_Exported(tensor, np.dtype(tensor.dtype._name).str))
+    return array_over(tensor, tensor.dtype._name)

@@ -13,6 +13,7 @@ from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import DType
 from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, export
+from numtorch.ops.exchange import from_dlpack
 from numtorch.ops.factory_options import as_leaf, check_layout
 from numtorch.ops.gpu_memory import from_cuda_array
 from numtorch.ops.python_data import from_python, is_array
@@ -26,7 +27,9 @@ def _shared(data: Any) -> Any:
         return data
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array(data)
-    return from_numpy(data) if is_array(data) else data
+    if is_array(data):
+        return from_numpy(data)
+    return from_dlpack(data) if hasattr(data, "__dlpack__") else data
 
 
 @export
@@ -66,10 +69,13 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, which also reads a buffer's bytes as `dtype`. `copy` demands a copy, or forbids one."""
+    """`as_tensor`, which also takes a DLPack capsule, or a buffer's bytes as `dtype`.
+
+    `copy` demands a copy, or forbids one.
+    """
     if isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
-    source = _shared(obj)
+    source = from_dlpack(obj) if type(obj).__name__ == "PyCapsule" else _shared(obj)
     result = as_tensor(source, dtype=dtype, device=device)
     if copy is False and result is not source:
         raise ValueError("asarray(): copy=False, but only a copy can have that dtype and device, or hold Python data")

@@ -6,7 +6,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import shapes
-from numtorch.core.device import as_device
+from numtorch.core.device import Device, as_device, cuda_backend
 from numtorch.core.spec import make_spec
 from numtorch.core.storage import BorrowedStorage
 from numtorch.core.tensor import Tensor, tensor_method, wrap
@@ -18,7 +18,12 @@ _TYPE_STRINGS = {
     for dtype in dtypes.ALL
     if dtype is not dtypes.bfloat16
 }
-_LEGACY_DEFAULT_STREAM = 1  # the interface forbids 0
+LEGACY_DEFAULT_STREAM = 1
+
+
+def stream_number(device: Device) -> int:
+    """The GPU's current stream, as the protocols for exchange name it. They forbid 0."""
+    return int(cuda_backend().gpu.find_gpu(device.index).current_stream().handle) or LEGACY_DEFAULT_STREAM
 
 
 def _lease(tensor: Tensor) -> Any:
@@ -78,7 +83,7 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
         "typestr": _TYPE_STRINGS[spec.dtype],
         "strides": None if spec.is_contiguous else tuple(stride * spec.dtype.itemsize for stride in spec.strides),
         "data": (self.data_ptr(), self._storage._is_read_only),
-        "stream": int(spec.templates.target.gpu.current_stream().handle) or _LEGACY_DEFAULT_STREAM,
+        "stream": stream_number(spec.device),
     }
 
 

@@ -1,5 +1,5 @@
 """What stands around a model."""
 
-from numtorch.utils import checkpoint, data
+from numtorch.utils import checkpoint, data, dlpack
 
-__all__ = ["checkpoint", "data"]
+__all__ = ["checkpoint", "data", "dlpack"]

@@ -29,6 +29,7 @@ _OUTSIDE_GRAPHS = frozenset({
     "resize_as_", "is_set_to", "share_memory_", "is_shared", "pin_memory", "is_pinned", "record_stream", "as_subclass",
     "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "from_numpy", "_version", "_base", "_ptr",
     "_storage", "_edge", "__repr__", "__format__", "__deepcopy__", "__reduce_ex__", "__array__", "apply_", "map_",
+    "__dlpack__", "__dlpack_device__", "from_dlpack", "to_dlpack",
 })  # fmt: skip
 _ABOUT_STRIDES = frozenset({"stride", "is_contiguous", "dim_order"})
 MOST_NODES = 50_000
