@@ -28,7 +28,7 @@ if "read-only" in sys.argv:  # permissions would not stop root
     cache._write = refuse
 x = torch.ones(1 << 18)
 if not os.fork():
-    x.neg()
+    x.half()  # which needs a library call where the processor has no instruction
     os._exit(loader.ORIGINS["compiled"])
 in_child = os.waitstatus_to_exitcode(os.wait()[1])
 if "more" in sys.argv:

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -98,6 +99,8 @@ def _linker() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    if sys.platform == "linux" and "-f16c" in target.host().features + target.native().features:
+        ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # with no instruction for it, LLVM calls this for float16
     linker = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(linker))  # never freed: the pool's threads outlive the interpreter
     return linker
