@@ -32,6 +32,7 @@ from numtorch.errors import unknown_name as _unknown_name
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
+from numtorch.ops.signatures import publish as _publish
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
@@ -74,6 +75,13 @@ def __getattr__(name: str) -> _Any:
     raise _unknown_name(__name__, name)
 
 
+def __dir__() -> list[str]:
+    from pkgutil import iter_modules
+
+    subpackages = {module.name for module in iter_modules(__path__) if not module.name.startswith("_")}
+    return sorted({*globals(), *_LATER, *subpackages} - {"cli", "compat", "core", "dtypes", "errors", "kernels"})
+
+
 for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStorage"):
     _class = globals()[_name]  # programs compare these names, and pickles store them
     _class.__module__, _class.__name__, _class.__qualname__ = __name__, _name, _name
@@ -85,3 +93,4 @@ globals().update(_FUNCTIONS)
 globals().update({name: getattr(Tensor, name) for name in _METHODS.split()})
 globals().update(_dtypes.BY_NAME)
 globals().update({alias: _dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()})
+_publish([*globals().values(), *vars(Tensor).values()])

@@ -31,7 +31,7 @@ from numtorch.core.tensor import Tensor
 
 NUMBERS = frozenset(dtypes.OF_NUMBER)
 _PLAIN_NUMBERS: dict[type, Any] = {bool: bool, numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
-_NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
+NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
 _NOTHING = type("nothing", (), {})()  # for a required argument that was left out; no conversion accepts it
 
 
@@ -176,7 +176,7 @@ def _dispatch_lines(schema: Schema) -> list[str]:
     ]
 
 
-def _spread_argument(schema: Schema) -> Argument | None:
+def spread_argument(schema: Schema) -> Argument | None:
     positional = [
         argument for argument in schema.arguments if not argument.is_keyword_only and argument.kind is not Kind.TENSOR
     ]
@@ -192,7 +192,7 @@ def _required_from_dim_on(schema: Schema) -> list[str]:
 
 def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
     """The entry point's parameters, and the lines that bring them to the kernel's form."""
-    spread, keywords, lines = _spread_argument(schema), [], []
+    spread, keywords, lines = spread_argument(schema), [], []
     positional: list[str] = []
     may_lack = _required_from_dim_on(schema) if has_out else []  # a first keyword-only parameter would slow views
     for number, argument in enumerate(schema.arguments):
@@ -207,9 +207,9 @@ def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
             ]
         else:
             (keywords if argument.is_keyword_only else positional).append(declared)
-        if name in _NUMPY_NAMES and (argument.default is not REQUIRED or name in may_lack):
-            keywords.append(f"{_NUMPY_NAMES[name]}=None")
-            lines.append(f"if {_NUMPY_NAMES[name]} is not None: {name} = {_NUMPY_NAMES[name]}")
+        if name in NUMPY_NAMES and (argument.default is not REQUIRED or name in may_lack):
+            keywords.append(f"{NUMPY_NAMES[name]}=None")
+            lines.append(f"if {NUMPY_NAMES[name]} is not None: {name} = {NUMPY_NAMES[name]}")
         guard = f"if {name} is not None:" if argument.is_optional else None
         if argument.type in ("Sizes", "Dims"):  # inline, because views and reductions are called often
             inline = [

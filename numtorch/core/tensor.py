@@ -102,23 +102,29 @@ class Tensor:
             raise IndexError(f"stride(): dimension {dim} is out of range for a {self.ndim}-dim tensor") from None
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self._spec.ndim
 
     def numel(self) -> int:
+        """The number of elements."""
         return self._spec.numel
 
     def element_size(self) -> int:
+        """The size of one element in bytes."""
         return self._spec.dtype.itemsize
 
     ndimension, nelement = dim, numel
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is a real floating-point one."""
         return self._spec.dtype.is_floating_point
 
     def is_complex(self) -> bool:
+        """Whether the dtype is a complex one."""
         return self._spec.dtype.is_complex
 
     def is_signed(self) -> bool:
+        """Whether the dtype has negative values."""
         return self._spec.dtype.is_signed
 
     def data_ptr(self) -> int:
@@ -126,9 +132,11 @@ class Tensor:
         return self._ptr if self._spec.numel and self._spec.device is not META else 0
 
     def storage_offset(self) -> int:
+        """How many elements of the storage come before this tensor's first."""
         return (self._ptr - self._storage._address) // self._spec.dtype.itemsize
 
     def untyped_storage(self) -> Storage:
+        """The bytes that this tensor and its views share."""
         return self._storage._root()
 
     def __len__(self) -> int:

@@ -67,7 +67,7 @@ def _method_names() -> dict[int, str]:
 @functools.cache
 def _signatures() -> dict[int, inspect.Signature]:
     return {
-        id(function): inspect.signature(function)
+        id(function): inspect.signature(inspect.unwrap(function))
         for name, function in vars(functional).items()
         if isinstance(function, FunctionType) and (not hasattr(function, "_op") or name in _WITH_ALL_OPTIONS.split())
     }

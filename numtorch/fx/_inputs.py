@@ -79,7 +79,8 @@ def inputs_for(
     tracer: TracerBase, function: Any, leading: list[Any], concrete: Mapping[str, Any] | tuple[Any, ...] | None
 ) -> tuple[Callable[..., Any], list[Any]]:
     """A function that takes every parameter by position, and the values for it. `leading` has `self`, or nothing."""
-    parameters = list(inspect.signature(function).parameters.values())
+    declared = inspect.unwrap(function) if hasattr(function, "_op") else function  # an op's `out=` is no input
+    parameters = list(inspect.signature(declared).parameters.values())
     is_bare = isinstance(function, FunctionType) and not {"__wrapped__", "__signature__"} & vars(function).keys()
     if not is_bare:  # behind a decorator, these can only be left empty
         parameters = [each for each in parameters if each.kind not in _STARS]

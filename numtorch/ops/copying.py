@@ -202,9 +202,9 @@ def parse_to(
 @tensor_method
 def to(
     self: Tensor,
-    *arguments: Any,
-    device: Any = None,
-    dtype: Any = None,
+    *arguments: DeviceLike | DType | Tensor | None,
+    device: DeviceLike | None = None,
+    dtype: DType | None = None,
     non_blocking: bool = False,
     copy: bool = False,
     memory_format: MemoryFormat | None = None,

@@ -17,6 +17,7 @@ from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, Kernel, OperatorEntry
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor, view_of
+from numtorch.ops import signatures
 from numtorch.ops.out import write_out
 
 Op = Callable[..., Any]
@@ -67,6 +68,7 @@ def define(
         definition,
         op,
     )
+    entry.__signature__ = signatures.of_op(op, exposure.get("out", False))
     op.entry = entry
     first = next(iter(definition.__annotations__.values()))
     starts_with_tensor = (synonyms or {}).get(first, first) in ("Tensor", "Tensor | Number")
@@ -117,7 +119,10 @@ def view(derivative: Derivative, *, node: str | None = None, **exposure: Unpack[
 
 def python_operator(name: str, op: Any, *, reflected: bool = False) -> None:
     """Make an op the Tensor method `__name__`."""
-    setattr(Tensor, f"__{name}__", entry_points.operator_entry(op._op, f"__{name}__", reflected))
+    entry: Any = entry_points.operator_entry(op._op, f"__{name}__", reflected)
+    entry.__doc__ = f"`{op.__name__}`, with the operands swapped." if reflected else op.__doc__
+    entry.__signature__ = signatures.of_operator(op._op, reflected)
+    setattr(Tensor, f"__{name}__", entry)
 
 
 def unsupported(op: str, **arguments: tuple[Any, Any]) -> None:

@@ -79,7 +79,7 @@ def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
 
 
 @tensor_method_named("view")
-def _view_method(self: Tensor, *shape: Any, size: Any = None, dtype: DType | None = None) -> Tensor:
+def _view_method(self: Tensor, *shape: Sizes | DType, size: Sizes | None = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, in which one size may be -1; or its bytes as another dtype."""
     if len(shape) == 1:
         return _view_dtype(self, shape[0]) if type(shape[0]) is DType else _view(self, shape[0])

@@ -121,3 +121,6 @@ from numtorch.ops.nn.shuffles import channel_shuffle as native_channel_shuffle
 from numtorch.ops.nn.windows import fold, unfold
 from numtorch.ops.normalization import layer_norm, rms_norm
 from numtorch.ops.padding import pad
+from numtorch.ops.signatures import publish as _publish
+
+_publish(member for name, member in list(globals().items()) if not name.startswith("_"))
