@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from numtorch.core.tensor import Tensor, wrap
 from numtorch.ops.creation import empty
@@ -20,7 +20,7 @@ class Parameter(Tensor):
 
     __torch_function__ = disabled_torch_function
 
-    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         data = _given_or_empty("Parameter", data)
         if hasattr(data, "_as_parameter"):  # a shard must stay one
             return data._as_parameter(requires_grad)
