@@ -135,7 +135,8 @@ def test_ops_and_methods_have_docstrings_and_public_types():
 )
 def test_help(function, line):
     page = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert line in page and function.__doc__ in page
+    assert "".join(line.split()) in "".join(page.split())  # newer Pythons break long signatures
+    assert function.__doc__ in page
 
 
 def test_a_signature_binds_and_pickles():
