@@ -205,9 +205,10 @@ def compile(
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """A function that is never traced: a call of it is a graph break. Also a decorator, with or without parentheses."""
-    if not recursive:
-        raise NotImplementedError("disable(): recursive=False is not supported by numtorch")
+    """A function that is never traced: a call of it is a graph break. Also a decorator, with or without parentheses.
+
+    What it calls is not traced either, whatever `recursive` says, unless that was itself given to `compile`.
+    """
     if fn is None:
         return disable
     if isinstance(fn, type | Module):
