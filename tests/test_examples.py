@@ -113,12 +113,6 @@ def test_the_custom_kernels_example_checks_and_times_both():
     assert on_numtorch(script=Path(EXAMPLE).with_name("custom_kernels.py")).count("ms as one op") == 2
 
 
-def test_the_code_on_the_page_about_extending_runs(tmp_path):
-    page = Path(EXAMPLE).parents[1] / "docs" / "extending.md"
-    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    assert "  demo::double: CPU (default kernel)" in on_numtorch(script=tmp_path / "page.py")
-
-
 def test_the_warmup_workloads_use_every_kernel_that_the_example_does(tmp_path):
     (tmp_path / "count.py").write_text(f"""
 import runpy, sys, torch

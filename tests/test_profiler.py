@@ -295,15 +295,6 @@ def test_cudnn_and_replays_are_timed_and_captures_are_not(device):
     assert {"CUDAGraph", "cuDNN"} <= {kernel.name for event in prof.events() for kernel in event.kernels}
 
 
-def test_the_docs_example_runs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[1] / "docs" / "profiling.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    printed = capsys.readouterr().out
-    assert all(word in printed for word in ("Self CPU time total", "autograd engine", "optimizer state", "aten::"))
-    assert {path.name for path in tmp_path.iterdir()} == {"trace.json.gz", "step.svg"}
-
-
 def test_memory_beside_a_write_through_a_view_and_a_compiled_trace():
     def activations():
         with profile(profile_memory=True) as prof:

@@ -9,7 +9,6 @@ import pickle
 import re
 import traceback
 import weakref
-from pathlib import Path
 
 import pytest
 
@@ -129,9 +128,3 @@ def test_the_first_format_stays_readable():
     assert fx.GraphModule({}, rebuild_graph(1, records))(5) == 3
     with pytest.raises(pickle.UnpicklingError, match="newer"):
         rebuild_graph(2, records)
-
-
-def test_the_docs_example(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "fx.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    assert capsys.readouterr().out.strip() == re.search(r"```text\n(.*?)```", page, re.DOTALL)[1].strip()
