@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test test-all test-pythons lint perf perf-docs gpu-check
+.PHONY: demo test test-all test-pythons test-clients test-installation lint perf perf-docs gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
@@ -22,6 +22,15 @@ test-pythons: $(PYTHONS:%=build/python%/installed)
 		build/python$$version/bin/python -m pytest -q --noconftest tests/compiler/test_interpreter.py || exit; \
 	done
 
+# Other people's packages, in an environment without PyTorch. The first run downloads four models, 730 MB in all.
+test-clients: .venv/installed build/clients/installed
+	.venv/bin/python -m compileall -q numtorch
+	.venv/bin/pytest -q tests/clients $(ARGS)
+
+# From a wheel and from a git URL, into new environments. It installs what is committed.
+test-installation: .venv/installed build/python3.11/installed build/python3.13/installed
+	.venv/bin/pytest -q -n 2 tests/installation $(ARGS)
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -29,7 +38,7 @@ lint: .venv/installed
 	.venv/bin/lint-imports
 
 # The two variables, where a machine sets them, keep NumPy's BLAS from choosing its fastest kernel.
-perf: .venv/installed
+perf: .venv/installed build/clients/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
 
 # A run with a case over its limit is published too.
@@ -57,6 +66,12 @@ gpu-check:
 build/python%/installed: pyproject.toml
 	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=$* pip
 	$(@D)/bin/python -m pip install -q -e . pytest
+	touch $@
+
+build/clients/installed: pyproject.toml tests/clients/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q -e .
+	$(@D)/bin/numtorch run -m pip install -q -r tests/clients/requirements.txt
 	touch $@
 
 .venv/installed: pyproject.toml

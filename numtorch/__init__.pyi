@@ -26,6 +26,8 @@ from numtorch import extend as extend
 from numtorch import fft as fft
 from numtorch import futures as futures
 from numtorch import fx as fx
+from numtorch import hub as hub
+from numtorch import jit as jit
 from numtorch import library as library
 from numtorch import linalg as linalg
 from numtorch import masked as masked
@@ -43,11 +45,13 @@ from numtorch import signal as signal
 from numtorch import special as special
 from numtorch import storage as storage
 from numtorch import testing as testing
+from numtorch import types as types
 from numtorch import utils as utils
 from numtorch import version as version
 from numtorch import xpu as xpu
 from numtorch._execution import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from numtorch._execution import get_deterministic_debug_mode as get_deterministic_debug_mode
+from numtorch._execution import get_device_module as get_device_module
 from numtorch._execution import get_num_interop_threads as get_num_interop_threads
 from numtorch._execution import is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled
 from numtorch._execution import set_deterministic_debug_mode as set_deterministic_debug_mode
@@ -74,6 +78,7 @@ from numtorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled as is_an
 from numtorch.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
 from numtorch.autograd.anomaly_mode import set_anomaly_enabled as set_anomaly_enabled
 from numtorch.autograd.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
+from numtorch.compat.alias import alias_torch as alias_torch
 from numtorch.compiler import SymFloat as SymFloat
 from numtorch.compiler import SymInt as SymInt
 from numtorch.compiler import compile as compile
@@ -163,6 +168,9 @@ memory_format = _MemoryFormat
 newaxis: None
 ops: Any
 short: dtype
+uint16: dtype
+uint32: dtype
+uint64: dtype
 uint8: dtype
 def complex(real: Tensor | builtins.float | builtins.complex, imag: Tensor | builtins.float | builtins.complex, *, out: Tensor | None = None) -> Tensor:
     """real + imag * 1j"""

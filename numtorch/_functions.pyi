@@ -83,7 +83,9 @@ def as_strided_scatter(input: Tensor, src: Tensor, size: int | Sequence[int], st
 def as_tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
 def asarray(obj: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, copy: bool | None = None, requires_grad: bool | None = None) -> Tensor:
-    """`as_tensor`, which also reads a buffer's bytes as `dtype`. `copy` demands a copy, or forbids one."""
+    """`as_tensor`, which also takes a DLPack capsule, or a buffer's bytes as `dtype`.
+
+    `copy` demands a copy, or forbids one."""
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
 def asin_(input: Tensor) -> Tensor:
@@ -443,6 +445,8 @@ def frobenius_norm(input: Tensor, dim: int | Sequence[int], keepdim: bool = Fals
 @overload
 def frobenius_norm(input: Tensor, *, axis: int | Sequence[int], keepdim: bool = False, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The 2-norm over one or two dimensions."""
+def from_dlpack(ext_tensor: Any, *, device: device | str | int | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over the memory of a capsule or an object with `__dlpack__`. `copy` demands a copy, or forbids one."""
 def from_numpy(ndarray: numpy.ndarray) -> Tensor:
     """A tensor over the array's own memory. Writes to either show in the other."""
 def frombuffer(buffer: Any, *, dtype: dtype, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
@@ -1116,6 +1120,8 @@ def tile(input: Tensor, dims: int | Sequence[int]) -> Tensor:
 @overload
 def tile(input: Tensor, *dims: int) -> Tensor:
     """`repeat`, where missing leading counts are 1."""
+def to_dlpack(data: Tensor) -> Any:
+    """A capsule over the tensor's memory, in DLPack's unversioned form. It can be consumed once."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.topk:
     """The `k` greatest, or least, values along `dim`, and where they stood. NaN counts as greatest.
 

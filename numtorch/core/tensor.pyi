@@ -60,6 +60,10 @@ class Tensor(_NamedLikeTypes):
     def __delitem__(self, subscript: Any) -> None: ...
     def __div__(self, other: Tensor | float | complex, /) -> Tensor:
         """input / other, in floating point."""
+    def __dlpack__(self, *, stream: int | None = -1, max_version: tuple[int, int] | None = None, dl_device: tuple[int, int] | None = None, copy: bool | None = None) -> Any:
+        """A capsule over this tensor's memory, or a copy's, for another library's `from_dlpack`."""
+    def __dlpack_device__(self) -> tuple[Any, int]:
+        """The tensor's `DLDeviceType`, and its device's number."""
     def __eq__(self, other: Tensor | float | complex, /) -> Tensor:
         """input == other"""
     def __float__(self) -> float: ...

@@ -21,10 +21,12 @@ from numtorch.ops.python_data import from_python, is_array
 export(from_numpy)
 
 
-def _shared(data: Any) -> Any:
-    """A tensor over the memory of an array on the CPU or a GPU. Anything else stays as it is."""
+def _shared(data: Any, dtype: DType | None) -> Any:
+    """A tensor over the memory of a storage, or of an array on the CPU or a GPU. Anything else stays as it is."""
     if isinstance(data, Tensor | list):
         return data
+    if hasattr(data, "_read_as"):
+        return data._read_as(dtype)
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array(data)
     if is_array(data):
@@ -45,7 +47,7 @@ def tensor(
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     device = defaults.device if device is None else device
     target = None if device is None else as_device(device)
-    if isinstance(source := _shared(data), Tensor):
+    if isinstance(source := _shared(data, dtype), Tensor):
         result = copied(source, source._spec.like(dtype, target))
     else:
         result = from_python(data, dtype)
@@ -56,7 +58,7 @@ def tensor(
 def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
-    data, device = _shared(data), defaults.device if device is None else device
+    data, device = _shared(data, dtype), defaults.device if device is None else device
     return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
@@ -75,7 +77,7 @@ def asarray(
     """
     if isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
-    source = from_dlpack(obj) if type(obj).__name__ == "PyCapsule" else _shared(obj)
+    source = from_dlpack(obj) if type(obj).__name__ == "PyCapsule" else _shared(obj, dtype)
     result = as_tensor(source, dtype=dtype, device=device)
     if copy is False and result is not source:
         raise ValueError("asarray(): copy=False, but only a copy can have that dtype and device, or hold Python data")

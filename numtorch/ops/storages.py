@@ -28,6 +28,10 @@ class _Methods:
     def _elements(self: Any) -> Tensor:
         return elements_of(self)
 
+    def _read_as(self: Any, dtype: DType | None) -> Tensor:
+        """For `as_tensor` and its kin."""
+        return elements_of(self, dtype or dtypes.int64)
+
     def _over(self, elements: Tensor) -> Any:
         whole = elements.untyped_storage()
         if elements.nbytes == whole._nbytes:
@@ -81,6 +85,11 @@ class TypedStorage(_Methods):
 
     def _elements(self) -> Tensor:
         return elements_of(self._untyped_storage, self.dtype)
+
+    def _read_as(self, dtype: DType | None) -> Tensor:
+        if dtype not in (None, self.dtype):
+            raise RuntimeError(f"a storage of {self.dtype} cannot be read as {dtype}; its untyped() storage can")
+        return self._elements()
 
     def _over(self, elements: Tensor) -> Any:
         return TypedStorage(wrap_storage=super()._over(elements), dtype=self.dtype)

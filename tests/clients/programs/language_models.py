@@ -164,7 +164,7 @@ def case_trainer(folder):
     examples = [{**tokenizer(BERT)(text), "label": number % 2} for number, text in enumerate(TEXTS * 4)]
     settings = transformers.TrainingArguments(
         folder, max_steps=4, per_device_train_batch_size=2, logging_steps=1, save_steps=2, report_to="none",
-        gradient_checkpointing=True, disable_tqdm=True, dataloader_pin_memory=False,
+        activation_checkpointing=True, disable_tqdm=True, dataloader_pin_memory=False,
     )  # fmt: skip
 
     def trained(checkpoint):

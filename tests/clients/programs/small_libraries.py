@@ -93,7 +93,7 @@ def case_tensorboard(folder):
     return {
         "tags": events.Tags(),
         "losses": [(event.step, event.value) for event in events.Scalars("loss")],
-        "histogram": list(histogram.histogram_value[:5]),
+        "histogram": [getattr(histogram.histogram_value, field) for field in ("min", "max", "num", "sum", "bucket")],
         "image": (image.width, image.height),
     }
 

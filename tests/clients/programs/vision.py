@@ -37,7 +37,7 @@ def case_timm_resnet(folder):
     with torch.inference_mode():
         logits = model(images)
     model.reset_classifier(3)
-    losses = train(model.train(), timm.optim.create_optimizer_v2(model, "sgd", lr=1e-3), images[..., :64, :64])
+    losses = train(model.train(), timm.optim.create_optimizer_v2(model, "sgd", lr=1e-3), images)
     return {"logits": logits, "top": logits.topk(5).indices, "losses": losses}
 
 
@@ -88,7 +88,7 @@ def case_feature_extractor(folder):
 
 def augmentations(lib):
     return [
-        lib.RandomResizedCrop(32), lib.RandomHorizontalFlip(1), lib.RandomCrop(64, padding=4, padding_mode="reflect"),
+        lib.RandomResizedCrop(32), lib.RandomHorizontalFlip(1), lib.RandomCrop(64, padding=4),
         lib.Resize(40), lib.CenterCrop(50), lib.ColorJitter(0.3, 0.3, 0.3, 0.1), lib.GaussianBlur(5),
         lib.RandomAffine(20, (0.1, 0.1), interpolation=transforms.InterpolationMode.BILINEAR), lib.Grayscale(3),
         lib.RandomPerspective(p=1), lib.RandomAdjustSharpness(2, 1), lib.RandomAutocontrast(1),
@@ -97,7 +97,8 @@ def augmentations(lib):
 
 def case_transforms(folder):
     image = transforms.ToTensor()(picture())
-    results = {"tensors": [step(image) for step in (*augmentations(transforms), transforms.RandomErasing(1))]}
+    for_images_alone = transforms.RandomErasing(1), transforms.Pad(4, padding_mode="reflect")
+    results = {"tensors": [step(image) for step in (*augmentations(transforms), *for_images_alone)]}
     steps = transforms.Compose([transforms.RandAugment(), *augmentations(transforms)[:2], transforms.ToTensor()])
     grid = torchvision.utils.make_grid([steps(picture(seed)) for seed in range(4)], nrow=2)
     return results | {"normalised": transforms.Normalize(0.5, 0.25)(grid), "image": np.array(v2.ToPILImage()(image))}
