@@ -38,6 +38,7 @@ from numtorch.random import Generator, default_generator, get_rng_state, initial
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
 
 newaxis = None
+legacy_contiguous_format = contiguous_format
 
 _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",

@@ -163,6 +163,7 @@ int32: dtype
 int64: dtype
 int8: dtype
 layout = _Layout
+legacy_contiguous_format: memory_format
 long: dtype
 memory_format = _MemoryFormat
 newaxis: None

@@ -569,6 +569,8 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes are equal."""
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
+def is_storage(obj: object, /) -> bool:
+    """Whether `obj` is a storage, typed or not."""
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
@@ -1152,6 +1154,8 @@ def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round toward zero."""
 def trunc_(input: Tensor) -> Tensor:
     """Round toward zero."""
+def typename(obj: Any, /) -> str:
+    """A tensor's `type()`. For anything else, the full name of it or of its class."""
 def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """All slices along `dim`."""
 def unbind_copy(input: Tensor, dim: int = 0, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:

@@ -20,6 +20,16 @@ def lacking(what: str) -> str:
     return f"numtorch lacks {what}. {WHERE_LISTED}"
 
 
+def not_supported(what: str) -> NotImplementedError:
+    """For an argument or a method of PyTorch's that is accepted by name, and not built."""
+    return NotImplementedError(f"{what} is not supported: {lacking('it')}")
+
+
+def install_extra(extra: str) -> str:
+    """The end of the message for a missing package."""
+    return f"run `pip install '.[{extra}]'` in numtorch's source folder."
+
+
 def unknown_name(module: str, name: str) -> AttributeError:
     """For a name that may be one of PyTorch's, or a slip of the pen."""
     return AttributeError(

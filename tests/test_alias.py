@@ -1,16 +1,24 @@
 """Under `numtorch run`, `torch` is numtorch, even where PyTorch is installed."""
 
+import importlib
 import operator
 import pickle
+import re
+import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
 from processes import run_python
 
 import numtorch
+from numtorch.compat import placeholders
+from numtorch.ops.missing import MISSING
+
+ENTRIES = [entry for modules in placeholders.PLACEHOLDERS.values() for entry in modules.items()]
 
 
 @pytest.fixture
@@ -59,17 +67,105 @@ def test_missing_names_raise(run):
         "import torch._absent",
         "import torch.nn.absent.x",
         "from torch.nn import Absent",
+        "from torch import vmap",
+        "from torch.linalg import absent",
     ]
+    statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.SparseAdam", "torch._C.Graph"]
     lines = run(f"""
         import torch
-        for statement in {[*statements, "torch.absent", "torch.nn.functional.absent"]}:
+        for statement in {statements}:
             try:
                 exec(statement)
             except Exception as error:
                 print(type(error).__name__, error)
     """)
-    assert [line.split()[0] for line in lines] == ["ModuleNotFoundError"] * 3 + ["ImportError"] + ["AttributeError"] * 2
-    assert lines[0].endswith("No module named 'torch.absent': numtorch lacks this part of PyTorch")
+    kinds = [line.split()[0] for line in lines]
+    assert kinds == ["ModuleNotFoundError"] * 3 + ["ImportError"] * 3 + ["AttributeError"] * 4
+    assert "No module named 'torch.absent': numtorch lacks this part of PyTorch" in lines[0]
+    assert all("numtorch lacks" in line and "docs/compatibility.md" in line for line in lines)
+
+
+def test_placeholders_import_and_raise_when_used(run):
+    marked = [f"torch.{module}".rstrip(".") + f" {name}" for module, names in ENTRIES for name in names.split()]
+    lines = run(f"""
+        import importlib, torch
+        for module, name in map(str.split, {marked}):
+            value = getattr(importlib.import_module(module), name.rstrip("!@"))
+            try:
+                if name[-1] == "@":
+                    print(value("v")(len) is len)
+                else:
+                    print(torch.ones(1).to(value) if name.startswith("float8") else value() is None)
+            except NotImplementedError as error:
+                print(error)
+    """)
+    for entry, line in zip(marked, lines, strict=True):
+        name = entry.replace(" ", ".")
+        assert line == "True" if name[-1] in "!@" else re.match(f"numtorch lacks .*{name} .*docs/compat", line), name
+
+
+def test_placeholders_are_pytorchs_names_and_are_documented():
+    page = (Path(__file__).parents[1] / "docs" / "ecosystem.md").read_text()
+    for module, names in ENTRIES:
+        real = importlib.import_module(f"torch.{module}".rstrip("."))
+        assert not module or f"`{module}`" in page
+        for name in re.findall(r"\w+", names):
+            assert hasattr(real, name) and f"`{name}`" in page, name
+    for name in ("float8_e4m3fn", "float8_e5m2"):
+        assert not hasattr(numtorch, name)
+        assert repr(numtorch.finfo(placeholders.find("numtorch", name))) == repr(torch.finfo(getattr(torch, name)))
+
+
+def test_each_missing_member_of_tensor_says_so():
+    tensor = numtorch.ones(1)
+    missing = {name for name in dir(torch.Tensor) if name[0] != "_" and not hasattr(numtorch.Tensor, name)}
+    assert missing == {name for names in MISSING.values() for name in names.split()}
+    for name in missing:
+        with pytest.raises(AttributeError, match=f"{name}.*numtorch lacks.*docs/compatibility.md"):
+            getattr(tensor, name)
+    tensor.name = "own"
+    probe = numtorch.compile(lambda x: (hasattr(x, "values"), x.name), fullgraph=True)
+    assert probe(tensor) == (False, "own")
+
+
+def test_an_extension_that_links_pytorch_is_refused(run, tmp_path):
+    shutil.copy(torch._C.__file__, tmp_path)
+    refusal, library, other = run("""
+        import torch
+        for attempt in (lambda: __import__("_C"), lambda: torch.ops.load_library("ops.so")):
+            try:
+                attempt()
+            except (ImportError, OSError) as error:
+                print(type(error).__name__, error)
+        torch.library.register_fake("refused::op")(lambda x: x)
+        import _decimal
+        print(_decimal.Decimal("1.5"))
+    """)
+    assert refusal.startswith("ImportError _C is an extension built against PyTorch's C++ library (libtorch")
+    assert library.startswith("OSError numtorch cannot load ops.so") and other == "1.5"
+
+
+def test_one_call_gives_the_alias_in_a_notebook():
+    source = """
+        import importlib.metadata, subprocess, sys
+        import numtorch.nn
+        numtorch.alias_torch()
+        numtorch.alias_torch()
+        import torch.nn.functional
+        print(torch is numtorch, torch.nn is numtorch.nn, importlib.metadata.version("torch"), flush=True)
+        subprocess.run([sys.executable, "-c", "import torch; print(torch.__name__)"], check=True)
+    """
+    assert run_python(source).split() == ["True", "True", "2.13.0", "numtorch"]
+    with pytest.raises(RuntimeError, match="PyTorch is already imported"):
+        numtorch.alias_torch()
+
+
+def test_torchscripts_decorators_leave_code_as_python():
+    layer = numtorch.nn.ReLU()
+    assert numtorch.jit.script(layer) is layer and numtorch.jit.trace(layer, numtorch.ones(1)) is layer
+    assert numtorch.jit.ignore(len) is len and numtorch.jit.ignore(drop=True)(len) is len
+    with pytest.raises(NotImplementedError, match="numtorch lacks TorchScript"):
+        numtorch.jit.save(layer, "layer.pt")
 
 
 def test_child_processes_have_the_alias(run):

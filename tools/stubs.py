@@ -142,7 +142,7 @@ def tensor_stub():
     members = {
         name: member
         for name, member in sorted(vars(numtorch.Tensor).items())
-        if is_public(name) or (name.endswith("__") and name not in inherited)
+        if (is_public(name) and hasattr(numtorch.Tensor, name)) or (name.endswith("__") and name not in inherited)
     }
     apart = {name: members.pop(name) for name in TYPE_NAMES if name in members}
     fields = [f"{name}: {kind if is_public(name) else 'Any'}" for name, kind in numtorch.Tensor.__annotations__.items()]

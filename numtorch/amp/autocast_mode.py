@@ -136,11 +136,11 @@ def _disabled(reason: str) -> bool:
     return False
 
 
-def _cast_all(value: Any, device_type: str, dtype: DType) -> Any:
+def _cast(value: Any, device_type: str, dtype: DType) -> Any:
     if isinstance(value, Mapping):
-        return {key: _cast_all(item, device_type, dtype) for key, item in value.items()}
+        return {key: _cast(item, device_type, dtype) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_cast_all(item, device_type, dtype) for item in value)
+        return type(value)(_cast(item, device_type, dtype) for item in value)
     return value.to(dtype) if _casting.is_eligible(value, device_type) else value
 
 
@@ -157,7 +157,7 @@ def custom_fwd(fwd: Any = None, *, device_type: str, cast_inputs: DType | None =
         if cast_inputs is None or not is_enabled:
             return fwd(ctx, *args, **kwargs)
         with autocast(device_type, enabled=False):
-            args, kwargs = _cast_all((args, kwargs), device_type, cast_inputs)
+            args, kwargs = _cast((args, kwargs), device_type, cast_inputs)
             return fwd(ctx, *args, **kwargs)
 
     return forward

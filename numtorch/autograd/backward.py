@@ -12,6 +12,7 @@ from numtorch.autograd.views import edge_of
 from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
+from numtorch.errors import not_supported
 
 Tensors = Tensor | Iterable[Tensor]
 OptionalTensors = Tensor | Iterable[Tensor | None] | None
@@ -128,7 +129,7 @@ def grad(
 ) -> Any:
     """The gradient of `outputs` with respect to each of `inputs`: a tuple, or a dict for a dict. No `grad` changes."""
     if not only_inputs:
-        raise NotImplementedError("grad(): only_inputs=False is not supported")
+        raise not_supported("grad(): only_inputs=False")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad(): materialize_grads=True needs allow_unused to be True or unset")
     roots, targets = edges_of("grad", "outputs", _as_list(outputs)), edges_of("grad", "inputs", _as_list(inputs))

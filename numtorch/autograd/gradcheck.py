@@ -13,6 +13,7 @@ from numtorch.autograd.grad_mode import enable_grad
 from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.generator import Generator
 from numtorch.core.tensor import Tensor
+from numtorch.errors import lacking
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
@@ -158,7 +159,7 @@ def gradcheck(
     `fast_mode` compares one random projection of each Jacobian. Gradients always have their inputs' dtypes here.
     """
     if check_batched_grad or check_batched_forward_grad or check_forward_ad or not check_backward_ad or masked:
-        raise NotImplementedError("gradcheck(): numtorch has no vmap, forward mode or sparse tensors to check")
+        raise NotImplementedError(f"gradcheck(): {lacking('vmap, forward mode and sparse tensors')}")
     arguments = _as_tuple(inputs)
     wanted = _wanted(arguments)
     try:

@@ -10,6 +10,7 @@ import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from opcode import opmap
 from types import ModuleType
 from typing import Any
 
@@ -17,12 +18,13 @@ from numtorch.compat import placeholders
 from numtorch.errors import unknown_name
 
 # A module's `__getattr__` slows the reading of all its attributes, and these are read on the path of every op.
-_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.ops", "numtorch.dtypes", "numtorch.nn.functional")
+_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.ops", "numtorch.dtypes")
+_PRIVATE_IN_PYTORCH_TOO = ("numtorch._C", "numtorch.utils._pytree")
 
 
 def _is_completed(name: str) -> bool:
     is_public = name.partition(".")[0] == "numtorch" and "._" not in name and not name.startswith(_LEFT_ALONE)
-    return is_public or placeholders.needs_module(name)
+    return is_public or name in _PRIVATE_IN_PYTORCH_TOO or placeholders.needs_module(name)
 
 
 def _complete(module: ModuleType) -> None:
@@ -30,7 +32,7 @@ def _complete(module: ModuleType) -> None:
     if placeholders.needs_module(module.__name__):
         members.setdefault("__path__", [])  # or it could have no submodule
 
-    def lookup(name: str) -> Any:
+    def find(name: str) -> Any:
         if (placeholder := placeholders.find(module.__name__, name)) is not None:
             return members.setdefault(name, placeholder)
         if own_lookup is not None:
@@ -39,6 +41,16 @@ def _complete(module: ModuleType) -> None:
         if name.isidentifier() and name[:2] != "__" and "__path__" in members and importlib.util.find_spec(submodule):
             return importlib.import_module(submodule)
         raise unknown_name(module.__name__, name)
+
+    def lookup(name: str) -> Any:
+        try:
+            return find(name)
+        except AttributeError as error:
+            caller = sys._getframe().f_back
+            if caller is not None and caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]:
+                # Python would replace an AttributeError, and its message with it.
+                raise ImportError(f"cannot import name {name!r}: {error}", name=module.__name__) from None
+            raise
 
     members["__getattr__"] = lookup
 

@@ -24,9 +24,12 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "onnx.symbolic_opset11": "",
     },
     "FlexAttention": {
-        "nn.attention.flex_attention": "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention",
+        "nn.attention.flex_attention": (
+            "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
+        ),
         "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     },
+    "higher-order ops": {"_higher_order_ops.associative_scan": "associative_scan"},
     "tensor parallelism": {
         "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",

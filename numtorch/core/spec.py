@@ -86,7 +86,7 @@ class Spec:
     def accumulator(self, dtype: DType) -> DType:
         """What this device sums numbers of `dtype` in."""
         if dtype._category < Category.FLOATING:
-            return dtypes.int64
+            return dtype if dtype is dtypes.uint64 else dtypes.int64
         return dtypes.promote_types(dtype, dtypes.float64 if self.templates.ACCUMULATES_IN_FLOAT64 else dtypes.float32)
 
     def __repr__(self) -> str:

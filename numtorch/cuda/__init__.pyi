@@ -34,6 +34,7 @@ from numtorch.cuda.memory import memory_snapshot as memory_snapshot
 from numtorch.cuda.memory import memory_stats as memory_stats
 from numtorch.cuda.memory import memory_summary as memory_summary
 from numtorch.cuda.memory import reset_accumulated_memory_stats as reset_accumulated_memory_stats
+from numtorch.cuda.memory import reset_max_memory_allocated as reset_max_memory_allocated
 from numtorch.cuda.memory import reset_peak_memory_stats as reset_peak_memory_stats
 from numtorch.cuda.memory import set_per_process_memory_fraction as set_per_process_memory_fraction
 from numtorch.cuda.random import default_generators as default_generators

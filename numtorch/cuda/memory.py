@@ -12,7 +12,7 @@ from numtorch.cuda import _devices
 __all__ = [
     "empty_cache", "max_memory_allocated", "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved",
     "memory_snapshot", "memory_stats", "memory_summary", "reset_accumulated_memory_stats", "reset_peak_memory_stats",
-    "set_per_process_memory_fraction",
+    "reset_max_memory_allocated", "set_per_process_memory_fraction",
 ]  # fmt: skip
 
 # For each kind of tally, the names of its count and its bytes.
@@ -81,6 +81,9 @@ def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     with _settled(device) as memory:
         for _, stat in _stats(memory):
             stat.peak = stat.current
+
+
+reset_max_memory_allocated = reset_peak_memory_stats  # its older name
 
 
 def reset_accumulated_memory_stats(device: DeviceLike | None = None) -> None:

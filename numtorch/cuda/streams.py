@@ -7,6 +7,7 @@ from typing import Any
 from numtorch.autograd import streams as _autograd_streams
 from numtorch.core.device import Device, DeviceLike, as_device
 from numtorch.cuda import _devices
+from numtorch.errors import not_supported
 
 __all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
 
@@ -90,7 +91,7 @@ class Event:
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
         if interprocess:
-            raise NotImplementedError("Event(): interprocess=True is not supported by numtorch")
+            raise not_supported("Event(): interprocess=True")
         self._is_timed, self._is_blocking = bool(enable_timing), bool(blocking)
         self._event: Any = None
 

@@ -19,8 +19,9 @@ from typing import Any
 from numtorch.distributed import _environment, _pmi
 from numtorch.distributed._errors import DistBackendError
 from numtorch.distributed._monitor import Monitor
+from numtorch.errors import install_extra
 
-INSTALL_EXTRA = "numtorch.distributed needs MPI for tensors on the CPU: run `pip install '.[distributed]'`"
+INSTALL_EXTRA = f"numtorch.distributed needs MPI for tensors on the CPU: {install_extra('distributed')}"
 _sockets: list[socket.socket] = []  # MPICH has only the number of its end
 
 

@@ -23,6 +23,7 @@ from numtorch.distributed._monitor import Meeting
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._work import Transfer
 from numtorch.distributed._worker import Worker
+from numtorch.errors import install_extra
 from numtorch.ops.creation import zeros
 
 _TYPES = {
@@ -63,7 +64,7 @@ def library() -> Any:
 
         loaded = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nccl").abs_path)
     except (ImportError, RuntimeError):
-        raise DistBackendError("the backend 'nccl' needs that library: run `pip install '.[nccl]'`") from None
+        raise DistBackendError(f"the backend 'nccl' needs that library: {install_extra('nccl')}") from None
     loaded.ncclGetErrorString.restype = ctypes.c_char_p
 
     def check(status: int, function: Any, _: Any) -> None:

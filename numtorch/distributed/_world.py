@@ -28,6 +28,7 @@ from numtorch.distributed._monitor import Monitor
 from numtorch.distributed._mpi_store import MpiStore
 from numtorch.distributed._rendezvous import Rendezvous, rendezvous
 from numtorch.distributed._store import PrefixStore, Store
+from numtorch.errors import not_supported
 
 default_pg_timeout = timedelta(minutes=30)
 NON_GROUP_MEMBER = -100
@@ -159,7 +160,7 @@ class GroupMember(metaclass=_Groups):
 
 def _refuse_options(what: str, options: Any) -> None:
     if options is not None:
-        raise NotImplementedError(f"{what}(): pg_options is not supported by numtorch")
+        raise not_supported(f"{what}(): pg_options")
 
 
 def init_process_group(
@@ -221,7 +222,7 @@ def new_group(
     job = current_job("new_group")
     _refuse_options("new_group", pg_options)
     if use_local_synchronization:
-        raise NotImplementedError("new_group(): use_local_synchronization is not supported by numtorch")
+        raise not_supported("new_group(): use_local_synchronization")
     listed = sorted(map(int, range(job.monitor.size) if ranks is None else ranks))
     if len(set(listed)) < len(listed) or not all(0 <= rank < job.monitor.size for rank in listed):
         raise ValueError(f"new_group(): expected distinct ranks below {job.monitor.size}, got {listed}")

@@ -8,6 +8,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core.spec import Spec, check_same_dtype
 from numtorch.core.tensor import Tensor
+from numtorch.errors import lacking
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import where, zero_gradient
@@ -18,7 +19,7 @@ def _check_parts(op: str, first: Spec, second: Spec) -> None:
     tensors_only(op, first, second)
     check_same_dtype(op, first, second)
     if first.dtype is dtypes.float16:
-        raise NotImplementedError(f"{op}(): parts of {first.dtype} would give complex32, which numtorch lacks")
+        raise NotImplementedError(f"{op}(): parts of {first.dtype} would give complex32, and {lacking('it')}")
     if first.dtype not in (dtypes.float32, dtypes.float64):
         raise RuntimeError(f"{op}(): expected float32 or float64 tensors, got {first.dtype}")
 

@@ -190,7 +190,7 @@ def parse_to(
     for argument in arguments:
         if isinstance(argument, Tensor):
             device, dtype = argument.device, argument.dtype
-        elif isinstance(argument, DType | type):
+        elif isinstance(argument, DType | type | dtypes.LackingDType):
             dtype = argument
         elif isinstance(argument, bool):
             flags.append(argument)

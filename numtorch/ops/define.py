@@ -17,6 +17,7 @@ from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, Kernel, OperatorEntry
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor, view_of
+from numtorch.errors import not_supported
 from numtorch.ops import signatures
 from numtorch.ops.out import write_out
 
@@ -129,4 +130,4 @@ def unsupported(op: str, **arguments: tuple[Any, Any]) -> None:
     """Raise for any argument, given as (value, the one value that works), that asks for something else."""
     for name, (value, supported) in arguments.items():
         if value != supported:
-            raise NotImplementedError(f"{op}(): {name}={value!r} is not supported by numtorch")
+            raise not_supported(f"{op}(): {name}={value!r}")

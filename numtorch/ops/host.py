@@ -14,6 +14,7 @@ from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.spec import check_same_device
 from numtorch.core.tensor import Tensor
+from numtorch.errors import install_extra
 from numtorch.ops.define import Decorator, Exposure, Op, define
 
 HOST_OPS: dict[str, str] = {}  # for each op, the public functions that come to it
@@ -49,7 +50,7 @@ def scipy(op: str, module: str) -> Any:
     try:
         return importlib.import_module(f"scipy.{module}")
     except ModuleNotFoundError:
-        raise RuntimeError(f"{op}() needs SciPy: run `pip install scipy`.") from None
+        raise RuntimeError(f"{op}() needs SciPy: {install_extra('scipy')}") from None
 
 
 def _moved(value: Any, device: Device) -> Any:

@@ -12,7 +12,7 @@ from numtorch.core.tensor import Tensor, tensor_method, tensor_method_named
 from numtorch.dtypes import DType
 from numtorch.ops.construction import as_tensor
 from numtorch.ops.creation import empty
-from numtorch.ops.define import FUNCTIONS
+from numtorch.ops.define import FUNCTIONS, export
 from numtorch.ops.views import alias
 
 TYPE_PREFIXES = {
@@ -112,6 +112,15 @@ def _type(
         raise ValueError(f"type(): {dtype!r} is not the name of a tensor type")
     device = self.device if self.is_cuda and target.is_cuda else target._device_type
     return self.to(device, target.dtype, non_blocking, memory_format=memory_format)
+
+
+@export
+def typename(obj: Any, /) -> str:
+    """A tensor's `type()`. For anything else, the full name of it or of its class."""
+    if isinstance(obj, Tensor):
+        return _type(obj)
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
 
 Tensor.__new__ = staticmethod(_new_tensor_object)  # type: ignore[assignment]

@@ -40,7 +40,7 @@ def _plan_scan(op: str, input: Spec, dim: int, dtype: DType | None, accumulator:
     if not result.numel:
         return result, do_nothing
     accumulator = accumulator or input.accumulator(result.dtype)
-    if math.isinf(identity) and accumulator is dtypes.int64:
+    if math.isinf(identity) and accumulator._category is dtypes.Category.INTEGER:
         identity = dtypes.integer_range(accumulator)[identity > 0]
     reduction = accumulation(identity, combine, result.dtype, accumulator)
     fold, shape = TensorIterator(op, input).trace_fold(reduction), input.shape or (1,)

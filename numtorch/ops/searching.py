@@ -53,7 +53,7 @@ def searchsorted(
                 f"searchsorted(): expected an int64 sorter of shape {list(sorted_sequence.shape)}, got {sorter._spec}"
             )
         sorted_sequence = sorted_sequence.gather(-1, sorter)
-    compute = dtypes.promote_types(dtypes.compute_dtype(dtype), dtypes.int32)
+    compute = dtypes.compute_dtype(dtype) if dtype.is_floating_point or dtype.itemsize >= 4 else dtypes.int32
     bounds, values = (_as_tensor(x, sorted_sequence, dtype).to(compute).contiguous() for x in (sorted_sequence, input))
     spec, launch = _plan_search(bounds._spec, values._spec, right or side == "right")
     result = allocate(spec)

@@ -22,7 +22,8 @@ def _key(value: Scalar) -> Scalar:
     """NaN is greatest, and the two zeros are equal."""
     integer = dtypes.int64 if value.dtype.itemsize == 8 else dtypes.int32
     if not value.dtype.is_floating_point:
-        return value.to(integer)
+        has_no_spare_bit = not value.dtype.is_signed and value.dtype.itemsize == integer.itemsize
+        return value.to(integer) ^ dtypes.integer_range(integer)[0] if has_no_spare_bit else value.to(integer)
     value, greatest = value.to(dtypes.compute_dtype(value.dtype)), dtypes.integer_range(integer)[1]
     magnitude = abs(value).view(integer)
     return scalar.where(scalar.isnan(value), greatest, scalar.where(value < 0, -magnitude, magnitude))

@@ -13,7 +13,7 @@ from numtorch.core.storage import BorrowedStorage, Storage
 from numtorch.core.tensor import Tensor, tensor_method, wrap
 from numtorch.dtypes import DType
 from numtorch.ops.construction import frombuffer
-from numtorch.ops.define import FUNCTIONS
+from numtorch.ops.define import FUNCTIONS, export
 from numtorch.ops.legacy import TYPE_PREFIXES
 
 
@@ -131,6 +131,12 @@ STORAGE_TYPES = {
 def storage(self: Tensor) -> TypedStorage:
     """`untyped_storage`, with this tensor's dtype."""
     return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
+
+
+@export
+def is_storage(obj: object, /) -> bool:
+    """Whether `obj` is a storage, typed or not."""
+    return isinstance(obj, Storage | TypedStorage)
 
 
 def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> Storage:

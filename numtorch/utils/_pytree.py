@@ -8,9 +8,10 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-Context = PyTree = Any
+Context: TypeAlias = Any
+PyTree: TypeAlias = Any
 IsLeaf = Callable[[Any], bool] | None
 
 

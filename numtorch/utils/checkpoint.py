@@ -15,6 +15,7 @@ from numtorch.autograd import Function, backward, enable_grad, engine, is_grad_e
 from numtorch.autograd.graph import saved_tensors_hooks
 from numtorch.core.generator import default_generator, gpu_generators
 from numtorch.core.tensor import Tensor
+from numtorch.errors import not_supported
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "set_checkpoint_early_stop"]
 _settings = threading.local()
@@ -175,7 +176,7 @@ def checkpoint(
     `context_fn` gives a context manager for the first run, and one for the later ones.
     """
     if debug:
-        raise NotImplementedError("checkpoint(): debug=True is not supported by numtorch")
+        raise not_supported("checkpoint(): debug=True")
     if determinism_check not in ("default", "none"):
         raise ValueError(f"checkpoint(): determinism_check must be 'default' or 'none', got {determinism_check!r}")
     if use_reentrant is None:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from clients.environment import COMMANDS, PYTHON
+from manual import ROOT, run_page
 
 HERE = Path(__file__).parent
 CASES = [
@@ -68,3 +69,7 @@ def test_agrees_with_pytorch(program, case):
             pytest.fail(f"on {library}:\n{result}", pytrace=False)
     assert want, "the case returns nothing to compare"
     assert_agrees(got, want, case)
+
+
+def test_the_manual_page_runs_in_plain_python(tmp_path):
+    assert run_page(ROOT / "docs" / "ecosystem.md", tmp_path, [PYTHON])

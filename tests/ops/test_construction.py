@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from cases import check, check_error, check_outcome, lines
-from oracle import DTYPES
+from oracle import DTYPES, compare, compare_errors
 
 import numtorch
 
@@ -164,3 +164,16 @@ def test_python_data_needs_no_numpy():
     for _ in range(2):  # the first run may compile the allocator, and Numba imports NumPy
         output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output == "tensor([[1.5000, 2.0000]]) [[1.5, 2.0]] False\n"
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
+def test_a_storage_is_read_in_place():
+    def read(lib, x):
+        storage = x.untyped_storage()
+        part = lib.asarray(storage[4:12], dtype=lib.uint8)
+        names = [lib.typename(each) for each in (x, 1, len, dict, pytest.approx)]
+        kinds = [lib.is_storage(each) for each in (x, storage, x.storage())]
+        return part, part.data_ptr() - x.data_ptr(), lib.as_tensor(storage), lib.as_tensor(x.storage()), names, kinds
+
+    compare(lambda lib: read(lib, lib.arange(4.0)))
+    compare_errors(lambda lib: lib.as_tensor(lib.ones(2).storage(), dtype=lib.int32))

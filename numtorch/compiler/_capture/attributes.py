@@ -12,6 +12,7 @@ from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core.tensor import Tensor
+from numtorch.ops.missing import MissingMember
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
@@ -93,6 +94,8 @@ def generic(tracer: Tracer, value: Any, name: str) -> Any:
 
 def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
     found, real = on_class(tracer, type(tensor), name), tracer.tensors.reals.get(id(tensor))
+    if type(found) is MissingMember:
+        found = ABSENT
     if name in ("grad", "is_leaf") and real is not None and (name == "grad" or not tensor._version):
         source: Any = tracer.heap.source_of(tensor)
         return tracer.heap.admit(getattr(real, name), tracer.guards.attribute(source, name))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.compiler._triton.kernel import ALIGNMENT, Kernel, Parameter
+from numtorch.errors import install_extra
 from numtorch.kernels.jit import cache, loader, progress
 from numtorch.kernels.jit.staging import WARP
 
@@ -101,7 +102,7 @@ def _triton_release() -> str:
     """The package's first module, which states its version. It is found, not imported."""
     spec = importlib.util.find_spec("triton")
     if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("numtorch needs Triton for this: run `pip install triton`.", name="triton")
+        raise ModuleNotFoundError(f"numtorch needs Triton for this: {install_extra('triton')}", name="triton")
     return Path(spec.origin).read_text(encoding="utf-8")
 
 

@@ -31,6 +31,7 @@ from numtorch.distributed.fsdp._policies import (
 )
 from numtorch.distributed.fsdp._transfers import Gathering
 from numtorch.distributed.tensor._dtensor import DTensor, local_of
+from numtorch.errors import not_supported
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils import clip_grad_norm_
@@ -79,7 +80,7 @@ class FullyShardedDataParallel(Module):
         self.mixed_precision = low = mixed_precision or MixedPrecision()
         self.cpu_offload = cpu_offload or CPUOffload()
         if low.keep_low_precision_grads:
-            raise NotImplementedError(f"{_NAME}(): keep_low_precision_grads is not supported by numtorch")
+            raise not_supported(f"{_NAME}(): keep_low_precision_grads")
         device = _preparing.device_for(module, device_id, device_mesh)
         mesh = device_mesh or _preparing.mesh_for(strategy, process_group, device)
         self.process_group, self.compute_device = mesh.get_group(mesh.ndim - 1), device
@@ -252,7 +253,7 @@ class FullyShardedDataParallel(Module):
     ) -> dict[str, Any]:
         """From what `optim_state_dict` gave, at any world size, to what the optimizer's `load_state_dict` takes."""
         if is_named_optimizer:
-            raise NotImplementedError("optim_state_dict_to_load(): is_named_optimizer is not supported by numtorch")
+            raise not_supported("optim_state_dict_to_load(): is_named_optimizer")
         config = FullyShardedDataParallel.get_state_dict_type(model).optim_state_dict_config
         if getattr(config, "rank0_only", False):
             optim_state_dict = _states.from_first_rank(optim_state_dict, group)

@@ -7,9 +7,9 @@ import importlib.util
 import os
 from typing import Any
 
-from numtorch.errors import AcceleratorError
+from numtorch.errors import AcceleratorError, install_extra
 
-INSTALL_EXTRA = "numtorch needs its `cuda` extra for this: run `pip install '.[cuda]'` in numtorch's source folder."
+INSTALL_EXTRA = f"numtorch needs its `cuda` extra for this: {install_extra('cuda')}"
 INSTALL_DRIVER = "numtorch found no NVIDIA driver: install version 580 or later from https://www.nvidia.com/drivers."
 OLDEST_DRIVER = 13000  # the CUDA version, as the driver numbers it
 

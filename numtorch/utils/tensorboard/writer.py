@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from numtorch.errors import not_supported
 from numtorch.utils.tensorboard import _pictures, _summaries, _wire
 
 __all__ = ["SummaryWriter"]
@@ -172,7 +173,7 @@ class SummaryWriter:
 
 def _refusal(name: str) -> Any:
     def refuse(self: SummaryWriter, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"SummaryWriter.{name}() is not supported by numtorch")
+        raise not_supported(f"SummaryWriter.{name}()")
 
     return refuse
 

@@ -132,6 +132,13 @@ def case_ways_to_generate(folder):
     }
 
 
+def case_ways_to_load(folder):
+    offloaded = load(GPT2, device_map="auto", max_memory={"cpu": "250MB"}, offload_folder=folder / "offloaded")
+    assert "disk" in offloaded.hf_device_map.values()
+    load(BERT).save_pretrained(folder / "shards", max_shard_size="50MB")
+    return [outputs(offloaded, GPT2), outputs(AutoModel.from_pretrained(folder / "shards", device_map="cpu"), BERT)]
+
+
 def case_pipelines(folder):
     chat = transformers.pipeline("text-generation", LLAMA, dtype=torch.float32)
     question = [{"role": "user", "content": "What is the capital of France?"}]
