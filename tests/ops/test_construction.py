@@ -166,6 +166,7 @@ def test_python_data_needs_no_numpy():
     assert output == "tensor([[1.5000, 2.0000]]) [[1.5, 2.0]] False\n"
 
 
+@pytest.mark.cpu_only
 @pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
 def test_a_storage_is_read_in_place():
     def read(lib, x):
