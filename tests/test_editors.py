@@ -112,7 +112,7 @@ def test_ops_show_what_their_entry_points_take():
         spread = by_kind[inspect.Parameter.VAR_POSITIONAL]
         assert by_kind[inspect.Parameter.POSITIONAL_OR_KEYWORD] == real.args, name
         assert bool(spread) == bool(real.varargs), name
-        assert {*spread, *by_kind[inspect.Parameter.KEYWORD_ONLY], "axis"} == {*real.kwonlyargs, "axis"}, name
+        assert {*spread, *by_kind[inspect.Parameter.KEYWORD_ONLY]} == {*real.kwonlyargs} - {"axis", "keepdims"}, name
         assert inspect.signature(op).parameters == shown, name
 
 

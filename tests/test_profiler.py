@@ -1,6 +1,7 @@
 """The profiler: PyTorch's interface against PyTorch, and the summary against work of known size."""
 
 import contextlib
+import gc
 import gzip
 import json
 import re
@@ -18,6 +19,13 @@ from numtorch.kernels.jit import loader
 from numtorch.profiler import ProfilerActivity, _roles, profile, record_function, schedule, tensorboard_trace_handler
 
 F = numtorch.nn.functional
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hide_what_other_tests_left():
+    """Profiling memory walks the collector's objects, of which earlier tests leave millions."""
+    gc.collect()
+    gc.freeze()
 
 
 def on_cpu(lib, **options):

@@ -5,6 +5,8 @@ import __future__
 import inspect
 from inspect import Parameter, Signature
 
+from numtorch.core.entry_points import NUMPY_NAMES
+
 OUT, OUTS = "out: Tensor | None = None", "out: Sequence[Tensor] | None = None"
 KEEP = "keepdim: bool = False"
 COPYING = "non_blocking: bool = False, copy: bool = False, *, memory_format: memory_format | None = None"
@@ -83,6 +85,22 @@ def switched_forms(real, flags, several):
     return [off.replace(return_annotation="Tensor"), *(form.replace(return_annotation=several) for form in on), real]
 
 
+def optional(annotation):
+    return annotation.removesuffix(" | None") + " | None"
+
+
+def with_numpy_names(real):
+    """An op takes NumPy's names for its optional `dim` and `keepdim`, though `help()` does not show them."""
+    parameters = list(real.parameters.values())
+    synonyms = [
+        Parameter(NUMPY_NAMES[each.name], each.KEYWORD_ONLY, default=None, annotation=optional(each.annotation))
+        for each in parameters
+        if each.name in NUMPY_NAMES and each.default is not each.empty
+    ]
+    place = len(parameters) - ("out" in real.parameters)
+    return real.replace(parameters=[*parameters[:place], *synonyms, *parameters[place:]])
+
+
 def op_forms(real, entry):
     """The entry point also takes spread sizes by their name, and `axis=` for a required `dim`."""
     for name, parameter in real.parameters.items():
@@ -97,7 +115,8 @@ def op_forms(real, entry):
 
 def forms_of(function, is_method) -> list[Signature]:
     name, real = function.__name__, inspect.signature(function)
-    is_op = hasattr(function, "_op")
+    if is_op := hasattr(function, "_op"):
+        real = with_numpy_names(real)
     keys = {f"Tensor.{name}"} if is_method and not is_op else {name}
     if forms := written_forms(name, keys, real):
         return forms

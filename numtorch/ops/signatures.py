@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any
 
 from numtorch.core.dispatcher import OperatorEntry
-from numtorch.core.entry_points import NUMPY_NAMES, spread_argument
+from numtorch.core.entry_points import spread_argument
 from numtorch.core.schema import REQUIRED, Argument
 from numtorch.ops.return_types import FIELDS
 
@@ -86,11 +86,6 @@ def _of_op(op: OperatorEntry, has_out: bool) -> Signature:
     for each in schema.arguments:
         kind = keyword if each.is_keyword_only else Parameter.POSITIONAL_OR_KEYWORD
         parameters.append(_parameter(each, Parameter.VAR_POSITIONAL if each is spread else kind))
-    parameters += [
-        _parameter(each._replace(name=NUMPY_NAMES[each.name], is_optional=True, default=None), keyword)
-        for each in schema.arguments
-        if each.name in NUMPY_NAMES and each.default is not REQUIRED
-    ]
     if has_out:
         out = {"Tensor": "Tensor", "Any": "Tensor | Sequence[Tensor]"}.get(schema.returns, "Sequence[Tensor]")
         parameters.append(_parameter(Argument("out", out, True, None, True), keyword))

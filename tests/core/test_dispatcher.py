@@ -44,7 +44,7 @@ def test_schemas_read_as_they_are_defined():
         str(OPERATORS["add"].schema)
         == "add(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor"
     )
-    assert list(inspect.signature(numtorch.sum).parameters) == ["input", "dim", "keepdim", "dtype"]
+    assert list(inspect.signature(numtorch.sum).parameters) == ["input", "dim", "keepdim", "dtype", "out"]
     assert all(op.schema.name == op.name for op in OPERATORS.values())
 
 
