@@ -124,4 +124,6 @@ def test_functions_have_pytorchs_parameters():
     for name, want in vars(torch.nn.functional).items():
         if inspect.isfunction(want) and not name.startswith("_") and hasattr(F, name):
             wanted = list(inspect.signature(want).parameters)
-            assert wanted in (["args", "kwargs"], list(inspect.signature(getattr(F, name)).parameters)), name
+            got = list(inspect.signature(getattr(F, name)).parameters)
+            is_the_op_itself = name in ("tanh", "sigmoid")
+            assert wanted == ["args", "kwargs"] or got == wanted + ["out"] * is_the_op_itself, name
