@@ -22,6 +22,7 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "onnx": "register_custom_op_symbolic!",
         "onnx.symbolic_helper": "parse_args@",
         "onnx.symbolic_opset11": "",
+        "_C": "Graph Value",
     },
     "FlexAttention": {
         "nn.attention.flex_attention": (

@@ -305,3 +305,40 @@ def test_what_explain_prints():
     text = str(explained(printing, randn(5)))
     for part in "Graphs: 2, with 2 ops. Graph breaks: 1.", "print() is called", "torch.cos(y)", "not x.requires_grad":
         assert part in text
+
+
+def test_a_dropped_generator_is_no_obstacle_unless_closing_it_runs_code():
+    def catching(log):
+        try:
+            yield 2
+        except IndexError:
+            log.append("no")
+        except ValueError as error:
+            log.append(error)
+
+    def watching(log):
+        try:
+            yield 2
+        except IndexError:
+            log.append("no")
+        except BaseException:
+            log.append("closed")
+
+    def first(x, items, log):
+        return x * next(items(log))
+
+    log = []
+    check(first, randn(3), catching, log)
+    numtorch.compile(first)(randn(3), watching, log)
+    assert log == ["closed"]
+
+
+def test_fullgraph_takes_a_write_inside_try():
+    def writing(x):
+        try:
+            x.mul_(2)
+        except NotImplementedError:
+            x = x * 3
+        return x + 1
+
+    check(writing, randn(3))

@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import inspect
 import io
+import os
 import pickle
 import threading
 import types
@@ -296,3 +298,22 @@ def test_a_setting_that_is_a_property_of_a_module(monkeypatch):
     read, toggle = compile_whole(lambda: numtorch.backends.cudnn.benchmark), numtorch.compile(toggle)
     assert [toggle() or read() for _ in range(3)] == [True, False, True]
     assert "benchmark" not in vars(numtorch.backends.cudnn)
+
+
+def test_environment_variables_and_signatures_are_read_in_the_graph(monkeypatch):
+    def scaled(x, function):
+        parameters = inspect.signature(function).parameters
+        factor = int(os.environ.get("FACTOR", "2")) + len(os.getenv("FACTOR", "")) + ("FACTOR" in os.environ)
+        return x * factor + len(parameters) * parameters["b"].default + numtorch.jit.is_scripting()
+
+    class Owner:
+        def method(self, b=5): ...
+
+    def plain(a, b=3): ...
+
+    compiled = check(scaled, randn(3), plain)
+    check(scaled, randn(3), Owner().method, compiled=compiled)
+    monkeypatch.setenv("FACTOR", "7")
+    check(scaled, randn(3), plain, compiled=compiled)
+    plain.__defaults__ = (4,)
+    check(scaled, randn(3), plain, compiled=compiled)

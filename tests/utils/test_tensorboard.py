@@ -172,10 +172,39 @@ def test_the_default_folder_and_a_restart(monkeypatch, tmp_path):
         ("image", ("x", np.zeros((5, 5, 3))), ValueError, "1, 3 or 4 channels"),
         ("hparams", ({"sizes": [1]}, {}), ValueError, "'sizes' must be a number"),
         ("hparams", ({"lr": 1}, {}, {"lr": ["low"]}), TypeError, "domain of 'lr'"),
-        ("graph", (None,), NotImplementedError, r"add_graph\(\) is not supported"),
+        ("graph", (None,), TypeError, "expected a Module"),
+        ("embedding", (np.ones((3, 2)), "ab"), ValueError, "3 points, but 2 labels"),
+        ("audio", ("sound", np.ones((2, 9))), ValueError, "one channel"),
+        ("pr_curve", ("curve", [0, 1], [0.5]), ValueError, "labels of shape"),
+        ("video", (None,), NotImplementedError, r"add_video\(\) is not supported"),
     ],
 )
 def test_bad_input_writes_nothing(writer, tmp_path, method, arguments, error, message):
     with pytest.raises(error, match=message):
         getattr(writer, f"add_{method}")(*arguments)
     assert (events(tmp_path), len(list(tmp_path.iterdir()))) == ([], 1)
+
+
+def test_a_graph_has_a_scope_for_each_module_and_leaves_the_model_as_it_was(writer, tmp_path):
+    nn = numtorch.nn
+    model = nn.Sequential(nn.Linear(3, 2, bias=False), nn.Dropout(), nn.Sequential(nn.ReLU(inplace=True)))
+    model[0].eval()
+    writer.add_graph(model, numtorch.ones(4, 3))
+    (event,) = events(tmp_path)
+    sources = {at(node, 1).decode(): [each.decode() for each in fields(node)[3]] for node in fields(at(event, 4))[1]}
+    path = ["output"]
+    while sources[path[-1]]:
+        path.append(sources[path[-1]][0])
+    scopes = dict.fromkeys(name.rpartition("/")[0] for name in path[1:-1])
+    assert [*scopes] == ["Sequential/Sequential[2]/ReLU[0]", "Sequential/Linear[0]"] and path[-1] == "input"
+    assert "Sequential/Linear[0]/weight" in sources
+    assert [each.training for each in model.modules()] == [True, False, True, True, True]
+    assert not any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
+
+
+def test_an_embeddings_tag_and_labels_stay_text(writer, tmp_path):
+    for _ in range(2):
+        writer.add_embedding(np.eye(2), ["a\tb", "c\nd"], tag='../"x"')
+    (labels,) = tmp_path.glob("00000/*/metadata.tsv")
+    (entry,) = (tmp_path / "projector_config.pbtxt").read_text().splitlines()
+    assert labels.read_text() == "a b\nc d\n" and r'''tensor_name: "../\"x\":00000"''' in entry

@@ -5,6 +5,7 @@ Most become `apply`: pop some values, and push what a function makes of them.
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import inspect
@@ -29,6 +30,7 @@ class Handler(NamedTuple):
     depth: int
     pushes_place: bool
     kind: str  # "try", "with", or "cleanup" for one that the compiler added
+    sees_closing: bool  # whether the program's code may run in it when its generator is closed
 
 
 class Instruction(NamedTuple):
@@ -283,6 +285,19 @@ def _handler_kind(listed: list[Any], place: int) -> str:
     return "with" if listed[place + 1].opname == "WITH_EXCEPT_START" else "try"
 
 
+def _sees_closing(listed: list[Any], place: int) -> bool:
+    """Not if it is `except` clauses alone, each with the name of a built-in `Exception`."""
+    if listed[place].opname != "PUSH_EXC_INFO":
+        return False
+    place += 1
+    while listed[place].opname == "LOAD_GLOBAL" and listed[place + 1].opname == "CHECK_EXC_MATCH":
+        caught, jump = getattr(builtins, listed[place].argval, None), listed[place + 2]
+        if not (isinstance(caught, type) and issubclass(caught, Exception) and jump.opname.startswith("POP_JUMP")):
+            return True
+        place = next(number for number, each in enumerate(listed) if each.offset == jump.argval)
+    return listed[place].opname != "RERAISE"
+
+
 @functools.lru_cache(maxsize=4096)
 def decode(code: CodeType) -> tuple[Instruction, ...]:
     if code.co_flags & _ASYNCHRONOUS:
@@ -294,7 +309,8 @@ def decode(code: CodeType) -> tuple[Instruction, ...]:
         ops += [(*op, i) for op in _translate(code, listed, place)]
     places, handlers = {i.offset: place for place, i in enumerate(listed)}, dict[int, Handler]()
     for entry in bytecode.exception_entries:
-        handler = Handler(starts[entry.target], entry.depth, entry.lasti, _handler_kind(listed, places[entry.target]))
+        kind, sees_closing = _handler_kind(listed, places[entry.target]), _sees_closing(listed, places[entry.target])
+        handler = Handler(starts[entry.target], entry.depth, entry.lasti, kind, sees_closing)
         handlers |= dict.fromkeys(range(entry.start, entry.end), handler)
     result, line = [], code.co_firstlineno
     for number, (op, argument, i) in enumerate(ops):

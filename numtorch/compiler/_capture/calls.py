@@ -19,7 +19,7 @@ from numtorch.autograd import grad_mode
 from numtorch.autograd.function import Function, FunctionCtx
 from numtorch.compiler import _state
 from numtorch.compiler._aot.recorder import paused
-from numtorch.compiler._capture import attributes, containers, functions, helpers, polyfills, protocols, rules
+from numtorch.compiler._capture import attributes, containers, functions, helpers, lookups, polyfills, protocols, rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
@@ -170,7 +170,7 @@ def _watch_gradient(name: str, tracer: Tracer, tensor: Any, *args: Any, **kwargs
 
 
 HANDLERS: dict[Any, Handler] = {
-    **protocols.HANDLERS,
+    **protocols.HANDLERS, **lookups.HANDLERS,
     **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
     **{each: functools.partial(pure, each) for each in _PURE},
     **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},

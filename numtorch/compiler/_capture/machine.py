@@ -235,9 +235,7 @@ class Generator(collections.abc.Generator[Any, Any, Any]):
 
     @property
     def needs_closing(self) -> bool:
-        return (
-            self.frame is not None and self.frame.place > 0 and any(h.kind != "cleanup" for h in self.frame.handlers())
-        )
+        return self.frame is not None and self.frame.place > 0 and any(h.sees_closing for h in self.frame.handlers())
 
     def send(self, value: Any) -> Any:
         return self._resume(value, None)

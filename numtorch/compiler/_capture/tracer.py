@@ -213,9 +213,12 @@ class Tracer(World):
         return [*self.frames, *(frame for machine in self._nested for frame in machine.frames), self.frame]
 
     def note_op(self) -> None:
-        """An op may fail when the graph runs. Its handler needs the segment repeated, which a write forbids."""
+        """An op may fail when the graph runs. Its handler needs the segment repeated, which a write forbids.
+
+        Where no break is allowed, the handler is given up instead.
+        """
         self.handlers_over_ops |= {handler.kind for frame in self.running() for handler in frame.handlers()}
-        if self.tensors.written and "try" in self.handlers_over_ops:
+        if self.tensors.written and "try" in self.handlers_over_ops and not self.is_whole:
             raise CannotTrace("an op inside `try` would share a graph with a write to an input")
 
 

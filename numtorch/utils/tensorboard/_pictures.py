@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-PER_ROW = 8
 _COLOUR_TYPES = {3: 2, 4: 6}  # PNG's, by the number of channels
 
 
-def tiled(array: np.ndarray, dataformats: str) -> np.ndarray:
+def tiled(array: np.ndarray, dataformats: str, per_row: int = 8) -> np.ndarray:
     """Bytes as [height, width, 3 or 4], with a batch in rows. Other dtypes go from 0 to 1."""
     axes = dataformats.upper()
     if len(axes) != array.ndim or "".join(sorted(axes)) not in ("HW", "CHW", "HNW", "CHNW"):
@@ -24,7 +23,7 @@ def tiled(array: np.ndarray, dataformats: str) -> np.ndarray:
         raise ValueError(f"SummaryWriter: expected images of 1, 3 or 4 channels, got {axes} {list(array.shape)}")
     if batch.dtype != np.uint8:
         batch = (np.nan_to_num(batch.astype(np.float32)).clip(0, 1) * 255).astype(np.uint8)
-    columns = min(count, PER_ROW)
+    columns = min(count, per_row)
     cells = np.zeros((count + -count % columns, height, width, max(channels, 3)), np.uint8)
     cells[:count] = batch
     return cells.reshape(-1, columns, *cells.shape[1:]).swapaxes(1, 2).reshape(-1, columns * width, cells.shape[-1])

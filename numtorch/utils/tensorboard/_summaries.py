@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import numbers
+import wave
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +18,7 @@ RESTART = field(7, field(1, 1))  # readers drop the earlier events from this one
 _FLOAT, _DOUBLE, _STRING = 1, 2, 7  # a tensor's types
 _SETTING_TYPES = {str: 1, bool: 2, float: 3}
 _SETTING_FIELDS = {float: 2, str: 3, bool: 4}  # of a google.protobuf.Value
+_MOST_THRESHOLDS = 127  # as in PyTorch
 _GROWING = 1e-12 * 1.1 ** np.arange(774)  # to 1e20
 TENSORFLOW_BINS = np.concatenate([-_GROWING[::-1], [0], _GROWING])
 
@@ -44,6 +47,10 @@ def _tagged(tag: str, plugin: str | None = None, content: bytes | None = None) -
     return field(1, tag) + field(9, plugin and field(1, field(1, plugin) + field(2, content)))
 
 
+def shape(sizes: Sequence[int]) -> bytes:
+    return field(2, [field(1, size) for size in sizes])
+
+
 def scalar(tag: str, value: Any, as_tensor: bool = False, is_double: bool = False) -> bytes:
     array = as_array(value)
     if array.size != 1:
@@ -59,8 +66,9 @@ def scalar(tag: str, value: Any, as_tensor: bool = False, is_double: bool = Fals
 def text(tag: str, string: str) -> bytes:
     if not isinstance(string, str):
         raise TypeError(f"add_text(): expected a string, got {type(string).__name__}")
-    one_long = field(2, field(1, 1))
-    return _tagged(f"{tag}/text_summary", "text") + field(8, field(1, _STRING) + field(2, one_long) + field(8, string))
+    return _tagged(f"{tag}/text_summary", "text") + field(
+        8, field(1, _STRING) + field(2, shape([1])) + field(8, string)
+    )
 
 
 def histogram(tag: str, given: Any, bins: Any, max_bins: int | None) -> bytes:
@@ -80,6 +88,35 @@ def histogram(tag: str, given: Any, bins: Any, max_bins: int | None) -> bytes:
 
 def image(tag: str, shape: Sequence[int], png: bytes) -> bytes:
     return _tagged(tag) + field(4, b"".join(field(number, each) for number, each in enumerate((*shape, png), 1)))
+
+
+def audio(tag: str, given: Any, sample_rate: int) -> bytes:
+    samples = np.atleast_1d(as_array(given).squeeze())
+    if samples.ndim != 1:
+        raise ValueError(f"add_audio(): expected one channel, got shape {list(samples.shape)}")
+    with wave.open(file := io.BytesIO(), "wb") as sound:
+        sound.setparams((1, 2, sample_rate, len(samples), "NONE", ""))
+        sound.writeframes((samples.clip(-1, 1) * 32767.0).astype(np.int16).tobytes())
+    fields = np.float32(sample_rate), 1, len(samples), file.getvalue(), "audio/wav"
+    return _tagged(tag) + field(6, b"".join(field(number, each) for number, each in enumerate(fields, 1)))
+
+
+def pr_curve(tag: str, labels: Any, predictions: Any, count: int, weights: Any) -> bytes:
+    truth, chances = as_array(labels).astype(np.float64), as_array(predictions)
+    if truth.shape != chances.shape:
+        raise ValueError(
+            f"add_pr_curve(): labels of shape {list(truth.shape)}, but predictions of {list(chances.shape)}"
+        )
+    count, weights = min(count, _MOST_THRESHOLDS), 1.0 if weights is None else as_array(weights)
+    buckets = np.floor(chances * (count - 1))
+    true, false = (  # the positives at each threshold
+        np.histogram(buckets, count, (0, count - 1), weights=share * weights)[0][::-1].cumsum()[::-1]
+        for share in (truth, 1 - truth)
+    )
+    precision, recall = true / np.maximum(true + false, 1e-7), true / max(true[0], 1e-7)
+    table = np.stack([true, false, false[0] - false, true[0] - true, precision, recall])
+    tensor = field(1, _FLOAT) + field(2, shape(table.shape)) + field(5, table.astype("<f4").tobytes())
+    return _tagged(tag, "pr_curves", field(2, count)) + field(8, tensor)
 
 
 def _plain(name: str, value: Any) -> str | bool | float:

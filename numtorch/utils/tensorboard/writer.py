@@ -8,18 +8,20 @@ import platform
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from numtorch.errors import not_supported
-from numtorch.utils.tensorboard import _pictures, _summaries, _wire
+from numtorch.nn import Module
+from numtorch.utils.tensorboard import _graphs, _pictures, _projector, _summaries, _wire
 
 __all__ = ["SummaryWriter"]
 
 _UNSUPPORTED = """
-audio custom_scalars custom_scalars_marginchart custom_scalars_multilinechart embedding graph histogram_raw
-image_with_boxes mesh onnx_graph pr_curve pr_curve_raw tensor video
+custom_scalars custom_scalars_marginchart custom_scalars_multilinechart histogram_raw image_with_boxes mesh onnx_graph
+pr_curve_raw tensor video
 """
 _file_numbers = itertools.count()
 
@@ -140,6 +142,54 @@ class SummaryWriter:
         """A Matplotlib figure, or a list of equal sizes, as an image."""
         figures = figure if isinstance(figure, list) else [figure]
         self.add_image(tag, np.stack([_pictures.drawn(each, close) for each in figures]), global_step, walltime, "NHWC")
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: int | None = None,
+        sample_rate: int = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        """One channel of sound, from -1 to 1."""
+        self._add([_summaries.audio(tag, snd_tensor, sample_rate)], global_step, walltime)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: int | None = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Precision against recall, for labels of 0 or 1 and the predicted chances of a 1."""
+        self._add([_summaries.pr_curve(tag, labels, predictions, num_thresholds, weights)], global_step, walltime)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: int | None = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Points for the projector, a row each. Each may have a label, or with a header several, and an NCHW image."""
+        with self._lock:
+            _projector.write(Path(self._root), tag, int(global_step or 0), mat, metadata, metadata_header, label_img)
+
+    def add_graph(
+        self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
+    ) -> None:
+        """The ops that a module runs on this input, or on this tuple or list of inputs, in eval mode."""
+        if not isinstance(model, Module):
+            raise TypeError(f"add_graph(): expected a Module, got {type(model).__name__}")
+        if verbose:
+            raise not_supported("add_graph(): verbose=True")
+        inputs = input_to_model if isinstance(input_to_model, tuple | list) else [input_to_model]
+        self._append("", _record(_graphs.event(_graphs.traced(model, inputs))))
 
     def add_hparams(
         self,

@@ -139,6 +139,15 @@ def case_ways_to_load(folder):
     return [outputs(offloaded, GPT2), outputs(AutoModel.from_pretrained(folder / "shards", device_map="cpu"), BERT)]
 
 
+def case_compiled(folder):
+    """Each is one graph. PyTorch runs its graphs as they are, because its compiler would take minutes."""
+    options = {"fullgraph": True, "backend": "inductor" if torch.__name__ == "numtorch" else "eager"}
+    models = {name: load(name, num_hidden_layers=2) for name in (GPT2, BERT, LLAMA)}
+    results = {name: outputs(torch.compile(model, **options), name) for name, model in models.items()}
+    models[LLAMA].forward = torch.compile(models[LLAMA].forward, **options)
+    return results | {"greedy": generate(models[LLAMA], LLAMA, cache_implementation="static", max_new_tokens=4)}
+
+
 def case_pipelines(folder):
     chat = transformers.pipeline("text-generation", LLAMA, dtype=torch.float32)
     question = [{"role": "user", "content": "What is the capital of France?"}]

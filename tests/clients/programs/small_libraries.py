@@ -7,9 +7,13 @@ import torch
 import torchdiffeq
 import torchmetrics
 from einops.layers.torch import EinMix, Rearrange
+from google.protobuf import text_format
 from matplotlib.figure import Figure
+from PIL import Image
 from sklearn import linear_model, metrics, model_selection
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins import projector
+from tensorboard.util.tensor_util import make_ndarray
 from torch.utils.tensorboard import SummaryWriter
 
 DTYPES = "bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64"
@@ -95,6 +99,31 @@ def case_tensorboard(folder):
         "losses": [(event.step, event.value) for event in events.Scalars("loss")],
         "histogram": [getattr(histogram.histogram_value, field) for field in ("min", "max", "num", "sum", "bucket")],
         "image": (image.width, image.height),
+    }
+
+
+def case_tensorboard_for_models(folder):
+    with SummaryWriter(folder) as writer:
+        writer.add_graph(torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU()), torch.ones(1, 3))
+        writer.add_pr_curve("curve", torch.randint(2, (50,)), torch.rand(50), 0, num_thresholds=11)
+        writer.add_audio("sound", torch.arange(-8.0, 8)[None] / 8, 0, 8000)
+        writer.add_embedding(torch.randn(5, 3), list("abcde"), torch.rand(5, 3, 4, 4), 7, "points")
+    events = EventAccumulator(str(folder)).Reload()
+    (curve,), (sound,) = events.Tensors("curve"), events.Audio("sound")
+    config = text_format.Parse((folder / "projector_config.pbtxt").read_text(), projector.ProjectorConfig())
+    (points,) = config.embeddings
+    return {
+        "scopes": [
+            any(f"Sequential/{each}/" in node.name for node in events.Graph().node) for each in ("Linear[0]", "ReLU[1]")
+        ],
+        "curve": [make_ndarray(curve.tensor_proto), events.SummaryMetadata("curve").plugin_data.SerializeToString()],
+        "sound": [sound.encoded_audio_string, sound.sample_rate, sound.length_frames],
+        "projector": [
+            str(config),
+            np.loadtxt(folder / points.tensor_path),
+            (folder / points.metadata_path).read_text(),
+        ],
+        "sprite": np.array(Image.open(folder / points.sprite.image_path)),
     }
 
 
