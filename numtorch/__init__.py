@@ -5,7 +5,6 @@ The public interface is PyTorch's own set of names. Whatever else can be reached
 """
 
 import importlib as _importlib
-from importlib.util import find_spec as _find_spec
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
@@ -28,7 +27,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
 from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
 from numtorch.errors import AcceleratorError, OutOfMemoryError
-from numtorch.errors import unknown_name as _unknown_name
+from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
 from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
@@ -71,9 +70,7 @@ def __getattr__(name: str) -> _Any:
     """Subpackages are imported on first use, so that `import numtorch` stays fast."""
     if name in _LATER:
         return getattr(_importlib.import_module(f"numtorch.{_LATER[name]}"), name)
-    if name.isidentifier() and not name.startswith("__") and _find_spec(f"numtorch.{name}"):
-        return _importlib.import_module(f"numtorch.{name}")
-    raise _unknown_name(__name__, name)
+    return _submodule_or_error(__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -9,15 +9,15 @@ from numtorch import Generator, Size, Tensor, device, dtype, layout, memory_form
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of each element."""
 def abs_(input: Tensor) -> Tensor:
-    """The magnitude of each element."""
+    """In place: The magnitude of each element."""
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
 def acos_(input: Tensor) -> Tensor:
-    """The inverse cosine."""
+    """In place: The inverse cosine."""
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
 def acosh_(input: Tensor) -> Tensor:
-    """The inverse hyperbolic cosine."""
+    """In place: The inverse hyperbolic cosine."""
 def adaptive_avg_pool1d(input: Tensor, output_size: int | Sequence[int]) -> Tensor:
     """The means of `output_size` windows that cover the last dimension."""
 def adaptive_max_pool1d(input: Tensor, output_size: int | Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -35,7 +35,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Tensor | float | c
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * (mat @ vec)"""
 def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Tensor:
-    """beta * input + alpha * (mat @ vec)"""
+    """In place: beta * input + alpha * (mat @ vec)"""
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
 def adjoint(input: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e
 def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
+    """In place: A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The greatest value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -89,21 +89,21 @@ def asarray(obj: Any, *, dtype: dtype | None = None, device: device | str | int 
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
 def asin_(input: Tensor) -> Tensor:
-    """The inverse sine."""
+    """In place: The inverse sine."""
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic sine."""
 def asinh_(input: Tensor) -> Tensor:
-    """The inverse hyperbolic sine."""
+    """In place: The inverse hyperbolic sine."""
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
 def atan2(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point (other, input)."""
 def atan_(input: Tensor) -> Tensor:
-    """The inverse tangent."""
+    """In place: The inverse tangent."""
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
 def atanh_(input: Tensor) -> Tensor:
-    """The inverse hyperbolic tangent."""
+    """In place: The inverse hyperbolic tangent."""
 @overload
 def atleast_1d(tensor: Tensor, /) -> Tensor:
     """Each tensor, with a number seen as a vector. One tensor gives one; several, or a list, give a tuple."""
@@ -183,7 +183,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_fo
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round up."""
 def ceil_(input: Tensor) -> Tensor:
-    """Round up."""
+    """In place: Round up."""
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
     """input where it is positive, else alpha * (exp(input / alpha) - 1)."""
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
@@ -203,7 +203,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int | None = None) 
 def clamp(input: Tensor | float | complex, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None, *, out: Tensor | None = None) -> Tensor:
     """Limit each element to [min, max]. Where min exceeds max, the result is max."""
 def clamp_(input: Tensor, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None) -> Tensor:
-    """Limit each element to [min, max]. Where min exceeds max, the result is max."""
+    """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
 def clamp_max(input: Tensor, max: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from above."""
 def clamp_max_(input: Tensor, max: Tensor | float | complex) -> Tensor:
@@ -249,11 +249,11 @@ def corrcoef(input: Tensor) -> Tensor:
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine, within 4 ulp at any magnitude."""
 def cos_(input: Tensor) -> Tensor:
-    """The cosine, within 4 ulp at any magnitude."""
+    """In place: The cosine, within 4 ulp at any magnitude."""
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
 def cosh_(input: Tensor) -> Tensor:
-    """The hyperbolic cosine."""
+    """In place: The hyperbolic cosine."""
 def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str | int = 'mean') -> Tensor:
     """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, axis: int | None = None) -> Tensor:
@@ -297,7 +297,7 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Tensor | flo
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
 def deg2rad_(input: Tensor) -> Tensor:
-    """Degrees as radians."""
+    """In place: Degrees as radians."""
 def det(input: Tensor) -> Tensor:
     """`linalg.det`."""
 def detach(input: Tensor) -> Tensor:
@@ -348,7 +348,7 @@ def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, scale_grad_b
 
     Also returns the bag of each index, the size of each bag, and in mode 2 the row of each maximum, else the sizes."""
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    """Scale down to `max_norm` those rows that `indices` name and that are longer."""
+    """In place: Scale down to `max_norm` those rows that `indices` name and that are longer."""
 @overload
 def empty(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
     """An uninitialised tensor."""
@@ -368,11 +368,11 @@ def equal(input: Tensor, other: Tensor) -> bool:
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function, within 4 ulp."""
 def erf_(input: Tensor) -> Tensor:
-    """The error function, within 4 ulp."""
+    """In place: The error function, within 4 ulp."""
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 - erf(input), accurate in the tail."""
 def erfc_(input: Tensor) -> Tensor:
-    """1 - erf(input), accurate in the tail."""
+    """In place: 1 - erf(input), accurate in the tail."""
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -380,9 +380,9 @@ def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """2 ** input, within 4 ulp, and exact for whole numbers."""
 def exp2_(input: Tensor) -> Tensor:
-    """2 ** input, within 4 ulp, and exact for whole numbers."""
+    """In place: 2 ** input, within 4 ulp, and exact for whole numbers."""
 def exp_(input: Tensor) -> Tensor:
-    """e ** input, within 4 ulp."""
+    """In place: e ** input, within 4 ulp."""
 @overload
 def expand_copy(input: Tensor, size: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `expand` views."""
@@ -392,21 +392,21 @@ def expand_copy(input: Tensor, *size: int, out: Tensor | None = None) -> Tensor:
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """exp(input) - 1, accurate near zero."""
 def expm1_(input: Tensor) -> Tensor:
-    """exp(input) - 1, accurate near zero."""
+    """In place: exp(input) - 1, accurate near zero."""
 def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
     """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
+    """In place: A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
+    """In place: A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def fill(input: Tensor, value: Tensor | float | complex) -> Tensor:
     """`fill_` on a copy."""
 def fill_(input: Tensor, value: Tensor | float | complex) -> Tensor:
-    """Set every element to a number, or to the value of a 0-dim tensor."""
+    """In place: Set every element to a number, or to the value of a 0-dim tensor."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
 @overload
@@ -424,7 +424,7 @@ def float_power(input: Tensor | float | complex, exponent: Tensor | float | comp
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round down."""
 def floor_(input: Tensor) -> Tensor:
-    """Round down."""
+    """In place: Round down."""
 def floor_divide(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input / other, rounded down. An integer divisor of zero raises."""
 def fmax(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
@@ -436,7 +436,7 @@ def fmod(input: Tensor | float | complex, other: Tensor | float | complex, *, ou
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The fractional part, with the sign of the input."""
 def frac_(input: Tensor) -> Tensor:
-    """The fractional part, with the sign of the input."""
+    """In place: The fractional part, with the sign of the input."""
 def frexp(input: Tensor, *, out: Sequence[Tensor] | None = None) -> return_types.frexp:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `ldexp` of them is the input."""
 @overload
@@ -516,7 +516,7 @@ def hypot(input: Tensor | float | complex, other: Tensor | float | complex, *, o
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind and order 0."""
 def i0_(input: Tensor) -> Tensor:
-    """The modified Bessel function of the first kind and order 0."""
+    """In place: The modified Bessel function of the first kind and order 0."""
 def igamma(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """The share of gamma(input) that comes from the integral up to `other`."""
 def igammac(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
@@ -540,7 +540,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float | c
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
+    """In place: `input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
 def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
     """`index_reduce_` on a copy."""
 @overload
@@ -608,7 +608,7 @@ def lcm_(input: Tensor, other: Tensor) -> Tensor:
 def ldexp(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input * 2 ** other, even where that power alone is out of range."""
 def ldexp_(input: Tensor, other: Tensor | float | complex) -> Tensor:
-    """input * 2 ** other, even where that power alone is out of range."""
+    """In place: input * 2 ** other, even where that power alone is out of range."""
 def le(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input <= other"""
 def lerp(input: Tensor | float | complex, end: Tensor | float | complex, weight: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
@@ -622,17 +622,17 @@ def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
 def log10_(input: Tensor) -> Tensor:
-    """The logarithm to base 10."""
+    """In place: The logarithm to base 10."""
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """log(1 + input), accurate near zero."""
 def log1p_(input: Tensor) -> Tensor:
-    """log(1 + input), accurate near zero."""
+    """In place: log(1 + input), accurate near zero."""
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
 def log2_(input: Tensor) -> Tensor:
-    """The logarithm to base 2."""
+    """In place: The logarithm to base 2."""
 def log_(input: Tensor) -> Tensor:
-    """The natural logarithm, within 4 ulp."""
+    """In place: The natural logarithm, within 4 ulp."""
 @overload
 def log_softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
@@ -802,7 +802,7 @@ def ne(input: Tensor | float | complex, other: Tensor | float | complex, *, out:
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-input"""
 def neg_(input: Tensor) -> Tensor:
-    """-input"""
+    """In place: -input"""
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The next number that the dtype holds after `input`, in the direction of `other`."""
 @overload
@@ -889,7 +889,7 @@ def quantile(input: Tensor, q: Tensor | float | complex, dim: int | None = None,
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
 def rad2deg_(input: Tensor) -> Tensor:
-    """Radians as degrees."""
+    """In place: Radians as degrees."""
 @overload
 def rand(size: int | Sequence[int], *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
@@ -921,11 +921,11 @@ def real(input: Tensor) -> Tensor:
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / input"""
 def reciprocal_(input: Tensor) -> Tensor:
-    """1 / input"""
+    """In place: 1 / input"""
 def relu(input: Tensor) -> Tensor:
     """max(input, 0); NaN stays NaN."""
 def relu_(input: Tensor) -> Tensor:
-    """max(input, 0); NaN stays NaN."""
+    """In place: max(input, 0); NaN stays NaN."""
 def remainder(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """The remainder of division, with the sign of `other`."""
 @overload
@@ -943,7 +943,7 @@ def reshape(input: Tensor, shape: int | Sequence[int]) -> Tensor:
 def reshape(input: Tensor, *shape: int) -> Tensor:
     """The same elements in another shape: a view where strides allow it, else a copy."""
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
-    """`resize_` to the shape of another tensor."""
+    """In place: `resize_` to the shape of another tensor."""
 def resolve_conj(input: Tensor) -> Tensor:
     """The tensor itself: no conjugation or negation is ever pending."""
 def result_type(tensor1: Tensor | float | complex, tensor2: Tensor | float | complex) -> dtype:
@@ -973,7 +973,7 @@ def rrelu_(input: Tensor, lower: float = 0.125, upper: float = 0.333333333333333
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(input)"""
 def rsqrt_(input: Tensor) -> Tensor:
-    """1 / sqrt(input)"""
+    """In place: 1 / sqrt(input)"""
 def rsub(input: Tensor, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Tensor:
     """other - alpha * input"""
 def scalar_tensor(s: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
@@ -1007,7 +1007,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 def selu(input: Tensor) -> Tensor:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
 def selu_(input: Tensor) -> Tensor:
-    """`elu`, scaled so that a standard normal input keeps its mean and variance."""
+    """In place: `elu`, scaled so that a standard normal input keeps its mean and variance."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
     """Set how tensors print.
 
@@ -1019,7 +1019,7 @@ def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / (1 + exp(-input)), within 4 ulp."""
 def sigmoid_(input: Tensor) -> Tensor:
-    """1 / (1 + exp(-input)), within 4 ulp."""
+    """In place: 1 / (1 + exp(-input)), within 4 ulp."""
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1027,15 +1027,15 @@ def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine, within 4 ulp at any magnitude."""
 def sin_(input: Tensor) -> Tensor:
-    """The sine, within 4 ulp at any magnitude."""
+    """In place: The sine, within 4 ulp at any magnitude."""
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sin(pi x) / (pi x), and 1 at zero."""
 def sinc_(input: Tensor) -> Tensor:
-    """sin(pi x) / (pi x), and 1 at zero."""
+    """In place: sin(pi x) / (pi x), and 1 at zero."""
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
 def sinh_(input: Tensor) -> Tensor:
-    """The hyperbolic sine."""
+    """In place: The hyperbolic sine."""
 def slice_copy(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of start:end:step along `dim`."""
 def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
@@ -1061,7 +1061,7 @@ def split_with_sizes_copy(input: Tensor, split_sizes: int | Sequence[int], dim: 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root, correctly rounded."""
 def sqrt_(input: Tensor) -> Tensor:
-    """The square root, correctly rounded."""
+    """In place: The square root, correctly rounded."""
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """input ** 2"""
 def square_(input: Tensor) -> Tensor:
@@ -1101,11 +1101,11 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None, *, ax
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent."""
 def tan_(input: Tensor) -> Tensor:
-    """The tangent."""
+    """In place: The tangent."""
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent, within 4 ulp."""
 def tanh_(input: Tensor) -> Tensor:
-    """The hyperbolic tangent, within 4 ulp."""
+    """In place: The hyperbolic tangent, within 4 ulp."""
 def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
     """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor."""
 def tensor_split(input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None, axis: int | None = None) -> tuple[Tensor, ...]:
@@ -1115,7 +1115,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None)
 def threshold(input: Tensor, threshold: Tensor | float | complex, value: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """`value` where the input is at most `threshold`, else the input."""
 def threshold_(input: Tensor, threshold: Tensor | float | complex, value: Tensor | float | complex) -> Tensor:
-    """`value` where the input is at most `threshold`, else the input."""
+    """In place: `value` where the input is at most `threshold`, else the input."""
 @overload
 def tile(input: Tensor, dims: int | Sequence[int]) -> Tensor:
     """`repeat`, where missing leading counts are 1."""
@@ -1153,7 +1153,7 @@ def true_divide(input: Tensor | float | complex, other: Tensor | float | complex
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round toward zero."""
 def trunc_(input: Tensor) -> Tensor:
-    """Round toward zero."""
+    """In place: Round toward zero."""
 def typename(obj: Any, /) -> str:
     """A tensor's `type()`. For anything else, the full name of it or of its class."""
 def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
@@ -1239,9 +1239,9 @@ def where(condition: Tensor, input: Tensor | float | complex, other: Tensor | fl
 def xlogy(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input * log(other); but 0 where `input` is, unless `other` is NaN."""
 def xlogy_(input: Tensor, other: Tensor | float | complex) -> Tensor:
-    """input * log(other); but 0 where `input` is, unless `other` is NaN."""
+    """In place: input * log(other); but 0 where `input` is, unless `other` is NaN."""
 def zero_(input: Tensor) -> Tensor:
-    """Set every element to zero."""
+    """In place: Set every element to zero."""
 @overload
 def zeros(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
     """A tensor of zeros."""

@@ -1,5 +1,11 @@
 """The exceptions that a program can catch by name, and the wording of those for missing features."""
 
+import sys
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
 
 class OutOfMemoryError(RuntimeError):
     """A GPU has no room for an allocation, even after its cache was released."""
@@ -30,8 +36,16 @@ def install_extra(extra: str) -> str:
     return f"run `pip install '.[{extra}]'` in numtorch's source folder."
 
 
-def unknown_name(module: str, name: str) -> AttributeError:
-    """For a name that may be one of PyTorch's, or a slip of the pen."""
-    return AttributeError(
+def submodule_or_error(module: str, name: str) -> ModuleType:
+    """The last resort of a module's `__getattr__`. The name may be one of PyTorch's, or a slip of the pen."""
+    is_package = "__path__" in vars(sys.modules[module])
+    if is_package and name.isidentifier() and not name.startswith("__") and find_spec(f"{module}.{name}"):
+        return import_module(f"{module}.{name}")
+    raise AttributeError(
         f"module {module!r} has no attribute {name!r}. If PyTorch has it, numtorch lacks it. {WHERE_LISTED}"
     )
+
+
+def explain_missing_names(module: str) -> None:
+    """Type checkers do not see this `__getattr__`, so they still find a misspelt name."""
+    vars(sys.modules[module])["__getattr__"] = partial(submodule_or_error, module)

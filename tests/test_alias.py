@@ -70,7 +70,7 @@ def test_missing_names_raise(run):
         "from torch import vmap",
         "from torch.linalg import absent",
     ]
-    statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.SparseAdam", "torch._C.Graph"]
+    statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.SparseAdam", "torch._C.Node"]
     lines = run(f"""
         import torch
         for statement in {statements}:
@@ -83,6 +83,12 @@ def test_missing_names_raise(run):
     assert kinds == ["ModuleNotFoundError"] * 3 + ["ImportError"] * 3 + ["AttributeError"] * 4
     assert "No module named 'torch.absent': numtorch lacks this part of PyTorch" in lines[0]
     assert all("numtorch lacks" in line and "docs/compatibility.md" in line for line in lines)
+
+
+@pytest.mark.parametrize("name", ["vmap", "optim.SparseAdam", "nn.utils.prune", "distributed.rpc", "jit.freeze"])
+def test_missing_names_say_so_without_the_alias_too(name):
+    with pytest.raises(AttributeError, match=r"numtorch lacks it.*docs/compatibility\.md"):
+        operator.attrgetter(name)(numtorch)
 
 
 def test_placeholders_import_and_raise_when_used(run):

@@ -57,6 +57,9 @@ assert_type(x.size(0) + x.shape[1], int)
 assert_type(x.grad, Tensor | None)
 assert_type(x.device, torch.device)
 assert_type(x.dtype, torch.dtype)
+assert_type(torch.no_grad()(torch.tanh)(x), Tensor)
+assert_type(torch.no_grad(torch.tanh)(x), Tensor)
+torch.backends.cudnn.benchmark = False
 assert_type(nn.Linear(2, 3).weight.mul_(2), nn.Parameter)
 assert_type(torch.nn.Parameter(x), nn.Parameter)
 x.requires_grad = False

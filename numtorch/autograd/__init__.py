@@ -8,9 +8,12 @@ from numtorch.autograd.function import Function
 from numtorch.autograd.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtorch.autograd.gradcheck import gradcheck, gradgradcheck
 from numtorch.autograd.variable import Variable
+from numtorch.errors import explain_missing_names as _explain_missing_names
 
 __all__ = [
     "Function", "Variable", "backward", "detect_anomaly", "enable_grad", "function", "functional", "grad", "gradcheck",
     "gradgradcheck", "graph", "inference_mode", "is_grad_enabled", "no_grad", "profiler", "set_detect_anomaly",
     "set_grad_enabled",
 ]  # fmt: skip
+
+_explain_missing_names(__name__)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, Self, TypeVar, cast, overload
 
 from numtorch.core.dispatch_keys import AUTOGRAD, local
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
@@ -39,6 +41,10 @@ class _GradMode:
 
     _enabled: bool
 
+    @overload
+    def __new__(cls, function: _F, /) -> _F: ...  # type: ignore[misc]
+    @overload
+    def __new__(cls, mode: bool = ...) -> Self: ...
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls()(args[0]) if len(args) == 1 and callable(args[0]) else super().__new__(cls)
 
@@ -51,7 +57,7 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         switch(self._before)
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _F) -> _F:
         def in_mode(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             with self.clone():
                 return step(*args, **kwargs)
@@ -73,7 +79,8 @@ class _GradMode:
                 except BaseException as error:
                     resume, message = generator.throw, error
 
-        return functools.wraps(function)(decorated_generator if inspect.isgeneratorfunction(function) else decorated)
+        chosen = decorated_generator if inspect.isgeneratorfunction(function) else decorated
+        return cast(_F, functools.wraps(function)(chosen))
 
 
 class no_grad(_GradMode):
@@ -121,6 +128,6 @@ class set_grad_enabled(_GradMode):
     def __enter__(self) -> None:
         switch(self._enabled)
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _F) -> _F:
         switch(self._before)
         return super().__call__(function)

@@ -20,6 +20,13 @@ from numtorch.kernels.cuda import switches as _switches
 
 __all__ = ["flags", "is_available", "version"]
 
+enabled: bool
+benchmark: bool
+benchmark_limit: int
+deterministic: bool
+allow_tf32: bool
+fp32_precision: str
+
 
 def version() -> int | None:
     """The installed cuDNN's, such as 92000 for 9.20.0. None without one for CUDA 13, or without the `cuda` extra."""

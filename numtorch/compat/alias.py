@@ -79,4 +79,5 @@ def install() -> None:
     if _IMPORTER not in sys.meta_path:
         sys.meta_path[:0] = _IMPORTER, Completer()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), ExtensionChecker())
-    sys.modules["torch"] = sys.modules["numtorch"]
+    package = sys.modules["torch"] = sys.modules["numtorch"]
+    vars(package)["torch"] = package  # PyTorch has that attribute too

@@ -6,8 +6,6 @@ numtorch lacks it. Nothing is imported for this: a module is completed when the 
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from opcode import opmap
@@ -15,16 +13,15 @@ from types import ModuleType
 from typing import Any
 
 from numtorch.compat import placeholders
-from numtorch.errors import unknown_name
+from numtorch.errors import submodule_or_error
 
 # A module's `__getattr__` slows the reading of all its attributes, and these are read on the path of every op.
 _LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.ops", "numtorch.dtypes")
-_PRIVATE_IN_PYTORCH_TOO = ("numtorch._C", "numtorch.utils._pytree")
 
 
 def _is_completed(name: str) -> bool:
     is_public = name.partition(".")[0] == "numtorch" and "._" not in name and not name.startswith(_LEFT_ALONE)
-    return is_public or name in _PRIVATE_IN_PYTORCH_TOO or placeholders.needs_module(name)
+    return is_public or name == "numtorch.utils._pytree" or placeholders.needs_module(name)
 
 
 def _complete(module: ModuleType) -> None:
@@ -35,12 +32,7 @@ def _complete(module: ModuleType) -> None:
     def find(name: str) -> Any:
         if (placeholder := placeholders.find(module.__name__, name)) is not None:
             return members.setdefault(name, placeholder)
-        if own_lookup is not None:
-            return own_lookup(name)
-        submodule = f"{module.__name__}.{name}"
-        if name.isidentifier() and name[:2] != "__" and "__path__" in members and importlib.util.find_spec(submodule):
-            return importlib.import_module(submodule)
-        raise unknown_name(module.__name__, name)
+        return own_lookup(name) if own_lookup else submodule_or_error(module.__name__, name)
 
     def lookup(name: str) -> Any:
         try:

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from numtorch.errors import lacking
 from numtorch.kernels import recording
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-@dataclasses.dataclass(slots=True)  # so that a setting which it lacks cannot be assigned
+@dataclasses.dataclass
 class Config:
     recompile_limit: int = 8  # for each place from which a function is traced
     suppress_errors: bool = False  # whether an exception from capture or a backend becomes a warning
@@ -26,6 +27,11 @@ class Config:
     @cache_size_limit.setter
     def cache_size_limit(self, limit: int) -> None:
         self.recompile_limit = limit
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not hasattr(type(self), name):
+            raise AttributeError(lacking(f"the compiler's setting {name!r}"))
+        object.__setattr__(self, name, value)
 
 
 config = Config()

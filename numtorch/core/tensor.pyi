@@ -77,36 +77,36 @@ class Tensor(_NamedLikeTypes):
     def __gt__(self, other: Tensor | float | complex, /) -> Tensor:
         """input > other"""
     def __iadd__(self, other: Tensor | float | complex, /) -> Self:
-        """input + alpha * other"""
+        """In place: input + alpha * other"""
     def __iand__(self, other: Tensor | float | complex, /) -> Self:
-        """input & other"""
+        """In place: input & other"""
     def __idiv__(self, other: Tensor | float | complex, /) -> Self:
-        """input / other, in floating point."""
+        """In place: input / other, in floating point."""
     def __ifloordiv__(self, other: Tensor | float | complex, /) -> Self:
-        """input / other, rounded down. An integer divisor of zero raises."""
+        """In place: input / other, rounded down. An integer divisor of zero raises."""
     def __ilshift__(self, other: Tensor | float | complex, /) -> Self:
-        """input << other. A count outside the type's width shifts everything out."""
+        """In place: input << other. A count outside the type's width shifts everything out."""
     def __imod__(self, other: Tensor | float | complex, /) -> Self:
-        """The remainder of division, with the sign of `other`."""
+        """In place: The remainder of division, with the sign of `other`."""
     def __imul__(self, other: Tensor | float | complex, /) -> Self:
-        """input * other"""
+        """In place: input * other"""
     def __index__(self) -> int: ...
     def __int__(self) -> int: ...
     def __invert__(self, /) -> Tensor:
         """~input"""
     def __ior__(self, other: Tensor | float | complex, /) -> Self:
-        """input | other"""
+        """In place: input | other"""
     def __ipow__(self, other: Tensor | float | complex, /) -> Self:
         """`pow`, in place."""
     def __irshift__(self, other: Tensor | float | complex, /) -> Self:
-        """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
+        """In place: input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     def __isub__(self, other: Tensor | float | complex, /) -> Self:
-        """input - alpha * other"""
+        """In place: input - alpha * other"""
     def __iter__(self) -> Iterator[Tensor]: ...
     def __itruediv__(self, other: Tensor | float | complex, /) -> Self:
-        """input / other, in floating point."""
+        """In place: input / other, in floating point."""
     def __ixor__(self, other: Tensor | float | complex, /) -> Self:
-        """input ^ other"""
+        """In place: input ^ other"""
     def __le__(self, other: Tensor | float | complex, /) -> Tensor:
         """input <= other"""
     def __len__(self) -> int: ...
@@ -174,43 +174,43 @@ class Tensor(_NamedLikeTypes):
     def abs(self, *, out: Tensor | None = None) -> Tensor:
         """The magnitude of each element."""
     def abs_(self) -> Self:
-        """The magnitude of each element."""
+        """In place: The magnitude of each element."""
     def acos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Self:
-        """The inverse cosine."""
+        """In place: The inverse cosine."""
     def acosh(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse hyperbolic cosine."""
     def acosh_(self) -> Self:
-        """The inverse hyperbolic cosine."""
+        """In place: The inverse hyperbolic cosine."""
     def add(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """input + alpha * other"""
     def add_(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Self:
-        """input + alpha * other"""
+        """In place: input + alpha * other"""
     def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * (batch1 @ batch2).sum(0)"""
     def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
-        """beta * input + alpha * (batch1 @ batch2).sum(0)"""
+        """In place: beta * input + alpha * (batch1 @ batch2).sum(0)"""
     def addcdiv(self, tensor1: Tensor | float | complex, tensor2: Tensor | float | complex, *, value: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """input + value * tensor1 / tensor2"""
     def addcdiv_(self, tensor1: Tensor | float | complex, tensor2: Tensor | float | complex, *, value: Tensor | float | complex = 1) -> Self:
-        """input + value * tensor1 / tensor2"""
+        """In place: input + value * tensor1 / tensor2"""
     def addcmul(self, tensor1: Tensor | float | complex, tensor2: Tensor | float | complex, *, value: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """input + value * tensor1 * tensor2"""
     def addcmul_(self, tensor1: Tensor | float | complex, tensor2: Tensor | float | complex, *, value: Tensor | float | complex = 1) -> Self:
-        """input + value * tensor1 * tensor2"""
+        """In place: input + value * tensor1 * tensor2"""
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * (mat1 @ mat2)"""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
-        """beta * input + alpha * (mat1 @ mat2)"""
+        """In place: beta * input + alpha * (mat1 @ mat2)"""
     def addmv(self, mat: Tensor, vec: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * (mat @ vec)"""
     def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
-        """beta * input + alpha * (mat @ vec)"""
+        """In place: beta * input + alpha * (mat @ vec)"""
     def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
-        """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
+        """In place: beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
     def adjoint(self) -> Tensor:
         """The conjugate transpose of the matrices in the last two dimensions. For real ones it is a view."""
     def all(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -248,33 +248,33 @@ class Tensor(_NamedLikeTypes):
     def asin(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Self:
-        """The inverse sine."""
+        """In place: The inverse sine."""
     def asinh(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse hyperbolic sine."""
     def asinh_(self) -> Self:
-        """The inverse hyperbolic sine."""
+        """In place: The inverse hyperbolic sine."""
     def atan(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse tangent."""
     def atan2(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The angle of the point (other, input)."""
     def atan2_(self, other: Tensor | float | complex) -> Self:
-        """The angle of the point (other, input)."""
+        """In place: The angle of the point (other, input)."""
     def atan_(self) -> Self:
-        """The inverse tangent."""
+        """In place: The inverse tangent."""
     def atanh(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse hyperbolic tangent."""
     def atanh_(self) -> Self:
-        """The inverse hyperbolic tangent."""
+        """In place: The inverse hyperbolic tangent."""
     def backward(self, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False, inputs: Tensor | Iterable[Tensor] | None = None) -> None:
         """Add this tensor's gradient to the `grad` of each leaf that it depends on."""
     def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """beta * input + alpha * (batch1 @ batch2)"""
     def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
-        """beta * input + alpha * (batch1 @ batch2)"""
+        """In place: beta * input + alpha * (batch1 @ batch2)"""
     def bernoulli(self, p: float | None = None, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
         """Ones and zeros. The probability of each one is the element of `input` at its place, or else `p`."""
     def bernoulli_(self, p: Tensor | float | complex = 0.5, *, generator: Generator | None = None) -> Self:
-        """Fill with ones, with probability `p`, and zeros."""
+        """In place: Fill with ones, with probability `p`, and zeros."""
     def bfloat16(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def bincount(self, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -282,27 +282,27 @@ class Tensor(_NamedLikeTypes):
     def bitwise_and(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input & other"""
     def bitwise_and_(self, other: Tensor | float | complex) -> Self:
-        """input & other"""
+        """In place: input & other"""
     def bitwise_left_shift(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input << other. A count outside the type's width shifts everything out."""
     def bitwise_left_shift_(self, other: Tensor | float | complex) -> Self:
-        """input << other. A count outside the type's width shifts everything out."""
+        """In place: input << other. A count outside the type's width shifts everything out."""
     def bitwise_not(self, *, out: Tensor | None = None) -> Tensor:
         """~input"""
     def bitwise_not_(self) -> Self:
-        """~input"""
+        """In place: ~input"""
     def bitwise_or(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input | other"""
     def bitwise_or_(self, other: Tensor | float | complex) -> Self:
-        """input | other"""
+        """In place: input | other"""
     def bitwise_right_shift(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     def bitwise_right_shift_(self, other: Tensor | float | complex) -> Self:
-        """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
+        """In place: input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     def bitwise_xor(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input ^ other"""
     def bitwise_xor_(self, other: Tensor | float | complex) -> Self:
-        """input ^ other"""
+        """In place: input ^ other"""
     def bmm(self, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The products of two equal batches of matrices."""
     @overload
@@ -314,13 +314,13 @@ class Tensor(_NamedLikeTypes):
     def byte(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def cauchy_(self, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Self:
-        """Fill with Cauchy-distributed numbers, half of which lie within `sigma` of the median."""
+        """In place: Fill with Cauchy-distributed numbers, half of which lie within `sigma` of the median."""
     def cdouble(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
         """Round up."""
     def ceil_(self) -> Self:
-        """Round up."""
+        """In place: Round up."""
     def cfloat(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def char(self, *, memory_format: memory_format | None = None) -> Tensor:
@@ -336,7 +336,7 @@ class Tensor(_NamedLikeTypes):
     def clamp(self, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None, *, out: Tensor | None = None) -> Tensor:
         """Limit each element to [min, max]. Where min exceeds max, the result is max."""
     def clamp_(self, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None) -> Self:
-        """Limit each element to [min, max]. Where min exceeds max, the result is max."""
+        """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
     def clamp_max(self, max: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """`clamp` from above."""
     def clamp_max_(self, max: Tensor | float | complex) -> Self:
@@ -356,21 +356,21 @@ class Tensor(_NamedLikeTypes):
     def contiguous(self, memory_format: memory_format = ...) -> Tensor:
         """This tensor if it `is_contiguous`, else a copy that is."""
     def copy_(self, src: Tensor | float | complex, non_blocking: bool = False) -> Self:
-        """Overwrite with `src`, which is broadcast and converted. See `to` for `non_blocking`."""
+        """In place: Overwrite with `src`, which is broadcast and converted. See `to` for `non_blocking`."""
     def copysign(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The magnitude of `input` with the sign of `other`."""
     def copysign_(self, other: Tensor | float | complex) -> Self:
-        """The magnitude of `input` with the sign of `other`."""
+        """In place: The magnitude of `input` with the sign of `other`."""
     def corrcoef(self) -> Tensor:
         """Pearson's correlation coefficients of variables in rows."""
     def cos(self, *, out: Tensor | None = None) -> Tensor:
         """The cosine, within 4 ulp at any magnitude."""
     def cos_(self) -> Self:
-        """The cosine, within 4 ulp at any magnitude."""
+        """In place: The cosine, within 4 ulp at any magnitude."""
     def cosh(self, *, out: Tensor | None = None) -> Tensor:
         """The hyperbolic cosine."""
     def cosh_(self) -> Self:
-        """The hyperbolic cosine."""
+        """In place: The hyperbolic cosine."""
     def count_nonzero(self, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None) -> Tensor:
         """How many elements are non-zero."""
     def cov(self, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
@@ -414,7 +414,7 @@ class Tensor(_NamedLikeTypes):
     def deg2rad(self, *, out: Tensor | None = None) -> Tensor:
         """Degrees as radians."""
     def deg2rad_(self) -> Self:
-        """Degrees as radians."""
+        """In place: Degrees as radians."""
     def dense_dim(self) -> int:
         """All dimensions are dense."""
     def det(self) -> Tensor:
@@ -438,7 +438,7 @@ class Tensor(_NamedLikeTypes):
     def digamma(self, *, out: Tensor | None = None) -> Tensor:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Self:
-        """The derivative of `lgamma`."""
+        """In place: The derivative of `lgamma`."""
     def dim(self) -> int:
         """The number of dimensions."""
     def dim_order(self, *, ambiguity_check: Any = False) -> tuple[int, ...]:
@@ -460,29 +460,29 @@ class Tensor(_NamedLikeTypes):
     def eq(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input == other"""
     def eq_(self, other: Tensor | float | complex) -> Self:
-        """input == other"""
+        """In place: input == other"""
     def equal(self, other: Tensor) -> bool:
         """Whether the two have the same shape and values."""
     def erf(self, *, out: Tensor | None = None) -> Tensor:
         """The error function, within 4 ulp."""
     def erf_(self) -> Self:
-        """The error function, within 4 ulp."""
+        """In place: The error function, within 4 ulp."""
     def erfc(self, *, out: Tensor | None = None) -> Tensor:
         """1 - erf(input), accurate in the tail."""
     def erfc_(self) -> Self:
-        """1 - erf(input), accurate in the tail."""
+        """In place: 1 - erf(input), accurate in the tail."""
     def erfinv(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse of `erf`."""
     def erfinv_(self) -> Self:
-        """The inverse of `erf`."""
+        """In place: The inverse of `erf`."""
     def exp(self, *, out: Tensor | None = None) -> Tensor:
         """e ** input, within 4 ulp."""
     def exp2(self, *, out: Tensor | None = None) -> Tensor:
         """2 ** input, within 4 ulp, and exact for whole numbers."""
     def exp2_(self) -> Self:
-        """2 ** input, within 4 ulp, and exact for whole numbers."""
+        """In place: 2 ** input, within 4 ulp, and exact for whole numbers."""
     def exp_(self) -> Self:
-        """e ** input, within 4 ulp."""
+        """In place: e ** input, within 4 ulp."""
     @overload
     def expand(self, size: int | Sequence[int]) -> Tensor:
         """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
@@ -494,13 +494,13 @@ class Tensor(_NamedLikeTypes):
     def expm1(self, *, out: Tensor | None = None) -> Tensor:
         """exp(input) - 1, accurate near zero."""
     def expm1_(self) -> Self:
-        """exp(input) - 1, accurate near zero."""
+        """In place: exp(input) - 1, accurate near zero."""
     def exponential_(self, lambd: float = 1.0, *, generator: Generator | None = None) -> Self:
-        """Fill with exponentially distributed numbers, of mean 1 / lambd."""
+        """In place: Fill with exponentially distributed numbers, of mean 1 / lambd."""
     def fill_(self, value: Tensor | float | complex) -> Self:
-        """Set every element to a number, or to the value of a 0-dim tensor."""
+        """In place: Set every element to a number, or to the value of a 0-dim tensor."""
     def fill_diagonal_(self, fill_value: Tensor | float | complex, wrap: bool = False) -> Self:
-        """Set the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
+        """In place: Set the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     @overload
@@ -520,11 +520,11 @@ class Tensor(_NamedLikeTypes):
     def floor(self, *, out: Tensor | None = None) -> Tensor:
         """Round down."""
     def floor_(self) -> Self:
-        """Round down."""
+        """In place: Round down."""
     def floor_divide(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input / other, rounded down. An integer divisor of zero raises."""
     def floor_divide_(self, other: Tensor | float | complex) -> Self:
-        """input / other, rounded down. An integer divisor of zero raises."""
+        """In place: input / other, rounded down. An integer divisor of zero raises."""
     def fmax(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The greater of each pair; NaN only if both are."""
     def fmin(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
@@ -532,11 +532,11 @@ class Tensor(_NamedLikeTypes):
     def fmod(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The remainder of division, with the sign of `input`."""
     def fmod_(self, other: Tensor | float | complex) -> Self:
-        """The remainder of division, with the sign of `input`."""
+        """In place: The remainder of division, with the sign of `input`."""
     def frac(self, *, out: Tensor | None = None) -> Tensor:
         """The fractional part, with the sign of the input."""
     def frac_(self) -> Self:
-        """The fractional part, with the sign of the input."""
+        """In place: The fractional part, with the sign of the input."""
     def frexp(self, *, out: Sequence[Tensor] | None = None) -> return_types.frexp:
         """A mantissa of magnitude in [0.5, 1) and an exponent, such that `ldexp` of them is the input."""
     @overload
@@ -552,9 +552,9 @@ class Tensor(_NamedLikeTypes):
     def ge(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input >= other"""
     def ge_(self, other: Tensor | float | complex) -> Self:
-        """input >= other"""
+        """In place: input >= other"""
     def geometric_(self, p: float, *, generator: Generator | None = None) -> Self:
-        """Fill with the numbers of trials up to and including the first success, which has probability `p`."""
+        """In place: Fill with the numbers of trials up to and including the first success, which has probability `p`."""
     def geqrf(self, *, out: Sequence[Tensor] | None = None) -> return_types.geqrf:
         """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
     def get_device(self) -> int:
@@ -562,7 +562,7 @@ class Tensor(_NamedLikeTypes):
     def gt(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input > other"""
     def gt_(self, other: Tensor | float | complex) -> Self:
-        """input > other"""
+        """In place: input > other"""
     def half(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def hardshrink(self, lambd: Tensor | float | complex = 0.5, *, out: Tensor | None = None) -> Tensor:
@@ -570,7 +570,7 @@ class Tensor(_NamedLikeTypes):
     def heaviside(self, values: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """0 below zero, 1 above it, and `values` at it."""
     def heaviside_(self, values: Tensor | float | complex) -> Self:
-        """0 below zero, 1 above it, and `values` at it."""
+        """In place: 0 below zero, 1 above it, and `values` at it."""
     def histc(self, bins: int = 100, min: float = 0.0, max: float = 0.0, *, out: Tensor | None = None) -> Tensor:
         """Counts in equal bins over [min, max]; or if those are equal, over the range of the values."""
     def histogram(self, bins: Any = 100, *, range: Any = None, weight: Tensor | None = None, density: bool = False, out: Sequence[Tensor] | None = None) -> return_types.histogram:
@@ -582,19 +582,19 @@ class Tensor(_NamedLikeTypes):
     def hypot(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """sqrt(input**2 + other**2), without overflow on the way."""
     def hypot_(self, other: Tensor | float | complex) -> Self:
-        """sqrt(input**2 + other**2), without overflow on the way."""
+        """In place: sqrt(input**2 + other**2), without overflow on the way."""
     def i0(self, *, out: Tensor | None = None) -> Tensor:
         """The modified Bessel function of the first kind and order 0."""
     def i0_(self) -> Self:
-        """The modified Bessel function of the first kind and order 0."""
+        """In place: The modified Bessel function of the first kind and order 0."""
     def igamma(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The share of gamma(input) that comes from the integral up to `other`."""
     def igamma_(self, other: Tensor | float | complex) -> Self:
-        """The share of gamma(input) that comes from the integral up to `other`."""
+        """In place: The share of gamma(input) that comes from the integral up to `other`."""
     def igammac(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """1 - igamma(input, other), accurate in the tail."""
     def igammac_(self, other: Tensor | float | complex) -> Self:
-        """1 - igamma(input, other), accurate in the tail."""
+        """In place: 1 - igamma(input, other), accurate in the tail."""
     @overload
     def index_add(self, dim: int, index: Tensor, source: Tensor, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """`index_add_` on a copy."""
@@ -602,7 +602,7 @@ class Tensor(_NamedLikeTypes):
     def index_add(self, *, axis: int, index: Tensor, source: Tensor, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """`index_add_` on a copy."""
     def index_add_(self, dim: int, index: Tensor, source: Tensor, *, alpha: Tensor | float | complex = 1) -> Self:
-        """Add `alpha` times each slice of `source` along `dim` to the slice that `index` names."""
+        """In place: Add `alpha` times each slice of `source` along `dim` to the slice that `index` names."""
     @overload
     def index_copy(self, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`index_copy_` on a copy."""
@@ -610,15 +610,15 @@ class Tensor(_NamedLikeTypes):
     def index_copy(self, *, axis: int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
         """`index_copy_` on a copy."""
     def index_copy_(self, dim: int, index: Tensor, source: Tensor) -> Self:
-        """Copy each slice of `source` along `dim` to the slice that `index` names."""
+        """In place: Copy each slice of `source` along `dim` to the slice that `index` names."""
     def index_fill(self, dim: int, index: Tensor, value: Tensor | float | complex) -> Tensor:
         """`index_fill_` on a copy."""
     def index_fill_(self, dim: int, index: Tensor, value: Tensor | float | complex) -> Self:
-        """Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
+        """In place: Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
     def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Self:
-        """`input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
+        """In place: `input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
     def index_reduce(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`index_reduce_` on a copy."""
     def index_reduce_(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True) -> Self:
@@ -684,37 +684,37 @@ class Tensor(_NamedLikeTypes):
     def ldexp(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input * 2 ** other, even where that power alone is out of range."""
     def ldexp_(self, other: Tensor | float | complex) -> Self:
-        """input * 2 ** other, even where that power alone is out of range."""
+        """In place: input * 2 ** other, even where that power alone is out of range."""
     def le(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input <= other"""
     def le_(self, other: Tensor | float | complex) -> Self:
-        """input <= other"""
+        """In place: input <= other"""
     def lerp(self, end: Tensor | float | complex, weight: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input + weight * (end - input)"""
     def lerp_(self, end: Tensor | float | complex, weight: Tensor | float | complex) -> Self:
-        """input + weight * (end - input)"""
+        """In place: input + weight * (end - input)"""
     def lgamma(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the gamma function's magnitude."""
     def lgamma_(self) -> Self:
-        """The logarithm of the gamma function's magnitude."""
+        """In place: The logarithm of the gamma function's magnitude."""
     def log(self, *, out: Tensor | None = None) -> Tensor:
         """The natural logarithm, within 4 ulp."""
     def log10(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm to base 10."""
     def log10_(self) -> Self:
-        """The logarithm to base 10."""
+        """In place: The logarithm to base 10."""
     def log1p(self, *, out: Tensor | None = None) -> Tensor:
         """log(1 + input), accurate near zero."""
     def log1p_(self) -> Self:
-        """log(1 + input), accurate near zero."""
+        """In place: log(1 + input), accurate near zero."""
     def log2(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm to base 2."""
     def log2_(self) -> Self:
-        """The logarithm to base 2."""
+        """In place: The logarithm to base 2."""
     def log_(self) -> Self:
-        """The natural logarithm, within 4 ulp."""
+        """In place: The natural logarithm, within 4 ulp."""
     def log_normal_(self, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Self:
-        """Fill with numbers whose logarithms are normally distributed, with this mean and standard deviation."""
+        """In place: Fill with numbers whose logarithms are normally distributed, with this mean and standard deviation."""
     @overload
     def log_softmax(self, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of `softmax`, without its underflow."""
@@ -736,19 +736,19 @@ class Tensor(_NamedLikeTypes):
     def logical_and(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """Whether both are non-zero."""
     def logical_and_(self, other: Tensor | float | complex) -> Self:
-        """Whether both are non-zero."""
+        """In place: Whether both are non-zero."""
     def logical_not(self, *, out: Tensor | None = None) -> Tensor:
         """Whether each element is zero."""
     def logical_not_(self) -> Self:
-        """Whether each element is zero."""
+        """In place: Whether each element is zero."""
     def logical_or(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """Whether either is non-zero."""
     def logical_or_(self, other: Tensor | float | complex) -> Self:
-        """Whether either is non-zero."""
+        """In place: Whether either is non-zero."""
     def logical_xor(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """Whether exactly one is non-zero."""
     def logical_xor_(self, other: Tensor | float | complex) -> Self:
-        """Whether exactly one is non-zero."""
+        """In place: Whether exactly one is non-zero."""
     def logit(self, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
         """log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
     def logit_(self, eps: float | None = None) -> Self:
@@ -764,7 +764,7 @@ class Tensor(_NamedLikeTypes):
     def lt(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input < other"""
     def lt_(self, other: Tensor | float | complex) -> Self:
-        """input < other"""
+        """In place: input < other"""
     def lu(self, pivot: bool = True, get_infos: bool = False, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
         """`linalg.lu_factor_ex`, whose last result comes only with `get_infos`."""
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -837,7 +837,7 @@ class Tensor(_NamedLikeTypes):
     def mul(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input * other"""
     def mul_(self, other: Tensor | float | complex) -> Self:
-        """input * other"""
+        """In place: input * other"""
     def multinomial(self, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
         """Indices drawn from each row of weights, which need not sum to one."""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -876,11 +876,11 @@ class Tensor(_NamedLikeTypes):
     def ne(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input != other"""
     def ne_(self, other: Tensor | float | complex) -> Self:
-        """input != other"""
+        """In place: input != other"""
     def neg(self, *, out: Tensor | None = None) -> Tensor:
         """-input"""
     def neg_(self) -> Self:
-        """-input"""
+        """In place: -input"""
     def new(self, *arguments: Any, device: device | str | int | None = None) -> Tensor:
         """`Tensor(...)`, with this tensor's dtype and device."""
     @overload
@@ -925,7 +925,7 @@ class Tensor(_NamedLikeTypes):
     def norm(self, p: float | str | None = 'fro', dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm, and "nuc" the nuclear norm."""
     def normal_(self, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Self:
-        """Fill with normally distributed numbers. The two parts of a complex one share the variance."""
+        """In place: Fill with normally distributed numbers. The two parts of a complex one share the variance."""
     def numel(self) -> int:
         """The number of elements."""
     def numpy(self, *, force: bool = False) -> numpy.ndarray:
@@ -971,7 +971,7 @@ class Tensor(_NamedLikeTypes):
     def rad2deg(self, *, out: Tensor | None = None) -> Tensor:
         """Radians as degrees."""
     def rad2deg_(self) -> Self:
-        """Radians as degrees."""
+        """In place: Radians as degrees."""
     def random_(self, *bounds: int | None, generator: Generator | None = None, **named: int | None) -> Self:
         """`random_(to)` or `random_(from, to)`: fill with whole numbers spread evenly over [from, to).
 
@@ -981,7 +981,7 @@ class Tensor(_NamedLikeTypes):
     def reciprocal(self, *, out: Tensor | None = None) -> Tensor:
         """1 / input"""
     def reciprocal_(self) -> Self:
-        """1 / input"""
+        """In place: 1 / input"""
     def record_stream(self, s: Any) -> None:
         """Keep this tensor's memory from being reused until the work that is queued on `s` when it is freed has run."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
@@ -991,11 +991,11 @@ class Tensor(_NamedLikeTypes):
     def relu(self) -> Tensor:
         """max(input, 0); NaN stays NaN."""
     def relu_(self) -> Self:
-        """max(input, 0); NaN stays NaN."""
+        """In place: max(input, 0); NaN stays NaN."""
     def remainder(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """The remainder of division, with the sign of `other`."""
     def remainder_(self, other: Tensor | float | complex) -> Self:
-        """The remainder of division, with the sign of `other`."""
+        """In place: The remainder of division, with the sign of `other`."""
     @overload
     def renorm(self, p: float, dim: int, maxnorm: float, *, out: Tensor | None = None) -> Tensor:
         """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`."""
@@ -1030,18 +1030,18 @@ class Tensor(_NamedLikeTypes):
         """`reshape`, under an old name."""
     @overload
     def resize_(self, size: int | Sequence[int], *, memory_format: memory_format | None = None) -> Self:
-        """Give the tensor a new contiguous shape. New elements are uninitialised.
+        """In place: Give the tensor a new contiguous shape. New elements are uninitialised.
 
         If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old."""
     @overload
     def resize_(self, *size: int, memory_format: memory_format | None = None) -> Self:
-        """Give the tensor a new contiguous shape. New elements are uninitialised.
+        """In place: Give the tensor a new contiguous shape. New elements are uninitialised.
 
         If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old."""
     def resize_as(self, tensor: Tensor) -> Tensor:
         """`reshape_as`, under an old name."""
     def resize_as_(self, the_template: Tensor, *, memory_format: memory_format | None = None) -> Self:
-        """`resize_` to the shape of another tensor."""
+        """In place: `resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
         """The tensor itself: no conjugation or negation is ever pending."""
     def retain_grad(self) -> None:
@@ -1057,7 +1057,7 @@ class Tensor(_NamedLikeTypes):
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
         """1 / sqrt(input)"""
     def rsqrt_(self) -> Self:
-        """1 / sqrt(input)"""
+        """In place: 1 / sqrt(input)"""
     @overload
     def scatter(self, dim: int, index: Tensor, src: Tensor | float | complex | None = None, *, value: Tensor | float | complex | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
         """`scatter_` on a copy."""
@@ -1065,7 +1065,7 @@ class Tensor(_NamedLikeTypes):
     def scatter(self, *, axis: int, index: Tensor, src: Tensor | float | complex | None = None, value: Tensor | float | complex | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
         """`scatter_` on a copy."""
     def scatter_(self, dim: int, index: Tensor, src: Tensor | float | complex | None = None, *, value: Tensor | float | complex | None = None, reduce: str | None = None) -> Self:
-        """input[index[i, j], j] = src[i, j] for dim 0, and likewise for any dimension and rank. `src` may be a number."""
+        """In place: input[index[i, j], j] = src[i, j] for dim 0, and likewise for any dimension and rank. `src` may be a number."""
     @overload
     def scatter_add(self, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`scatter_add_` on a copy."""
@@ -1073,11 +1073,11 @@ class Tensor(_NamedLikeTypes):
     def scatter_add(self, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
         """`scatter_add_` on a copy."""
     def scatter_add_(self, dim: int, index: Tensor, src: Tensor) -> Self:
-        """input[index[i, j], j] += src[i, j] for dim 0, and likewise for any dimension and rank."""
+        """In place: input[index[i, j], j] += src[i, j] for dim 0, and likewise for any dimension and rank."""
     def scatter_reduce(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`scatter_reduce_` on a copy."""
     def scatter_reduce_(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True) -> Self:
-        """`scatter_`, where what meets is reduced by "sum", "prod", "mean", "amax" or "amin".
+        """In place: `scatter_`, where what meets is reduced by "sum", "prod", "mean", "amax" or "amin".
 
         Without `include_self`, an element that receives anything takes no part itself."""
     def select(self, dim: int, index: int) -> Tensor:
@@ -1085,7 +1085,7 @@ class Tensor(_NamedLikeTypes):
     def select_scatter(self, src: Tensor, dim: int, index: int) -> Tensor:
         """A copy with `src` in the place that `select` views."""
     def set_(self, source: Any = None, storage_offset: int | None = None, size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None) -> Self:
-        """Share the memory of a tensor or a storage, whole or as `size` and `stride` say. With no source, become empty."""
+        """In place: Share the memory of a tensor or a storage, whole or as `size` and `stride` say. With no source, become empty."""
     def sgn(self, *, out: Tensor | None = None) -> Tensor:
         """`sign`; for a complex number, the one of magnitude 1 in its direction."""
     def sgn_(self) -> Self:
@@ -1097,25 +1097,25 @@ class Tensor(_NamedLikeTypes):
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
         """1 / (1 + exp(-input)), within 4 ulp."""
     def sigmoid_(self) -> Self:
-        """1 / (1 + exp(-input)), within 4 ulp."""
+        """In place: 1 / (1 + exp(-input)), within 4 ulp."""
     def sign(self, *, out: Tensor | None = None) -> Tensor:
         """-1, 0 or 1. NaN gives 0."""
     def sign_(self) -> Self:
-        """-1, 0 or 1. NaN gives 0."""
+        """In place: -1, 0 or 1. NaN gives 0."""
     def signbit(self, *, out: Tensor | None = None) -> Tensor:
         """Whether each element's sign bit is set, as it is in -0.0."""
     def sin(self, *, out: Tensor | None = None) -> Tensor:
         """The sine, within 4 ulp at any magnitude."""
     def sin_(self) -> Self:
-        """The sine, within 4 ulp at any magnitude."""
+        """In place: The sine, within 4 ulp at any magnitude."""
     def sinc(self, *, out: Tensor | None = None) -> Tensor:
         """sin(pi x) / (pi x), and 1 at zero."""
     def sinc_(self) -> Self:
-        """sin(pi x) / (pi x), and 1 at zero."""
+        """In place: sin(pi x) / (pi x), and 1 at zero."""
     def sinh(self, *, out: Tensor | None = None) -> Tensor:
         """The hyperbolic sine."""
     def sinh_(self) -> Self:
-        """The hyperbolic sine."""
+        """In place: The hyperbolic sine."""
     @overload
     def size(self, dim: None = None) -> Size:
         """The shape, or the size of one dimension."""
@@ -1143,7 +1143,7 @@ class Tensor(_NamedLikeTypes):
     def sqrt(self, *, out: Tensor | None = None) -> Tensor:
         """The square root, correctly rounded."""
     def sqrt_(self) -> Self:
-        """The square root, correctly rounded."""
+        """In place: The square root, correctly rounded."""
     def square(self, *, out: Tensor | None = None) -> Tensor:
         """input ** 2"""
     def square_(self) -> Self:
@@ -1171,7 +1171,7 @@ class Tensor(_NamedLikeTypes):
     def sub(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """input - alpha * other"""
     def sub_(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Self:
-        """input - alpha * other"""
+        """In place: input - alpha * other"""
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The sum over `dim`, or over everything. Integers and bools give int64."""
     @overload
@@ -1193,11 +1193,11 @@ class Tensor(_NamedLikeTypes):
     def tan(self, *, out: Tensor | None = None) -> Tensor:
         """The tangent."""
     def tan_(self) -> Self:
-        """The tangent."""
+        """In place: The tangent."""
     def tanh(self, *, out: Tensor | None = None) -> Tensor:
         """The hyperbolic tangent, within 4 ulp."""
     def tanh_(self) -> Self:
-        """The hyperbolic tangent, within 4 ulp."""
+        """In place: The hyperbolic tangent, within 4 ulp."""
     def tensor_split(self, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None, axis: int | None = None) -> tuple[Tensor, ...]:
         """Views along `dim`: so many, of which the first are longer by one if need be; or those between the indices."""
     @overload
@@ -1248,11 +1248,11 @@ class Tensor(_NamedLikeTypes):
     def true_divide(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input / other, in floating point."""
     def true_divide_(self, other: Tensor | float | complex) -> Self:
-        """input / other, in floating point."""
+        """In place: input / other, in floating point."""
     def trunc(self, *, out: Tensor | None = None) -> Tensor:
         """Round toward zero."""
     def trunc_(self) -> Self:
-        """Round toward zero."""
+        """In place: Round toward zero."""
     def type_as(self, other: Tensor) -> Tensor:
         """`to` the dtype and device of `other`."""
     def unbind(self, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
@@ -1262,7 +1262,7 @@ class Tensor(_NamedLikeTypes):
     def unfold(self, dimension: int, size: int, step: int) -> Tensor:
         """Windows of `size` elements, `step` apart along `dimension`. A new last dimension runs through each."""
     def uniform_(self, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Self:
-        """Fill with numbers spread evenly over [from_, to); for complex dtypes, each part."""
+        """In place: Fill with numbers spread evenly over [from_, to); for complex dtypes, each part."""
     @overload
     def unique(self, sorted: bool = True, return_inverse: Literal[False] = False, return_counts: Literal[False] = False, dim: int | None = None, *, axis: int | None = None) -> Tensor:
         """The distinct elements, or slices along `dim`. They always come sorted, and each NaN is distinct.
@@ -1325,9 +1325,9 @@ class Tensor(_NamedLikeTypes):
     def xlogy(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input * log(other); but 0 where `input` is, unless `other` is NaN."""
     def xlogy_(self, other: Tensor | float | complex) -> Self:
-        """input * log(other); but 0 where `input` is, unless `other` is NaN."""
+        """In place: input * log(other); but 0 where `input` is, unless `other` is NaN."""
     def zero_(self) -> Self:
-        """Set every element to zero."""
+        """In place: Set every element to zero."""
     absolute = abs
     absolute_ = abs_
     arccos = acos

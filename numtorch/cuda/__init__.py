@@ -20,6 +20,9 @@ from numtorch.cuda.memory import *
 from numtorch.cuda.random import *
 from numtorch.cuda.streams import *
 from numtorch.errors import OutOfMemoryError
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.ops.legacy import public_types as _public_types
 
 globals().update(_public_types(is_cuda=True))
+
+_explain_missing_names(__name__)

@@ -64,6 +64,7 @@ from numtorch.distributed._world import (
     new_subgroups_by_enumeration,
 )
 from numtorch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from numtorch.errors import submodule_or_error as _submodule_or_error
 
 group = GroupMember
 all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
@@ -72,4 +73,4 @@ all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatte
 def __getattr__(name: str) -> _Any:
     if name in ("algorithms", "checkpoint", "distributed_c10d", "fsdp", "tensor"):
         return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _submodule_or_error(__name__, name)

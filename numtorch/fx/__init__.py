@@ -3,6 +3,7 @@
 import importlib as _importlib
 from typing import Any as _Any
 
+from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.fx.graph import Graph
 from numtorch.fx.graph_module import GraphModule
 from numtorch.fx.node import Node, has_side_effect, map_arg
@@ -23,4 +24,4 @@ def __getattr__(name: str) -> _Any:
         return getattr(_importlib.import_module(f"{__name__}.{_LATER[name]}"), name)
     if name in _LATER.values() or name == "passes":
         return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _submodule_or_error(__name__, name)

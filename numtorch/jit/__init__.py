@@ -5,6 +5,7 @@ numtorch has no TorchScript, so nothing can be saved in its format or loaded fro
 
 from typing import Any, Final, NoReturn, TypeVar
 
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.errors import lacking as _lacking
 from numtorch.jit import annotations
 
@@ -70,3 +71,6 @@ class ScriptFunction:
     """For `isinstance`: nothing is one."""
 
     __new__ = save
+
+
+_explain_missing_names(__name__)

@@ -63,12 +63,10 @@ def define(
     entry: Any = entry_points.function_entry(
         op, write_out if exposure.get("out") else None, exposure.get("accumulates", False)
     )
-    entry.__doc__, entry.__module__, entry.__wrapped__, entry._op = (
-        definition.__doc__,
-        definition.__module__,
-        definition,
-        op,
-    )
+    doc = definition.__doc__
+    if writes and doc and "place" not in doc:
+        doc = f"In place: {doc}"
+    entry.__doc__, entry.__module__, entry.__wrapped__, entry._op = doc, definition.__module__, definition, op
     entry.__signature__ = signatures.of_op(op, exposure.get("out", False))
     op.entry = entry
     first = next(iter(definition.__annotations__.values()))

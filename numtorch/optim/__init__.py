@@ -1,5 +1,6 @@
 """Optimizers, learning rate schedules and weight averaging."""
 
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.optim import lr_scheduler, swa_utils
 from numtorch.optim._adafactor import Adafactor
 from numtorch.optim._muon import Muon
@@ -23,3 +24,5 @@ __all__ = [
 ]  # fmt: skip
 
 Adafactor.__module__ = Muon.__module__ = __name__  # as PyTorch's pickles name them
+
+_explain_missing_names(__name__)

@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from numtorch.distributed.checkpoint._folder import CheckpointException
 from numtorch.distributed.checkpoint._transfer import FileSystemReader, FileSystemWriter, load, save
+from numtorch.errors import submodule_or_error as _submodule_or_error
 
 __all__ = ["CheckpointException", "FileSystemReader", "FileSystemWriter", "load", "save"]
 
@@ -12,4 +13,4 @@ __all__ = ["CheckpointException", "FileSystemReader", "FileSystemWriter", "load"
 def __getattr__(name: str) -> _Any:
     if name in ("format_utils", "state_dict"):
         return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _submodule_or_error(__name__, name)

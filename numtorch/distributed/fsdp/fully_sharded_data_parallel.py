@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numtorch import cuda
@@ -264,7 +264,7 @@ class FullyShardedDataParallel(Module):
 
 
 @no_grad()
-def _write_back(shards: list[DTensor], wholes: list[Tensor]) -> None:
+def _write_back(shards: list[DTensor], wholes: Sequence[Tensor]) -> None:
     for shard, whole in zip(shards, wholes, strict=False):
         local_of(shard).copy_(shard._layout.part_of(whole))
         if whole.grad is not None and shard.grad is not None:

@@ -4,6 +4,7 @@ Where PyTorch's signature is the op's own, the name is the op itself. The rest o
 """
 
 # ruff: noqa: F401
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.nn.functional._activations import (
     alpha_dropout,
     celu,
@@ -124,3 +125,5 @@ from numtorch.ops.padding import pad
 from numtorch.ops.signatures import publish as _publish
 
 _publish(member for name, member in list(globals().items()) if not name.startswith("_"))
+
+_explain_missing_names(__name__)

@@ -107,7 +107,7 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and `alpha * (exp(input) - 1)` below."""
 def elu_(input: Tensor, alpha: Tensor | float | complex = 1.0) -> Tensor:
-    """input where it is positive, else alpha * (exp(input) - 1)."""
+    """In place: input where it is positive, else alpha * (exp(input) - 1)."""
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None, norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
 
@@ -165,7 +165,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` clamped between `min_val` and `max_val`."""
 def hardtanh_(input: Tensor, min_val: Tensor | float | complex = -1, max_val: Tensor | float | complex = 1) -> Tensor:
-    """input, limited to [min_val, max_val]."""
+    """In place: input, limited to [min_val, max_val]."""
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
     """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0, weight: Tensor | None = None) -> Tensor:
@@ -186,7 +186,7 @@ def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Ten
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` above zero, and `negative_slope * input` below."""
 def leaky_relu_(input: Tensor, negative_slope: Tensor | float | complex = 0.01) -> Tensor:
-    """input where it is positive, else negative_slope * input."""
+    """In place: input where it is positive, else negative_slope * input."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
 def linear_cross_entropy(input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor | None = None, weight: Tensor | None = None, reduction: str = 'mean', ignore_index: int | None = None, label_smoothing: float = 0.0, options: LinearCrossEntropyOptions | None = None) -> Tensor:
@@ -288,7 +288,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` clamped between 0 and 6."""
 def relu_(input: Tensor) -> Tensor:
-    """max(input, 0); NaN stays NaN."""
+    """In place: max(input, 0); NaN stays NaN."""
 def rms_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
 def rrelu(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, inplace: bool = False) -> Tensor:
@@ -303,7 +303,7 @@ def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
 def selu_(input: Tensor) -> Tensor:
-    """`elu`, scaled so that a standard normal input keeps its mean and variance."""
+    """In place: `elu`, scaled so that a standard normal input keeps its mean and variance."""
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / (1 + exp(-input)), within 4 ulp."""
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -329,7 +329,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` where the input is at most `threshold`, else the input."""
 def threshold_(input: Tensor, threshold: Tensor | float | complex, value: Tensor | float | complex) -> Tensor:
-    """`value` where the input is at most `threshold`, else the input."""
+    """In place: `value` where the input is at most `threshold`, else the input."""
 def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-06, swap: bool = False, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, where d is `pairwise_distance`."""
 def triplet_margin_with_distance_loss(anchor: Tensor, positive: Tensor, negative: Tensor, *, distance_function: Callable[[Tensor, Tensor], Tensor] | None = None, margin: float = 1.0, swap: bool = False, reduction: str = 'mean') -> Tensor:

@@ -1,5 +1,6 @@
 """Tools that work on a model's parameters."""
 
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.nn.utils import parametrizations, parametrize, rnn, stateless
 from numtorch.nn.utils.clip_grad import (
     clip_grad_norm,
@@ -28,3 +29,5 @@ __all__ = [
     "spectral_norm", "remove_spectral_norm", "weight_norm", "remove_weight_norm",
     "parametrizations", "parametrize", "rnn", "stateless",
 ]  # fmt: skip
+
+_explain_missing_names(__name__)

@@ -1,5 +1,6 @@
 """Datasets, and loading them in batches."""
 
+from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.utils.data.dataloader import DataLoader, default_collate, default_convert, get_worker_info
 from numtorch.utils.data.dataset import (
     ChainDataset,
@@ -26,3 +27,5 @@ __all__ = [
     "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
     "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
+
+_explain_missing_names(__name__)

@@ -35,12 +35,8 @@ class _Recorder(TorchDispatchMode):
     def add(self, name: str, op: str, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         for each in inputs:
             if id(each) not in self._makers:
-                self.add(
-                    self._state.get(id(each), "constant"),
-                    "Parameter" if id(each) in self._state else "Const",
-                    [],
-                    [each],
-                )
+                own = self._state.get(id(each))
+                self.add(own or "constant", "Parameter" if own else "Const", [], [each])
         name = "/".join([*self.scopes, name])
         self._uses[name] += 1
         name += f"_{self._uses[name]}" * (self._uses[name] > 1)
