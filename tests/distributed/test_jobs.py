@@ -178,8 +178,9 @@ def test_the_death_of_the_rank_that_serves_the_store(commands, tmp_path):
 @pytest.mark.parametrize("fault", ["kill", "raise", "early"])
 def test_the_launcher_ends_a_job_that_fails(commands, fault):
     errors = errors_of(commands.start(*RUN, "--nproc-per-node=3", JOB, "env://", fault, 1))
-    assert len(re.findall(f"DistBackendError: .* on rank [02], because {SAID[fault].format(1)}", errors)) == 2, errors
     ending = "rank 1 terminated with signal SIGKILL" if fault == "kill" else SAID[fault].format(1)
+    causes = f"{SAID[fault].format(1)}|{ending}"  # the store and the launcher both see a death, and either may be first
+    assert len(re.findall(f"DistBackendError: .* on rank [02], because ({causes})", errors)) == 2, errors
     assert errors.splitlines()[-1].startswith(f"numtorch run: {ending}")
 
 
