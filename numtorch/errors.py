@@ -47,5 +47,5 @@ def submodule_or_error(module: str, name: str) -> ModuleType:
 
 
 def explain_missing_names(module: str) -> None:
-    """Type checkers do not see this `__getattr__`, so they still find a misspelt name."""
+    """Make `submodule_or_error` the module's `__getattr__`. Type checkers do not see it, so still find typos."""
     vars(sys.modules[module])["__getattr__"] = partial(submodule_or_error, module)

@@ -1,8 +1,5 @@
 """Programs of several processes. Tensors travel by MPI on the CPU, and by NCCL between GPUs."""
 
-import importlib as _importlib
-from typing import Any as _Any
-
 from numtorch.distributed._backend import (
     Backend,
     get_default_backend_for_device,
@@ -64,13 +61,9 @@ from numtorch.distributed._world import (
     new_subgroups_by_enumeration,
 )
 from numtorch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from numtorch.errors import submodule_or_error as _submodule_or_error
+from numtorch.errors import explain_missing_names as _explain_missing_names
 
 group = GroupMember
 all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
 
-
-def __getattr__(name: str) -> _Any:
-    if name in ("algorithms", "checkpoint", "distributed_c10d", "fsdp", "tensor"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    return _submodule_or_error(__name__, name)
+_explain_missing_names(__name__)

@@ -22,6 +22,4 @@ __all__ += list(_LATER)
 def __getattr__(name: str) -> _Any:
     if name in _LATER:
         return getattr(_importlib.import_module(f"{__name__}.{_LATER[name]}"), name)
-    if name in _LATER.values() or name == "passes":
-        return _importlib.import_module(f"{__name__}.{name}")
     return _submodule_or_error(__name__, name)
