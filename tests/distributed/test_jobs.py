@@ -248,6 +248,8 @@ there="nsenter --net --target $holder"
 ip link add name here type veth peer name there netns $holder
 ip address add 10.9.0.1/24 dev here; ip link set here up
 $there sh -c 'ip address add 10.9.0.2/24 dev there; ip link set there up; ip link set lo up'
+# The kernel may take a second to mark a link as running, and until then MPI's transport passes it over.
+until ip link show here | grep -q 'state UP' && $there ip link show there | grep -q 'state UP'; do sleep 0.02; done
 node() {
     unshare --mount sh -c 'mount -t sysfs none /sys && exec "$@"' - "${@:2}" --node-rank $1 JOB env://
 }
