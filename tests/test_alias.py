@@ -174,6 +174,16 @@ def test_torchscripts_decorators_leave_code_as_python():
         numtorch.jit.save(layer, "layer.pt")
 
 
+@pytest.mark.parametrize("name", ["save", "graph", "code"])
+def test_a_scripted_module_says_that_torchscript_is_missing(name):
+    layer = numtorch.jit.script(numtorch.nn.ReLU())
+    with pytest.raises(AttributeError, match=rf"{name}.*numtorch lacks TorchScript.*docs/compatibility\.md"):
+        getattr(layer, name)
+    with pytest.raises(AttributeError, match=r"^'ReLU' object has no attribute 'other'$"):
+        _ = layer.other
+    assert numtorch.compile(lambda x: hasattr(layer, name), fullgraph=True)(numtorch.ones(1)) is False
+
+
 def test_child_processes_have_the_alias(run):
     assert run("""
         import multiprocessing, subprocess, sys

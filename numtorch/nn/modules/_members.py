@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from numtorch.core.tensor import Tensor
+from numtorch.errors import lacking
 from numtorch.nn.modules._registry import REGISTRIES, Registry, drop_mirrors
 from numtorch.nn.parameter import Buffer, Parameter
 
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
 
 
 REGISTRATION_HOOKS: dict[str, OrderedDict[int, Callable[..., Any]]] = {name: OrderedDict() for name in REGISTRIES}
+
+# `jit.script` and `jit.trace` return the module itself, so a program asks it for what a TorchScript module has.
+_OF_TORCHSCRIPT = ("save", "save_to_buffer", "graph", "inlined_graph", "graph_for", "code", "code_with_constants")
+_NO_TORCHSCRIPT = f". A TorchScript module has it, but {lacking('TorchScript; save and load the state dict')}"
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -103,7 +108,8 @@ class Members:
         for registry in REGISTRIES:
             if name in attributes.get(registry, ()):
                 return attributes[registry][name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        hint = _NO_TORCHSCRIPT if name in _OF_TORCHSCRIPT else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
     _find_member = __getattr__  # stays when a subclass overrides the other name
 
