@@ -151,6 +151,24 @@ def test_an_extension_that_links_pytorch_is_refused(run, tmp_path):
     assert library.startswith("OSError numtorch cannot load ops.so") and other == "1.5"
 
 
+@pytest.mark.parametrize(("failure", "is_noted"), [("package.use()", True), ("raise RuntimeError('own')", False)])
+def test_a_refusal_that_a_package_swallows_is_named_with_its_later_error(tmp_path, failure, is_noted):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package/__init__.py").write_text(
+        textwrap.dedent("""
+            import contextlib, pathlib, torch
+            with contextlib.suppress(OSError):
+                torch.ops.load_library(pathlib.Path(__file__).with_name("ops.so"))
+            def use():
+                raise RuntimeError("reinstall me")
+        """)
+    )
+    (tmp_path / "script.py").write_text(f"import package\n{failure}")
+    command = [sys.executable, "-m", "numtorch", "run", tmp_path / "script.py"]
+    errors = subprocess.run(command, capture_output=True, text=True, timeout=300).stderr
+    assert "RuntimeError" in errors and ("numtorch did not load this package's ops.so" in errors) == is_noted
+
+
 def test_one_call_gives_the_alias_in_a_notebook():
     source = """
         import importlib.metadata, subprocess, sys

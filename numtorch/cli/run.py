@@ -16,7 +16,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 from numtorch.cli import JOB_FLAGS
-from numtorch.compat import alias
+from numtorch.compat import alias, extensions
 from numtorch.kernels.cpu import pool
 
 # What `python -m` itself calls. runpy's public functions restore `__main__` when the code ends, which is too early for
@@ -88,5 +88,6 @@ def main(arguments: argparse.Namespace) -> None:
     try:
         _run(sys.argv[0], arguments.is_module)
     except BaseException as error:
+        extensions.note_refused_libraries(error)
         _hide_own_frames(error)
         raise

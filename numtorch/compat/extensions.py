@@ -9,8 +9,12 @@ from __future__ import annotations
 import mmap
 import struct
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from pathlib import Path
+from traceback import walk_tb
 from types import ModuleType
 from typing import Any
+
+from numtorch.core.overloads import REFUSED_LIBRARIES
 
 _PYTORCH_LIBRARIES = ("libc10", "libtorch")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -60,3 +64,13 @@ class ExtensionChecker:
         if spec is not None and type(spec.loader) is ExtensionFileLoader:
             spec.loader = _CheckingLoader(name, spec.loader.path)
         return spec
+
+
+def note_refused_libraries(error: BaseException) -> None:
+    """A package may swallow the refusal of its library, and later blame its own installation."""
+    folders = [Path(frame.f_code.co_filename).parents for frame, _ in walk_tb(error.__traceback__)]
+    if names := sorted({path.name for path in map(Path, REFUSED_LIBRARIES) if path.parent in folders[-1]}):
+        error.add_note(
+            f"numtorch did not load this package's {', '.join(names)}: it cannot load what is built against PyTorch's "
+            "C++ library. If the error is about that, reinstalling will not help."
+        )

@@ -129,5 +129,5 @@ class Namespaces:
         return vars(self).setdefault(name, OpNamespace(name))
 
     def load_library(self, path: str) -> None:
-        REFUSED_LIBRARIES.append(path)
+        REFUSED_LIBRARIES.append(str(path))
         raise OSError(f"numtorch cannot load {path}: a library built against PyTorch's C++ code needs that code")
