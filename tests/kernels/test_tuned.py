@@ -87,6 +87,21 @@ def winograd_results(monkeypatch):
     return seen
 
 
+@pytest.fixture
+def always_winograd(monkeypatch):
+    """Near the break-even point, the choice depends on the machine's vector width."""
+    monkeypatch.setattr(convolution_winograd, "LEAST_WORK", 0)
+    monkeypatch.setattr(convolution_winograd, "LEAST_GAIN", 0)
+    monkeypatch.setattr(convolution_winograd, "_plan", convolution_winograd._plan.__wrapped__)
+
+
+@pytest.mark.parametrize(("shape", "is_chosen"), [((8, 128, 28, 28), True), ((1, 4, 8, 8), False)])
+def test_winograd_is_chosen_for_large_layers(shape, is_chosen, winograd_results):
+    x, weight = (numtorch.ones(each, requires_grad=True) for each in (shape, (shape[1], shape[1], 3, 3)))
+    numtorch.conv2d(x, weight, padding=1).sum().backward()
+    assert winograd_results == [is_chosen] * 3
+
+
 @pytest.mark.parametrize(
     ("shape", "outputs", "taps", "padding"),
     [
@@ -98,13 +113,13 @@ def winograd_results(monkeypatch):
     ],
 )
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_winograd(shape, outputs, taps, padding, layout, winograd_results):
+def test_winograd(shape, outputs, taps, padding, layout, always_winograd, winograd_results):
     x, weight = (sample(*each).contiguous(memory_format=layout) for each in (shape, (outputs, shape[1], taps, taps)))
     check(functional("conv2d", 1, padding), x, weight, sample(outputs))
     assert winograd_results == [True] * 6
 
 
-def test_winograd_leaves_infinities_and_nan_where_they_belong(winograd_results):
+def test_winograd_leaves_infinities_and_nan_where_they_belong(always_winograd, winograd_results):
     x = sample(3, 70, 13, 18)
     x[0, 3, 5, 5], x[2, 69, 12, 17] = math.inf, math.nan
     check(functional("conv2d", None, 1, 1), x, sample(90, 70, 3, 3))
