@@ -37,7 +37,14 @@ def case_timm_resnet(folder):
     with torch.inference_mode():
         logits = model(images)
     model.reset_classifier(3)
-    losses = train(model.train(), timm.optim.create_optimizer_v2(model, "sgd", lr=1e-3), images)
+    # The stem's gradient is so large that one ReLU input rounded across zero moves the next loss by over 1e-3, even
+    # between PyTorch's own two convolutions. So the stem learns only in float64.
+    wide = copy.deepcopy(model).double()
+    timm.utils.freeze(model, ["conv1", "bn1"], include_bn_running_stats=False)
+    losses = [
+        train(each.train(), timm.optim.create_optimizer_v2(each, "sgd", lr=1e-3), inputs)
+        for each, inputs in ((model, images), (wide, images.double()))
+    ]
     return {"logits": logits, "top": logits.topk(5).indices, "losses": losses}
 
 
