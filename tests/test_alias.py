@@ -85,7 +85,18 @@ def test_missing_names_raise(run):
     assert all("numtorch lacks" in line and "docs/compatibility.md" in line for line in lines)
 
 
-@pytest.mark.parametrize("name", ["vmap", "optim.SparseAdam", "nn.utils.prune", "distributed.rpc", "jit.freeze"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "vmap",
+        "optim.SparseAdam",
+        "nn.utils.prune",
+        "distributed.rpc",
+        "jit.freeze",
+        "autograd.profiler.load_nvprof",
+        "distributed.distributed_c10d._coalescing_manager",
+    ],
+)
 def test_missing_names_say_so_without_the_alias_too(name):
     with pytest.raises(AttributeError, match=r"numtorch lacks it.*docs/compatibility\.md"):
         operator.attrgetter(name)(numtorch)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
+from numtorch.errors import submodule_or_error as _submodule_or_error
+
 __all__ = ["profile", "record_function"]  # noqa: F822
 
 _recorders: dict[int, Any] = {}  # by thread; empty unless a profiler is recording
@@ -44,7 +46,7 @@ class record_function:
 
 def __getattr__(name: str) -> Any:
     if name != "profile":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _submodule_or_error(__name__, name)
     from numtorch.profiler._legacy import profile
 
     return profile

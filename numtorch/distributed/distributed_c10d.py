@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from numtorch import distributed as _distributed
 from numtorch.distributed import _world
+from numtorch.errors import submodule_or_error as _submodule_or_error
 
 
 def _get_default_group() -> _distributed.ProcessGroup:
@@ -12,5 +13,5 @@ def _get_default_group() -> _distributed.ProcessGroup:
 
 def __getattr__(name: str) -> _Any:
     if name.startswith("_") or name not in vars(_distributed):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _submodule_or_error(__name__, name)
     return getattr(_distributed, name)
