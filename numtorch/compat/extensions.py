@@ -68,8 +68,9 @@ class ExtensionChecker:
 
 def note_refused_libraries(error: BaseException) -> None:
     """A package may swallow the refusal of its library, and later blame its own installation."""
-    folders = [Path(frame.f_code.co_filename).parents for frame, _ in walk_tb(error.__traceback__)]
-    if names := sorted({path.name for path in map(Path, REFUSED_LIBRARIES) if path.parent in folders[-1]}):
+    *_, (raiser, _) = walk_tb(error.__traceback__)
+    folders = Path(raiser.f_code.co_filename).parents
+    if names := sorted({path.name for path in map(Path, REFUSED_LIBRARIES) if path.parent in folders}):
         error.add_note(
             f"numtorch did not load this package's {', '.join(names)}: it cannot load what is built against PyTorch's "
             "C++ library. If the error is about that, reinstalling will not help."
