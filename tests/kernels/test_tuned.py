@@ -215,6 +215,24 @@ def test_rows_and_columns(chance):
         check(function, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64])
+def test_runs_of_every_length_are_copied_exactly(dtype):
+    picks = torch.tensor([4, 0, 2])
+    for length in [*range(1, 131), 255, 256, 257]:
+        x = (torch.arange(5 * length) % 251).to(dtype).view(5, length)
+        mine, rows = at_the_edge(x), at_the_edge(picks)
+        assert numtorch.cat([mine, mine], 1).tolist() == torch.cat([x, x], 1).tolist()
+        assert mine[rows].tolist() == x[picks].tolist()
+        mine[rows] = at_the_edge(x[:3])
+        assert mine.tolist() == x.index_put((picks,), x[:3]).tolist()
+
+
+def test_joining_in_blocks_that_cut_through_rows(chance):
+    rows = chance.choice([1, 3, 70, 1500])
+    pieces = [sample(rows, chance.randint(1, 150_000 // rows), seed=seed) for seed in range(chance.randint(2, 5))]
+    check(lambda lib, *pieces: lib.cat(pieces, 1), *pieces, tolerance=0)
+
+
 def test_gather_and_scatter(chance):
     x, dim = sample(*chance.sample([3, 40, 700], 3)), chance.randrange(3)
     index = torch.randint(x.shape[dim], x.shape, generator=torch.Generator().manual_seed(0))

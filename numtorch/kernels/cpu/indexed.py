@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
+from numtorch.kernels.cpu.copying import copy_run
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import BLOCK_WORK, Dimensions, locate, step
 from numtorch.kernels.jit.arguments import BLOCK, Fixed, Scratch, pointer
@@ -92,9 +93,12 @@ def _move_row(
             return 1
         row = indexed + position * bounds.stride
         to, source = (row, plain) if writes else (plain, row)
-        for i in range(0, count, lanes(row, TWO)):
-            value = load_first(source + i, count - i, 0, TWO)
-            store_first(to + i, count - i, load_first(to + i, count - i, 0, TWO) + value if adds else value)
+        if adds:
+            for i in range(0, count, lanes(row, TWO)):
+                value = load_first(source + i, count - i, 0, TWO)
+                store_first(to + i, count - i, load_first(to + i, count - i, 0, TWO) + value)
+        else:
+            copy_run(to, source, count)
         return 0
     for start in range(0, count, BATCH):
         some = lesser(BATCH, count - start)

@@ -6,28 +6,28 @@ import itertools
 
 from numtorch import dtypes
 from numtorch.kernels.cpu import walk
+from numtorch.kernels.cpu.copying import copy_run
 from numtorch.kernels.cpu.launch import MAX_ARGUMENTS, prepare
 from numtorch.kernels.jit.arguments import BLOCK, CELL_WORDS, Addresses, pointer
-from numtorch.kernels.jit.lang import BYTES, TWO, WORDS, Pointer, as_pointer, lanes, lesser, load_first, store_first
+from numtorch.kernels.jit.lang import BYTES, WORDS, Pointer, as_pointer, greater, lesser
 from numtorch.kernels.space import Launch, ceil_div, round_up
 
 MAX_INPUTS = MAX_ARGUMENTS - 1
+BAND = 8192  # bytes of the result's rows that each input fills before the next, so that they stay in L1
 
 
 def join(block: int, result: Pointer, ends: Pointer, count: int, part: int, total: int, cells: int) -> None:
     """A block is a run of the result's bytes. `ends` has 0, then where each input's share of a row ends."""
-    at, stop, inputs = block * part, lesser((block + 1) * part, total), as_pointer(cells, WORDS)
-    (row, column), number = divmod(at, ends[count]), 0
-    while at < stop:
-        while ends[number + 1] <= column:
-            number += 1
-        width, length = ends[number + 1] - ends[number], lesser(ends[number + 1] - column, stop - at)
-        source = as_pointer(inputs[number * CELL_WORDS], BYTES) + (row * width + column - ends[number])
-        for i in range(0, length, lanes(result, TWO)):
-            store_first(result + (at + i), length - i, load_first(source + i, length - i, 0, TWO))
-        at, column = at + length, column + length
-        if column == ends[count]:
-            row, column, number = row + 1, 0, 0
+    start, stop, inputs, pitch = block * part, lesser((block + 1) * part, total), as_pointer(cells, WORDS), ends[count]
+    end_row, band = (stop - 1) // pitch + 1, BAND // pitch + 1
+    for top in range(start // pitch, end_row, band):
+        for number in range(count):
+            source, left = as_pointer(inputs[number * CELL_WORDS], BYTES), ends[number]
+            width = ends[number + 1] - left
+            for row in range(top, lesser(top + band, end_row)):
+                at = row * pitch + left
+                skip = greater(start - at, 0)
+                copy_run(result + (at + skip), source + (row * width + skip), lesser(width, stop - at) - skip)
 
 
 def plan_join(rows: int, widths: list[int]) -> Launch:
