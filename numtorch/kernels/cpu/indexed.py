@@ -85,8 +85,9 @@ def _move_row(
     bounds: Bounds,
     writes: int,
     adds: int,
+    is_run: int,
 ) -> int:
-    if steps[0] == 1 and steps[1] == 1 and steps[2] == 0:
+    if is_run:
         index = indices[0]
         position = index + bounds.wrap if index < 0 else index
         if position < 0 or position >= bounds.size:
@@ -117,7 +118,7 @@ def _move_row(
 
 def move(
     block: int, plain: Pointer, indexed: Pointer, indices: Pointer, offsets: Pointer, steps: tuple,
-    owned: Dimensions, shared: Dimensions, share: Share, bounds: Bounds, writes: int, adds: int,
+    owned: Dimensions, shared: Dimensions, share: Share, bounds: Bounds, writes: int, adds: int, is_run: int,
 ) -> int:  # fmt: skip
     group, strip = divmod(block, share.strips)
     start, column = group * share.group, strip * share.strip
@@ -126,7 +127,8 @@ def move(
     for place in range(start, lesser(start + share.group, share.owned)):
         at, run = base, shared.size
         for row in range(share.shared):
-            if _move_row(offsets, plain + at[0], indexed + at[1], indices + at[2], steps, count, bounds, writes, adds):
+            own, others, picks = plain + at[0], indexed + at[1], indices + at[2]
+            if _move_row(offsets, own, others, picks, steps, count, bounds, writes, adds, is_run):
                 return 1
             if row + 1 < share.shared:
                 at, run = step(base, shared, row + 1, at, run)
@@ -146,10 +148,12 @@ def plan_move(dtype: DType, space: Space, bounds: Bounds, writes: bool, adds: bo
     strips = 1 if 0 in meeting else max(1, min(ceil_div(min(blocks, threads), places), width // LONG_STRIP))
     strip, group = round_up(ceil_div(width, strips), 16), ceil_div(places, ceil_div(blocks, strips))
     share = Share(width, strip, ceil_div(width, strip), places, group, rows)
+    steps = tuple(each.strides[0] for each in operands)
+    is_run = steps == (1, 1, 0)  # one index for a contiguous row. A kernel with both loops gathers a tenth slower.
     return prepare(
         move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), Scratch(dtypes.int64, BATCH),
-        tuple(each.strides[0] for each in operands), walk.dimensions(sizes, operands, owned),
-        walk.dimensions(sizes, operands, shared), share, bounds, Fixed(writes), Fixed(adds),
+        steps, walk.dimensions(sizes, operands, owned), walk.dimensions(sizes, operands, shared),
+        share, bounds, Fixed(writes), Fixed(adds), Fixed(is_run),
         blocks=share.strips * ceil_div(places, group), work=work, writes=(int(writes),),
     )  # fmt: skip
 
