@@ -158,10 +158,10 @@ def execute(
             if inputs is not None:
                 if tracker:
                     tracker.enter(node)
-                if node._hooks is not None:
-                    hooks.run_tensor_hooks(node, inputs)
-                if node in captured:
-                    captured[node] = list(inputs)
+                if node._hooks is not None or node in captured:
+                    inputs = node._shown(inputs, targets or ())
+                    if node in captured:
+                        captured[node] = list(inputs)
                 if pruned is None or any(edges):
                     if node._hooks is None and not is_watched:
                         outputs += node._apply(inputs, edges)

@@ -51,9 +51,9 @@ def _checked(old: Tensor | None, new: Any) -> Any:
     return new
 
 
-def run_tensor_hooks(node: Any, gradients: list[Any]) -> None:
+def run_tensor_hooks(node: Any, gradients: list[Any], only: int | None = None) -> None:
     for index, hooks in list(node._hooks.items()):
-        if isinstance(index, int) and gradients[index] is not None:
+        if isinstance(index, int) and only in (None, index) and gradients[index] is not None:
             # Numbered hooks come first, so that `retain_grad` sees what they return.
             for _, hook in sorted(hooks.items(), key=lambda item: item[0] == RETAINS_GRAD):
                 given = gradients[index]

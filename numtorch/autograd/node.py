@@ -55,6 +55,12 @@ class Node:
         """From the results' gradients, a gradient for each of `edges` that is not None."""
         raise NotImplementedError
 
+    def _shown(self, gradients: Gradients, targets: Sequence[Edge]) -> Gradients:
+        """The results' gradients after their hooks, as the pass's `targets` get them. A compiled graph adds to them."""
+        if self._hooks is not None:
+            hooks.run_tensor_hooks(self, gradients)
+        return gradients
+
     def name(self) -> str:
         return type(self).__name__
 
