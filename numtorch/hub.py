@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from urllib.parse import urlparse
 from tqdm import tqdm
 
 from numtorch.serialization import load as _load
+from numtorch.serialization._files import new_file
 
 __all__ = ["HASH_REGEX", "download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
 
@@ -47,7 +47,7 @@ def download_url_to_file(
     from urllib.request import Request, urlopen
 
     target = Path(dst).expanduser()
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder, open(Path(folder, "draft"), "w+b") as draft:
+    with new_file(target) as draft:
         with urlopen(Request(url, headers={"User-Agent": "numtorch"})) as response:
             length = int(response.headers.get("Content-Length", 0))
             with tqdm.wrapattr(response, "read", total=length or None, disable=not progress) as source:
@@ -57,7 +57,6 @@ def download_url_to_file(
         draft.seek(0)
         if hash_prefix and not (digest := hashlib.file_digest(draft, "sha256").hexdigest()).startswith(hash_prefix):
             raise RuntimeError(f"the SHA-256 of {url} is {digest}, which does not start with {hash_prefix}")
-        os.replace(draft.name, target)
 
 
 def load_state_dict_from_url(

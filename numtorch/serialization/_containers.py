@@ -9,7 +9,7 @@ import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 from numtorch import dtypes
@@ -18,13 +18,18 @@ from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.ops.construction import frombuffer
-from numtorch.ops.host_memory import from_bytes, memory_of
+from numtorch.ops.host_memory import memory_of
 from numtorch.ops.storages import TypedStorage, elements_of
 from numtorch.serialization._errors import CheckpointError
+from numtorch.serialization._journal import Contents, Layout
 from numtorch.serialization._names import BASICS
 from numtorch.serialization._unpicklers import Survey
 
 ALIGNMENT = 64
+ZIP_MAGIC, _END_MAGIC, _END_RECORD = b"PK\x03\x04", b"PK\x05\x06", 22
+_MOST_OVERHEAD = 512  # of a member: its two headers, padding and descriptor
+_MOST_DEFLATION = 1032  # the format's best ratio
+_SMALL_PICKLE, _PICKLE_DEFLATION = 32 << 20, 32  # a compressed pickle may have this size, or else this ratio
 _LOCAL_HEADER, _ZIP64_FIELD = struct.Struct("<26xHH"), 20
 _STREAM_MAGIC, _STREAM_VERSION = 0x1950A86A20F9469CFC6C, 1001
 _C_TYPE_SIZES = {"short": 2, "int": 4, "long": 4}
@@ -38,8 +43,8 @@ def _on_host(storage: Storage) -> Tensor:
 class _Forwards:
     """A file that cannot seek. Given one that can, `zipfile` goes back to patch headers, which gzip's cannot do."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._written, self.flush = file, 0, file.flush
+    def __init__(self, file: BinaryIO, offset: int = 0) -> None:
+        self._file, self._written, self.flush = file, offset, file.flush
 
     def write(self, data: Any) -> int:
         view = memoryview(data)
@@ -52,8 +57,30 @@ class _Forwards:
         return self._written
 
 
-def write_archive(file: BinaryIO, pickled: bytes, storages: Mapping[str, TypedStorage], has_byte_order: bool) -> None:
-    output: Any = _Forwards(file)
+def most_bytes(pickled: bytes, storages: Mapping[str, TypedStorage]) -> int:
+    """A bound on the size of either kind of file."""
+    return (
+        len(pickled) + sum(each.untyped().nbytes() for each in storages.values()) + _MOST_OVERHEAD * (len(storages) + 4)
+    )
+
+
+def directory_at(file: BinaryIO, offset: int) -> bytes:
+    """An archive's directory, as it would be at another offset. Nothing if the file is no archive."""
+    output: Any = _Forwards(directory := io.BytesIO(), offset)
+    try:
+        with zipfile.ZipFile(file) as old, zipfile.ZipFile(output, "w") as new:
+            new.filelist = old.infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError, struct.error):
+        return b""
+    return directory.getvalue()
+
+
+def write_archive(
+    file: BinaryIO, offset: int, pickled: bytes, storages: Mapping[str, TypedStorage], has_byte_order: bool
+) -> None:
+    """At an `offset`, it takes over from the archive before it, and a gap tells it from one that merely follows."""
+    output: Any = _Forwards(file, offset)
+    output.write(bytes(ALIGNMENT if offset else 0))
 
     def add(name: str, data: Any) -> None:
         entry, is_large = zipfile.ZipInfo("archive/" + name), len(data) * 1.05 > zipfile.ZIP64_LIMIT
@@ -87,6 +114,7 @@ class _Source:
     """Reads never ask for more than the file has left: Python would first allocate all that was asked for."""
 
     pickled: bytes
+    finish: int  # where a next checkpoint in the same file would start
     byte_order = "little"
 
     def __init__(self, file: BinaryIO) -> None:
@@ -100,25 +128,31 @@ class _Source:
 
     def _read(self, start: int, nbytes: int, checksum: int = 0) -> Storage:
         self._require(start, nbytes)
-        result, found = allocate(contiguous_spec((nbytes,), dtypes.uint8, CPU)), 0
         self._file.seek(start)
-        rest = memory_of(result)
-        while rest:
-            if not (count := self._file.readinto(rest[:_CHUNK])):  # type: ignore[attr-defined]
-                raise CheckpointError("it was truncated while it was being read")
-            found, rest = checksum and zlib.crc32(rest[:count], found), rest[count:]
-        if found != checksum:
-            raise CheckpointError("it is damaged: the bytes of a tensor do not match their checksum")
-        return result.untyped_storage()
+        return _filled(self._file, nbytes, checksum)
+
+
+def _filled(file: Any, nbytes: int, checksum: int) -> Storage:
+    result, found = allocate(contiguous_spec((nbytes,), dtypes.uint8, CPU)), 0
+    rest = memory_of(result)
+    while rest:
+        if not (count := file.readinto(rest[:_CHUNK])):
+            raise CheckpointError("it was truncated while it was being read")
+        found, rest = checksum and zlib.crc32(rest[:count], found), rest[count:]
+    if found != checksum:
+        raise CheckpointError("it is damaged: the bytes of a tensor do not match their checksum")
+    return result.untyped_storage()
+
+
+def _of_size(key: str, found: int, nbytes: int) -> None:
+    if found != nbytes:
+        raise CheckpointError(f"it is damaged: storage {key!r} has {found} bytes, and not {nbytes}")
 
 
 class Archive(_Source):
-    def __init__(self, file: BinaryIO, is_mapped: bool) -> None:
+    def __init__(self, file: BinaryIO, map_file: Callable[[], mmap.mmap] | None) -> None:
         super().__init__(file)
-        try:
-            self._zip = zipfile.ZipFile(file)
-        except zipfile.BadZipFile:
-            raise CheckpointError("it is truncated or damaged: the archive's directory is not at its end") from None
+        self._zip, self.finish = self._first_archive(), self._end
         self._entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
         self._require(0, sum(entry.compress_size for entry in self._entries.values()))  # so none overlap much
         if "constants.pkl" in self._entries:
@@ -126,19 +160,51 @@ class Archive(_Source):
         if "data.pkl" not in self._entries:
             raise CheckpointError("it is a zip archive, but has no folder with a data.pkl, and so is no checkpoint")
         self._mapped = None
-        self.pickled = self._record("data.pkl")
+        self.pickled = self._record(
+            "data.pkl", max(_SMALL_PICKLE, _PICKLE_DEFLATION * self._entries["data.pkl"].compress_size)
+        )
         if "byteorder" in self._entries:
-            self.byte_order = self._record("byteorder").decode()
-        if is_mapped:
-            self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            order = self._record("byteorder", len("little"))
+            if order not in (b"little", b"big"):
+                raise CheckpointError(f"it is damaged: its byte order is {order!r}")
+            self.byte_order = order.decode()
+        self._mapped = map_file() if map_file else None
 
-    def _record(self, name: str) -> bytes:
-        return bytes(memory_of(_alive := elements_of(self._member(self._entries[name]))))
+    def _first_archive(self) -> zipfile.ZipFile:
+        """A directory is found from the end, so in a file that was saved to several times it is the last one's."""
+        while True:
+            try:
+                archive = zipfile.ZipFile(io.BufferedReader(Contents(self._file, Layout(self._end))))
+            except zipfile.BadZipFile:
+                raise CheckpointError("it is truncated or damaged: the archive's directory is not at its end") from None
+            start = min((entry.header_offset for entry in archive.infolist()), default=0)
+            if not self._start + _END_RECORD < start < self._end:
+                return archive
+            self._file.seek(start - _END_RECORD)
+            if (before := self._file.read(_END_RECORD)) == bytes(_END_RECORD):  # the gap that `write_archive` leaves
+                return archive
+            if not before.startswith(_END_MAGIC):
+                raise CheckpointError("it is damaged: its directory belongs to an archive that starts further on")
+            self._end = start
+
+    def _record(self, name: str, most: int) -> bytes:
+        entry = self._entries[name]
+        if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > most:
+            raise CheckpointError(f"its {name} would inflate to {entry.file_size} bytes, and may have {most}")
+        return bytes(memory_of(_alive := elements_of(self._member(entry))))
+
+    def _inflated(self, entry: zipfile.ZipInfo) -> Storage:
+        """For the other methods, which PyTorch does not read either, `zipfile` puts no bound on the output."""
+        if entry.compress_type != zipfile.ZIP_DEFLATED:
+            raise CheckpointError("it is compressed by another method than deflate. Unzip it, and zip it again")
+        if entry.file_size > entry.compress_size * _MOST_DEFLATION:
+            raise CheckpointError(f"it is damaged: {entry.compress_size} bytes cannot inflate to {entry.file_size}")
+        with self._zip.open(entry) as member:
+            return _filled(member, entry.file_size, 0)
 
     def _member(self, entry: zipfile.ZipInfo) -> Storage:
         if entry.compress_type != zipfile.ZIP_STORED:  # someone has zipped it again
-            data = self._zip.read(entry)
-            return from_bytes(contiguous_spec((len(data),), dtypes.uint8, CPU), data).untyped_storage()
+            return self._inflated(entry)
         self._require(entry.header_offset, _LOCAL_HEADER.size)
         self._file.seek(entry.header_offset)
         lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
@@ -148,8 +214,10 @@ class Archive(_Source):
             return self._read(start, nbytes, entry.CRC)  # PyTorch can be told to leave the checksum 0
         return frombuffer(self._mapped, dtype=dtypes.uint8, count=nbytes, offset=start).untyped_storage()
 
-    def storage(self, key: str) -> Storage:
-        return self._member(self._entries[f"data/{key}"])
+    def storage(self, key: str, nbytes: int) -> Storage:
+        entry = self._entries[f"data/{key}"]
+        _of_size(key, entry.compress_size if entry.compress_type == zipfile.ZIP_STORED else entry.file_size, nbytes)
+        return self._member(entry)
 
 
 class Stream(_Source):
@@ -185,10 +253,9 @@ class Stream(_Source):
             self._file.seek(nbytes, io.SEEK_CUR)
         return places
 
-    def storage(self, key: str) -> Storage:
-        result = self._read(*self._places[key])
-        self._file.seek(self.finish)  # where a next checkpoint in the same file would start
-        return result
+    def storage(self, key: str, nbytes: int) -> Storage:
+        _of_size(key, self._places[key][1], nbytes)
+        return self._read(*self._places[key])
 
 
 def _what_else(head: bytes) -> str:
@@ -205,13 +272,13 @@ def _what_else(head: bytes) -> str:
     return f"no checkpoint: it starts with {head[:8]!r}"
 
 
-def open_container(file: BinaryIO, is_mapped: bool) -> Archive | Stream:
+def open_container(file: BinaryIO, map_file: Callable[[], mmap.mmap] | None) -> Archive | Stream:
     start, head = file.tell(), file.read(512)
     file.seek(start)
-    if head.startswith(b"PK\x03\x04"):
-        return Archive(file, is_mapped)
+    if head.startswith(ZIP_MAGIC):
+        return Archive(file, map_file)
     if _STREAM_MAGIC.to_bytes(10, "little") not in head[:32] and str(_STREAM_MAGIC).encode() not in head[:32]:
         raise CheckpointError(f"it is {_what_else(head)}")
-    if is_mapped:
+    if map_file:
         raise CheckpointError("it has the format from before PyTorch 1.6, which mmap=True cannot read")
     return Stream(file)

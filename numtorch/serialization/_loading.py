@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
+import mmap
 import os
 import pickle
 import sys
@@ -17,7 +19,7 @@ from numtorch.core.storage import Storage
 from numtorch.core.tensor import allocate
 from numtorch.errors import OutOfMemoryError
 from numtorch.ops.storages import StorageType, TypedStorage, elements_of
-from numtorch.serialization import _names
+from numtorch.serialization import _journal, _names, _sharing
 from numtorch.serialization._containers import Archive, Stream, open_container
 from numtorch.serialization._errors import CheckpointError
 from numtorch.serialization._unpicklers import Survey, WeightsOnly, allowed_globals
@@ -51,15 +53,15 @@ class _Storages:
         if not callable(mapping) and _usable(location) is META:
             return allocate(contiguous_spec((nbytes,), dtypes.uint8, META)).untyped_storage()
         with _damage_named():
-            storage = self._container.storage(key)
-        if storage.nbytes() != nbytes:
-            raise CheckpointError(f"it is damaged: storage {key!r} has {storage.nbytes()} bytes, and not {nbytes}")
+            storage = self._container.storage(key, nbytes)
         if self._container.byte_order != sys.byteorder:
             storage = elements_of(storage).view(-1, dtype.to_real().itemsize).flip(1).untyped_storage()
         placed = mapping(storage, location) if callable(mapping) else None
         return (default_restore_location(storage, location) if placed is None else placed).untyped()
 
     def __call__(self, reference: Any) -> Any:
+        # With encoding="bytes", that is what Python 2's strings become.
+        reference = [each.decode("latin1") if isinstance(each, bytes) else each for each in reference]
         if reference[0] == "module":  # old files have the source of each Module class
             return reference[1]
         _, kind, key, location, count, *part = reference
@@ -91,23 +93,43 @@ def _damage_named() -> Iterator[None]:
         raise CheckpointError(f"it is truncated or damaged ({error!r:.200})") from error
 
 
+def _map(descriptor: int, nbytes: int) -> mmap.mmap:
+    _sharing.announce_mapping(descriptor, nbytes)
+    return mmap.mmap(descriptor, nbytes, access=mmap.ACCESS_COPY)
+
+
+def _can_seek(f: Any) -> bool:
+    has_methods = all(hasattr(f, name) for name in ("read", "seek", "tell"))
+    return has_methods and not isinstance(f, io.TextIOBase) and (not hasattr(f, "seekable") or f.seekable())
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
+
+
 @contextlib.contextmanager
 def _opened(f: Any, is_mapped: bool) -> Iterator[Archive | Stream]:
     is_path = isinstance(f, str | os.PathLike)
     if is_mapped and not is_path:
         raise ValueError("load(): mmap=True needs a path, not a file object")
-    if not is_path and (isinstance(f, io.TextIOBase) or not hasattr(f, "seek") or not f.seekable()):
+    if not is_path and not _can_seek(f):
         raise TypeError("load(): expected a path, or a binary file that can seek. Read any other into an io.BytesIO.")
-    with open(f, "rb") if is_path else contextlib.nullcontext(f) as file:
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(io.FileIO(f)) if is_path else f
+        if isinstance(getattr(file, "raw", file), io.FileIO):
+            stack.enter_context(_sharing.turn(file.fileno(), is_writing=False))
         name, start = getattr(file, "name", "the file"), file.tell()
-        if not file.read(1):
+        if start >= (layout := _journal.layout_of(file)).size:
             raise EOFError(f"load(): {name} is empty, or has been read to its end")
-        file.seek(start)
+        # What a killed save left out of place is read instead, since the next save will move it.
+        map_file = functools.partial(_map, file.fileno(), layout.size) if is_mapped and not layout.shift else None
         try:
             with _damage_named():
-                container = open_container(file, is_mapped)
+                container = open_container(io.BufferedReader(_journal.Contents(file, layout, start)), map_file)
             yield container
+            file.seek(container.finish)
         except CheckpointError as error:
+            file.seek(start)  # for a program that tries again with other arguments
             raise CheckpointError(f"load(): cannot load {name}: {error}") from error.__cause__
 
 
@@ -126,11 +148,13 @@ def load(
     storage. Unless `weights_only` is False or a `pickle_module` is given, no code from the file runs. With `mmap`,
     tensors are read when they are first used, and changes to them stay out of the file.
     """
+    is_forced, is_waived = _is_set("TORCH_FORCE_WEIGHTS_ONLY_LOAD"), _is_set("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+    if is_forced and is_waived:
+        raise RuntimeError("load(): set only one of TORCH_FORCE_WEIGHTS_ONLY_LOAD and TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+    if is_forced or weights_only is None:
+        weights_only = is_forced or (pickle_module is None and not is_waived)
     if weights_only and pickle_module is not None:
         raise RuntimeError("load(): a pickle_module cannot keep the promise of weights_only=True")
-    if weights_only is None:
-        is_waived = os.environ.get("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true")
-        weights_only = pickle_module is None and not is_waived
     with _opened(f, bool(mmap)) as container:
         kind = WeightsOnly if weights_only else _trusting((pickle_module or pickle).Unpickler)
         unpickler = kind(io.BytesIO(container.pickled), **{"encoding": "utf-8"} | pickle_load_args)

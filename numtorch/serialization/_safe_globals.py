@@ -9,6 +9,7 @@ from typing import Any
 from numtorch.serialization._names import as_pickles_call_it, public_name
 
 _TRUSTED: list[Any] = []
+SYSTEM_MODULES = "os", "posix", "nt", "sys"  # never admitted, as a program may list all that a file asks for
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
@@ -44,4 +45,8 @@ def trusted_by_name() -> dict[str, Any]:
             table[each[1]] = each[0]
         else:
             table[".".join(public_name(each) or (each.__module__, each.__qualname__))] = each
-    return {name: as_pickles_call_it(each) for name, each in table.items()}
+    return {name: as_pickles_call_it(each) for name, each in table.items() if not _is_of_system(name, each)}
+
+
+def _is_of_system(name: str, value: Any) -> bool:
+    return any(str(each).partition(".")[0] in SYSTEM_MODULES for each in (name, getattr(value, "__module__", "")))

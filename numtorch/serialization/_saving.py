@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import io
 import os
 import pickle
-import secrets
-import shutil
+import sys
+import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.formats import Layout
@@ -23,8 +20,11 @@ from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.ops.storages import STORAGE_TYPES, TypedStorage
 from numtorch.ops.subclasses import skipping
-from numtorch.serialization import _containers, _rebuilding
+from numtorch.serialization import _containers, _files, _rebuilding
 from numtorch.serialization._names import is_named_result, public_name
+
+_FRAMES_PER_LEVEL = 8  # the compiled pickler goes some times deeper in one recursion limit
+_recursion_limit = threading.RLock()
 
 
 class _Pickling:
@@ -88,36 +88,26 @@ class _Pickling:
         self.write(pickle.GLOBAL + "{}\n{}\n".format(*found).encode())
         self.memoize(value)
 
-    def save(self, value: Any, *args: Any, **kwargs: Any) -> None:
+    def save(self, value: Any, save_persistent_id: bool = True) -> None:
         """Classes and functions reach `save_global` by a table that no subclass overrides."""
         if callable(value) and id(value) not in self.memo and public_name(value):  # type: ignore[attr-defined]
             return self.save_global(value)
-        super().save(value, *args, **kwargs)  # type: ignore[misc]
+        super().save(value, save_persistent_id)  # type: ignore[misc]
 
 
-@contextlib.contextmanager
-def _replacing(given: Any) -> Iterator[BinaryIO]:
-    """A new file beside the old one, which takes its place once all of it is on the disk."""
-    path = Path(os.path.realpath(given))
-    if not path.parent.is_dir():
-        raise RuntimeError(f"save(): the directory {path.parent} does not exist")
-    if os.path.exists(given) and not os.path.isfile(given):  # a pipe or a device is not to be replaced
-        with open(given, "wb") as file:
-            yield file
-        return
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(given))
-    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+def _with_room_to_recurse(work: Callable[[], Any]) -> Any:
+    """The limit is the whole process's, so it is raised only for what needs that."""
     try:
-        with open(draft, "xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+        return work()
+    except RecursionError:
+        pass
+    with _recursion_limit:
+        limit = sys.getrecursionlimit()
+        try:
+            sys.setrecursionlimit(limit * _FRAMES_PER_LEVEL)
+            return work()
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def save(
@@ -139,12 +129,21 @@ def save(
     base = pickle._Pickler if pickle_module is pickle else pickle_module.Pickler
     if not issubclass(base, pickle._Pickler):
         raise NotImplementedError(f"save(): the pickler of {pickle_module.__name__} is compiled. Use pickle or dill.")
-    pickled = io.BytesIO()
-    pickler = type("Pickler", (_Pickling, base), {})(pickled, pickle_protocol)
-    storages = pickler.start(not _use_new_zipfile_serialization)
-    pickler.dump(obj)
-    with _replacing(f) if is_path else contextlib.nullcontext(f) as file:
+
+    def dump() -> tuple[bytes, dict[str, TypedStorage]]:
+        pickler = type("Pickler", (_Pickling, base), {})(output := io.BytesIO(), pickle_protocol)
+        storages = pickler.start(not _use_new_zipfile_serialization)
+        pickler.dump(obj)
+        return output.getvalue(), storages
+
+    def write(file: Any, offset: int) -> None:
         if _use_new_zipfile_serialization:
-            _containers.write_archive(file, pickled.getvalue(), storages, not _disable_byteorder_record)
+            _containers.write_archive(file, offset, pickled, storages, not _disable_byteorder_record)
         else:
-            _containers.write_stream(file, pickled.getvalue(), storages)
+            _containers.write_stream(file, pickled, storages)
+
+    pickled, storages = _with_room_to_recurse(dump)
+    if is_path:
+        _files.write_to(f, write, _containers.most_bytes(pickled, storages), _use_new_zipfile_serialization)
+    else:
+        write(f, 0)

@@ -18,7 +18,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _names, _rebuilding
 from numtorch.serialization._errors import CheckpointError
-from numtorch.serialization._safe_globals import trusted_by_name
+from numtorch.serialization._safe_globals import SYSTEM_MODULES, trusted_by_name
 
 
 def _latin1(text: str, encoding: str) -> bytes:
@@ -82,7 +82,9 @@ class WeightsOnly(_Bounded):
         self._allowed, self._trusted = allowed_globals(), {id(each) for each in trusted_by_name().values()}
 
     def find_class(self, module: str, name: str) -> Any:
-        if (dotted := _dotted(module, name)) not in self._allowed:
+        if (dotted := _dotted(module, name)).partition(".")[0] in SYSTEM_MODULES:
+            raise CheckpointError(f"it needs {dotted}, which weights_only=True never admits")
+        if dotted not in self._allowed:
             raise CheckpointError(f"it needs {dotted}. {ADVICE}")
         return self._allowed[dotted]
 

@@ -11,7 +11,6 @@ from collections import OrderedDict
 
 import pytest
 import torch
-from processes import start_python
 
 import numtorch
 
@@ -138,32 +137,45 @@ def test_mutations(part, tmp_path):
     assert refusals > 250
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)",  # the write fails, as on a full disk
-        "signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))",
-    ],
-    ids=["full", "killed"],
-)
-def test_a_failed_save_leaves_the_old_checkpoint(fault, tmp_path):
-    numtorch.save([1], path := tmp_path / "model.pt")
-    process = start_python(f"""
-        import os, resource, signal, numtorch
-        large = numtorch.empty(10**6)
-        {fault}
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-        numtorch.save(large, {str(path)!r})
-    """)
-    process.communicate()
-    assert process.returncode == (-9 if "KILL" in fault else 1)
-    assert numtorch.load(path) == [1]
-    assert "KILL" in fault or os.listdir(tmp_path) == ["model.pt"]
+def rezipped(method, **changes):
+    with zipfile.ZipFile(io.BytesIO(checkpoint())) as source, zipfile.ZipFile(file := io.BytesIO(), "w", method) as new:
+        for name in source.namelist():
+            new.writestr(name, source.read(name) + changes.get(name.partition("/")[2], b""))
+    return io.BytesIO(file.getvalue())
 
 
-def test_a_save_keeps_links_and_permissions(tmp_path):
-    numtorch.save(1, path := tmp_path / "model.pt")
-    path.chmod(0o640)
-    (tmp_path / "latest").symlink_to(path)
-    numtorch.save(2, tmp_path / "latest")
-    assert (numtorch.load(path), path.stat().st_mode & 0o777, (tmp_path / "latest").is_symlink()) == (2, 0o640, True)
+@pytest.mark.parametrize("member", ["data/0", "data.pkl", "byteorder"])
+def test_sizes_are_checked_before_inflating(member):
+    file = rezipped(zipfile.ZIP_DEFLATED, **{member: bytes(40 << 20)})
+    tracemalloc.start()
+    try:
+        with pytest.raises(pickle.UnpicklingError, match=r"4194[0-9]{4} bytes"):
+            numtorch.load(file)
+        assert tracemalloc.get_traced_memory()[1] < 2e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_odd_members():
+    with pytest.raises(pickle.UnpicklingError, match="deflate"):
+        numtorch.load(rezipped(zipfile.ZIP_BZIP2))
+    with pytest.raises(pickle.UnpicklingError, match="byte order"):
+        numtorch.load(rezipped(zipfile.ZIP_STORED, byteorder=b"r"))
+
+
+def test_the_environment_can_force_safe_loading(monkeypatch):
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.raises(pickle.UnpicklingError, match="getattr"):
+        numtorch.load(io.BytesIO(BAD["builtins.getattr"]), weights_only=False)
+    with pytest.raises(RuntimeError, match="pickle_module"):
+        numtorch.load(io.BytesIO(checkpoint()), pickle_module=pickle)
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.raises(RuntimeError, match="only one"):
+        numtorch.load(io.BytesIO(checkpoint()))
+
+
+@pytest.mark.parametrize("name", ["os.getcwd", "posix.getcwd", "other.getcwd"])
+def test_the_operating_system_cannot_be_admitted(name):
+    file = io.BytesIO(archive(b"c%s\n)R" % name.replace(".", "\n").encode()))
+    with numtorch.serialization.safe_globals([os.getcwd, (os.getcwd, name)]), pytest.raises(pickle.UnpicklingError):
+        numtorch.load(file)

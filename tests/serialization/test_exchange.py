@@ -4,6 +4,7 @@ import argparse
 import gzip
 import io
 import pickle
+import sys
 import zipfile
 from collections import Counter, OrderedDict
 from pathlib import Path
@@ -248,3 +249,31 @@ def test_named_results_pass_through_checkpoints(writer, reader):
     writer.save(x.max(0), file := io.BytesIO())
     with reader.serialization.safe_globals([reader.return_types.max]):
         assert reader.load(io.BytesIO(file.getvalue())).values.item() == 3
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_checkpoints_in_a_row_from_a_bare_stream(is_zip):
+    file = io.BytesIO()
+    for number in range(3):
+        numtorch.save(numtorch.full((2,), number), file, _use_new_zipfile_serialization=is_zip)
+    file.seek(0)
+    bare = type("Bare", (), {"read": file.read, "tell": file.tell, "seek": lambda _, *to: file.seek(*to) and None})()
+    assert [numtorch.load(bare).tolist() for _ in range(3)] == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_python_2s_strings_as_bytes():
+    def as_python_2(name, data):
+        for text in b"cpu", b"storage", b"0":
+            data = data.replace(b"X%c\0\0\0%s" % (len(text), text), b"U%c%s" % (len(text), text))
+        return data
+
+    file = rezipped(saved(numtorch, numtorch.ones(2)), as_python_2)
+    assert numtorch.load(file, encoding="bytes").tolist() == [1, 1]
+
+
+def test_deeply_nested_modules():
+    model, limit = numtorch.nn.Linear(1, 1), sys.getrecursionlimit()
+    for _ in range(200):
+        model = numtorch.nn.Sequential(model)
+    assert len(list(numtorch.load(saved(numtorch, model), weights_only=False).modules())) == 201
+    assert sys.getrecursionlimit() == limit
