@@ -113,6 +113,7 @@ def register_autograd(
 
     name = "GeneratedBackwardFor_" + entry.full_name.replace("::", "_").replace(".", "_")
     function: Any = type(name, (Function,), {"forward": staticmethod(forward), "backward": staticmethod(flat_backward)})
+    function._users_setup = entry.schema, setup_context  # the compiler guards what it reads
 
     def record(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
         flat, gather = _flattened(op.schema.split(arguments)[0])
@@ -141,7 +142,8 @@ class CustomOpDef:
             raise ValueError(f"ops cannot be defined in the namespace {namespace!r}")
         if replaced and _CUSTOM_OPS.pop(replaced, None):  # as when a notebook's cell is run again
             del OPERATORS[replaced.full_name]
-        self._op, self._written = new_op(namespace, schema), frozenset(written)
+        self._written = frozenset(written)
+        self._op = new_op(namespace, schema, self._written)
         _CUSTOM_OPS[self._op] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

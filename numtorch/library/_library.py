@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numtorch.autograd.function import refusing
@@ -17,6 +17,8 @@ from numtorch.core.tensor import Tensor
 from numtorch.library import _schemas
 
 _DEFAULT_KERNELS = {"": True, "CompositeImplicitAutograd": True, "CompositeExplicitAutograd": False}  # is it composite?
+# The names of the arguments to which each user's op says that it writes.
+WRITTEN: weakref.WeakKeyDictionary[OperatorEntry, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def fallthrough_kernel() -> None:
@@ -71,8 +73,9 @@ def _without_formula(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -
     return results[0] if isinstance(result, Tensor) else type(result)(results)
 
 
-def new_op(namespace: str, schema: Schema) -> OperatorEntry:
+def new_op(namespace: str, schema: Schema, written: Iterable[str]) -> OperatorEntry:
     op = OperatorEntry(schema.name, lambda: schema, namespace=namespace)
+    WRITTEN[op] = frozenset(written)
     op.entry = entry_points.general_entry(op)
     op.register_boxed(DispatchKey.Autograd, _without_formula)
     if "." in schema.name:
@@ -105,11 +108,11 @@ class Library:
         """Add an op, such as `"scale(Tensor x, float by=2.0) -> Tensor"`. Returns its name."""
         if tags or alias_analysis not in ("", "FROM_SCHEMA"):
             raise NotImplementedError("define(): numtorch supports neither tags nor alias_analysis")
-        namespace, parsed, _ = _schemas.parse(schema)
+        namespace, parsed, written = _schemas.parse(schema)
         if self.kind == "IMPL" or namespace not in (None, self.ns):
             raise RuntimeError(f"define(): {self!r} cannot define {schema!r}")
         _schemas.split_name(f"{self.ns}::{parsed.name}")
-        self._undo.append(functools.partial(OPERATORS.pop, new_op(self.ns, parsed).full_name, None))
+        self._undo.append(functools.partial(OPERATORS.pop, new_op(self.ns, parsed, written).full_name, None))
         return parsed.name
 
     def impl(
