@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from numtorch.utils import _pytree
+
 __all__ = ["immutable_dict", "immutable_list"]
 
 
@@ -42,3 +44,8 @@ for _name in ("__iadd__", "__imul__", "append", "extend", "insert", "remove", "r
     setattr(immutable_list, _name, _refuse)
 for _name in ("__ior__", "popitem", "setdefault", "update"):
     setattr(immutable_dict, _name, _refuse)
+
+_pytree.register_pytree_node(immutable_list, lambda items: (list(items), None), lambda items, _: immutable_list(items))
+_pytree.register_pytree_node(
+    immutable_dict, _pytree._dict_flatten, lambda values, keys: immutable_dict(_pytree._dict_unflatten(values, keys))
+)
