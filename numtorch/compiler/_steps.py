@@ -123,6 +123,16 @@ class Step:
     def touches(self) -> dict[Buffer, None]:
         return self.reads | self.writes
 
+    @property
+    def sure_writes(self) -> dict[Buffer, None]:
+        """Those that it says it writes to. Some do so unseen by version counters."""
+        return self.writes
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether it may check the values that it meets."""
+        return False
+
     def conflicts_with(self, other: Step) -> bool:
         return any(each in other.touches for each in self.writes) or any(each in other.writes for each in self.reads)
 
@@ -177,6 +187,15 @@ class Opaque(Step):
 
     kernel: Kernel
     arguments: tuple[Any, ...]  # an `At` or a number each
+    has_checks: bool = False
+
+    @property
+    def sure_writes(self) -> dict[Buffer, None]:
+        return self.writes if self.kernel.writes else {}
+
+    @property
+    def may_fail(self) -> bool:
+        return self.has_checks
 
     def places(self) -> tuple[Iterable[Any], Iterable[Any]]:
         writes = self.kernel.writes
@@ -225,9 +244,19 @@ class Callback(Step):
     written: tuple[Placed, ...]
     results: tuple[Placed | None, ...]  # for each tensor that it returns; None for one of its arguments
     stays_on_device: bool
+    declared: tuple[Placed, ...]  # of those that are `written`, which for a user's op are all of its arguments
+
+    @property
+    def sure_writes(self) -> dict[Buffer, None]:
+        return _buffers(self.declared)
+
+    @property
+    def may_fail(self) -> bool:
+        return True
 
     def places(self) -> tuple[Iterable[Any], Iterable[Any]]:
         return places_in(self.arguments), places_in((self.written, self.results))
 
     def renamed(self, rename: Renaming) -> Self:
-        return dataclasses.replace(self, arguments=moved(self.arguments, rename), written=moved(self.written, rename))
+        arguments, written, declared = moved((self.arguments, self.written, self.declared), rename)
+        return dataclasses.replace(self, arguments=arguments, written=written, declared=declared)

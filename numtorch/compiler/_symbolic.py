@@ -132,6 +132,11 @@ class SymbolicNumber(Symbolic):
         """`function(self)`, where generated code knows the function by that name."""
         return self._opaque(f"{name}({self.text})", function(self.hint))
 
+    def summed(self, numbers: list[Any]) -> Any:
+        """Python's `sum` of these, of which it is one."""
+        rest, start = ", ".join(map(_text_of, numbers[1:])), _text_of(numbers[0])
+        return self._opaque(f"sum([{rest}], {start})", sum(map(hint_of, numbers[1:]), hint_of(numbers[0])))
+
     def _opaque(self, text: str, hint: Any) -> Any:
         self._environment.require(f"type({text}) is {type(hint).__name__}")  # and that computing it does not raise
         if type(hint) not in (int, float):

@@ -1,4 +1,5 @@
 """Functions with no tensors, for which CPython is the oracle. Each takes a number, a list and an object."""
+# ruff: noqa: C417, RUF017
 
 import collections
 import contextlib
@@ -479,6 +480,68 @@ def imports(n, items, holder):
     from os import sep
 
     return renamed.floor(n / 2), sep
+
+
+@program
+def lazy_iterators_see_what_their_consumer_has_taken(n, items, holder):
+    made, table, kept = [n], {0: n}, {0}
+    made.extend(made[-1] * 2 for _ in range(2))
+    made += map(lambda k: len(made) + k, range(2))
+    items.extend(len(items) for _ in range(2))
+    table.update((k, table[k - 1] + 1) for k in (1, 2))
+    table |= zip("ab", (len(table) for _ in range(2)), strict=True)
+    holder.table.update((str(k), len(holder.table)) for k in range(2))
+    kept.update(filter(lambda k: k - 1 not in kept, (2, 3, 4)))
+    kept.difference_update(k for k in (0, 2, 4) if len(kept) > 1)
+    made[:1] = (len(made) for _ in range(2))
+    made.extend(made)
+    return made, table, kept
+
+
+@program
+def consumers_that_stop_early(n, items, holder):
+    def counted():
+        for k in range(5):
+            holder.log.append(k)
+            yield k
+
+    first, second = itertools.islice(counted(), 2)
+    return (
+        any(k > n for k in counted()), all(counted()), {1}.isdisjoint(counted()), holder.table.keys().isdisjoint(items),
+        {0: 0}.keys().isdisjoint(counted()), n in counted(), list(zip(items, counted(), strict=False)), first, second,
+    )  # fmt: skip
+
+
+@program
+def consumers_keep_what_came_before_an_error(n, items, holder):
+    table, inverses = {}, map(lambda k: 6 // k, [1, n, 0, 3])
+    with contextlib.suppress(ZeroDivisionError):
+        items.extend(inverses)
+    with contextlib.suppress(ZeroDivisionError):
+        table.update((k, 6 // (k - n)) for k in range(3))
+    with contextlib.suppress(ZeroDivisionError):
+        items.append(next(inverses))
+    source = iter([1, 2])
+    return table, list(map(lambda _: next(source), range(5))), isinstance(inverses, map)
+
+
+@program
+def sums_round_as_the_builtin_does(n, items, holder):
+    return sum([0.1] * 10), sum([1e100, n * 0.1, -1e100]), sum((k * 0.1 for k in items), 0.3), sum([[n], items], [])
+
+
+@with_breaks
+def breaks_in_a_loop_that_writes_to_its_dict(n, items, holder):
+    table = {"a": 1, "b": 2, "c": 3}
+    for value in table.values():
+        table["c"] = table["b"] = untraceable(value) + n
+    holder.table["c"] = 0
+    del holder.table["a"]
+    for key, value in holder.table.items():
+        holder.table["c"] = untraceable(value) + len(list(holder.table))
+        holder.log.append(key)
+    doubled = map(lambda k: 2 * k, filter(None, items))
+    return table, untraceable(n), list(doubled)
 
 
 @with_breaks

@@ -4,19 +4,12 @@ import gc
 import weakref
 
 import pytest
-from versus_eager import assert_same, check, explained, kernel_names, randn
+from versus_eager import both, check, explained, randn
 
 import numtorch
 import numtorch.nn.functional as F
 from numtorch import nn
 from numtorch.utils.checkpoint import checkpoint
-
-
-def both(scenario):
-    """`scenario(wrap)` must give the same when `wrap` compiles, and when it does nothing."""
-    assert_same(
-        scenario(lambda function: numtorch.compile(function, fullgraph=True)), scenario(lambda function: function)
-    )
 
 
 def test_a_graph_is_one_node():
@@ -122,50 +115,6 @@ def test_a_compiled_module_can_be_collected():
     assert (reference(), weight()) == (None, None)
 
 
-class Clipped(numtorch.autograd.Function):
-    limit = 0.5
-
-    @staticmethod
-    def forward(ctx, x, gain):
-        ctx.save_for_backward(x)
-        ctx.gain = gain
-        return x * gain
-
-    @staticmethod
-    def backward(ctx, grad):
-        (x,) = ctx.saved_tensors
-        return (grad * ctx.gain * x).clamp(-Clipped.limit, Clipped.limit), None
-
-
-def test_a_custom_function_is_fused_and_guarded(monkeypatch):
-    def function(x):
-        return Clipped.apply(x.sin(), 3).cos()
-
-    compiled = check(function, randn(8, grad=True))
-    assert len(kernel_names(compiled, randn(8, grad=True))) == 2
-    monkeypatch.setattr(Clipped, "limit", 0.1)
-    check(function, randn(8, grad=True), compiled=compiled)
-
-
-def test_a_custom_function_with_side_effects_runs_in_python():
-    log = []
-
-    class Logged(numtorch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x * 2
-
-        @staticmethod
-        def backward(ctx, grad):
-            log.append(grad.shape)
-            return grad * 2
-
-    compiled = numtorch.compile(lambda x: Logged.apply(x + 1).sin())
-    for _ in range(2):
-        compiled(randn(3, grad=True)).sum().backward()
-    assert log == [(3,), (3,)]
-
-
 def test_a_custom_op_is_called_on_each_run():
     calls = []
 
@@ -208,28 +157,3 @@ def test_random_ops_draw_eagers_numbers():
 
     compiled = check(function, randn(50, grad=True))
     assert not compiled(randn(50))[0].equal(compiled(randn(50))[0])
-
-
-WATCHERS = {
-    "register_hook": lambda hidden, loss: hidden.register_hook(lambda gradient: gradient * 3) and None,
-    "retain_grad": lambda hidden, loss: hidden.retain_grad(),
-    "grad": lambda hidden, loss: numtorch.autograd.grad(loss, [hidden], retain_graph=True),
-    "backward": lambda hidden, loss: loss.backward(retain_graph=True, inputs=hidden),
-}
-
-
-@pytest.mark.parametrize("name", WATCHERS)
-def test_the_gradient_of_a_tensor_inside_a_graph_is_seen(name):
-    def function(x):
-        hidden = x * 2
-        loss = (hidden * hidden).sum()
-        return hidden, loss, WATCHERS[name](hidden, loss)
-
-    def gradients(function):
-        hidden, loss, found = function(x := randn(3, grad=True))
-        loss.backward()
-        return x.grad, found, hidden.grad if hidden.retains_grad else None
-
-    assert_same(gradients(compiled := numtorch.compile(function, backend="aot_eager")), gradients(function))
-    (reason,) = explained(compiled, randn(3, grad=True)).eager_reasons
-    assert f"{name}() is called for a tensor inside" in reason.reason

@@ -1,7 +1,6 @@
 """Graph breaks, errors, and the options of `compile`."""
 
 import inspect
-import traceback
 
 import pytest
 from versus_eager import assert_same, check, explained, randn
@@ -163,35 +162,6 @@ def test_an_error_in_a_graph_reaches_its_handler_and_modes_are_restored():
     compiled, log = numtorch.compile(function), []
     assert_same([compiled(randn(3), numtorch.tensor([n]), log) for n in (1, 5)], [randn(3)[1:2] * 2, randn(3)])
     assert log == ["before", "before", True]
-
-
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_a_failed_check_leaves_what_eager_mode_leaves(backend):
-    def failing(index, log):
-        log.append("before")
-        index.add_(2)
-        found = numtorch.rand(3)[index]
-        index.zero_()
-        log.append("after")
-        return found
-
-    def aftermath(function):
-        numtorch.manual_seed(0)
-        with pytest.raises(IndexError) as raised:
-            function(index := numtorch.tensor([3]), log := [])
-        assert "failing" in [frame.name for frame in traceback.extract_tb(raised.tb)]
-        return str(raised.value), index, log, numtorch.rand(2)
-
-    assert_same(aftermath(numtorch.compile(failing, backend=backend, fullgraph=True)), aftermath(failing))
-
-
-def test_a_failed_check_does_not_repeat_a_write_to_a_large_input():
-    def failing(counts, index):
-        return counts.add_(1)[index]
-
-    with pytest.raises(IndexError, match="index 50000"):
-        numtorch.compile(failing, backend="aot_eager")(counts := numtorch.zeros(20_000), numtorch.tensor([50_000]))
-    assert set(counts.tolist()) == {1}
 
 
 def test_settings(monkeypatch):

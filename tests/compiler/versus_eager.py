@@ -66,6 +66,12 @@ def check(function, *arguments, compiled=None, tolerance=1e-5, **options):
     return compiled
 
 
+def both(scenario, **options):
+    """`scenario(wrap)` must give the same when `wrap` compiles, and when it does nothing."""
+    compiled = scenario(lambda function: numtorch.compile(function, **{"fullgraph": True} | options))
+    assert_same(compiled, scenario(lambda function: function))
+
+
 def explained(function, *arguments):
     return numtorch.compiler.explain(function)(*copied(arguments))
 

@@ -27,7 +27,7 @@ class Compiled:
     def __init__(self, graph: GraphModule, settings: Settings, declined: Callable[[str, bool], None]) -> None:
         """`declined(why, whether eager mode would fail too)` is told when the graph has to run as it is."""
         self._graph, self._settings, self._declined = graph.forward, settings, declined
-        self._is_dynamic = graph.meta["is_dynamic"]
+        self._is_dynamic, self._guards = graph.meta["is_dynamic"], graph.meta["backward_guards"]
         self.forget_plans()
         _ALL.add(self)
 
@@ -40,7 +40,7 @@ class Compiled:
         with compiling:
             if key not in self.plans:
                 try:
-                    plan = Plan(self._graph, inputs, self._settings)
+                    plan = Plan(self._graph, inputs, self._settings, self._guards)
                 except (NeedsValues, RuntimeError, IndexError, ValueError) as error:
                     self._declined(str(error), not isinstance(error, NeedsValues))
                     plan = None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch.autograd import engine
@@ -11,6 +12,7 @@ from numtorch.autograd.views import edge_of
 from numtorch.compiler import _modes
 from numtorch.compiler._aot.mutation import Versions, without_mutation
 from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._aot.rewiring import cut_at, nodes_below
 from numtorch.compiler._fusion.schedule import without_dead_steps
 from numtorch.compiler._steps import Buffer, Placed, Step, moved
 from numtorch.core.dispatch_keys import AUTOCAST, local_keys
@@ -41,16 +43,6 @@ class Backward(NamedTuple):
     needed: list[Buffer]  # from the forward pass
 
 
-def _holders(edge: Edge) -> set[Node]:
-    """The nodes below an edge that can run only once, unless the graph is retained."""
-    found, pending = {edge[0]}, [edge[0]]
-    while pending:
-        below = {each[0] for each in pending.pop()._edges if each} - found
-        found |= below
-        pending += below
-    return {node for node in found if node._holds_tensors}
-
-
 class Joint:
     """It keeps the autograd graph of its trace, so that a backward pass can be traced for whatever gradients arrive."""
 
@@ -70,12 +62,19 @@ class Joint:
             raise NeedsValues("tensors on meta have nothing to compute")
 
         self.bumped = [number for number, each in enumerate(inputs) if each._version]
-        self.mutated = [n for n, buffer in enumerate(self.given) if n in self.bumped or recorder.mutates(buffer)]
+        written = recorder.written_since()
+        self.mutated = [n for n, buffer in enumerate(self.given) if n in self.bumped or buffer in written]
         rewritten = {Name("input", n): each._edge for n, each in enumerate(inputs) if each._edge is not before[n]}
         real = [each for each in examples if isinstance(each, Tensor)]
         if any(real[name.number]._base is not None for name in rewritten):
             raise NeedsValues("an input that is a view is given a new history by a write")
         self.roots: dict[Name, Edge] = rewritten | {name: edge for name, edge in edges.items() if edge is not None}
+
+        self._edges = list(self.roots.values())
+        self._nodes = nodes_below(self._edges)
+        fed = {edge[:2] for node in self._nodes for edge in node._edges if edge}
+        self.feeding = {number for number, edge in enumerate(self._edges) if edge[:2] in fed}  # other roots
+        self.latest_first = sorted(range(len(self._edges)), key=lambda number: -self._edges[number][0]._sequence_number)
 
         self._versions = Versions()
         self.forward = without_mutation(recorder.steps, set(self.given), self._versions)
@@ -88,21 +87,25 @@ class Joint:
         names = {id(each): Name("input", number) for number, each in enumerate(inputs)}
         self.returned = [names.setdefault(id(each), Name("output", number)) for number, each in enumerate(outputs)]
         self.bases: dict[Name, Name] = {}
+        sharers = Counter({id(each): id(each._storage) for each in (*inputs, *outputs)}.values())
         for name in dict.fromkeys(self.returned):
             tensor = name.find(inputs, outputs)
-            is_shared = any(each._storage is tensor._storage and each is not tensor for each in (*inputs, *outputs))
-            if tensor._base is not None and is_shared:
+            if tensor._base is not None and sharers[id(tensor._storage)] > 1:
                 self.bases[name] = names.setdefault(id(tensor._base), Name("base", name.number))
         self.made = [name for name in names.values() if name.kind != "input"]
 
-    def backward(self, specs: Sequence[Spec | None], wanted: Sequence[bool]) -> Backward:
-        """For gradients of the roots with these specs, and for those of the differentiable inputs that are wanted."""
+    def backward(
+        self, specs: Sequence[Spec | None], wanted: Sequence[bool], cuts: Sequence[int] = (), root: int | None = None
+    ) -> Backward:
+        """From gradients of the roots with these specs, to the differentiable inputs that are wanted, or to a root."""
         recorder, versions = self.recorder, Versions(self._versions)
         recorder.steps = []
-        roots = [root for root, spec in zip(self.roots.values(), specs, strict=True) if spec]
+        roots = [edge for edge, spec in zip(self._edges, specs, strict=True) if spec]
         seeds = [recorder.empty(spec) for spec in specs if spec]
-        targets = [edge for edge, is_wanted in zip(self._targets, wanted, strict=True) if is_wanted]
-        with _modes.isolated(), local_keys(exclude=AUTOCAST), recorder.recording():
+        ends, wanted = (self._targets, wanted) if root is None else ([self._edges[root]], [True])
+        targets = [edge for edge, is_wanted in zip(ends, wanted, strict=True) if is_wanted]
+        cut = cut_at([self._edges[each] for each in cuts], self._edges)
+        with cut, _modes.isolated(), local_keys(exclude=AUTOCAST), recorder.recording():
             found = iter(engine.execute(roots, seeds, True, False, targets))
         tangents = [recorder.place(each).buffer for each in seeds]
         steps = without_mutation(recorder.steps, tangents, versions)
@@ -112,8 +115,27 @@ class Joint:
         touched = [*(buffer for step in steps for buffer in step.touches), *(each.buffer for each in placed if each)]
         return Backward(steps, tangents, placed, [each for each in dict.fromkeys(touched) if each in self._known])
 
-    def is_spent_by(self, specs: Sequence[Spec | None]) -> bool:
-        """Whether in eager mode no root with saved tensors could be differentiated after a pass from these."""
-        holders = [_holders(edge) for edge in self.roots.values()]
-        spent = set[Node]().union(*(each for each, spec in zip(holders, specs, strict=True) if spec))
-        return all(each & spent for each in holders if each)
+    def _leading_to(self, ends: set[Node]) -> set[Node]:
+        found = set(ends)
+        for node in self._nodes:
+            if any(edge and edge[0] in found for edge in node._edges):
+                found.add(node)
+        return found
+
+    def is_spent_by(self, specs: Sequence[Spec | None], wanted: Sequence[bool]) -> bool:
+        """Whether eager mode would have no use left for what was saved, after such a pass."""
+        holders = {node for node in self._nodes if node._holds_tensors}
+        spent = holders.intersection(nodes_below(edge for edge, spec in zip(self._edges, specs, strict=True) if spec))
+        if not all(wanted):
+            ends = {edge[0] for edge, is_wanted in zip(self._targets, wanted, strict=True) if is_wanted}
+            return holders <= spent & self._leading_to(ends)
+        holding, blocked = self._leading_to(holders), self._leading_to(spent)
+        return all(edge[0] in blocked for edge in self._edges if edge[0] in holding)
+
+    def deciding(self, needed: Iterable[Buffer]) -> set[Buffer]:
+        """The buffers on whose values these depend, or a check does."""
+        found = set(needed)
+        for step in reversed(self.forward):
+            if step.may_fail or not found.isdisjoint(step.writes):
+                found.update(step.reads)
+        return found

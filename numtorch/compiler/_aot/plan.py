@@ -17,6 +17,7 @@ from numtorch.compiler._aot.recorder import copy_of
 from numtorch.compiler._fusion.constants import fold_constants
 from numtorch.compiler._fusion.emit import bytes_spec
 from numtorch.compiler._fusion.pipeline import Executable, Settings, build
+from numtorch.compiler._generated import generate
 from numtorch.compiler._steps import Buffer, Loop, Placed, moved
 from numtorch.core import codegen
 from numtorch.core.dispatch_keys import AUTOGRAD
@@ -24,7 +25,7 @@ from numtorch.core.generator import default_generator, generator_or_default
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.recording import NeedsValues
 
-LARGEST_SNAPSHOT = 64 << 10  # bytes of an input that is written to, kept in case of a second derivative
+MOST_VARIANTS = 64  # past it, a new pattern of gradients is left to the eager graph
 compiling = threading.RLock()
 
 
@@ -60,8 +61,15 @@ def _tuple_of(items: Iterable[Any]) -> str:
 class Plan:
     run: Callable[..., Sequence[Tensor]]
 
-    def __init__(self, graph: Callable[..., Sequence[Tensor]], examples: Sequence[Any], settings: Settings) -> None:
-        self._graph, self._settings, self.modes = graph, settings, _modes.current()
+    def __init__(
+        self,
+        graph: Callable[..., Sequence[Tensor]],
+        examples: Sequence[Any],
+        settings: Settings,
+        guards: Sequence[Callable[[], str | None]],
+    ) -> None:
+        """While none of the `guards` fails, custom Functions' derivatives do what they do now."""
+        self._graph, self._settings, self.modes, self.guards = graph, settings, _modes.current(), guards
         self._numbers = [None if isinstance(each, Tensor) else each for each in examples]
         self.joint = joint = Joint(graph, examples)
         self.variants: dict[tuple[Any, ...], Variant] = {}
@@ -69,11 +77,14 @@ class Plan:
         self._repeated: dict[Buffer, Loop] = {}
         self._saved: list[Buffer] = []
         self._snapshots: dict[int, Buffer] = {}
-        self._whole_key = (*(edge[2].like() for edge in joint.roots.values()), *[True] * len(joint.differentiable))
+        specs = (edge[2].like() for edge in joint.roots.values())
+        self._whole_key = ((), None, *specs, *[True] * len(joint.differentiable))
         self._whole = self._trace(self._whole_key) if joint.roots else None
 
         steps, backward = joint.forward, self._whole or Backward([], [], [], [])
         visible = {*joint.given, *(each.buffer for each in joint.results)}
+        # To run the graph again takes these inputs as they were.
+        self._deciding = {*joint.given} if guards else joint.deciding(backward.needed)
         if settings.fuses:
             escaping = [
                 *(buffer for step in backward.steps for buffer in step.writes),
@@ -84,7 +95,7 @@ class Plan:
         else:
             self._saved = [buffer for buffer in backward.needed if buffer.constant is None]
         for number in joint.mutated if joint.roots else ():
-            if 0 < (buffer := joint.given[number]).nbytes <= LARGEST_SNAPSHOT:
+            if (buffer := joint.given[number]).nbytes and buffer in self._deciding:
                 self._snapshots[number] = buffer.like()
                 steps = [copy_of(buffer, self._snapshots[number]), *steps]
         self._hidden = [*(buffer for buffer in self._saved if buffer not in joint.given), *self._snapshots.values()]
@@ -103,16 +114,20 @@ class Plan:
         return [text for executable in self._executables for text in executable.kernels()]
 
     def _trace(self, key: tuple[Any, ...]) -> Backward:
-        count = len(self.joint.roots)
-        return self.joint.backward(key[:count], key[count:])
+        cuts, root, *rest = key
+        return self.joint.backward(rest[: len(self.joint.roots)], rest[len(self.joint.roots) :], cuts, root)
+
+    def spends(self, key: tuple[Any, ...]) -> bool:
+        _, root, *rest = key
+        with compiling:
+            return root is None and self.joint.is_spent_by(rest[: len(self.joint.roots)], rest[len(self.joint.roots) :])
 
     def variant(self, key: tuple[Any, ...]) -> Variant:
-        """For the specs of the roots' gradients, and then whether each input's is wanted."""
+        """For the cuts, the root to stop at, the specs of the roots' gradients, and whether each input's is wanted."""
         with compiling:
-            if key not in self.variants:
-                spends = self.joint.is_spent_by(key[: len(self.joint.roots)])
-                self.variants[key] = Variant(*self._build_backward(key), spends)
-            return self.variants[key]
+            if key not in self.variants and len(self.variants) < MOST_VARIANTS:
+                self.variants[key] = Variant(*self._build_backward(key), self.spends(key))
+            return self.variants.get(key) or Variant(None, (), self.spends(key))
 
     def _build_backward(self, key: tuple[Any, ...]) -> tuple[Callable[..., list[Any]] | None, Sequence[int]]:
         try:
@@ -141,13 +156,13 @@ class Plan:
             written = ", ".join(inputs[number] for number in joint.mutated)
             others = ", ".join(name for number, name in enumerate(inputs) if number not in joint.mutated)
             lines.append(f"if not can_write([{written}], [{others}]): return graph({', '.join(parameters)})")
-            lines += [f"input{number}._storage._version += 1" for number in joint.bumped]
         call = f"[{', '.join([*map(str, joint.made), *hidden.values()])}] = forward({', '.join(inputs)})"
-        if joint.recorder.draws:
+        if joint.recorder.may_draw:
             lines += ["with generator._lock:", "    states = [(each, each.__getstate__()) for each in generators]"]
             lines.append(f"    {call}")
         else:
             lines += ["states = ()", call]
+        lines += [f"input{number}._storage._version += 1" for number in joint.bumped]
         lines += self._node_lines(hidden, visible) if joint.roots else ()
         lines += [f"attach_view({view}, {base})" for view, base in joint.bases.items()]
         lines.append(f"return {_tuple_of(joint.returned)}")
@@ -159,9 +174,7 @@ class Plan:
             "edge_of": views.edge_of, "move_history": views.move_history, "generator": default_generator,
             "generators": [generator_or_default("compile", None, each) for each in devices],
         }  # fmt: skip
-        return codegen.generate(
-            f"compiled {id(self):x}", [f"def compiled({', '.join(parameters)}):", *codegen.indent(lines)], namespace
-        )
+        return generate("compiled", [f"def compiled({', '.join(parameters)}):", *codegen.indent(lines)], namespace)
 
     def _node_lines(self, hidden: dict[Buffer, str], visible: set[Buffer]) -> Iterator[str]:
         joint = self.joint
@@ -175,8 +188,10 @@ class Plan:
                 yield f"{edge} = {name}._edge if {name}._base is None else edge_of({name})"
             if copy := hidden.get(self._snapshots.get(number)):  # type: ignore[arg-type]
                 inputs.append(f"({name}._spec, {copy}._storage, {copy}._ptr, 0, {edge})")
+            elif joint.given[number] in self._deciding:
+                inputs.append(saved.save_source(str(name), edge))
             else:
-                inputs.append("None" if number in joint.mutated else saved.save_source(str(name), edge))
+                inputs.append(f"({name}._spec, {edge})")
         edges = _tuple_of(f"edge{number}" for number in joint.differentiable)
         yield f"node = Backward({edges}, ({_tuple_of(kept)}, {_tuple_of(inputs)}, states), {len(joint.roots)})"
         yield "node._plan, node._holds_tensors = plan, False"

@@ -27,6 +27,7 @@ from numtorch.kernels.cpu import gemm, heap
 from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
+from numtorch.library._library import WRITTEN
 from numtorch.ops.host_memory import from_bytes
 from numtorch.utils._python_dispatch import TorchDispatchMode
 
@@ -37,12 +38,15 @@ _MARGIN = 1 << 20  # between buffers, so that an address a little outside one st
 class Recorder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.draws = False
-        self.may_fail = False  # whether a step may check the values that it meets
+        self.draws = self.calls_users = False
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._addresses: dict[Buffer, int] = {}
         self._end = _FIRST_ADDRESS
+
+    @property
+    def may_draw(self) -> bool:
+        return self.draws or self.calls_users
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -86,10 +90,11 @@ class Recorder:
             fake._keys |= AUTOGRAD
         return fake
 
-    def mutates(self, buffer: Buffer, since: int = 0) -> bool:
-        """Whether a step says that it writes there. Some do so unseen by version counters."""
-        sure = (step for step in self.steps[since:] if not isinstance(step, Opaque) or step.kernel.writes)
-        return any(buffer in step.writes for step in sure)
+    def written_since(self, first_step: int = 0) -> set[Buffer]:
+        return {buffer for step in self.steps[first_step:] for buffer in step.sure_writes}
+
+    def buffers(self) -> set[Buffer]:
+        return set(self._buffers)
 
     # What `recording.Recorder` asks for
 
@@ -109,8 +114,9 @@ class Recorder:
         located = tuple(map(self.locate, arguments))
         loop, draws = _as_loop(kernel, located), default_generator._address in arguments
         self.draws |= draws
-        self.may_fail |= not (loop or draws or isinstance(kernel.meaning, gemm.Plan))
-        self.steps.append(loop or Opaque(kernel.name, kernel, located))
+        meaning = kernel.meaning
+        is_safe = draws or isinstance(meaning, gemm.Plan) or (isinstance(meaning, Map) and not meaning.program.can_fail)
+        self.steps.append(loop or Opaque(kernel.name, kernel, located, not is_safe))
 
 
 @contextlib.contextmanager
@@ -179,12 +185,12 @@ class _CallingBack(TorchDispatchMode):
     def _call_back(self, op: OperatorEntry, args: Any, kwargs: Any) -> Any:
         recorder, tensors = self._recorder, places_in((args, kwargs))
         values = [*args, *kwargs.values()]
-        named = [each for each in values if isinstance(each, Device)]
-        devices = named + [each.device for each in tensors if not each.is_cpu] + [CPU]
+        places = [each for each in values if isinstance(each, Device)]
+        devices = places + [each.device for each in tensors if not each.is_cpu] + [CPU]
         twins = {id(each): allocate(_on(each._spec, META)) for each in tensors}
         meta_args, meta_kwargs = map_places(lambda each: twins[id(each)], (args, kwargs))
         if any(argument.name == "device" and argument.is_keyword_only for argument in op.schema.arguments):
-            devices, meta_kwargs["device"] = named or ([devices[0]] if tensors else [get_default_device()]), META
+            devices, meta_kwargs["device"] = places or ([devices[0]] if tensors else [get_default_device()]), META
         try:
             found = op.entry(*[META if isinstance(each, Device) else each for each in meta_args], **meta_kwargs)
         except (RuntimeError, NotImplementedError) as error:
@@ -195,11 +201,15 @@ class _CallingBack(TorchDispatchMode):
         originals = {id(twins[id(each)]): each for each in tensors}
         results = map_places(lambda meta: self._result(originals.get(id(meta)), meta, devices[0]), found)
         written = [each for n, each in enumerate(tensors) if twins[id(each)]._version or (not n and op.name[-1] == "_")]
+        if op in WRITTEN:
+            named = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
+            written += places_in([value for argument, value in named if argument.name in WRITTEN[op]])
         for tensor in written:
             tensor._storage._version += 1
-        is_own, recorder.may_fail = op.namespace == BUILT_IN, True
-        recorder.draws |= any(argument.name == "generator" for argument in op.schema.arguments) or not is_own
+        is_own = op.namespace == BUILT_IN
+        recorder.draws |= any(argument.name == "generator" for argument in op.schema.arguments)
         recorder.draws |= any(isinstance(each, Generator) for each in values)
+        recorder.calls_users |= not is_own
         recorder.steps.append(
             Callback(
                 op.name.strip("_"),
@@ -208,6 +218,7 @@ class _CallingBack(TorchDispatchMode):
                 tuple(map(recorder.place, written if is_own else tensors)),
                 tuple(None if id(each) in twins else recorder.place(each) for each in places_in(results)),
                 not _is_python(op) and len({each.device for each in (*tensors, *places_in(results))}) == 1,
+                tuple(map(recorder.place, written)),
             )
         )
         return results

@@ -19,28 +19,26 @@ if TYPE_CHECKING:
 
 _METHODS = FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType
 _FIELDS = types.MemberDescriptorType, types.GetSetDescriptorType
-_IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 # Built-in classes have a `__getattribute__` of their own, but these follow the usual rules.
 _ORDINARY = frozenset({"builtins", "collections", "functools", "itertools", "types", "weakref"})
 
 
 def on_class(tracer: Tracer, kind: type, name: str, after: type | None = None) -> Any:
     """What the class has under the name, under a guard, or ABSENT."""
-    found, owner = rules.class_attribute(kind, name, after)
-    if found is ABSENT or kind.__flags__ & _IMMUTABLE_TYPE or owner.__flags__ & _IMMUTABLE_TYPE:
+    found, owner = tracer.classes.find(kind, name, after)
+    if found is ABSENT or rules.is_immutable(owner):
         return found
-    guards, source = tracer.guards, tracer.guards.constant(kind if after is None else owner)
-    if not hasattr(type(found), "__get__"):
-        return tracer.heap.admit(found, guards.attribute(source, name))
-    if type(found) in _FIELDS or owner is Tensor:
-        return found
-    if type(found) in (FunctionType, property) and not hasattr(rules.class_attribute(type(kind), name)[0], "__set__"):
-        guards.require("{} is {}", guards.attribute(source, name), found)
-        return found
-    for nearer in kind.__mro__[0 if after is None else kind.__mro__.index(after) + 1 : kind.__mro__.index(owner)]:
-        guards.require("{} not in {}.__dict__", name, nearer)
-    guards.require("{} is {}", guards.fetch("{}.__dict__[{}]", owner, name), found)
-    return found
+    if tracer.classes.method(found, "__get__") is ABSENT:
+        return tracer.heap.admit(found, tracer.classes.source(owner, name))
+    return tracer.classes.member(kind, name, after)[0]
+
+
+def _is_data_descriptor(tracer: Tracer, found: Any) -> bool:
+    """Whether it goes before an instance's own attribute."""
+    return found is not ABSENT and all(
+        any(tracer.classes.method(found, name) is not ABSENT for name in names)
+        for names in (["__get__"], ["__set__", "__delete__"])
+    )
 
 
 def bound(tracer: Tracer, found: Any, name: str, value: Any, kind: type) -> Any:
@@ -52,7 +50,7 @@ def bound(tracer: Tracer, found: Any, name: str, value: Any, kind: type) -> Any:
         return MethodType(found.__func__, kind)
     if own is types.ClassMethodDescriptorType:
         return found.__get__(None, kind)
-    getter = rules.class_attribute(own, "__get__")[0]
+    getter = ABSENT if found is ABSENT else tracer.classes.method(found, "__get__")
     if isinstance(getter, FunctionType):
         tracer.heap.constant(found)
         return tracer.result_of(getter, found, None if value is ABSENT else value, kind)
@@ -81,18 +79,18 @@ def generic(tracer: Tracer, value: Any, name: str) -> Any:
     """`object.__getattribute__`"""
     kind = type(value)
     found = on_class(tracer, kind, name)
-    if kind.__dictoffset__ and not hasattr(type(found), "__set__"):
+    if kind.__dictoffset__ and not _is_data_descriptor(tracer, found):
         own = tracer.heap.entry(tracer.heap.attributes_of(value), name)
         if own is not ABSENT:
             return own
     if found is ABSENT:
-        if not kind.__flags__ & _IMMUTABLE_TYPE and not hasattr(kind, name):
-            tracer.guards.require("not hasattr({}, {})", kind, name)
         raise _missing(tracer, value, name)
     return bound(tracer, found, name, value, kind)
 
 
 def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
+    if isinstance(tracer.classes.method(tensor, "__getattribute__"), FunctionType):
+        raise CannotTrace(f"{type(tensor).__name__} has a __getattribute__")
     found, real = on_class(tracer, type(tensor), name), tracer.tensors.reals.get(id(tensor))
     if type(found) is MissingMember:
         found = ABSENT
@@ -104,17 +102,23 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
         return tensor._spec
     if name in ("grad", "__dict__"):
         raise CannotTrace(f"the {name} of a tensor is read")
-    if name != "__class__" and (
-        type(found) in _FIELDS or (type(found) is property and found is vars(Tensor).get(name))
-    ):
+    if name != "__class__" and (type(found) in _FIELDS or _is_tensors_own_property(found, name)):
         return tracer.apply_op(name, getattr, getattr, (tensor, name), {})
-    if found is ABSENT and real is not None:
+    if real is not None and (name in vars(real) or not rules.is_op(found)) and not _is_data_descriptor(tracer, found):
         own = tracer.heap.entry(tracer.heap.attributes_of(tensor, real), name)
         if own is not ABSENT:
             return own
-    if found is ABSENT:
+    if found is not ABSENT:
+        return bound(tracer, found, name, tensor, type(tensor))
+    if (fallback := on_class(tracer, type(tensor), "__getattr__")) is ABSENT:
         raise _missing(tracer, tensor, name)
-    return bound(tracer, found, name, tensor, type(tensor))
+    return tracer.result_of(fallback, tensor, name)
+
+
+def _is_tensors_own_property(found: Any, name: str) -> bool:
+    if type(found) is not property or found is not vars(Tensor).get(name):
+        return False
+    return type(found.fget) is not FunctionType or rules.is_library(found.fget) or rules.is_op(found.fget)
 
 
 def _of_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
@@ -132,16 +136,19 @@ def _of_module(tracer: Tracer, module: ModuleType, name: str) -> Any:
 
 
 def _of_class(tracer: Tracer, kind: type, name: str) -> Any:
-    above = rules.class_attribute(type(kind), name)[0]
+    if isinstance(tracer.classes.method(kind, "__getattribute__"), FunctionType):
+        raise CannotTrace(f"the metaclass of {kind.__name__} has a __getattribute__")
+    above = on_class(tracer, type(kind), name)
     if type(above) in _FIELDS:
         return tracer.heap.admit(getattr(kind, name), tracer.guards.attribute(tracer.guards.constant(kind), name))
-    if not hasattr(type(above), "__set__") and (found := on_class(tracer, kind, name)) is not ABSENT:
+    if not _is_data_descriptor(tracer, above) and (found := on_class(tracer, kind, name)) is not ABSENT:
         return bound(tracer, found, name, ABSENT, kind)
     if above is not ABSENT:
         return bound(tracer, above, name, kind, type(kind))
     if hasattr(kind, name):
         raise CannotTrace(f"the attribute '{name}' of {kind.__name__} comes from its metaclass")
-    tracer.guards.require("not hasattr({}, {})", kind, name)
+    if tracer.classes.method(kind, "__getattr__") is not ABSENT:
+        tracer.guards.require("not hasattr({}, {})", kind, name)
     raise _missing(tracer, kind, name)
 
 
@@ -167,7 +174,7 @@ def read(tracer: Tracer, value: Any, name: str) -> Any:
         found = rules.class_attribute(kind, name)[0]
         return MethodType(found, value) if type(found) in _METHODS else tracer.natively(getattr, value, name)
     tracer.note_if_constant(value)
-    getter, owner = rules.class_attribute(kind, "__getattribute__")
+    getter, owner = tracer.classes.member(kind, "__getattribute__")
     if not isinstance(getter, FunctionType) and owner.__module__ not in _ORDINARY:
         raise CannotTrace(f"an attribute of a {kind.__name__} is read")
     try:
@@ -184,7 +191,8 @@ def write_generic(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> N
     """`object.__setattr__`; or with no new value, `object.__delattr__`."""
     heap, found, given = tracer.heap, on_class(tracer, type(value), name), (value,) if new is ABSENT else (value, new)
     tracer.note_if_constant(value)
-    special = rules.class_attribute(type(found), "__delete__" if new is ABSENT else "__set__")[0]
+    special = "__delete__" if new is ABSENT else "__set__"
+    special = ABSENT if found is ABSENT else tracer.classes.method(found, special)
     if isinstance(special, FunctionType):
         tracer.result_of(special, heap.constant(found).value, *given)
     elif isinstance(found, property) and (function := found.fdel if new is ABSENT else found.fset):
@@ -206,7 +214,7 @@ def write(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> None:
         tracer.heap.set_entry(tracer.heap.constant(vars(value)).value, name, new)
         return
     special = "__delattr__" if new is ABSENT else "__setattr__"
-    method, owner = rules.class_attribute(type(value), special)
+    method, owner = tracer.classes.member(type(value), special)
     if isinstance(method, FunctionType):
         tracer.result_of(on_class(tracer, type(value), special), value, name, *[new] * (new is not ABSENT))
     elif (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import functools
 import itertools
@@ -13,7 +14,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from numtorch import autograd, dtypes, overrides
+from numtorch import dtypes, overrides
 from numtorch.amp import autocast_mode
 from numtorch.autograd import grad_mode
 from numtorch.autograd.function import Function, FunctionCtx
@@ -23,8 +24,7 @@ from numtorch.compiler._capture import attributes, containers, functions, helper
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
-from numtorch.compiler._capture.shapes import leaves
-from numtorch.compiler._symbolic import SymbolicNumber
+from numtorch.compiler._symbolic import SymbolicNumber, hint_of
 from numtorch.core import device
 from numtorch.core.shapes import Size
 from numtorch.core.tensor import Tensor
@@ -37,7 +37,8 @@ DESCRIPTORS = types.MethodDescriptorType, types.WrapperDescriptorType
 # They look inside none of their arguments.
 _AS_THEY_ARE: tuple[Any, ...] = (
     helpers.build_tuple, helpers.build_list, slice, super, types.MethodType, functools.partial, types.SimpleNamespace,
-    object, object.__init__, itertools.repeat, FunctionCtx.saved_tensors.fget,  # type: ignore[attr-defined]
+    object, object.__init__, *polyfills.STANDS_FOR, itertools.repeat,
+    FunctionCtx.saved_tensors.fget,  # type: ignore[attr-defined]
     Generator.send, Generator.throw, Generator.close, Generator.__next__, BaseException.with_traceback,
     grad_mode.switch, grad_mode.switch_inference, grad_mode.is_grad_enabled, grad_mode.is_inference_mode_enabled,
 )  # fmt: skip
@@ -117,13 +118,60 @@ def _type(tracer: Tracer, value: Any) -> type:
         return int
     if isinstance(value, SymbolicNumber):
         return type(value.hint)
-    return types.GeneratorType if type(value) is Generator else type(value)
+    return types.GeneratorType if type(value) is Generator else polyfills.STANDS_FOR.get(type(value), type(value))
+
+
+def _alternatives(kinds: Any) -> list[Any]:
+    parts = kinds.__args__ if isinstance(kinds, types.UnionType) else kinds
+    return [each for part in parts for each in _alternatives(part)] if isinstance(parts, tuple) else [kinds]
+
+
+def _is_subclass(tracer: Tracer, kind: Any, base: Any) -> bool:
+    found = tracer.natively(issubclass, kind, base)
+    if tracer.classes.member(type(base), "__subclasscheck__")[1] is not type:  # an ABC may have more registered
+        tracer.guards.require("issubclass({}, {}) is {}", kind, base, found)
+    elif isinstance(kind, type):
+        tracer.classes.bases(kind)
+    return found
+
+
+def _is_instance(tracer: Tracer, value: Any, base: Any) -> bool:
+    kind, (check, owner) = _type(tracer, value), tracer.classes.member(type(base), "__instancecheck__")
+    if kind is base:
+        return True
+    is_disguised = tracer.classes.find(kind, "__class__")[1] is not object
+    if kind is not type(value) or (owner in (type, abc.ABCMeta) and not is_disguised):
+        return _is_subclass(tracer, kind, base)
+    if type(check) is FunctionType and rules.is_library(check):  # it asks what a tensor's guards cover
+        return tracer.natively(isinstance, value, base)
+    if type(check) is FunctionType and check.__module__ not in ("abc", "typing", "typing_extensions"):
+        return protocols.truth(tracer, tracer.result_of(check, base, value))
+    found, source = tracer.natively(isinstance, value, base), tracer.heap.source_of(value)
+    if source is not None:
+        if tracer.heap.has_written_to(value):
+            raise CannotTrace(f"a {kind.__name__} that the graph has changed is checked against a protocol")
+        tracer.guards.require("isinstance({}, {}) is {}", source, base, found)
+    return found
 
 
 def _isinstance(tracer: Tracer, value: Any, kinds: Any) -> bool:
-    if _type(tracer, value) is type(value):
-        return tracer.natively(isinstance, value, kinds)
-    return tracer.natively(issubclass, _type(tracer, value), kinds)
+    return any(_is_instance(tracer, value, each) for each in _alternatives(kinds))
+
+
+def _issubclass(tracer: Tracer, kind: Any, kinds: Any) -> bool:
+    return any(_is_subclass(tracer, kind, each) for each in _alternatives(kinds))
+
+
+def _callable(tracer: Tracer, value: Any) -> bool:
+    return tracer.classes.method(value, "__call__") is not ABSENT
+
+
+def _total(tracer: Tracer, numbers: list[Any]) -> Any:
+    """`sum`, which from Python 3.12 on makes up for the rounding of floats."""
+    symbol = next((each for each in numbers if isinstance(each, SymbolicNumber)), None)
+    if symbol is not None and len(numbers) > 2 and any(type(hint_of(each)) is float for each in numbers):
+        return symbol.summed(numbers)
+    return tracer.natively(polyfills.total_of, numbers)
 
 
 def _id(tracer: Tracer, value: Any) -> Any:
@@ -152,23 +200,6 @@ def _join(tracer: Tracer, separator: str, items: Any) -> Any:
     return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
 
 
-def _on_history(name: str, tracer: Tracer, targets: Any) -> None:
-    tensors = [each for each in leaves(targets) if isinstance(each, Tensor)]
-    raise CannotTrace(f"{name}() is called", needs_history=any(map(tracer.tensors.is_inside, tensors)))
-
-
-def _grad(tracer: Tracer, outputs: Any = None, inputs: Any = None, *args: Any, **kwargs: Any) -> None:
-    _on_history("grad", tracer, inputs)
-
-
-def _backward(tracer: Tracer, *args: Any, inputs: Any = None, **kwargs: Any) -> None:
-    _on_history("backward", tracer, inputs)
-
-
-def _watch_gradient(name: str, tracer: Tracer, tensor: Any, *args: Any, **kwargs: Any) -> None:
-    _on_history(name, tracer, tensor)
-
-
 HANDLERS: dict[Any, Handler] = {
     **protocols.HANDLERS, **lookups.HANDLERS,
     **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
@@ -184,11 +215,9 @@ HANDLERS: dict[Any, Handler] = {
     object.__getattribute__: attributes.generic, object.__setattr__: attributes.write_generic,
     object.__delattr__: attributes.write_generic,
     object.__eq__: lambda tracer, a, b: tracer.result_of(operator.is_, a, b) or NotImplemented,
-    type: _type, isinstance: _isinstance, issubclass: functools.partial(_natively, issubclass), id: _id,
-    callable: functools.partial(_natively, callable), str.join: _join, weakref.ref: _weak_reference,
+    type: _type, isinstance: _isinstance, issubclass: _issubclass, id: _id, polyfills.total_of: _total,
+    callable: _callable, str.join: _join, weakref.ref: _weak_reference,
     operator.call: lambda tracer, function, /, *args, **kwargs: tracer.call(function, args, kwargs),
-    autograd.grad: _grad, autograd.backward: _backward, vars(Tensor)["backward"]: _backward,
-    **{vars(Tensor)[name]: functools.partial(_watch_gradient, name) for name in ("register_hook", "retain_grad")},
     vars(Function)["apply"].__func__: functions.apply,
     _state.is_compiling: lambda tracer: True, _state.is_exporting: lambda tracer: False,
     _state.cudagraph_mark_step_begin: lambda tracer: None,
@@ -234,16 +263,17 @@ def of_builtin(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[
 
 
 def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if isinstance(special := rules.class_attribute(type(kind), "__call__")[0], FunctionType):
+    if isinstance(special := tracer.classes.method(kind, "__call__"), FunctionType):
         return tracer.call(special, (kind, *args), kwargs)
-    maker = rules.class_attribute(kind, "__new__")[1]
+    maker = tracer.classes.member(kind, "__new__")[1]
     is_ordinary = (
         maker is object
         or maker in containers.KINDS
         or issubclass(maker, BaseException)
         or isinstance(vars(maker)["__new__"], staticmethod)
     )
-    if not is_ordinary or issubclass(kind, Tensor | collections.deque) or hasattr(kind, "__del__"):
+    has_finaliser = tracer.classes.find(kind, "__del__")[0] is not ABSENT
+    if not is_ordinary or issubclass(kind, Tensor | collections.deque) or has_finaliser:
         raise CannotTrace(f"a {kind.__name__} is made")
     return tracer.finished(tracer.call(polyfills.construct, (kind, *args), kwargs))
 

@@ -26,8 +26,8 @@ _KEYED = frozenset({
 _NUMBERED = frozenset({"__getitem__", "__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__"})
 _COMPARING = frozenset("index count remove __contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())  # noqa: SIM905
 _COMBINING = frozenset({
-    "__add__", "__radd__", "__or__", "__ror__", "__ior__", "__and__", "__iand__", "__sub__", "__isub__", "__xor__",
-    "__ixor__",
+    "__add__", "__radd__", "__or__", "__ror__", "__ior__", "__and__", "__rand__", "__iand__", "__sub__", "__rsub__",
+    "__isub__", "__xor__", "__rxor__", "__ixor__",
 })  # fmt: skip
 
 
@@ -44,6 +44,10 @@ class Identity:
         return id(self.value)
 
 
+def _has_equality(tracer: Tracer, value: Any) -> bool:
+    return tracer.classes.method(value, "__eq__") is not object.__eq__
+
+
 def key(tracer: Tracer, value: Any) -> Any:
     """For a dict or a set: something whose hash and equality run no code of the user's."""
     if isinstance(value, SymbolicNumber):
@@ -53,7 +57,8 @@ def key(tracer: Tracer, value: Any) -> Any:
             return value
         return type(value)(key(tracer, each) for each in value)
     if not (rules.is_constant_key(value) or isinstance(value, Identity | frozenset)):
-        if type(value).__hash__ is not object.__hash__:
+        has_equality = not isinstance(value, Tensor) and _has_equality(tracer, value)
+        if has_equality or tracer.classes.method(value, "__hash__") is not object.__hash__:
             raise CannotTrace(f"a {type(value).__name__} is used as a key")
         tracer.heap.compared(value)
     return value
@@ -80,7 +85,7 @@ def plain(tracer: Tracer, value: Any, leaf: Callable[[Any], Any] | None = None) 
 def comparable(tracer: Tracer, value: Any) -> Any:
     def leaf(each: Any) -> Any:
         if not isinstance(each, SymbolicNumber):
-            if type(each).__eq__ is not object.__eq__:
+            if _has_equality(tracer, each):
                 raise CannotTrace(f"a {type(each).__name__} inside a container is compared")
             tracer.heap.compared(each)
         return each
@@ -93,20 +98,25 @@ def iterable(tracer: Tracer, value: Any) -> Any:
     if type(value) in KINDS or rules.is_atom(value):
         return tracer.heap.opened(value)
     iterator = tracer.result_of(iter, value)
-    is_built_in = not isinstance(rules.class_attribute(type(iterator), "__next__")[0], FunctionType)
+    is_built_in = not isinstance(tracer.classes.method(iterator, "__next__"), FunctionType)
     if is_built_in and id(iterator) not in tracer.heap.foreign:
         return iterator
     return tracer.result_of(polyfills.items_by_next, iterator)
 
 
 def _items(tracer: Tracer, kind: type, source: Any) -> Any:
-    """What a container of that kind takes from `source`."""
+    """What a container of that kind takes from `source`. An iterator is not run ahead: it may read the container."""
+    is_stored = type(source) in KINDS
     if issubclass(kind, dict):
-        is_plain = type(source) in (dict, collections.OrderedDict)
+        is_plain = type(source) in (dict, collections.OrderedDict, collections.defaultdict)
         pairs = tracer.heap.opened(source).items() if is_plain else tracer.result_of(polyfills.pairs_of, source)
-        return [(key(tracer, name), value) for name, value in pairs]
-    items = tracer.natively(list, iterable(tracer, source))
-    return items if issubclass(kind, list | tuple) else [key(tracer, each) for each in items]
+        items: Any = ((key(tracer, name), value) for name, value in pairs)
+        return list(items) if is_plain else items
+    items = iterable(tracer, source)
+    if issubclass(kind, list | tuple) or type(source) in (set, frozenset):  # whose items have been keys
+        return items
+    items = (key(tracer, each) for each in items)
+    return list(items) if is_stored else items
 
 
 def construct(tracer: Tracer, kind: type, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +145,7 @@ def _without_opening(tracer: Tracer, name: str, own: Any, args: Sequence[Any]) -
     if isinstance(own, collections.defaultdict) and (factory := heap.opened(own).default_factory) is not None:
         heap.set_entry(own, args[0], made := tracer.result_of(factory))
         return made
-    if isinstance(missing := rules.class_attribute(type(own), "__missing__")[0], FunctionType):
+    if isinstance(missing := tracer.classes.method(own, "__missing__"), FunctionType):
         return tracer.result_of(missing, own, args[0])
     raise tracer.raised(KeyError(args[0]))
 
@@ -161,11 +171,13 @@ def call_method(tracer: Tracer, method: Any, own: Any, *args: Any, **kwargs: Any
         ]
         copy = own if type(own) in rules.VIEWS else comparable(tracer, own)
         return tracer.natively(method, heap.opened(own) if name == "remove" else copy, *given)
-    if name in _COMBINING:
+    if type(own) in rules.VIEWS:
+        args = tuple(_items(tracer, set, each) for each in args)
+    elif name in _COMBINING and not (name == "__ior__" and isinstance(own, dict)):
         args = tuple(heap.opened(each) if isinstance(each, KINDS) else each for each in args)
     elif name == "__setitem__" and isinstance(args[0], slice):
         args = args[0], _items(tracer, list, args[1])
-    elif name in ("extend", "__iadd__", "update", "__init__") or (
+    elif name in ("extend", "__iadd__", "__ior__", "update", "__init__") or (
         isinstance(own, set | frozenset) and name not in _KEYED
     ):
         first = args[:1] if name == "__init__" and isinstance(own, collections.defaultdict) else ()

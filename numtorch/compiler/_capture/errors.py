@@ -12,14 +12,11 @@ class Unsupported(RuntimeError):
 class CannotTrace(BaseException):
     """Ends a trace. It is no `Exception`, so that nothing on its way handles it."""
 
-    def __init__(
-        self, reason: str, is_final: bool = False, is_error: bool = False, needs_history: bool = False
-    ) -> None:
+    def __init__(self, reason: str, is_final: bool = False, is_error: bool = False) -> None:
         super().__init__(reason)
         self.reason = reason
         self.is_final = is_final  # what was traced before it is of no use either
         self.is_error = is_error  # eager mode raises here too
-        self.needs_history = needs_history  # the graph before it must leave eager mode's autograd nodes
 
 
 class GraphBreak(NamedTuple):

@@ -8,11 +8,14 @@ import math
 import re
 import reprlib
 from collections import Counter
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any, NamedTuple
 
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.helpers import Marker
+from numtorch.compiler._generated import generate
+from numtorch.core.codegen import indent
 
 _NAMED = FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, ModuleType, Marker
 
@@ -90,3 +93,11 @@ class Guards:
             self._required.add(text)
             self.conditions.append(shown)
             self.lines.append(f"if not ({text}): return {shown!r}")
+
+    def source(self, name: str, parameters: Sequence[str], body: Sequence[str]) -> list[str]:
+        """Of a function that gives the text of the first guard to fail, and else runs the body."""
+        failing = ["except Exception as error:", "    return f'reading what it used raises {error!r}'"]
+        return [f"def {name}({', '.join(parameters)}):", *indent(["try:", *indent(self.lines), *failing, *body])]
+
+    def generate(self, name: str, parameters: Sequence[str], body: Sequence[str]) -> Callable[..., Any]:
+        return generate(name, self.source(name, parameters, body), self.namespace)

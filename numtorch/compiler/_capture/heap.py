@@ -48,7 +48,7 @@ def _contents(container: Any) -> list[Any]:
 def _is_unsure_of_equality(value: Any) -> bool:
     """The two zeros are equal, and NaN is not equal to itself."""
     if not (rules.is_atom(value) and isinstance(value, numbers.Complex)) or isinstance(value, numbers.Integral):
-        return False
+        return type(value) is range
     return not value or value != value or not isinstance(value, numbers.Real)
 
 
@@ -96,10 +96,10 @@ class Heap:
             guards.require("{} is {}", source, value)
         elif _is_unsure_of_equality(value):
             guards.require("type({0}) is {1} and repr({0}) == {2}", source, kind, repr(value))
-        elif (
-            rules.is_atom(value)
-            or (kind is frozenset and all(map(rules.is_constant_key, value)))
-            or (kind is BuiltinFunctionType and isinstance(value.__self__, ModuleType | type | None))
+        elif kind is frozenset and all(map(rules.is_constant_key, value)):
+            guards.require("{0} is {1} or {2}({0}, {1})", source, value, rules.are_identical)
+        elif rules.is_atom(value) or (
+            kind is BuiltinFunctionType and isinstance(value.__self__, ModuleType | type | None)
         ):
             guards.require("type({0}) is {1} and {0} == {2}", source, kind, value)
         elif issubclass(kind, tuple) or kind in (MethodType, slice):
@@ -262,10 +262,12 @@ class Heap:
             return [*known.when_opened, *known.appended]
         if not all(map(rules.is_constant_key, listed)):
             raise CannotTrace(f"a {type(real).__name__} whose keys are objects is read")
-        template = "[*{}] == {}" if base is not dict or type(real) is dict else "[*dict.keys({})] == {}"
-        self.guards.require(template, source, listed)
+        self._require_keys(source, listed, base is dict and type(real) is not dict)
         if base is set:
-            known.when_opened = [*(members := set(listed))]
+            members = next((each for each in (set(listed), set.copy(real)) if _contents(each) == listed), None)
+            if members is None:
+                raise CannotTrace("a set is read whose order no copy of it has")
+            known.when_opened = listed
             return members
         shadow = (
             collections.defaultdict(self.slot(real, "default_factory")) if base is collections.defaultdict else base()
@@ -273,6 +275,15 @@ class Heap:
         shadow.update({key: self.entry(real, key) for key in [*listed, *known.written]})
         known.when_opened = [] if known.written else _contents(shadow)
         return shadow
+
+    def _require_keys(self, source: Source, keys: list[Any], is_of_subclass: bool) -> None:
+        listed, kinds = "dict.keys({0})" if is_of_subclass else "{0}", [*map(type, keys)]
+        if not keys:
+            self.guards.require(f"not [*{listed}]", source)
+        elif set(kinds) <= {str, int}:
+            self.guards.require(f"[*map(type, {listed})] == {{2}} and [*{listed}] == {{1}}", source, keys, kinds)
+        else:
+            self.guards.require(f"{{2}}([*{listed}], {{1}})", source, keys, rules.are_identical)
 
     def unopened(self, value: Any) -> Any:
         """The container for its shadow, and anything else as it is."""
@@ -282,6 +293,10 @@ class Heap:
         """Its identity matters: it is a key, or its `id` is."""
         if (source := self.source_of(value)) is not None:
             self._compared[source.name] = source
+
+    def has_written_to(self, value: Any) -> bool:
+        parts = (self.foreign.get(id(each)) for each in (value, getattr(value, "__dict__", None)))
+        return any(known is not None and known.has_changed for known in parts)
 
     def changed(self) -> list[Foreign]:
         return [known for known in dict.fromkeys(self.foreign.values()) if known.has_changed]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch.compiler._capture.guards import Guards, Source
@@ -25,6 +26,15 @@ class History:
         self.aliases |= {f"kwargs[{name!r}]": name for name in parameters}
         self._first: dict[Any, Any] = {}
         self._changed: set[Any] = set()
+        self.derivative_guards: dict[type, Callable[[], str | None]] = {}  # for each custom Function, the latest
+        self._changes: Counter[type] = Counter()
+
+    def changes_of(self, function: type) -> int:
+        """How often what its `backward` reads has changed between traces."""
+        if function in self.derivative_guards and self.derivative_guards[function]():
+            del self.derivative_guards[function]
+            self._changes[function] += 1
+        return self._changes[function]
 
     def has_changed(self, key: Any, value: Any) -> bool:
         if self._first.setdefault(key, value) != value:

@@ -15,7 +15,18 @@ from numtorch.ops.construction import is_tensor
 
 
 def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:
-    return _reduce(operator.add, items, start)
+    numbers, iterator = [start], iter(items)
+    if type(start) in (int, float):
+        for item in iterator:
+            if type(item) not in (int, float, bool):
+                return _reduce(operator.add, iterator, total_of(numbers) + item)
+            numbers.append(item)
+    return _reduce(operator.add, iterator, total_of(numbers))
+
+
+def total_of(numbers: list[Any]) -> Any:
+    """A trace calls this as it is."""
+    return sum(numbers[1:], numbers[0])
 
 
 def _any(items: Iterable[Any], /) -> bool:
@@ -48,15 +59,37 @@ def _max(*given: Any, **options: Any) -> Any:
     return _extreme(operator.gt, *given, **options)
 
 
-def _map(function: Any, *iterables: Iterable[Any]) -> Iterator[Any]:
-    return (function(*items) for items in zip(*iterables))  # noqa: B905
+class _Map:
+    """Unlike a generator, it goes on after an exception, and a StopIteration from its function ends a loop."""
+
+    def __init__(self, function: Any, items: Iterator[Any]) -> None:
+        self.function, self.items = function, items
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return self.function(*next(self.items))
+
+
+class _Filter(_Map):
+    def __next__(self) -> Any:
+        while True:
+            item = next(self.items)
+            if item if self.function is None else self.function(item):
+                return item
+
+
+def _map(function: Any, *iterables: Iterable[Any], strict: bool = False) -> Iterator[Any]:
+    return _Map(function, zip(*iterables, strict=strict))
 
 
 def _filter(function: Any, items: Iterable[Any]) -> Iterator[Any]:
-    return (item for item in items if (item if function is None else function(item)))
+    return _Filter(function, iter(items))
 
 
-def _reduce(function: Any, items: Iterable[Any], total: Any = ABSENT, /) -> Any:
+def _reduce(function: Any, items: Iterable[Any], /, initial: Any = ABSENT) -> Any:
+    total = initial
     for item in items:
         total = item if total is ABSENT else function(total, item)
     if total is ABSENT:
@@ -129,9 +162,11 @@ def items_reversed(sequence: Any) -> Iterator[Any]:
     return (sequence[index] for index in reversed(range(len(sequence))))
 
 
-def pairs_of(source: Any) -> list[tuple[Any, Any]]:
+def pairs_of(source: Any) -> Iterator[tuple[Any, Any]]:
     """What `dict` reads from its argument."""
-    return [(key, source[key]) for key in source.keys()] if hasattr(source, "keys") else [(a, b) for a, b in source]  # noqa: SIM118
+    if hasattr(source, "keys"):
+        return ((key, source[key]) for key in list(source.keys()))
+    return ((key, value) for key, value in source)
 
 
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,6 +194,7 @@ def differs(a: Any, b: Any) -> Any:
     return result if result is NotImplemented else not result
 
 
+STANDS_FOR: dict[type, type] = {_Map: map, _Filter: filter}
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     sum: _sum, any: _any, all: _all, min: _min, max: _max, map: _map, filter: _filter, sorted: _sorted,
     list.sort: _sort, functools.reduce: _reduce, math.prod: product, itertools.chain: _chain, hasattr: _hasattr,

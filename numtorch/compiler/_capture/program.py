@@ -49,10 +49,6 @@ def _entry(target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     return target(*args, **kwargs)
 
 
-def _as_it_is(graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
-    return graph, ".forward"
-
-
 def _is_watched() -> bool:
     return bool(
         local.keys.included & _WATCHING or (observers.ALL and (saved_hooks.current() or anomaly_mode.is_enabled))
@@ -164,12 +160,12 @@ class Program:
 
     def _trace(self, place: Place, values: Sequence[Any]) -> Segment:
         """A trace changes nothing outside it. So where one fails, the next stops short of that instruction."""
-        stop, found, is_error, compile_graph = None, None, False, self._compile_graph
+        stop, found, is_error = None, None, False
         while True:
             trace = Trace(place.layouts, values, place.history, self.options.fullgraph)
             try:
                 trace.run(stop)
-                segment = trace.segment(compile_graph, self._place)
+                segment = trace.segment(self._compile_graph, self._place)
                 return dataclasses.replace(segment, graph_break=found, is_error=is_error)
             except CannotTrace as error:
                 why = location(trace.tracer, error.reason)
@@ -180,9 +176,6 @@ class Program:
                     self._decline(why, error.is_error)
                     return trace.in_python()
                 stop, found, is_error = trace.last_clean_step, why, error.is_error
-                if error.needs_history:
-                    self._decline(why._replace(reason=f"{why.reason} for a tensor inside the graph"), is_error=False)
-                    compile_graph = _as_it_is
             except Exception as error:
                 if not _state.config.suppress_errors or self.options.fullgraph:
                     raise
@@ -195,7 +188,7 @@ class Program:
         """What runs it, and the attribute of that to call."""
         backend = self.options.backend
         if backend is None:
-            return _as_it_is(graph, examples)
+            return graph, ".forward"
         if isinstance(backend, Settings):
             return Compiled(graph, backend, self._decline_graph), ".run"
         if not callable(compiled := backend(graph, examples)):

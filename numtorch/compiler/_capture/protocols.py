@@ -36,8 +36,19 @@ def _special(tracer: Tracer, name: str, value: Any, *args: Any) -> Any:
     return tracer.call(attributes.bound(tracer, method, name, value, type(value)), args, {})
 
 
-def _has(value: Any, name: str) -> bool:
-    return rules.class_attribute(type(value), name)[0] is not ABSENT
+def _has(tracer: Tracer, value: Any, name: str) -> bool:
+    return tracer.classes.method(value, name) is not ABSENT
+
+
+def _is_operand(tracer: Tracer, value: Any, *names: str) -> bool:
+    """Whether it is a tensor whose special methods of these names are numtorch's own."""
+    if not isinstance(value, Tensor):
+        return False
+    methods = (tracer.classes.method(value, name) for name in names)
+    return all(
+        each is ABSENT or rules.is_op(each) or (type(each) is FunctionType and rules.is_library(each))
+        for each in methods
+    )
 
 
 def _binary(name: str, is_in_place: bool, tracer: Tracer, a: Any, b: Any) -> Any:
@@ -47,7 +58,8 @@ def _binary(name: str, is_in_place: bool, tracer: Tracer, a: Any, b: Any) -> Any
         return tracer.natively(
             function, *((a, b) if is_symbolic or name in ("eq", "ne") else containers.plain(tracer, (a, b)))
         )
-    if all(isinstance(each, Tensor) or _is_number(each) for each in (a, b)):
+    specials = f"__i{name}__" if is_in_place else f"__{name}__", f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__"
+    if all(_is_operand(tracer, each, *specials) or _is_number(each) for each in (a, b)):
         if name in ("eq", "ne") and (a is None or b is None):
             return name == "ne"
         return tracer.apply_op(name, function, function, (a, b), {})
@@ -57,15 +69,14 @@ def _binary(name: str, is_in_place: bool, tracer: Tracer, a: Any, b: Any) -> Any
     if type(a) is not type(b) or name in _MIRRORED:
         reflected = (f"__{_MIRRORED.get(name, 'r' + name)}__", b, a)
         goes_first = type(a) is not type(b) and issubclass(type(b), type(a))
-        overrides = (
-            rules.class_attribute(type(b), reflected[0])[0] is not rules.class_attribute(type(a), reflected[0])[0]
-        )
+        overrides = tracer.classes.method(b, reflected[0]) is not tracer.classes.method(a, reflected[0])
         names.insert(is_in_place if goes_first and overrides else len(names), reflected)
     # A number or a tensor knows nothing of other objects, and a sequence's `+` and `*` raise where they might decline.
+    is_arithmetic = all(isinstance(each, Tensor) or _is_number(each) for each in (a, b))
     methods = [
         (method, first, second)
         for special, first, second in names
-        if not (_is_number(first) or isinstance(first, Tensor))
+        if not (_is_number(first) or (_is_operand(tracer, first, special) and not is_arithmetic))
         if (method := attributes.on_class(tracer, type(first), special)) is not ABSENT
     ]
     if any(isinstance(each, Tensor) for each in (a, b)) and not any(
@@ -76,7 +87,7 @@ def _binary(name: str, is_in_place: bool, tracer: Tracer, a: Any, b: Any) -> Any
 
 
 def _unary(function: Callable[[Any], Any], tracer: Tracer, value: Any) -> Any:
-    if isinstance(value, Tensor):
+    if _is_operand(tracer, value, f"__{function.__name__}__"):
         return tracer.apply_op(function.__name__, function, function, (value,), {})
     if _is_number(value):
         return tracer.natively(function, containers.plain(tracer, value) if function is operator.invert else value)
@@ -114,33 +125,33 @@ def _is(tracer: Tracer, a: Any, b: Any) -> bool:
 
 
 def _subscript(function: Callable[..., Any], tracer: Tracer, value: Any, *rest: Any) -> Any:
-    if isinstance(value, Tensor):
+    if _is_operand(tracer, value, f"__{function.__name__}__"):
         return tracer.apply_op(function.__name__, function, function, (value, *rest), {})
-    if isinstance(value, type) and not _has(value, "__getitem__"):
+    if isinstance(value, type) and not _has(tracer, value, "__getitem__"):
         return tracer.heap.constant(tracer.natively(function, value, *containers.plain(tracer, rest))).value
     return _special(tracer, f"__{function.__name__}__", value, *rest)
 
 
 def _contains(tracer: Tracer, container: Any, item: Any) -> Any:
-    if not _has(container, "__contains__"):
+    if not _has(tracer, container, "__contains__"):
         return tracer.result_of(polyfills.contains, container, item)
     return truth(tracer, tracer.finished(_special(tracer, "__contains__", container, item)))
 
 
 def _len(tracer: Tracer, value: Any) -> Any:
-    if isinstance(value, Tensor) and value.ndim:
+    if _is_operand(tracer, value, "__len__") and value.ndim:
         return attributes.read(tracer, value, "shape")[0]
     return _special(tracer, "__len__", value)
 
 
 def _iter(tracer: Tracer, value: Any) -> Any:
-    if isinstance(value, Tensor):
+    if _is_operand(tracer, value, "__iter__"):
         return iter(tracer.apply_op("unbind", "unbind", Tensor.unbind, (value,), {}))  # type: ignore[attr-defined]
-    if _has(value, "__next__") and not isinstance(rules.class_attribute(type(value), "__iter__")[0], FunctionType):
+    if _has(tracer, value, "__next__") and not isinstance(tracer.classes.method(value, "__iter__"), FunctionType):
         return value
     if type(value) is Generator:
         return value
-    if not _has(value, "__iter__") and _has(value, "__getitem__"):
+    if not _has(tracer, value, "__iter__") and _has(tracer, value, "__getitem__"):
         return tracer.result_of(polyfills.items_by_index, value)
     return _special(tracer, "__iter__", value)
 
@@ -148,13 +159,13 @@ def _iter(tracer: Tracer, value: Any) -> Any:
 def _reversed(tracer: Tracer, value: Any) -> Any:
     if type(value) in containers.KINDS or rules.is_atom(value):
         return tracer.natively(reversed, tracer.heap.opened(value))
-    if _has(value, "__reversed__"):
+    if _has(tracer, value, "__reversed__"):
         return _special(tracer, "__reversed__", value)
     return tracer.result_of(polyfills.items_reversed, value)
 
 
 def _next(tracer: Tracer, iterator: Any, *default: Any) -> Any:
-    method = rules.class_attribute(type(iterator), "__next__")[0]
+    method = tracer.classes.method(iterator, "__next__")
     if isinstance(method, FunctionType) and type(iterator) is not Generator:
         if default:
             return tracer.result_of(polyfills.next_or, iterator, *default)
@@ -172,7 +183,7 @@ def _converted(kind: Any, tracer: Tracer, *args: Any) -> Any:
     if args and not (
         _is_number(args[0]) or rules.is_named(args[0]) or isinstance(args[0], (Tensor, *containers.KINDS))
     ):
-        if kind in (str, format) and rules.class_attribute(type(args[0]), special)[1] is object:
+        if kind in (str, format) and tracer.classes.member(type(args[0]), special)[1] is object:
             return _converted(repr if kind is str else str, tracer, args[0])
         return _special(tracer, special, *args, *[""] * (kind is format and len(args) == 1))
     if kind in (str, repr, format) and args and isinstance(args[0], SymbolicNumber) and not tracer.is_whole:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import itertools
+import operator
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from numtorch.compiler._capture import rules
+from numtorch.autograd.node import Node
+from numtorch.compiler._capture import polyfills, rules
 from numtorch.compiler._capture.containers import Identity
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.frames import Frame
@@ -25,11 +29,24 @@ _MADE_FROM: dict[type, tuple[str, ...]] = {
     super: ("__thisclass__", "__self__"),
     types.MethodType: ("__func__", "__self__"),
 }
+# Pickling one of these would list its items, and miss what is later stored in its dict.
+_DICT_ITERATORS = {
+    type(way(view({}))): (view, way is reversed)
+    for view in (dict.keys, dict.values, dict.items)
+    for way in (iter, reversed)
+}
 _FUNCTION_FIELDS = "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__", "__annotations__"
 
 
 def _generator(function: Any, code: Any, variables: list[Any], stack: list[Any], place: int) -> Generator:
     return Generator(World(), Frame(function, code, variables, stack, place))
+
+
+def _advanced(view: Any, is_reversed: bool, left: int) -> Iterator[Any]:
+    """An iterator over a dict's view, with so many items to go."""
+    iterator = reversed(view) if is_reversed else iter(view)
+    collections.deque(itertools.islice(iterator, len(view) - left), 0)
+    return iterator
 
 
 class Rebuilder:
@@ -88,6 +105,10 @@ class Rebuilder:
     def _as_call(self, value: Any) -> str | None:
         """For what is made in one step."""
         kind = type(value)
+        if polyfills.STANDS_FOR.get(kind) is filter:
+            return self._call(filter, value.function, value.items)
+        if kind in polyfills.STANDS_FOR:
+            return self._call(itertools.starmap, value.function, value.items)
         if names := _MADE_FROM.get(kind):
             return self._call(kind, *(getattr(value, name) for name in names))
         if kind is functools.partial:
@@ -101,6 +122,10 @@ class Rebuilder:
                 return "iter(())"
             if value.handling is None:
                 return self._call(_generator, frame.function, frame.code, frame.variables, frame.stack, frame.place)
+        if kind in _DICT_ITERATORS and (owners := [each for each in gc.get_referents(value) if isinstance(each, dict)]):
+            view, is_reversed = _DICT_ITERATORS[kind]
+            viewed = self._call(view, owners[0])
+            return f"{self._constant(_advanced)}({viewed}, {is_reversed}, {operator.length_hint(value)})"
         if id(value) in self._tracer.recipes:
             return self._call(*self._tracer.recipes[id(value)][1:])
         return None
@@ -162,7 +187,7 @@ class Rebuilder:
             self.lines.append(f"{name}.args, {name}.__cause__ = {self.listed((value.args, value.__cause__))}")
             return name
         base = rules.base_of(value) or (types.SimpleNamespace if kind is types.SimpleNamespace else object)
-        if (base is object and any(each.__flags__ & (1 << 8) for each in kind.__mro__[:-1])) or kind is Generator:
+        if (base is object and any(map(rules.is_immutable, kind.__mro__[:-1]))) or isinstance(value, Generator | Node):
             raise CannotTrace(f"a {kind.__name__} that was made in the graph outlives it", is_final=True)
         name = self._define(value, self._call(base.__new__, kind))
         if base is collections.defaultdict:
@@ -188,7 +213,8 @@ class Rebuilder:
         name, base = known.source.name, rules.base_of(known.value)
         is_exact = type(known.value) is base
         if known.shadow is not None:
-            self.lines.append(f"{self._constant(base)}.clear({name})")
+            if not _has_kept_its_keys(known, base):  # else a loop over it that is under way goes on undisturbed
+                self.lines.append(f"{self._constant(base)}.clear({name})")
             self._fill(name, base, known.shadow, is_exact)
         elif base is list:
             self._fill(name, base, known.appended, is_exact)
@@ -199,6 +225,13 @@ class Rebuilder:
             self.lines += [
                 self._call(object.__setattr__, known.value, key[1], known.entries[key]) for key in known.written
             ]
+
+
+def _has_kept_its_keys(known: Foreign, base: Any) -> bool:
+    if not issubclass(base, dict):
+        return False
+    before = [*base.__iter__(known.value)]
+    return len(before) <= len(known.shadow) and all(map(operator.is_, before, known.shadow))
 
 
 def _is_set(cell: Any) -> bool:

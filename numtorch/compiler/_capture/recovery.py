@@ -1,67 +1,119 @@
-"""After an exception in a graph: undo what it did, so that Python can run the segment again and fail by itself."""
+"""After an exception in a graph: undo what it did, so that Python can run the segment again and fail by itself.
+
+A large input is copied for this only if a step that may fail follows a write that cannot simply be made again.
+"""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from numtorch.compiler._aot.plan import LARGEST_SNAPSHOT
+from numtorch.autograd.grad_mode import no_grad
+from numtorch.autograd.views import move_history
 from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._capture.helpers import Marker
 from numtorch.compiler._modes import Modes
+from numtorch.compiler._steps import Buffer, Step
 from numtorch.core.device import CPU
-from numtorch.core.generator import default_generator
+from numtorch.core.generator import default_generator, gpu_generators
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.cpu.tape import LaunchFailed
 
 IN_PYTHON = Marker("IN_PYTHON")  # in the place of the frames at which a segment ends: it has done nothing
+_ALWAYS_COPIED = 64 << 10  # bytes; such a copy costs less than a call of an op
+# These store values in their first argument without looking at the old ones.
+_OVERWRITING = frozenset({
+    "setitem", "__setitem__", "copy_", "fill_", "zero_", "index_copy_", "index_fill_", "masked_fill_", "scatter_",
+    "index_put_",
+})  # fmt: skip
 
 
-def _content(tensor: Tensor) -> bytes | None:
+class Writes:
+    """What a trace's ops have done to the buffers of its inputs."""
+
+    def __init__(self) -> None:
+        self.unrepeatable: set[Buffer] = set()  # a second run would meet other values there than the first did
+        self.at_risk: set[Buffer] = set()  # and a step may fail after that
+        self._read: set[Buffer] = set()
+
+    def note(
+        self, name: str, arguments: Any, operands: Sequence[Buffer], inputs: Container[Buffer], steps: Iterable[Step]
+    ) -> None:
+        """For one op, given the buffer of each tensor among its arguments."""
+        args, kwargs = arguments
+        combines = "reduce" in kwargs or kwargs.get("accumulate") or (name == "index_put_" and any(args[3:]))
+        is_overwriting = name in _OVERWRITING and not combines and operands.count(operands[0]) == 1
+        for step in steps:
+            self._read.update(each for each in step.reads if not (is_overwriting and each is operands[0]))
+            self.unrepeatable.update(each for each in step.sure_writes if each in self._read and each in inputs)
+            if step.may_fail:
+                self.at_risk |= self.unrepeatable
+
+
+class Kept(NamedTuple):
+    """An input that a graph writes to."""
+
+    is_repeatable: bool
+    is_at_risk: bool
+
+
+def _content(tensor: Tensor, is_at_risk: bool) -> bytes | Tensor | None:
     spec = tensor._spec
-    is_cheap = spec.device is CPU and spec.nbytes <= LARGEST_SNAPSHOT
-    return ctypes.string_at(tensor._ptr, spec.nbytes) if is_cheap else None
+    if spec.device is CPU and spec.nbytes <= _ALWAYS_COPIED:
+        return ctypes.string_at(tensor._ptr, spec.nbytes)
+    return tensor.detach().clone() if is_at_risk else None
 
 
 class Snapshot:
-    """The inputs that a graph writes to, where they are cheap to copy, and the generator if it draws."""
+    """The inputs that a graph writes to, and the generators if it draws."""
 
-    def __init__(self, draws: bool, *written: Tensor) -> None:
-        self._state = default_generator.__getstate__() if draws else None
-        self._written = [(each, each._edge, _content(each)) for each in written]
+    def __init__(self, draws: bool, kept: Sequence[Kept], *written: Tensor) -> None:
+        generators = (default_generator, *gpu_generators.values()) if draws else ()
+        self._states = [(each, each.__getstate__()) for each in generators]
+        self._kept, self._written = kept, written
+        self._before = [
+            (each._storage._version, (each if each._base is None else each._base)._edge, _content(each, how.is_at_risk))
+            for each, how in zip(written, kept, strict=True)
+        ]
 
-    def lost(self) -> list[Tensor]:
-        """Those that cannot be put back."""
-        return [each for each, edge, content in self._written if content is None or each._edge is not edge]
+    def can_restore(self, error: Exception) -> bool:
+        """A plan counts a write when it ends, and only a lack of memory stops it at a step that was not foreseen."""
+        is_unforeseen = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+        return not any(
+            content is None and not how.is_repeatable and (is_unforeseen or tensor._storage._version != version)
+            for tensor, how, (version, _, content) in zip(self._written, self._kept, self._before, strict=True)
+        )
+
+    def count_writes(self) -> None:
+        for tensor in self._written:
+            tensor._storage._version += 1
 
     def restore(self) -> None:
-        if self._state is not None:
-            default_generator.__setstate__(self._state)
-        for tensor, _, content in self._written:
-            if content is not None and content != _content(tensor):  # the memory may be read-only
+        for generator, state in self._states:
+            generator.__setstate__(state)
+        for tensor, (version, edge, content) in zip(self._written, self._before, strict=True):
+            if isinstance(content, Tensor) and not tensor._storage._is_read_only:
+                with no_grad():
+                    tensor.detach().copy_(content)
+            elif isinstance(content, bytes) and content != _content(tensor, False):  # the memory may be read-only
                 ctypes.memmove(tensor._ptr, content, len(content))
+            tensor._storage._version = version
+            if (owner := tensor if tensor._base is None else tensor._base)._edge is not edge:
+                move_history(owner, edge)
 
 
 class Recovery(NamedTuple):
-    graph: Callable[..., Any]
     modes: Modes
-    is_observed: bool  # whether the segment has handlers or side effects, which its graph leaves out
+    is_observed: bool  # whether the segment has handlers, side effects or writes, which a failure may cut short
 
-    def __call__(self, error: Exception, before: Snapshot | None, inputs: Sequence[Any]) -> tuple[Marker, None]:
-        """`before` is None where nothing was kept of inputs that the graph may have written to."""
+    def __call__(self, error: Exception, before: Snapshot) -> tuple[Marker, None]:
         self.modes.restore()
         is_unexplained = isinstance(error, LaunchFailed)  # a kernel says only that a check failed
-        if before is None or isinstance(error, Unsupported):
+        if isinstance(error, Unsupported) or not (is_unexplained or self.is_observed):
             raise error
-        lost = {*map(id, before.lost())}
-        if not (is_unexplained or (self.is_observed and not lost)):
+        if not before.can_restore(error):
+            before.count_writes()
             raise error
         before.restore()
-        if not lost:
-            return IN_PYTHON, None
-        try:
-            self.graph(*[each.detach().clone() if id(each) in lost else each for each in inputs])
-        except Exception as explained:
-            raise explained from None
-        raise RuntimeError("a compiled kernel met an index or a value that is out of range") from None
+        return IN_PYTHON, None

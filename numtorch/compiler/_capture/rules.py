@@ -29,6 +29,7 @@ VIEWS = tuple(
     type(getattr(kind(), view)()) for kind in (dict, collections.OrderedDict) for view in ("keys", "values", "items")
 )
 
+_IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 _OPS = ("ops", "core.tensor", "nn.functional", "nn.init", "linalg", "fft", "special", "masked", "signal")
 _INTERPRETED = (
     "nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm",
@@ -53,6 +54,19 @@ def is_atom(value: Any) -> bool:
 def is_named(value: Any) -> bool:
     """A class, a module or a member of an enum: there is one of it, though its attributes may change."""
     return issubclass(type(value), type | types.ModuleType | enum.Enum)
+
+
+def is_immutable(kind: type) -> bool:
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+def are_identical(a: Any, b: Any) -> bool:
+    """For constants. Equal ones may differ in type, in the sign of a zero, in a range's bounds or in a set's order."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) in (tuple, list, frozenset):
+        return len(a) == len(b) and all(map(are_identical, a, b))
+    return repr(a) == repr(b) if isinstance(a, numbers.Number | range) else bool(a == b)
 
 
 def is_constant_key(value: Any) -> bool:
@@ -96,6 +110,8 @@ def is_op(function: Any) -> bool:
 def is_interpreted(function: types.FunctionType) -> bool:
     package, _, module = _module_of(function).partition(".")
     if package == "numtorch":
+        if module == "library._custom_op":  # what stands between autograd and a user's `backward`
+            return function.__code__.co_qualname.startswith(("register_autograd.<locals>", "_flattened.<locals>"))
         return module.startswith(_INTERPRETED) and not function.__code__.co_qualname.startswith(_HOOKING)
     if package in sys.stdlib_module_names and function.__code__.co_filename.startswith((sys.base_prefix, "<frozen")):
         return package in _INTERPRETED_STANDARD

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch.compiler import _modes
-from numtorch.compiler._capture import rules
+from numtorch.compiler._capture import functions, rules
 from numtorch.compiler._capture.bytecode import is_live
 from numtorch.compiler._capture.errors import CannotTrace, GraphBreak
 from numtorch.compiler._capture.frames import Frame, Layout, frames_of
@@ -17,14 +17,12 @@ from numtorch.compiler._capture.helpers import UNBOUND
 from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine
 from numtorch.compiler._capture.rebuild import Rebuilder
-from numtorch.compiler._capture.recovery import IN_PYTHON, Recovery, Snapshot
+from numtorch.compiler._capture.recovery import IN_PYTHON, Kept, Recovery, Snapshot
 from numtorch.compiler._capture.tracer import Tracer
-from numtorch.core import codegen
 from numtorch.core.tensor import Tensor
 from numtorch.fx import GraphModule
 
 MOST_INSTRUCTIONS, DEEPEST = 1_000_000, 500
-_numbers = itertools.count()
 
 
 @dataclasses.dataclass
@@ -46,11 +44,11 @@ class Segment:
 
 def location(tracer: Tracer, reason: str) -> GraphBreak:
     """The innermost line of the user's."""
-    functions = [
+    running = [
         (frame, frame.function.value if type(frame.function) is Unread else frame.function)
         for frame in tracer.running()
     ]
-    own = [frame for frame, function in functions if not rules.is_library(function)] or [tracer.frame]
+    own = [frame for frame, function in running if not rules.is_library(function)] or [tracer.frame]
     return GraphBreak(reason, own[-1].code.co_filename, own[-1].line)
 
 
@@ -107,18 +105,19 @@ class Trace:
         self, compile_graph: Callable[[GraphModule, list[Any]], Any], place_of: Callable[[tuple[Layout, ...]], Any]
     ) -> Segment:
         tracer, guards, rebuilder = self.tracer, self.tracer.guards, Rebuilder(self.tracer)
+        changed = tracer.heap.changed()
+        for known in changed:
+            rebuilder.replay(known)
         if tracer.frames:
             place = guards.constant(place_of(tuple(frame.layout for frame in tracer.frames)), "graph_break").name
             live = (each for frame in tracer.frames for each in self._live_values(frame))
             ending = f"return {place}, ({rebuilder.listed(live)})"
         else:
             ending = f"return None, {rebuilder.expression(self.result)}"
-        changed = tracer.heap.changed()
-        for known in changed:
-            rebuilder.replay(known)
         if any(each.needs_closing and not rebuilder.has_rebuilt(each) for each in tracer.generators):
             raise CannotTrace("a generator is dropped inside its `try` or `with` block", is_final=True)
         tracer.heap.require_distinct()
+        backward_guards = functions.backward_guards(tracer, rebuilder.has_rebuilt)
         switches = [
             f"{guards.constant(setter).name}({guards.constant(value).name})"
             for setter, value in self.modes.changes_from(tracer.entry_modes)
@@ -127,22 +126,29 @@ class Trace:
         lines = [*rebuilder.lines, *switches, ending]
         if (finished := tracer.tensors.finish()) is not None:
             graph, arguments, examples = finished
+            graph.meta["backward_guards"] = backward_guards
             compiled, function = compile_graph(graph, examples)
             call = f"{rebuilder.outputs} = {guards.constant(compiled, 'graph').name}{function}"
-            recovery = Recovery(graph.forward, tracer.entry_modes, bool(changed or tracer.handlers_over_ops))
-            lines = [*self._recovering(call, ", ".join(arguments), recovery), *lines]
+            is_observed = bool(changed or tracer.handlers_over_ops or tracer.tensors.written)
+            recovery = Recovery(tracer.entry_modes, is_observed)
+            lines = [*self._recovering(f"{call}({', '.join(arguments)})", recovery), *lines]
         return dataclasses.replace(self._generate(lines), graph=graph, compiled=compiled)
 
-    def _recovering(self, call: str, arguments: str, recovery: Recovery) -> list[str]:
+    def _recovering(self, call: str, recovery: Recovery) -> list[str]:
         guards, tensors = self.tracer.guards, self.tracer.tensors
-        lines, draws = [], tensors.recorder.draws
-        if tensors.recorder.may_fail and (draws or tensors.written):
-            before, written = guards.new_name("before"), "".join(f", {each.name}" for each in tensors.written)
-            lines.append(f"{before} = {guards.constant(Snapshot).name}({draws}{written})")
+        lines, draws, writes = [], tensors.recorder.may_draw, tensors.writes
+        if tensors.written or (
+            draws and (recovery.is_observed or any(each.may_fail for each in tensors.recorder.steps))
+        ):
+            risky = writes.unrepeatable if "try" in self.tracer.handlers_over_ops else writes.at_risk
+            kept = [Kept(each not in writes.unrepeatable, each in risky) for each in tensors.written.values()]
+            given = [guards.constant(kept, "kept").name, *(each.name for each in tensors.written)]
+            before = guards.new_name("before")
+            lines.append(f"{before} = {guards.constant(Snapshot).name}({draws}, {', '.join(given)})")
         else:
-            before = "None" if tensors.written else guards.constant(Snapshot(draws=False), "unchanged").name
-        recover = f"{guards.constant(recovery, 'recover').name}(error, {before}, [{arguments}])"
-        return [*lines, f"try: {call}({arguments})", f"except Exception as error: return {recover}"]
+            before = guards.constant(Snapshot(False, []), "unchanged").name
+        recover = f"{guards.constant(recovery, 'recover').name}(error, {before})"
+        return [*lines, f"try: {call}", f"except Exception as error: return {recover}"]
 
     def in_python(self) -> Segment:
         """For values like these, the program is to run as it is."""
@@ -150,12 +156,6 @@ class Trace:
 
     def _generate(self, body: list[str]) -> Segment:
         guards = self.tracer.guards
-        checks = [
-            "try:",
-            *codegen.indent(guards.lines),
-            "except Exception as error:",
-            "    return f'reading what it used raises {error!r}'",
-        ]
-        lines = [f"def segment({', '.join(self._parameters)}):", *codegen.indent([*checks, *body])]
-        run = codegen.generate(f"segment {next(_numbers)}", lines, guards.namespace)
-        return Segment(run, "\n".join(lines), guards.conditions, self.tracer.entry_modes)
+        run = guards.generate("segment", self._parameters, body)
+        source = "\n".join(guards.source("segment", self._parameters, body))
+        return Segment(run, source, guards.conditions, self.tracer.entry_modes)

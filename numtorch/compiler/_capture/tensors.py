@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch.autograd.node import AccumulateGrad
@@ -14,7 +14,9 @@ from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.history import Symbols
+from numtorch.compiler._capture.recovery import Writes
 from numtorch.compiler._capture.shapes import SymbolicShapes, leaves, map_leaves
+from numtorch.compiler._steps import Buffer
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
 from numtorch.core.dispatch_keys import FUNCTION
 from numtorch.core.spec import Spec
@@ -48,8 +50,10 @@ class Tensors:
         self._guards, self._symbols = guards, symbols
         self.recorder, self.shapes, self.graph = Recorder(), SymbolicShapes(symbols.environment), Graph()
         self.reals: dict[int, Tensor] = {}  # by the id of an input's stand-in
-        self.written: dict[Source, None] = {}  # the inputs that an op writes to
-        self.allowed: set[int] | None = None  # inside a custom Function no nodes are made, and only these inputs used
+        self.written: dict[Source, Buffer] = {}  # the inputs that an op writes to
+        self.writes = Writes()
+        self._is_recording = True
+        self._by_buffer: dict[Buffer, tuple[Tensor, Source]] = {}  # the real inputs
         self._sources: dict[int, tuple[Tensor, Source]] = {}
         self._nodes: dict[Any, Node] = {}
         self._alive: list[Tensor] = []  # so that no id is used twice
@@ -80,6 +84,7 @@ class Tensors:
             self.shapes.specs[id(fake)] = spec
         guards.require("{}.requires_grad" if real.requires_grad else "not {}.requires_grad", source)
         self.reals[id(fake)], self._sources[id(fake)] = real, (fake, source)
+        self._by_buffer[self.recorder.place(fake).buffer] = real, source
         self._is_dynamic |= spec is not None
         return fake
 
@@ -122,8 +127,19 @@ class Tensors:
                 if any(isinstance(leaf, Tensor) for leaf in leaves(each)):
                     self._bind(each, self._add("call_function", operator.getitem, (node, place)))
 
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[set[Buffer]]:
+        """The block's ops are no part of the graph. It is given the buffers that there were before it."""
+        recorder = self.recorder
+        before = self._is_recording, recorder.draws
+        self._is_recording = recorder.draws = False
+        try:
+            yield recorder.buffers()
+        finally:
+            self._is_recording, recorder.draws = before
+
     def record(self, target: Any, arguments: Any, result: Any) -> None:
-        if self.allowed is not None:
+        if not self._is_recording:
             self._alive += leaves(result)
             return
         args, kwargs = map_leaves(self._argument, arguments)
@@ -140,10 +156,6 @@ class Tensors:
             raise CannotTrace(f"{name} cannot be part of a graph")
         arguments = tuple(args), kwargs
         tensors = [each for each in leaves(arguments) if isinstance(each, Tensor)]
-        if self.allowed is not None and any(
-            id(each) in self.reals and id(each) not in self.allowed for each in tensors
-        ):
-            raise CannotTrace("a custom Function uses a tensor that is not among its arguments")
         before, first_step = {id(each): each._spec for each in tensors}, len(self.recorder.steps)
         try:
             concrete_args, concrete_kwargs = map_leaves(hint_of, arguments)
@@ -152,7 +164,10 @@ class Tensors:
             raise CannotTrace(str(error) if name in str(error) else f"{name}(): {error}") from None
         except Exception as error:
             raise CannotTrace(f"{name}() raises {type(error).__name__}: {error}", is_error=True) from None
-        self._check_writes(name, before, tensors, first_step)
+        if any(id(each) in self.reals and each._spec is not before[id(each)] for each in tensors):
+            raise CannotTrace(f"{name}() changes the shape of an input")
+        if self._is_recording:
+            self._note_writes(name, arguments, tensors, first_step)
         for each in leaves(result):
             if isinstance(each, Tensor) and _is_trained_leaf(each) and id(each) not in self.reals:
                 raise CannotTrace(f"{name}() makes a leaf that requires grad")
@@ -166,23 +181,16 @@ class Tensors:
             self.record(target, arguments, result)
         return result
 
-    def _check_writes(self, name: str, before: dict[int, Spec], tensors: Sequence[Tensor], first_step: int) -> None:
-        if any(id(each) in self.reals and each._spec is not before[id(each)] for each in tensors):
-            raise CannotTrace(f"{name}() changes the shape of an input")
-        buffers = {self.recorder.place(each).buffer for each in tensors}
-        if not any(self.recorder.mutates(buffer, first_step) for buffer in buffers):
-            return
-        for key, (fake, source) in self._sources.items():
-            if (buffer := self.recorder.place(fake).buffer) in buffers and self.recorder.mutates(buffer, first_step):
-                real, self.written[source] = self.reals[key], None
-                self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
-                if real.requires_grad:
-                    self._guards.require("{}.is_leaf" if real.is_leaf else "not {}.is_leaf", source)
-
-    def is_inside(self, tensor: Tensor) -> bool:
-        """Whether gradients reach it from within the graph, where a compiled backward pass would not show them."""
-        node = self._nodes.get(id(tensor))
-        return node is not None and node.op != "placeholder" and tensor.requires_grad and bool(node.users)
+    def _note_writes(self, name: str, arguments: Any, tensors: Sequence[Tensor], first_step: int) -> None:
+        operands = [self.recorder.place(each).buffer for each in tensors]
+        self.writes.note(name, arguments, operands, self._by_buffer, self.recorder.steps[first_step:])
+        written = self.recorder.written_since(first_step)
+        for buffer in (each for each in operands if each in written and each in self._by_buffer):
+            real, source = self._by_buffer[buffer]
+            self.written[source] = buffer
+            self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
+            if real.requires_grad:
+                self._guards.require("{}.is_leaf" if real.is_leaf else "not {}.is_leaf", source)
 
     def output(self, tensor: Tensor) -> int:
         """Its place among the graph's results."""

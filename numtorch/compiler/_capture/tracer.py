@@ -5,14 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from numtorch.compiler import _modes
-from numtorch.compiler._capture import attributes, calls, containers, polyfills, rules
+from numtorch.compiler._capture import attributes, calls, containers, functions, polyfills, rules
 from numtorch.compiler._capture.bytecode import Uninterpretable, decode
+from numtorch.compiler._capture.classes import Classes
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.frames import Default, Frame, bind
-from numtorch.compiler._capture.guards import Guards, Unread
+from numtorch.compiler._capture.guards import Guards, Source, Unread
 from numtorch.compiler._capture.heap import Heap
 from numtorch.compiler._capture.helpers import Marker
 from numtorch.compiler._capture.history import History, Symbols
@@ -33,7 +34,8 @@ class Tracer(World):
     def __init__(self, history: History, is_whole: bool) -> None:
         """If it `is_whole`, a guard that may often fail is still better than a break."""
         super().__init__()
-        self.is_whole, self.guards = is_whole, Guards(history.aliases)
+        self.history, self.is_whole, self.guards = history, is_whole, Guards(history.aliases)
+        self.classes = Classes(self.guards)
         symbols = Symbols(history, self.guards)
         self.tensors = Tensors(self.guards, symbols)
         self.heap = Heap(self.guards, self.tensors.admit, symbols.number)
@@ -44,8 +46,20 @@ class Tracer(World):
         self.sure: Collection[str] = ()  # names of values that are never markers
         self.handlers_over_ops: set[str] = set()
         self.entry_modes = _modes.current()
+        self.derivatives: dict[type, Tracer] = {}  # for each custom Function, the trace of its `backward`
+        self.unsteady: set[type] = set()  # those that are to run in Python each time
+        self.kept_for_backward: list[tuple[Any, Any]] = []  # each container in a `ctx`, and what it held
         self._raised: dict[int, BaseException] = {}
         self._nested: list[Machine] = []
+
+    def for_derivative(self, function: type) -> Tracer:
+        """A trace with the same tensors, whose guards need no argument."""
+        if function not in self.derivatives:
+            inner = self.derivatives[function] = Tracer(History(dynamic=False), self.is_whole)
+            inner.tensors, inner.heap = self.tensors, Heap(inner.guards, _refuse_tensor, lambda *_: None)
+            inner.derivatives, inner.unsteady = self.derivatives, self.unsteady
+        self.derivatives[function].frame = self.frame
+        return self.derivatives[function]
 
     def require_modes(self) -> None:
         guards, keys, profiler = self.guards, local.keys, DispatchKey.Profiler.value
@@ -205,7 +219,11 @@ class Tracer(World):
         return containers.plain(self, tree, leaf)
 
     def apply_op(self, name: str, target: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        result = self.tensors.apply(name, target, function, *self.op_arguments((tuple(args), kwargs)))
+        self.classes.require_tensor_methods()
+        args, kwargs = self.op_arguments((tuple(args), kwargs))
+        result = self.tensors.apply(name, target, function, args, kwargs)
+        if not isinstance(function, FunctionType | BuiltinFunctionType):
+            functions.after_users_op(self, args, kwargs, result)
         self.note_op()
         return result
 
@@ -213,13 +231,17 @@ class Tracer(World):
         return [*self.frames, *(frame for machine in self._nested for frame in machine.frames), self.frame]
 
     def note_op(self) -> None:
-        """An op may fail when the graph runs. Its handler needs the segment repeated, which a write forbids.
+        """An op may fail when the graph runs, if only for lack of memory, and its handler needs the segment repeated.
 
-        Where no break is allowed, the handler is given up instead.
+        After a write, that takes a copy of the input, which is made only where no break is allowed.
         """
         self.handlers_over_ops |= {handler.kind for frame in self.running() for handler in frame.handlers()}
         if self.tensors.written and "try" in self.handlers_over_ops and not self.is_whole:
             raise CannotTrace("an op inside `try` would share a graph with a write to an input")
+
+
+def _refuse_tensor(tensor: Tensor, source: Source) -> NoReturn:
+    raise CannotTrace(f"a derivative uses {source.path}, which its forward step did not keep")
 
 
 def _state_reason(function: FunctionType, args: Sequence[Any]) -> str:

@@ -14,8 +14,8 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.compiler._fusion import memory
 from numtorch.compiler._fusion.lowering import as_call, lowered
+from numtorch.compiler._generated import generate
 from numtorch.compiler._steps import At, Buffer, Callback, Opaque, Placed, Step, places_in
-from numtorch.core import codegen
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, local_keys
 from numtorch.core.spec import Spec, contiguous_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
@@ -61,7 +61,7 @@ def _calling_back(step: Callback, where: Iterable[tape.Address]) -> Callable[...
     """It runs between kernels that have emptied the caches, where walking the arguments is slow."""
     names: dict[str, Any] = {"tensor_at": tensor_at}
     source = ["def arguments(bases):", f"    return {_source_of(step.arguments, iter(where), names)}"]
-    arguments = codegen.generate(f"arguments {id(step):x}", source, names)
+    arguments = generate("arguments", source, names)
 
     def call_back(*bases: Tensor) -> list[Tensor | None]:
         args, kwargs = arguments(bases)

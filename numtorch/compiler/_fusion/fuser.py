@@ -133,8 +133,8 @@ def _repeat(way: Callable[[Schedule, Loop], Loop | None], schedule: Schedule) ->
             loop = way(schedule, loop)
 
 
-def fuse(steps: Iterable[Step], kept: Collection[Buffer]) -> list[Step]:
-    schedule = Schedule(steps, kept)
+def fuse(steps: Iterable[Step], kept: Collection[Buffer], given: Collection[Buffer] = ()) -> list[Step]:
+    schedule = Schedule(steps, kept, given)
     # A second round finds the loops whose other readers have gone into the same loop by now.
     for way in _with_producer, _with_producer:
         _repeat(way, schedule)

@@ -37,7 +37,7 @@ def build(
     returned = {each.buffer for each in results if each}
     kept = {*given, *returned}
     if settings.fuses:
-        steps = in_slabs(in_place(fuse(steps, kept), set(given), returned), kept)
+        steps = in_slabs(in_place(fuse(steps, kept, set(given)), set(given), returned), kept)
     else:
         steps = without_dead_steps(steps, kept)
     run = emit(steps, given, results, settings.uses_triton).forward

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
@@ -10,13 +11,14 @@ from numtorch.compiler._steps import Buffer, Loop, Step
 
 
 class Schedule:
-    def __init__(self, steps: Iterable[Step], kept: Collection[Buffer]) -> None:
-        """What is written to the `kept` buffers is seen afterwards."""
-        self.kept = kept
+    def __init__(self, steps: Iterable[Step], kept: Collection[Buffer], given: Collection[Buffer] = ()) -> None:
+        """What is written to the `kept` buffers is seen afterwards, and to the `given` ones even after a failure."""
+        self.kept, self._given = kept, given
         self.places: dict[Step, int] = {}
         self._touching: dict[Buffer, dict[Step, None]] = defaultdict(dict)
         for place, step in enumerate(steps):
             self.add(step, place)
+        self._checks = [place for step, place in self.places.items() if step.may_fail]  # these never move
         for step in reversed(self.steps()):
             self.prune(step)
 
@@ -58,11 +60,17 @@ class Schedule:
     def is_written_between(self, first: Step, second: Step, buffers: Iterable[Buffer]) -> bool:
         return any(buffer in step.writes for buffer, step in self._between(first, second, buffers))
 
+    def _would_precede_a_check(self, step: Step, earlier: Step) -> bool:
+        """For a write to an input, which must not be made if a check before it fails."""
+        low, high = (bisect.bisect(self._checks, self.places[each]) for each in (earlier, step))
+        return low != high and any(buffer in self._given for buffer in step.writes)
+
     def meeting_place(self, first: Step, second: Step) -> int | None:
         """The place of one of them, if the other can move there."""
         for moving, staying in (first, second), (second, first):
             is_seen = any(self._between(first, second, moving.writes))
-            if not is_seen and not self.is_written_between(first, second, moving.reads):
+            is_early = moving is second and self._would_precede_a_check(second, first)
+            if not (is_seen or is_early) and not self.is_written_between(first, second, moving.reads):
                 return self.places[staying]
         return None
 
