@@ -16,7 +16,7 @@ test-all: .venv/installed
 	.venv/bin/pytest -q -n auto --all $(ARGS)
 
 # The compiler's bytecode interpreter, against each CPython that it knows. They come from conda-forge.
-PYTHONS = 3.11 3.12 3.13
+PYTHONS = 3.11 3.12 3.13 3.14
 test-pythons: $(PYTHONS:%=build/python%/installed)
 	for version in $(PYTHONS); do \
 		build/python$$version/bin/python -m pytest -q --noconftest tests/compiler/test_interpreter.py || exit; \

@@ -118,7 +118,8 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
 def _is_tensors_own_property(found: Any, name: str) -> bool:
     if type(found) is not property or found is not vars(Tensor).get(name):
         return False
-    return type(found.fget) is not FunctionType or rules.is_library(found.fget) or rules.is_op(found.fget)
+    getter = getattr(found, "fget", None)
+    return type(getter) is not FunctionType or rules.is_library(getter) or rules.is_op(getter)
 
 
 def _of_module(tracer: Tracer, module: ModuleType, name: str) -> Any:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from numtorch.compiler._capture import helpers
 from numtorch.compiler._capture.helpers import DONE, NULL
 
-KNOWN_VERSIONS = (3, 11), (3, 12), (3, 13)
+KNOWN_VERSIONS = (3, 11), (3, 12), (3, 13), (3, 14)
 VERSION = sys.version_info[:2]
 # These read the frame that calls them, and an interpreted function has none.
 _INTROSPECTING = frozenset(("locals", "eval", "exec", "dir", "globals", "breakpoint"))
@@ -53,7 +53,7 @@ _BINARY = dict(zip(
     strict=True,
 ))  # fmt: skip
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"}
-_FUNCTION_PARTS = {1: "defaults", 2: "kwdefaults", 4: "annotations", 8: "closure"}
+_FUNCTION_PARTS = {1: "defaults", 2: "kwdefaults", 4: "annotations", 8: "closure", 16: "annotate"}
 
 
 def _apply(function: Callable[..., Any], count: int, *order: int) -> Ops:
@@ -92,6 +92,8 @@ def _branch_on_none(op: str, i: Any) -> Ops:
 
 
 def _binary(i: Any) -> Ops:
+    if i.argrepr == "[]":
+        return _apply(operator.getitem, 2)
     name = _BINARY[i.argrepr.removesuffix("=")]
     return _apply(getattr(operator, "i" + name.rstrip("_") if i.argrepr.endswith("=") else name), 2)
 
@@ -130,20 +132,24 @@ def _load_global(i: Any) -> Ops:
 
 _FUNCTION: Ops = [("function", None)]
 _TABLE: dict[str, Callable[[Any], Ops]] = {
-    "POP_TOP": lambda i: POP,
+    **dict.fromkeys(("POP_TOP", "POP_ITER"), lambda i: POP),
     "PUSH_NULL": lambda i: _null(True),
     "COPY": lambda i: _copy(i.arg),
     "SWAP": lambda i: [("swap", i.arg)],
-    "LOAD_CONST": lambda i: _constants(i.argval),
+    **dict.fromkeys(("LOAD_CONST", "LOAD_SMALL_INT"), lambda i: _constants(i.argval)),
+    "LOAD_COMMON_CONSTANT": lambda i: _constants((AssertionError, NotImplementedError, tuple, all, any)[i.arg]),
     "LOAD_ASSERTION_ERROR": lambda i: _constants(AssertionError),
     "RETURN_VALUE": lambda i: [("return", None)],
     "RETURN_CONST": lambda i: [*_constants(i.argval), ("return", None)],
     # Variables
-    **dict.fromkeys(("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_CLOSURE"), lambda i: [("load", i.arg)]),
+    **dict.fromkeys(("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_CLOSURE"), lambda i: [("load", i.arg)]),
     "STORE_FAST": lambda i: [("store", i.arg)],
     "DELETE_FAST": lambda i: [("load", i.arg), *POP, ("take", i.arg), *POP],
     "LOAD_FAST_AND_CLEAR": lambda i: [("take", i.arg)],
-    "LOAD_FAST_LOAD_FAST": lambda i: [("load", i.arg >> 4), ("load", i.arg & 15)],
+    **dict.fromkeys(
+        ("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"),
+        lambda i: [("load", i.arg >> 4), ("load", i.arg & 15)],
+    ),
     "STORE_FAST_LOAD_FAST": lambda i: [("store", i.arg >> 4), ("load", i.arg & 15)],
     "STORE_FAST_STORE_FAST": lambda i: [("store", i.arg >> 4), ("store", i.arg & 15)],
     "MAKE_CELL": lambda i: [("make_cell", i.arg)],
@@ -220,7 +226,7 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
     "END_SEND": lambda i: [("swap", 2), *POP],
     # Calls
     "CALL_FUNCTION_EX": lambda i: [
-        *_apply(dict, 0) * (not i.arg & 1), ("swap", 2), *_apply(tuple, 1), ("call_spread", None)
+        *_null(VERSION < (3, 14) and not i.arg & 1), ("swap", 2), *_apply(tuple, 1), ("call_spread", None)
     ],
     "CALL_KW": lambda i: [("call_with_names", i.arg)],
     "MAKE_FUNCTION": lambda i: _make_function([flag for flag in _FUNCTION_PARTS if flag & i.arg]),
@@ -237,14 +243,15 @@ _TABLE: dict[str, Callable[[Any], Ops]] = {
         *_copy(1), *_named("__exit__", helpers.special_method, 2), ("swap", 2),
         *_named("__enter__", helpers.special_method, 2), *_apply(operator.call, 1),
     ],
-    "WITH_EXCEPT_START": lambda i: _copy(4, 2) + _apply(helpers.call_exit, 2),
+    "LOAD_SPECIAL": lambda i: _named(i.argrepr, helpers.special_method, 2) + _null(True),
+    "WITH_EXCEPT_START": lambda i: _copy(4 if VERSION < (3, 14) else 5, 2) + _apply(helpers.call_exit, 2),
     # Patterns
     "GET_LEN": lambda i: _copy(1) + _apply(len, 1),
     "MATCH_SEQUENCE": lambda i: _copy(1) + _apply(helpers.is_sequence, 1),
     "MATCH_MAPPING": lambda i: _copy(1) + _apply(helpers.is_mapping, 1),
     "MATCH_KEYS": lambda i: _copy(2, 2) + _apply(helpers.match_keys, 2),
     "MATCH_CLASS": lambda i: _constants(i.arg) + _apply(helpers.match_class, 4),
-    **dict.fromkeys(("NOP", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG"), lambda i: []),
+    **dict.fromkeys(("NOP", "NOT_TAKEN", "RESUME", "PRECALL", "KW_NAMES", "EXTENDED_ARG"), lambda i: []),
     **dict.fromkeys(("COPY_FREE_VARS", "SET_FUNCTION_ATTRIBUTE"), lambda i: []),
 }  # fmt: skip
 

@@ -34,8 +34,10 @@ def build_list(*items: Any) -> list[Any]:
 def make_function(outer: FunctionType, code: CodeType, parts: dict[str, Any]) -> FunctionType:
     function = FunctionType(code, outer.__globals__, None, parts.get("defaults"), parts.get("closure"))
     function.__kwdefaults__ = parts.get("kwdefaults")
-    annotations = parts.get("annotations", ())
-    function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
+    if annotations := parts.get("annotations"):
+        function.__annotations__ = dict(zip(annotations[::2], annotations[1::2], strict=True))
+    if "annotate" in parts:
+        function.__annotate__ = parts["annotate"]  # type: ignore[attr-defined]
     return function
 
 

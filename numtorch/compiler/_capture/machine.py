@@ -134,7 +134,7 @@ class Machine:
 
     def _op_call_spread(self, frame: Frame, _: None) -> None:
         kwargs, args = self._popped(frame, 2)
-        self._call(frame, args, dict(self.world.result_of(dict, kwargs)))
+        self._call(frame, args, {} if kwargs is NULL else dict(self.world.result_of(dict, kwargs)))
 
     def _op_make_function(self, frame: Frame, names: tuple[str, ...]) -> None:
         *parts, code = self._popped(frame, len(names) + 1)

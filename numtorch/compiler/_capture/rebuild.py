@@ -30,12 +30,13 @@ _MADE_FROM: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
 }
 # Pickling one of these would list its items, and miss what is later stored in its dict.
-_DICT_ITERATORS = {
+_DICT_ITERATORS: dict[type, tuple[Any, bool]] = {
     type(way(view({}))): (view, way is reversed)
     for view in (dict.keys, dict.values, dict.items)
     for way in (iter, reversed)
 }
-_FUNCTION_FIELDS = "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__", "__annotations__"
+_ANNOTATIONS = "__annotate__" if hasattr(types.FunctionType, "__annotate__") else "__annotations__"  # lazy from 3.14 on
+_FUNCTION_FIELDS = "__kwdefaults__", "__name__", "__qualname__", "__doc__", "__module__", _ANNOTATIONS
 
 
 def _generator(function: Any, code: Any, variables: list[Any], stack: list[Any], place: int) -> Generator:
