@@ -166,3 +166,28 @@ def test_a_scaler_notices_calls_out_of_order():
     for call in (scaler.step, scaler.unscale_):
         with pytest.raises(RuntimeError, match="update"):
             call(optimizer)
+
+
+@pytest.mark.parametrize("unscales", [False, True])
+def test_an_optimizer_that_unscales_by_itself(unscales):
+    def seen_by(lib):
+        class Own(lib.optim.SGD):
+            _step_supports_amp_scaling = True
+
+            def step(self):
+                return [
+                    None if each is None else each.item() for each in (self.grad_scale, self.found_inf, weight.grad)
+                ]
+
+        weight, scaler, seen = lib.ones(1, requires_grad=True), lib.amp.GradScaler("cpu", 8.0), []
+        optimizer = Own([weight])
+        for factor in 3, float("inf"), 2:
+            optimizer.zero_grad()
+            scaler.scale(weight.sum() * factor).backward()
+            if unscales:
+                scaler.unscale_(optimizer)
+            seen.append(scaler.step(optimizer))
+            scaler.update()
+        return seen, scaler.get_scale(), hasattr(optimizer, "found_inf")
+
+    assert seen_by(numtorch) == seen_by(torch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import warnings
 from array import array
@@ -21,6 +22,10 @@ __all__ = ["GradScaler"]
 
 def _as_float32(value: float) -> float:
     return array("f", [value])[0]
+
+
+def _gradients(optimizer: Any) -> list[Tensor]:
+    return [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
 
 
 class GradScaler:
@@ -69,14 +74,33 @@ class GradScaler:
             return
         if id(optimizer) in self._checks:
             raise RuntimeError("unscale_(): this optimizer's gradients have been unscaled since the last update()")
-        grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        grads = _gradients(optimizer)
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("unscale_(): float16 gradients would lose what scaling saved. Keep parameters in float32.")
-        checks, inverse = defaultdict(list), _as_float32(1 / self._factor) if self._factor else math.inf
+        inverse = _as_float32(1 / self._factor) if self._factor else math.inf
         with no_grad():
-            for grad in grads:
-                checks[grad.device].append(grad.mul_(inverse).isfinite().all())
-            self._checks[id(optimizer)] = [stack(found).all() for found in checks.values()]
+            self._check(optimizer, (grad.mul_(inverse) for grad in grads))
+
+    def _check(self, optimizer: Any, grads: Iterable[Tensor]) -> None:
+        checks = defaultdict(list)
+        for grad in grads:
+            checks[grad.device].append(grad.isfinite().all())
+        self._checks[id(optimizer)] = [stack(found).all() for found in checks.values()]
+
+    def _step_that_unscales(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        """Such an optimizer takes the scaler itself, or reads `grad_scale` and `found_inf` from its own attributes."""
+        if "grad_scaler" in inspect.signature(optimizer.step).parameters:
+            return optimizer.step(*args, **kwargs, grad_scaler=self)
+        if not (is_unscaled := id(optimizer) in self._checks):
+            self._check(optimizer, _gradients(optimizer))
+        device, checks = optimizer.param_groups[0]["params"][0].device, self._checks[id(optimizer)]
+        zero, own = full((), 0, dtype=dtypes.float32, device=device), getattr(optimizer, "grad_scale", None)
+        optimizer.grad_scale = own if is_unscaled else (zero + self._factor) * (1 if own is None else own)
+        optimizer.found_inf = sum((~each.to(device) for each in checks), zero)
+        try:
+            return optimizer.step(*args, **kwargs)
+        finally:
+            del optimizer.grad_scale, optimizer.found_inf
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """`optimizer.step(...)`, if all of its gradients are finite."""
@@ -84,6 +108,9 @@ class GradScaler:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs or id(optimizer) in self._stepped:
             raise RuntimeError("step(): takes no closure, and each optimizer once between calls of update()")
+        if getattr(optimizer, "_step_supports_amp_scaling", False):
+            self._stepped.add(id(optimizer))
+            return self._step_that_unscales(optimizer, args, kwargs)
         if id(optimizer) not in self._checks:
             self.unscale_(optimizer)
         if not self._checks[id(optimizer)]:
@@ -141,6 +168,7 @@ class GradScaler:
         if self._enabled and not state_dict:
             raise RuntimeError("load_state_dict(): the state is empty, as that of a disabled GradScaler is")
         vars(self).update({name: state_dict[key] for key, name in _SAVED.items() if self._enabled})
+        self._factor, self._growth_tracker = float(self._factor), int(self._growth_tracker)  # not another's tensors
 
 
 _SAVED = {

@@ -14,6 +14,7 @@ from numtorch.autograd import enable_grad, set_grad_enabled
 from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.tensor import Tensor
+from numtorch.optim._copies import own_copy
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
@@ -67,15 +68,19 @@ def _with_hooks(step: Callable[..., Any]) -> Any:
     return hooked
 
 
-def _adapted(value: Any, parameter: Tensor, counters: tuple[str, ...]) -> Any:
-    """Loaded state, on the parameter's device and in its dtype. Counters would not be exact in half precision."""
+def _adapted(value: Any, parameter: Tensor, counters: tuple[str, ...], copies: dict[int, Tensor]) -> Any:
+    """A copy of loaded state, on the parameter's device and in its dtype. Counters would not be exact in halves."""
     if isinstance(value, Tensor):
-        return value.to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
+        moved = value.to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
+        return own_copy(value, copies) if moved is value else moved
     if isinstance(value, dict):
-        return {key: item if key in counters else _adapted(item, parameter, counters) for key, item in value.items()}
+        return {
+            key: own_copy(item, copies) if key in counters else _adapted(item, parameter, counters, copies)
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return type(value)(_adapted(item, parameter, counters) for item in value)
-    return value
+        return type(value)(_adapted(item, parameter, counters, copies) for item in value)
+    return own_copy(value, copies)
 
 
 class Optimizer:
@@ -217,7 +222,7 @@ class Optimizer:
         return self._filtered("state_dict_post", {"state": state, "param_groups": groups})
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Resume from a `state_dict`. Parameters are matched by position."""
+        """Resume from a `state_dict`. Parameters are matched by position, and the state is copied."""
         state_dict = self._filtered("load_state_dict_pre", dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
@@ -230,9 +235,12 @@ class Optimizer:
             if "param_names" in group:
                 saved.setdefault("param_names", group["param_names"])
         state: defaultdict[Any, Any] = defaultdict(dict)
+        copies: dict[int, Tensor] = {}
         for key, kept in state_dict["state"].items():
-            is_known = key in parameters
-            state[parameters.get(key, key)] = _adapted(kept, parameters[key], self._COUNTERS) if is_known else kept
+            if key in parameters:
+                state[parameters[key]] = _adapted(kept, parameters[key], self._COUNTERS, copies)
+            else:
+                state[key] = own_copy(kept, copies)
         self.__setstate__({"state": state, "param_groups": groups})
         for hook in self._hooks_for("load_state_dict_post"):
             hook(self)

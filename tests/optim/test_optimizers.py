@@ -359,3 +359,25 @@ def test_another_models_state_is_refused_before_anything_is_written(size):
     with pytest.raises(RuntimeError, match=r"Optimizer\.step"):
         train([parameter], optimizer, [1])
     assert parameter.tolist() == [1] * 5
+
+
+@pytest.mark.parametrize("name", ["Adam", "NAdam", "ASGD", "Rprop", "LBFGS"])
+def test_state_that_is_loaded_from_a_live_optimizer_is_copied(name):
+    def step(optimizer):
+        (parameter,) = optimizer.param_groups[0]["params"]
+        optimizer.step(lambda: (optimizer.zero_grad(), (loss := parameter.pow(4).sum()).backward(), loss)[2])
+
+    first, second = (getattr(numtorch.optim, name)([numtorch.ones(2, requires_grad=True)], lr=0.01) for _ in range(2))
+    step(first)
+    before = repr(first.state_dict())
+    second.load_state_dict(first.state_dict())
+    step(second)
+    assert repr(first.state_dict()) == before != repr(second.state_dict())
+
+
+def test_state_that_is_loaded_from_a_live_scheduler_is_copied():
+    optimizers = [numtorch.optim.SGD([numtorch.ones(1)], numtorch.tensor(0.5)) for _ in range(2)]
+    first, second = (numtorch.optim.lr_scheduler.MultiStepLR(each, [3]) for each in optimizers)
+    second.load_state_dict(first.state_dict())
+    second.base_lrs[0].zero_(), second.milestones.clear()
+    assert (first.base_lrs[0].item(), list(first.milestones)) == (0.5, [3])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from numtorch.amp import GradScaler
+from numtorch.core.tensor import Tensor
 from numtorch.distributed import ReduceOp, _world, all_reduce
 from numtorch.ops.construction import tensor
 
@@ -27,10 +29,9 @@ class ShardedGradScaler(GradScaler):
         super().__init__(device, init_scale, growth_factor, backoff_factor, growth_interval, enabled)
         self.process_group = process_group
 
-    def unscale_(self, optimizer: Any) -> None:
-        super().unscale_(optimizer)
-        if self._enabled:
-            group = _world.own_group("unscale_", self.process_group)
-            is_finite = tensor(all(self._checks[id(optimizer)]), device=group._own_device())
-            all_reduce(is_finite, ReduceOp.MIN, group)
-            self._checks[id(optimizer)] = [is_finite]
+    def _check(self, optimizer: Any, grads: Iterable[Tensor]) -> None:
+        super()._check(optimizer, grads)
+        group = _world.own_group("unscale_", self.process_group)
+        is_finite = tensor(all(self._checks[id(optimizer)]), device=group._own_device())
+        all_reduce(is_finite, ReduceOp.MIN, group)
+        self._checks[id(optimizer)] = [is_finite]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numtorch.core.tensor import Tensor
+from numtorch.optim._copies import load_attributes
 from numtorch.optim.optimizer import Group, Optimizer, StateDict
 
 Rate = Any  # a float or a Tensor
@@ -106,4 +107,4 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """Resume from a `state_dict`. The current rates are part of the optimizer's state, not of this."""
-        vars(self).update(state_dict)
+        load_attributes(self, state_dict)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.optim._checks import check_choice, check_within
+from numtorch.optim._copies import load_attributes
 from numtorch.optim.lr_scheduler._base import LRScheduler, Rate, attributes_of, per_group, set_rate, snapshot
 from numtorch.optim.optimizer import Group, Optimizer, StateDict
 
@@ -157,7 +158,7 @@ class CyclicLR(_CyclingMomentum):
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         if attributes := state_dict["_scale_fn_custom"]:
-            vars(self._scale_fn_custom).update(attributes)
+            load_attributes(self._scale_fn_custom, attributes)
         super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from numtorch.optim._checks import check_within
+from numtorch.optim._copies import load_attributes
 from numtorch.optim.lr_scheduler._base import LRScheduler, Rate, attributes_of, per_group
 from numtorch.optim.optimizer import Optimizer, StateDict
 
@@ -29,7 +30,7 @@ class _ByFunction(LRScheduler):
     def load_state_dict(self, state_dict: StateDict) -> None:
         for factor, attributes in zip(self.lr_lambdas, state_dict["lr_lambdas"], strict=True):
             if attributes:
-                vars(factor).update(attributes)
+                load_attributes(factor, attributes)
         super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
 
 
