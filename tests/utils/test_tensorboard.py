@@ -208,3 +208,11 @@ def test_an_embeddings_tag_and_labels_stay_text(writer, tmp_path):
     (labels,) = tmp_path.glob("00000/*/metadata.tsv")
     (entry,) = (tmp_path / "projector_config.pbtxt").read_text().splitlines()
     assert labels.read_text() == "a b\nc d\n" and r'''tensor_name: "../\"x\":00000"''' in entry
+
+
+def test_a_url_is_no_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(NotImplementedError, match="URL"):
+        SummaryWriter("scheme://bucket/run")
+    SummaryWriter(f"file://{tmp_path}/run").close()
+    assert [each.name for each in tmp_path.iterdir()] == ["run"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import platform
+import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,13 @@ def _record(what: bytes, step: Any = None, walltime: float | None = None) -> byt
     return _wire.record(_summaries.event(when, None if step is None else int(step), what))
 
 
+def _local_folder(log_dir: str | os.PathLike[str]) -> str:
+    path = os.fsdecode(log_dir).removeprefix("file://")
+    if re.match(r"[\w+.:-]+://", path):
+        raise NotImplementedError(f"SummaryWriter(): {path} is a URL. Give a local folder, or mount the bucket.")
+    return os.path.abspath(path)
+
+
 class SummaryWriter:
     """Writes events to a new file in `log_dir`; by default, in a folder under runs/ that ends with `comment`.
 
@@ -50,7 +58,7 @@ class SummaryWriter:
         self.log_dir = log_dir or os.path.join("runs", f"{time.strftime('%b%d_%H-%M-%S')}_{platform.node()}{comment}")
         self.purge_step, self.max_queue, self.flush_secs = purge_step, max_queue, flush_secs
         self.filename_suffix = filename_suffix
-        self._root, self._files, self._lock = os.path.abspath(self.log_dir), dict[str, str](), threading.Lock()
+        self._root, self._files, self._lock = _local_folder(self.log_dir), dict[str, str](), threading.Lock()
         self._append("", b"" if purge_step is None else _record(_summaries.RESTART, purge_step))
 
     def _append(self, run: str, records: bytes) -> None:
