@@ -197,7 +197,7 @@ def test_one_call_gives_the_alias_in_a_notebook():
 
 def test_torchscripts_decorators_leave_code_as_python():
     layer = numtorch.nn.ReLU()
-    assert numtorch.jit.script(layer) is layer and numtorch.jit.trace(layer, numtorch.ones(1)) is layer
+    assert numtorch.jit.script(abs) is abs and numtorch.jit.trace(abs, numtorch.ones(1)) is abs
     assert numtorch.jit.ignore(len) is len and numtorch.jit.ignore(drop=True)(len) is len
     with pytest.raises(NotImplementedError, match="numtorch lacks TorchScript"):
         numtorch.jit.save(layer, "layer.pt")

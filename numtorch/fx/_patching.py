@@ -121,7 +121,7 @@ class Patches(contextlib.ExitStack):
                 value = object.__getattribute__(module, name)
             except AttributeError:
                 value = type(module).__getattr__(module, name)
-            attributes = object.__getattribute__(module, "__dict__")
+            attributes = object.__getattribute__(module, "_with_mirrors")
             is_member = any(name in attributes.get(registry, ()) for registry in REGISTRIES)
             return get_member(name, value) if is_member and threading.get_ident() == thread else value
 

@@ -1,4 +1,4 @@
-"""TorchScript's decorators, as they are in PyTorch under `PYTORCH_JIT=0`: the program runs as plain Python.
+"""TorchScript's decorators, under which the program runs as plain Python.
 
 numtorch has no TorchScript, so nothing can be saved in its format or loaded from it. For speed there is `compile`.
 """
@@ -8,6 +8,7 @@ from typing import Any, Final, NoReturn, TypeVar
 from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.errors import lacking as _lacking
 from numtorch.jit import annotations
+from numtorch.jit._copies import twin as _twin
 
 _T = TypeVar("_T")
 
@@ -18,13 +19,14 @@ __all__ = [
 
 
 def script(obj: _T, optimize: object = None, *, example_inputs: object = None) -> _T:
-    """The function, class or module as it is."""
-    return obj
+    """A function or class as it is. A module's copy has the same tensors, and a mode and settings of its own."""
+    return _twin(obj, has_fixed_mode=False)
 
 
 def trace(func: _T, example_inputs: object = None, **options: object) -> _T:
-    """The function or module as it is."""
-    return func
+    """A function as it is. A module's copy has the same tensors, and stays in the mode that it was traced in."""
+    is_forward = getattr(func, "__name__", None) == "forward"
+    return _twin(getattr(func, "__self__", func) if is_forward else func, has_fixed_mode=True)  # type: ignore[return-value]
 
 
 def export(fn: _T) -> _T:

@@ -7,6 +7,7 @@ import weakref
 from collections import OrderedDict
 
 import pytest
+import torch
 from oracle import compare, compare_errors, sample
 
 import numtorch
@@ -308,3 +309,55 @@ def test_a_lazy_module_takes_its_shape_from_a_state_dict():
     x = numtorch.ones(3)
     assert lazy(x).tolist() == source(x).tolist()
     assert type(lazy) is numtorch.nn.Linear
+
+
+class Mixin:
+    pass
+
+
+@pytest.mark.parametrize("bases", [(), (Mixin,)])
+def test_vars_has_settings_and_no_members(bases):
+    layers = [type("Layer", (*bases, lib.nn.BatchNorm1d), {})(2) for lib in (numtorch, torch)]
+    got, want = ({name for name in vars(each) if name[0] != "_"} for each in layers)
+    assert got == want
+    layer, held = layers[0], vars(layers[0])
+    layer.later, held["written"] = 1, 2
+    assert (held["later"], layer.written, held.pop("eps"), hasattr(layer, "eps")) == (1, 2, 1e-5, False)
+    assert isinstance(held, dict) and "weight" not in held and held.get("running_mean") is None
+    for copied in {**held}, dict(held), held.copy(), held | {}, {} | held, copy.copy(held):
+        assert type(copied) is dict and copied.keys() == set(held)
+    held["_parameters"] = {"weight": None}
+    assert layer.weight is None and not hasattr(layer, "bias")
+
+
+def test_members_are_read_without_a_failed_lookup():
+    layer = numtorch.nn.Linear(1, 1)
+    assert object.__getattribute__(layer, "weight") is layer._parameters["weight"]
+
+
+def test_compiled_code_sees_the_same_vars():
+    layer = numtorch.nn.Linear(1, 1)
+    count = numtorch.compile(lambda x: x + ("weight" in vars(layer)) + layer.__dict__["in_features"], backend="eager")
+    assert count(numtorch.zeros(1)).item() == 1
+
+
+def test_scripted_and_traced_modules_share_only_tensors():
+    nn, x = numtorch.nn, numtorch.randn(6, 4)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.GRU(8, 2)).eval()
+    want = model(x)[0]
+    traced, by_method, scripted = (
+        numtorch.jit.trace(model, x),
+        numtorch.jit.trace(model.forward, x),
+        numtorch.jit.script(model),
+    )
+    model.train(), traced.train()
+    model[1].eps = 1
+    model.register_forward_hook(lambda *_: 0)
+    assert all(each(x)[0].equal(want) for each in (traced, by_method, scripted))
+    assert scripted.train()[2].training and not model.eval()[2].training and scripted[2].training
+    assert all(
+        a is b
+        for a, b in zip(
+            traced.state_dict(keep_vars=True).values(), model.state_dict(keep_vars=True).values(), strict=True
+        )
+    )

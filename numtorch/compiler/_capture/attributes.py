@@ -60,7 +60,7 @@ def bound(tracer: Tracer, found: Any, name: str, value: Any, kind: type) -> Any:
         return MethodType(found, value)
     if isinstance(found, property):
         return tracer.result_of(found.fget, value)
-    if name == "__dict__":
+    if name in ("__dict__", "_with_mirrors"):
         return tracer.heap.attributes_of(value)
     if id(value) in tracer.heap.foreign and own in _FIELDS and name != "__class__":
         return tracer.heap.slot(value, name)
@@ -198,7 +198,11 @@ def write_generic(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> N
         tracer.result_of(special, heap.constant(found).value, *given)
     elif isinstance(found, property) and (function := found.fdel if new is ABSENT else found.fset):
         tracer.result_of(function, *given)
-    elif type(found) in _FIELDS and id(value) not in heap.foreign and name not in ("__dict__", "__class__"):
+    elif (
+        type(found) in _FIELDS
+        and id(value) not in heap.foreign
+        and name not in ("__dict__", "_with_mirrors", "__class__")
+    ):
         tracer.natively(special, found, *given)
     elif new is not ABSENT and (type(found) is types.MemberDescriptorType or name == "cell_contents"):
         heap.set_slot(value, name, new)

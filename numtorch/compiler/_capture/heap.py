@@ -19,6 +19,7 @@ from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.core.tensor import Tensor
+from numtorch.nn.modules._registry import dict_name
 
 LARGEST_CONTAINER = 10_000  # items, each of which would need a guard
 
@@ -153,10 +154,11 @@ class Heap:
 
     def attributes_of(self, value: Any, real: Any = None) -> Any:
         """An object's `__dict__`. For a tensor's stand-in, `real` is the tensor."""
-        source, attributes = self.source_of(value), (value if real is None else real).__dict__
+        name = dict_name(type(value))
+        source, attributes = self.source_of(value), getattr(value if real is None else real, name)
         if source is None or id(attributes) in self.foreign:
-            return attributes if source is None else self.admit(attributes, self.guards.attribute(source, "__dict__"))
-        own = self.guards.fetch("{}.__dict__", source, path=f"vars({source.path})", like=f"vars of {source.name}")
+            return attributes if source is None else self.admit(attributes, self.guards.attribute(source, name))
+        own = self.guards.fetch("{}." + name, source, path=f"vars({source.path})", like=f"vars of {source.name}")
         return self._admitted.setdefault(own.name, self._note(attributes, attributes, own))
 
     def _unopened(self, container: Any) -> Foreign | None:

@@ -23,6 +23,7 @@ from numtorch.compiler._capture.machine import Generator, World
 from numtorch.compiler._capture.tracer import Tracer
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core.tensor import Tensor
+from numtorch.nn.modules._registry import dict_name
 
 _MADE_FROM: dict[type, tuple[str, ...]] = {
     slice: ("start", "stop", "step"),
@@ -153,9 +154,9 @@ class Rebuilder:
                 and hasattr(value, field)
             ):
                 self.lines.append(self._call(descriptor.__set__, value, descriptor.__get__(value)))
-        if kind.__dictoffset__ and (attributes := object.__getattribute__(value, "__dict__")):
-            self._names[id(attributes)] = f"vars({name})", attributes
-            self._fill(f"vars({name})", dict, attributes, True)
+        if kind.__dictoffset__ and (attributes := object.__getattribute__(value, dict_name(kind))):
+            self._names[id(attributes)] = f"{name}.{dict_name(kind)}", attributes
+            self._fill(f"{name}.{dict_name(kind)}", dict, attributes, True)
         return name
 
     def _empty(self, value: Any) -> str:

@@ -48,6 +48,7 @@ class UnshardHandle:
 class FSDPModule:
     """A base of the class that `fully_shard` gives a module."""
 
+    __slots__ = ()
     _fsdp_unit: Unit
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

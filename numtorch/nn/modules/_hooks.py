@@ -35,7 +35,8 @@ class HookTables:
     _is_full_backward_hook: bool | None
 
     def _init_hooks(self) -> None:
-        vars(self).update({name: OrderedDict() for name in TABLES}, _is_full_backward_hook=None)
+        attributes = self._with_mirrors if isinstance(self, Stateful) else vars(self)
+        attributes.update({name: OrderedDict() for name in TABLES}, _is_full_backward_hook=None)
 
     def register_forward_pre_hook(self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False) -> HookHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments.
@@ -183,7 +184,7 @@ def _hook_last_op(module: Any, output: Any, hooks: list[Hook]) -> None:
         node.register_hook(bound)
 
 
-class Hooked(HookTables, Stateful):
+class Hooked(Stateful, HookTables):
     """The part of `Module` that is called."""
 
     forward: Callable[..., Any]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numtorch.core.tensor import Tensor
 from numtorch.errors import lacking
-from numtorch.nn.modules._registry import REGISTRIES, Registry, drop_mirrors
+from numtorch.nn.modules._registry import REGISTRIES, Mirroring, Registry, drop_mirrors, without_mirrors
 from numtorch.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 REGISTRATION_HOOKS: dict[str, OrderedDict[int, Callable[..., Any]]] = {name: OrderedDict() for name in REGISTRIES}
 
-# `jit.script` and `jit.trace` return the module itself, so a program asks it for what a TorchScript module has.
+# `jit.script` and `jit.trace` return a plain module, so a program asks it for what a TorchScript module has.
 _OF_TORCHSCRIPT = ("save", "save_to_buffer", "graph", "inlined_graph", "graph_for", "code", "code_with_constants")
 _NO_TORCHSCRIPT = f". A TorchScript module has it, but {lacking('TorchScript; save and load the state dict')}"
 
@@ -26,7 +26,7 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Members:
+class Members(Mirroring):
     """The part of `Module` that keeps parameters, buffers and children."""
 
     _parameters: dict[str, Parameter | None]
@@ -35,7 +35,7 @@ class Members:
     _non_persistent_buffers_set: set[str]
 
     def _init_members(self) -> None:
-        attributes = vars(self)
+        attributes = self._with_mirrors
         for registry in REGISTRIES:
             drop_mirrors(attributes, attributes.get(registry, {}))
             attributes[registry] = Registry(self)
@@ -46,11 +46,11 @@ class Members:
 
     def _registry(self, registry: str, name: str) -> dict[str, Any]:
         """The registry, made ready for a change to `name`."""
-        if registry not in vars(self):
+        if registry not in self._with_mirrors:
             raise AttributeError(f"cannot assign {name!r} before Module.__init__() has been called")
-        entries = vars(self)[registry]
+        entries = self._with_mirrors[registry]
         if isinstance(entries, Registry) and not entries.belongs_to(self):
-            drop_mirrors(vars(self), entries)  # they came with another module's `__dict__`, and would go stale
+            drop_mirrors(self._with_mirrors, entries)  # they came with another module's `__dict__`, and would go stale
         return entries
 
     def _register(self, registry: str, name: str, value: Any, kind: type, what: str) -> None:
@@ -69,7 +69,7 @@ class Members:
         for hook in REGISTRATION_HOOKS[registry].values() if value is not None else ():
             if (replacement := hook(self, name, value)) is not None:
                 value = replacement
-        vars(self)[registry][name] = value
+        self._with_mirrors[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None reserves the name."""
@@ -96,7 +96,7 @@ class Members:
     def _free_name(self, name: str, *, except_in: str) -> None:
         """An entry that is replaced keeps its place in its own registry."""
         self._registry(except_in, name)
-        attributes = vars(self)
+        attributes = self._with_mirrors
         attributes.pop(name, None)
         self._non_persistent_buffers_set.discard(name)
         for registry in REGISTRIES:
@@ -104,7 +104,7 @@ class Members:
                 del attributes[registry][name]
 
     def __getattr__(self, name: str) -> Any:
-        attributes = vars(self)
+        attributes = self._with_mirrors
         for registry in REGISTRIES:
             if name in attributes.get(registry, ()):
                 return attributes[registry][name]
@@ -114,7 +114,7 @@ class Members:
     _find_member = __getattr__  # stays when a subclass overrides the other name
 
     def __setattr__(self, name: str, value: Any) -> None:
-        attributes = vars(self)
+        attributes = self._with_mirrors
         if isinstance(value, Parameter):
             self._free_name(name, except_in="_parameters")
             self.register_parameter(name, value)
@@ -137,7 +137,7 @@ class Members:
 
     def __delattr__(self, name: str) -> None:
         for registry in REGISTRIES:
-            if name in vars(self).get(registry, ()):
+            if name in self._with_mirrors.get(registry, ()):
                 del self._registry(registry, name)[name]
                 self._non_persistent_buffers_set.discard(name)
                 return
@@ -148,16 +148,13 @@ class Members:
         return sorted(name for name in names if not name[0].isdigit())
 
     def __getstate__(self) -> dict[str, Any]:
-        state = vars(self).copy()
-        for registry in REGISTRIES:
-            drop_mirrors(state, state[registry])
-        return state
+        return without_mirrors(self._with_mirrors)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for registry in REGISTRIES:
             if not isinstance(state[registry], Registry):  # a shallow copy shares its original's
-                vars(self)[registry] = Registry(self, state[registry])
+                self._with_mirrors[registry] = Registry(self, state[registry])
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly below this one, each once, with their names."""

@@ -63,7 +63,7 @@ class Stateful(Members):
     _load_state_dict_post_hooks: Hooks
 
     def _init_state_hooks(self) -> None:
-        vars(self).update({name: OrderedDict() for name in _HOOK_TABLES})
+        self._with_mirrors.update({name: OrderedDict() for name in _HOOK_TABLES})
 
     def register_state_dict_pre_hook(self, hook: Hook) -> HookHandle:
         """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""

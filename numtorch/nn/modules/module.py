@@ -55,6 +55,7 @@ class Module(Hooked):
     """Subclass this, assign parameters and other modules as attributes, and define `forward`."""
 
     training: bool
+    _has_fixed_mode = False  # as what `jit.trace` gives has
     call_super_init = False  # whether `__init__` goes on to the next base class
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -63,7 +64,7 @@ class Module(Hooked):
         self._init_members()
         self._init_hooks()
         self._init_state_hooks()
-        vars(self)["training"] = True
+        self._with_mirrors["training"] = True
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
@@ -92,6 +93,8 @@ class Module(Hooked):
         """Set `training` here and in every module below. Layers such as Dropout read it."""
         if not isinstance(mode, bool):
             raise ValueError(f"train(): mode must be a bool, not {type(mode).__name__}")
+        if self._has_fixed_mode:
+            return self
         self.training = mode
         for child in self.children():
             child.train(mode)
