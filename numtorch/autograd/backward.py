@@ -92,12 +92,11 @@ def backward(
         return
     wanted = list(dict.fromkeys(_as_list(inputs)))
     targets = edges_of("backward", "inputs", wanted)
-    gradients = engine.execute(roots, seeds, retain, create_graph, targets)
+    gradients = engine.execute(roots, seeds, retain, create_graph, targets, accumulates=True)
     with grad_mode.set_grad_enabled(create_graph):
         for number, (tensor, (node, _, _)) in enumerate(zip(wanted, targets, strict=True)):
-            if gradients[number] is not None and type(node) is AccumulateGrad:
-                engine.run_watched(node, [gradients[number]], ())
-            elif gradients[number] is not None and isinstance(tensor, Tensor) and not retains_grad(tensor):
+            is_done = gradients[number] is None or type(node) is AccumulateGrad
+            if not is_done and isinstance(tensor, Tensor) and not retains_grad(tensor):
                 accumulate(tensor, gradients, number)
 
 

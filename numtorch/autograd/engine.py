@@ -11,7 +11,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from numtorch.autograd import anomaly_mode, grad_mode, hooks, streams
-from numtorch.autograd.node import Edge, Gradients, Node, is_disposable
+from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node, is_disposable
 from numtorch.core import shapes
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
@@ -76,10 +76,11 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
 class Task:
     """One backward pass, as hooks and users' nodes may see it."""
 
-    __slots__ = ("_counts", "_pruned", "_captured", "callbacks", "outer", "__weakref__")
+    __slots__ = ("_counts", "_pruned", "_captured", "accumulates", "callbacks", "outer", "__weakref__")
 
     def __init__(self, counts: dict[Node, int], pruned: dict[Node, Any] | None, captured: dict[Node, Any]) -> None:
         self._counts, self._pruned, self._captured = counts, pruned, captured
+        self.accumulates = pruned is None  # into leaves' `grad`, as `backward` does and `grad` does not
         self.callbacks: list[Callable[[], None]] = []  # for its end
         self.outer = _local.task  # the pass from which this one was started, as a reentrant checkpoint does
 
@@ -135,8 +136,12 @@ def execute(
     retain_graph: bool,
     create_graph: bool,
     targets: Sequence[Edge] | None = None,
+    accumulates: bool = False,
 ) -> Gradients:
-    """Run the graph below `roots` into the leaves' `grad`. With `targets`, return their gradients instead."""
+    """Run the graph below `roots` into the leaves' `grad`. With `targets`, return their gradients instead.
+
+    If it still `accumulates`, the leaves among them get theirs within the pass, where their hooks expect that.
+    """
     root = GraphRoot(tuple(roots), gradients)
     counts = _count_dependencies(root)
     pruned = None if targets is None else _prune(root, counts, targets)
@@ -148,6 +153,7 @@ def execute(
     outer_task, task, is_watched = _local.task, Task(counts, pruned, captured), anomaly_mode.is_enabled
     _local.task, was_enabled = task, grad_mode.switch(create_graph)
     try:
+        task.accumulates |= accumulates
         while ready:
             node = heappop(ready)[2]
             inputs = buffers.pop(node, None)
@@ -162,7 +168,7 @@ def execute(
                     inputs = node._shown(inputs, targets or ())
                     if node in captured:
                         captured[node] = list(inputs)
-                if pruned is None or any(edges):
+                if pruned is None or any(edges) or (accumulates and type(node) is AccumulateGrad):
                     if node._hooks is None and not is_watched:
                         outputs += node._apply(inputs, edges)
                     else:
