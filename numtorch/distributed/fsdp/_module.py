@@ -14,6 +14,7 @@ from numtorch.distributed.device_mesh import DeviceMesh, join_world
 from numtorch.distributed.fsdp._passes import begin_forward, end_forward
 from numtorch.distributed.fsdp._policies import MixedPrecisionPolicy, OffloadPolicy
 from numtorch.distributed.fsdp._unit import UNIT, Unit
+from numtorch.nn.modules._registry import Mirroring
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
 
@@ -45,10 +46,9 @@ class UnshardHandle:
             unit.show(unit.pinned)
 
 
-class FSDPModule:
+class FSDPModule(Mirroring):
     """A base of the class that `fully_shard` gives a module."""
 
-    __slots__ = ()
     _fsdp_unit: Unit
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
