@@ -163,7 +163,6 @@ def retain_grad(self: Tensor) -> None:
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     """What `zero_grad` does, for modules and optimizers alike."""
     for tensor in tensors:
-        if set_to_none:
-            tensor._grad = None
-        elif tensor._grad is not None:
-            tensor._grad.detach_().zero_()
+        grad, tensor._grad = tensor._grad, None  # a sharded parameter takes that as its cue
+        if not set_to_none and grad is not None:
+            tensor._grad = grad.detach_().zero_()
