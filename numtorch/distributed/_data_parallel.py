@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd import engine, is_grad_enabled
 from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._reducer import Hook, Reducer
 from numtorch.distributed._replicas import broadcast_all, require_alike
-from numtorch.distributed._trees import map_tensors, tensors_in
+from numtorch.distributed._trees import map_tensors, results_in
 from numtorch.nn.modules.module import Module
 
 
@@ -20,12 +22,18 @@ class Replica:
     ) -> None:
         self.group, self._module = _world.own_group("DistributedDataParallel", group), module
         self._ignored = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
-        trained = {each: name for name, each in self._own(module.named_parameters()) if each.requires_grad}
-        self._reducer, self._has_hook = Reducer(trained, self.group, limits, finds_unused, grads_are_views), False
+        self._reducer, self._has_hook = (
+            Reducer(self._trained(), self.group, limits, finds_unused, grads_are_views),
+            False,
+        )
         self._has_buffers = any(True for _ in module.buffers())
 
     def _own(self, named: Any) -> list[tuple[str, Tensor]]:
         return [(name, each) for name, each in named if name not in self._ignored]
+
+    def _trained(self) -> dict[Tensor, str]:
+        named = self._own(self._module.named_parameters())
+        return {each: name for name, each in named if each.requires_grad and each.is_leaf}
 
     def is_in_default_group(self) -> bool:
         return self.group is _world.GroupMember.WORLD
@@ -41,6 +49,8 @@ class Replica:
         self._reducer.hook, self._has_hook = hook, True
 
     def before_forward(self, wrapper: Any, inputs: Any, kwargs: Any) -> tuple[Any, Any]:
+        if is_grad_enabled() and not engine.is_running():
+            self._reducer.include(self._trained())
         if self._has_buffers and wrapper.broadcast_buffers and wrapper.require_forward_param_sync:
             broadcast_all([each for _, each in self._own(self._module.named_buffers())], self.group)
         if wrapper.device_ids:
@@ -50,13 +60,14 @@ class Replica:
     def after_forward(self, wrapper: Any, output: Any) -> Any:
         reducer = self._reducer
         wrapper.require_forward_param_sync = syncs = is_grad_enabled() and wrapper.require_backward_grad_sync
-        if is_grad_enabled():
-            reducer.is_armed = syncs
-        if syncs and reducer.finds_unused:  # even a rank that used no parameter must take part
-            for each in tensors_in(output):
-                if each.grad_fn is not None:
-                    each.register_hook(self._on_gradient)
+        if syncs:
+            reducer.is_armed = True
+            hook = functools.partial(_on_gradient, weakref.ref(wrapper), weakref.ref(reducer))
+            for each in results_in(output):
+                each.register_hook(hook)
         return output
 
-    def _on_gradient(self, gradient: Tensor) -> None:
-        self._reducer.begin()
+
+def _on_gradient(wrapper: Any, reducer: Any, gradient: Tensor) -> None:
+    if (running := reducer()) is not None:
+        running.enter_results(getattr(wrapper(), "require_backward_grad_sync", True))

@@ -41,6 +41,7 @@ _OF_HALVES: dict[str, Callable[[Any, Any], Any]] = {
     "MAX": lambda total, term: total.clamp_(min=term),
 }
 PIECE_BYTES = 256 << 10  # for each rank, in one all-reduce: MPI's temporaries then stay mapped, and in the cache
+LARGEST_COUNT = 2**31 - 1  # before standard 4, counts and displacements are C ints
 LARGEST_TAG = 32767  # that every MPI has
 
 
@@ -63,8 +64,22 @@ def _fingerprint(description: str) -> int:
     return int.from_bytes(hashlib.blake2b(description.encode(), digest_size=7).digest())
 
 
-def _bytes(tensor: Tensor | None) -> Any:
-    return tensor if tensor is None else [memory_of(tensor), library().BYTE]
+@functools.cache
+def _span(start: int, nbytes: int) -> Any:
+    """A datatype of which one element is these bytes, however many they are."""
+    mpi, block = library(), LARGEST_COUNT // 2 + 1
+    blocks, (count, rest) = mpi.BYTE.Create_contiguous(block), divmod(nbytes, block)
+    both = mpi.Datatype.Create_struct([count, rest], [start, start + count * block], [blocks, mpi.BYTE])
+    return both.Create_resized(0, start + nbytes).Commit()
+
+
+def _bytes(tensor: Tensor | None, parts: int = 1) -> Any:
+    """`parts` is the number of ranks that it has a share for."""
+    if tensor is None:
+        return None
+    if tensor.nbytes <= LARGEST_COUNT:
+        return [memory_of(tensor), library().BYTE]
+    return [memory_of(tensor), 1, _span(0, tensor.nbytes // parts)]
 
 
 class _Posted:
@@ -97,8 +112,9 @@ class _Posted:
 
     def wait(self) -> int | None:
         self._members.monitor.wait(self._meeting, self._test)
-        if self._problem is None and not self._message.is_sent and self._status.count != self._message.tensor.nbytes:
-            self._problem = f"the message has {self._status.count} bytes, and the tensor {self._message.tensor.nbytes}"
+        is_received = self._problem is None and not self._message.is_sent
+        if is_received and (count := self._status.Get_elements(library().BYTE)) != self._message.tensor.nbytes:
+            self._problem = f"the message has {count} bytes, and the tensor {self._message.tensor.nbytes}"
         if self._problem is not None:
             raise DistBackendError(f"{self._meeting.what}(): {self._problem}")
         return None if self._message.is_sent else self._status.source
@@ -175,45 +191,58 @@ class MpiEngine:
             self.communicator.Allreduce(library().IN_PLACE, [memory[start : start + each], datatype], operation)
         self._finish(tensor, op)
 
+    def _reduce_to(self, root: int, total: Any, term: Any, op: ReduceOp, dtype: DType) -> None:
+        """Between memories, which are the same for a reduction in place."""
+        (datatype, operation), each = _reduction(op, dtype), LARGEST_COUNT // 16 * 16
+        for start in range(0, len(term), each):
+            given = [term[start : start + each], datatype]
+            result = [total[start : start + each], datatype] if self.members.rank == root else None
+            self.communicator.Reduce(library().IN_PLACE if result and total is term else given, result, operation, root)
+
     def reduce(self, tensor: Tensor, op: ReduceOp, root: int) -> None:
-        datatype, operation = _reduction(op, tensor.dtype)
-        if self.members.rank != root:
-            self.communicator.Reduce([memory_of(tensor), datatype], None, operation, root)
-            return
-        self.communicator.Reduce(library().IN_PLACE, [memory_of(tensor), datatype], operation, root)
-        self._finish(tensor, op)
+        self._reduce_to(root, memory := memory_of(tensor), memory, op, tensor.dtype)
+        if self.members.rank == root:
+            self._finish(tensor, op)
 
     def all_gather(self, whole: Tensor, part: Tensor) -> None:
-        self.communicator.Allgather(_bytes(part), _bytes(whole))
+        self.communicator.Allgather(_bytes(part), _bytes(whole, len(self.members.ranks)))
 
     def gather(self, whole: Tensor | None, part: Tensor, root: int) -> None:
-        self.communicator.Gather(_bytes(part), _bytes(whole), root)
+        self.communicator.Gather(_bytes(part), _bytes(whole, len(self.members.ranks)), root)
 
     def scatter(self, part: Tensor, whole: Tensor | None, root: int) -> None:
-        self.communicator.Scatter(_bytes(whole), _bytes(part), root)
+        self.communicator.Scatter(_bytes(whole, len(self.members.ranks)), _bytes(part), root)
 
     def reduce_scatter(self, part: Tensor, whole: Tensor, op: ReduceOp) -> None:
-        datatype, operation = _reduction(op, part.dtype)
-        self.communicator.Reduce_scatter_block([memory_of(whole), datatype], [memory_of(part), datatype], operation)
+        (datatype, operation), terms, total = _reduction(op, part.dtype), memory_of(whole), memory_of(part)
+        if whole.numel() <= LARGEST_COUNT:
+            self.communicator.Reduce_scatter_block([terms, datatype], [total, datatype], operation)
+        else:
+            for root, start in enumerate(range(0, len(terms), len(total))):
+                self._reduce_to(root, total, terms[start : start + len(total)], op, part.dtype)
         self._finish(part, op)
 
     def all_to_all(self, output: Tensor, input: Tensor, received: Sequence[int], sent: Sequence[int]) -> None:
         mpi, coming = library(), array("q", sent)
         self.communicator.Alltoall(mpi.IN_PLACE, coming)
         problem = f"expects {list(received)} elements from the ranks, and is sent {list(coming)}"
-        is_wrong = array("q", [list(coming) != list(received)])
-        self.communicator.Allreduce(mpi.IN_PLACE, any_is_wrong := array("q", is_wrong), mpi.MAX)
-        if any_is_wrong[0]:
-            self.members.require_agreement(
-                "all_to_all", f"rank {self.members.rank} {problem}" if is_wrong[0] else "fits"
-            )
+        is_wrong = list(coming) != list(received)
+        anywhere = array("q", [is_wrong, max(input.nbytes, output.nbytes)])
+        self.communicator.Allreduce(mpi.IN_PLACE, anywhere, mpi.MAX)
+        any_is_wrong, is_large = anywhere[0], anywhere[1] > LARGEST_COUNT
+        if any_is_wrong:
+            self.members.require_agreement("all_to_all", f"rank {self.members.rank} {problem}" if is_wrong else "fits")
             raise RuntimeError(f"all_to_all(): this rank {problem}")
 
         def in_parts(tensor: Tensor, counts: Sequence[int]) -> list[Any]:
             sizes = [count * tensor.itemsize for count in counts]
-            return [memory_of(tensor), (sizes, [0, *itertools.accumulate(sizes[:-1])]), mpi.BYTE]
+            starts = [0, *itertools.accumulate(sizes[:-1])]
+            if is_large:
+                return [memory_of(tensor), ([1] * len(sizes), [0] * len(sizes)), list(map(_span, starts, sizes))]
+            return [memory_of(tensor), (sizes, starts), mpi.BYTE]
 
-        self.communicator.Alltoallv(in_parts(input, sent), in_parts(output, received))
+        exchange = self.communicator.Alltoallw if is_large else self.communicator.Alltoallv
+        exchange(in_parts(input, sent), in_parts(output, received))
 
 
 _unfinished: list[MpiEngine] = []  # closed, but MPI may still use their tensors

@@ -14,6 +14,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd import engine, no_grad
+from numtorch.autograd.hooks import RemovableHandle
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.distributed._collectives import all_reduce, broadcast
 from numtorch.distributed._group import ProcessGroup
@@ -79,8 +80,10 @@ class Pass:
 
     def __init__(self, reducer: Reducer, task: engine.Task) -> None:
         self._reducer, self.task, self.arrived = reducer, weakref.ref(task), dict[Tensor, None]()
+        # One that names its inputs, or is a second for one forward pass, is often meant for a part of the model.
+        self._may_be_partial = reducer.finds_unused or task.has_targets or not reducer.is_armed
         self._awaited = [
-            {each for each in run if each.requires_grad and (not reducer.finds_unused or task.reaches(each._edge[0]))}
+            {each for each in run if each.requires_grad and (not self._may_be_partial or task.reaches(each._edge[0]))}
             for run in reducer.runs
         ]
         self._futures: list[Future[Any]] = []
@@ -119,7 +122,7 @@ class Pass:
     def _used_anywhere(self) -> set[Tensor]:
         """The others keep their gradients as they are, as in one process."""
         reducer = self._reducer
-        flags = [each in reducer.used for each in reducer.parameters]
+        flags = [each in reducer.used and each._grad is not None for each in reducer.parameters]
         anywhere = tensor(flags, dtype=dtypes.uint8, device=reducer.group._own_device())
         all_reduce(anywhere, ReduceOp.MAX, reducer.group)
         return set(itertools.compress(reducer.parameters, flags if all(flags) else anywhere.tolist()))
@@ -129,7 +132,7 @@ class Pass:
         reducer = self._reducer
         reducer.current, reducer.is_armed = None, False
         missing = [name for each, name in reducer.names.items() if each not in self.arrived and each.requires_grad]
-        if missing and not reducer.finds_unused:
+        if missing and not self._may_be_partial:
             raise RuntimeError(
                 f"DistributedDataParallel: on rank {reducer.group._members.monitor.rank}, {len(missing)} parameters "
                 f"got no gradient: {', '.join(missing[:8])}. If that is meant, pass find_unused_parameters=True."
@@ -138,7 +141,7 @@ class Pass:
         for number in sorted(self._stale):
             self._futures[number].wait()
             self._futures[number] = self._start(number)
-        used = self._used_anywhere() if reducer.finds_unused else self.arrived
+        used = self._used_anywhere() if self._may_be_partial else {x for x in reducer.used if x._grad is not None}
         for run in reducer.runs:
             for parameter, slot in zip(run, _slots(_flat_result(self._futures.pop(0), run), run), strict=True):
                 if parameter not in used:
@@ -159,6 +162,11 @@ def _flat_result(future: Future[Any], run: list[Tensor]) -> Tensor:
     return flat.to(run[0].device, run[0].dtype).contiguous()
 
 
+def _remove_all(handles: dict[Tensor, RemovableHandle]) -> None:
+    for handle in handles.values():
+        handle.remove()
+
+
 class Reducer:
     def __init__(
         self,
@@ -169,16 +177,29 @@ class Reducer:
         grads_are_views: bool,
     ) -> None:
         """`limits` has the bytes of the first buckets, and its last is for all the rest."""
-        self.names, self.parameters, self.group, self._limits = names, list(names), group, limits
+        self.names, self.group, self._limits = dict[Tensor, str](), group, limits
         self.finds_unused, self.grads_are_views = finds_unused, grads_are_views
         self.hook: Hook = functools.partial(average, group)
-        self.is_armed = self._knows_order = False
+        self.is_armed = False  # from a forward pass outside `no_sync` to the next reduction
         self.current: Pass | None = None
         self.used: set[Tensor] = set()  # since the last reduction
+        self._entered: weakref.ref[engine.Task] | None = None
+        self._handles: dict[Tensor, RemovableHandle] = {}
+        weakref.finalize(self, _remove_all, self._handles)
+        self.include(names)
+
+    def include(self, names: dict[Tensor, str]) -> None:
+        """Take on parameters that have been unfrozen, added or replaced. Frozen ones keep their places."""
+        if self.names and names.keys() <= self.names.keys():
+            return
+        self.names = {each: name for each, name in self.names.items() if not each.requires_grad} | names
+        self.parameters, self._knows_order = list(self.names), False
         self._arrange(self.parameters[::-1])
+        self.used &= self.names.keys()
         note = weakref.WeakMethod(self._note)  # the parameters must not keep a wrapper's reducer alive
-        handles = [each.register_post_accumulate_grad_hook(lambda leaf: note()(leaf)) for each in names]  # type: ignore[misc]
-        weakref.finalize(self, lambda: [handle.remove() for handle in handles])
+        _remove_all({each: self._handles.pop(each) for each in self._handles.keys() - self.names.keys()})
+        for each in names.keys() - self._handles.keys():
+            self._handles[each] = each.register_post_accumulate_grad_hook(lambda leaf: note()(leaf))  # type: ignore[misc]
 
     def _arrange(self, order: list[Tensor]) -> None:
         self.runs = in_runs(order, itertools.chain(self._limits, itertools.repeat(self._limits[-1])))
@@ -192,16 +213,24 @@ class Reducer:
             broadcast(order, group=self.group, group_src=0)
             self._arrange([self.parameters[place] for place in order.tolist()])
 
-    def begin(self) -> Pass | None:
-        """The pass that is running, if its gradients are to be reduced."""
-        task = outermost_task()
-        if not self.is_armed or task.has_targets:
-            return None
+    def _running(self, task: engine.Task) -> Pass | None:
+        """The pass, if its gradients are to be reduced."""
         if self.current is None or self.current.task() is not task:  # an earlier one may have ended in an error
-            self.current = Pass(self, task)
+            is_entered = self._entered is not None and self._entered() is task
+            self.current = Pass(self, task) if self.is_armed or is_entered else None
         return self.current
+
+    def enter_results(self, syncs: bool) -> None:
+        """A pass has reached what a forward pass outside `no_sync` gave. It `syncs` unless it runs under `no_sync`."""
+        task = outermost_task()
+        if syncs:
+            self._entered = weakref.ref(task)
+        if self.finds_unused and task.accumulates:  # even a rank that used no parameter must take part
+            edges = [each._edge for each in self.parameters if each._edge]
+            if not task.has_targets or any(edge[0] in task._captured for edge in edges):
+                self._running(task)
 
     def _note(self, parameter: Tensor) -> None:
         self.used.add(parameter)
-        if running := self.begin():
+        if running := self._running(outermost_task()):
             running.note(parameter)

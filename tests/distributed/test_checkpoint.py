@@ -228,3 +228,35 @@ def test_a_bad_folder(message, tmp_path):
     DAMAGE[message](tmp_path)
     with pytest.raises(dcp.CheckpointException, match=message):
         dcp.load({"a": numtorch.ones(2)}, checkpoint_id=tmp_path)
+
+
+def resumed(folder, saved, model, optimizer):
+    dcp.save(dict(zip("mo", get_state_dict(*saved), strict=True)), checkpoint_id=folder)
+    dcp.load(state := dict(zip("mo", get_state_dict(model, optimizer), strict=True)), checkpoint_id=folder)
+    set_state_dict(model, optimizer, model_state_dict=state["m"], optim_state_dict=state["o"])
+
+
+@on_ranks(2)
+def test_frozen_layers_keep_their_moments(rank, size, tmp_path):
+    (model, optimizer), (twin, other) = ((each, adam(each)) for each in (sharded(Net()), sharded(Net())))
+    trained(model, optimizer=optimizer)
+    twin(numtorch.zeros(1, dtype=numtorch.int64)).sum().backward()
+    model.blocks[1].requires_grad_(False), twin.blocks[1].requires_grad_(False)
+    resumed(tmp_path, (model, optimizer), twin, other)
+    model.requires_grad_(), twin.requires_grad_()
+    assert_close(trained(twin, optimizer=other), trained(model, optimizer=optimizer))
+
+
+@pytest.mark.parametrize("name", ["NAdam", "ASGD", "SGD", "Rprop", "Adagrad", "RAdam"])
+def test_a_checkpoint_from_before_the_first_step(name, tmp_path):
+    options = {"SGD": {"momentum": 0.9, "dampening": 0.5}, "ASGD": {"lambd": 0.5, "t0": -2}}.get(name, {})
+    first, second = ((net, getattr(numtorch.optim, name)(net.parameters(), 0.1, **options)) for net in (Net(), Net()))
+    resumed(tmp_path, first, *second)
+    assert_close(*(trained(model, False, optimizer=optimizer) for model, optimizer in (first, second)), 0)
+
+
+def test_the_files_of_a_killed_save_are_removed(tmp_path):
+    for name in "0123456789ab-rank3.pt", "mine.pt":
+        (tmp_path / name).touch()
+    dcp.save({"x": numtorch.ones(1)}, checkpoint_id=tmp_path)
+    assert (len(list(tmp_path.iterdir())), (tmp_path / "mine.pt").exists()) == (3, True)

@@ -3,6 +3,7 @@
 import functools
 import time
 from datetime import timedelta
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -310,3 +311,23 @@ def test_bad_arguments(rank, size):
     for kind, message, call in cases:
         with pytest.raises(kind, match=message):
             call()
+
+
+@on_ranks(2)
+def test_more_bytes_than_an_older_mpi_can_count(rank, size):
+    def results():
+        own, outputs = numtorch.arange(50.0) + 100 * rank, [numtorch.zeros(count) for count in (100, 25, 50, 50)]
+        dist.broadcast(shared := own.clone(), 1)
+        dist.reduce(total := own.clone(), 0)
+        dist.all_gather_into_tensor(outputs[0], own)
+        dist.reduce_scatter_tensor(outputs[1], own)
+        splits = [[13, 37], [37, 13]][rank]
+        dist.all_to_all_single(outputs[2], own, splits, splits)
+        dist.gather(own, parts := None if rank else [numtorch.zeros(50) for _ in range(size)])
+        dist.scatter(scattered := numtorch.zeros(50), parts)
+        dist.send(own, 0) if rank else dist.recv(outputs[3], 1)
+        return [each.tolist() for each in (shared, total, scattered, *outputs, *(parts or ()))]
+
+    wanted = results()
+    with mock.patch("numtorch.distributed._mpi.LARGEST_COUNT", 31):
+        assert results() == wanted

@@ -421,3 +421,16 @@ def test_initialisers_that_write_some_elements(rank, size):
             numtorch.manual_seed(1)
             initialise(layer)
         assert_close(*(layer.weight for layer in layers))
+
+
+@on_ranks(2)
+def test_a_state_dict_has_buffers_unrounded(rank, size):
+    net, values, low = Net(), numtorch.tensor([0.1234567, 1001.0]), numtorch.bfloat16
+    for each in net, net.blocks[0].up:
+        each.register_buffer("table", values.clone())
+    model = FSDP(net, mixed_precision=fsdp.MixedPrecision(buffer_dtype=low), ignored_modules=[net.blocks[0]])
+    assert (net.table.dtype, net.blocks[0].up.table.tolist()) == (low, values.tolist())
+    net.table[0] = 2
+    assert_close((state := model.state_dict())["table"], numtorch.tensor([2, 1001.0]), 0)
+    model.load_state_dict(state | {"table": values * 3})
+    assert_close([model.state_dict()["table"], net.table], [values * 3, (values * 3).to(low)], 0)

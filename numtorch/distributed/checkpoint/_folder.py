@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import fcntl
 import functools
 import json
 import operator
@@ -19,6 +20,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.distributed._trees import tensors_in
 from numtorch.distributed.checkpoint._values import decoded
 from numtorch.ops.joining import cat
+from numtorch.serialization._files import new_file
 
 INDEX, FORMAT, VERSION = "index.json", "numtorch.distributed.checkpoint", 1
 Route = tuple[str | int, ...]
@@ -98,17 +100,31 @@ def _flush_names(folder: Path) -> None:
     os.close(descriptor)
 
 
-def replace_index(folder: Path, entries: dict[str, Any], token: str) -> None:
+def replace_index(folder: Path, entries: dict[str, Any]) -> None:
     """At this one moment the folder's checkpoint becomes the new one. The old one's files go afterwards."""
     old = files_in(read_index(folder)) if (folder / INDEX).exists() else set()
-    with open(draft := folder / f"{token}.json", "w") as file:
-        json.dump({"format": FORMAT, "version": VERSION, "entries": entries}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(folder / INDEX)
+    with new_file(folder / INDEX) as file:
+        file.write(json.dumps({"format": FORMAT, "version": VERSION, "entries": entries}).encode())
     _flush_names(folder)
     for name in old:
         (folder / name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def clearing_litter(folder: Path) -> Iterator[None]:
+    """Around a save. Afterwards, remove the files of killed saves, unless a lock shows that another is under way."""
+    earlier, descriptor = set(os.listdir(folder)), os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)  # the program may hold a lock of its own
+        yield
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for name in earlier - files_in(read_index(folder)):
+                if re.fullmatch(r"[0-9a-f]{12}-rank\d+\.pt", name):
+                    (folder / name).unlink()
+    finally:
+        os.close(descriptor)
 
 
 class Reader:

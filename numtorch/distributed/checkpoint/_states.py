@@ -17,6 +17,8 @@ from numtorch.distributed.tensor._dtensor import DTensor, distributed
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parallel import DistributedDataParallel
 from numtorch.ops.creation import empty, zeros_like
+from numtorch.optim import SGD
+from numtorch.optim._elementwise import CountingOptimizer
 
 _WRAPPED = "_orig_mod", "_fsdp_wrapped_module"
 
@@ -71,9 +73,12 @@ def _starting_state(optimizer: Any, parameters: list[Tensor]) -> dict[Tensor, An
         group | {"params": [twins[x] for x in group["params"] if x in twins]} for group in optimizer.param_groups
     ]
     twin.step()
-    for state in twin.state.values():
-        if "step" in state:
-            state["step"] = state["step"] * 0
+    for group in twin.param_groups:
+        for each in group["params"]:
+            if "step" in (state := twin.state[each]):
+                state["step"] = state["step"] * 0
+            if isinstance(twin, CountingOptimizer):  # the step has moved some of this on, such as NAdam's product
+                state.update(twin._start(each, group))
     return {each: twin.state[twins[each]] for each in parameters if twin.state.get(twins[each])}
 
 
@@ -113,6 +118,10 @@ def by_number(model: Module, optimizer: Any, named: dict[str, Any], is_strict: b
         for number, name in enumerate(names)
         if name in named["state"]
     }
+    if isinstance(optimizer, SGD):  # it dampens all gradients but the first, and has no count to tell that one by
+        for number in (number for group in groups if group["dampening"] for number in group["params"]):
+            if (velocity := state.get(number, {}).get("momentum_buffer")) is not None and not velocity.any():
+                del state[number]
     state |= {n: optimizer.state[x] for n, x in enumerate(parameters) if names[n] not in saved and x in optimizer.state}
     return {"state": state, "param_groups": groups}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import uuid
@@ -135,12 +136,13 @@ def save(
         if own := [key for key, entry in entries.items() if name in dict(entry["parts"])]:
             serialization.save({key: _stored(key, values[key]) for key in own}, folder / name)
 
-    try:
-        ranks.all_do(write)
-    except CheckpointException:
-        (folder / name).unlink(missing_ok=True)
-        raise
-    ranks.all_do(lambda: None if ranks.rank else _folder.replace_index(folder, entries, tokens[0]))
+    with _folder.clearing_litter(folder) if ranks.rank == 0 else contextlib.nullcontext():
+        try:
+            ranks.all_do(write)
+        except CheckpointException:
+            (folder / name).unlink(missing_ok=True)
+            raise
+        ranks.all_do(lambda: None if ranks.rank else _folder.replace_index(folder, entries))
 
 
 @no_grad()
@@ -158,8 +160,21 @@ def _extend(container: Any, saved: Any) -> None:
         container.update({key: each for key, each in saved.items() if key not in container})
 
 
+def _stateless_parameters(value: Any) -> list[Any]:
+    """Of an optimizer's state dict. They may be frozen for now, and have had moments before."""
+    if not (isinstance(value, Mapping) and isinstance(value.get("state"), MutableMapping) and value["state"]):
+        return []
+    groups = groups if isinstance(groups := value.get("param_groups"), list) else []
+    names = [name for group in groups if isinstance(group, Mapping) for name in group.get("params", ())]
+    return [name for name in names if is_step(name) and name not in value["state"]]
+
+
 def _changes(states: dict[str, Any], folder: Path) -> list[Callable[[], None]]:
     reader, changes = _folder.Reader(folder), list[Callable[[], None]]()
+    for route, value, _ in [((), states, None), *walk(states)]:
+        for name in _stateless_parameters(value):
+            if reader.has(place := (*route, "state", name)):
+                changes.append(functools.partial(value["state"].__setitem__, name, reader.whole(place)))
     for route, value, replace in walk(states):
         key = key_of(route)
         if has_parts(value):

@@ -1,7 +1,8 @@
 """When a unit's parameters are gathered and freed, and its gradients reduced.
 
 A forward pass puts the gathered parameters in the modules, as results of one node. That node gets all their gradients,
-and starts the reduce-scatter. To free the parameters between the passes, what autograd saved of them is replaced by a
+and starts the reduce-scatter. It adds the results to the shards' gradients itself, later; its edges to them only tell
+whether a pass wants them. To free the parameters between the passes, what autograd saved of them is replaced by a
 promise to gather them again. Whatever else holds one keeps it alive, so no tensor is left without its memory.
 """
 
@@ -19,9 +20,10 @@ from numtorch.autograd.views import edge_of
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
 from numtorch.distributed._reducer import outermost_task
-from numtorch.distributed._trees import map_tensors, tensors_in
-from numtorch.distributed.fsdp._transfers import Reduction, packed
+from numtorch.distributed._trees import map_tensors, results_in
+from numtorch.distributed.fsdp._transfers import Reduction, Withheld, packed
 from numtorch.distributed.fsdp._unit import Unit
+from numtorch.distributed.tensor._dtensor import DTensor, as_gradient
 from numtorch.dtypes import DType, promote_types
 
 
@@ -30,6 +32,8 @@ class _Progress:
 
     def __init__(self) -> None:
         self.depth = 0
+        self.outermost: Unit | None = None
+        self.models: dict[Unit, None] = {}  # the outermost units that the backward pass has entered
         self.last_started: Unit | None = None
         self.last_ended: Use | None = None
         self.prefetching: list[Unit] = []
@@ -51,6 +55,14 @@ class _Progress:
         if reduction is not None:
             reduction.finish()
 
+    def reduce(self, shards: Sequence[DTensor], rows: Tensor, has_all: bool = False) -> None:
+        self.finish_reduction()
+        self.reduction = Reduction(shards, rows, has_all)
+
+    def reduce_withheld(self, unit: Unit) -> None:
+        while unit.syncs and unit.withheld:
+            self.reduce((withheld := unit.withheld.pop(0)).shards, withheld.rows())
+
     def join_backward(self) -> None:
         if self.task is None or self.task() is not outermost_task():
             self.abandon_backward()
@@ -60,7 +72,7 @@ class _Progress:
     def abandon_backward(self) -> None:
         """After one that ended in an error. By now, its gradients may have been cleared for another step."""
         if self.task is not None:
-            self.reduction = None
+            self.reduction, self.models = None, {}
             self.end_backward()
 
     def end_backward(self) -> None:
@@ -68,6 +80,10 @@ class _Progress:
         for use in list(self.open):
             use.close()
         self.drop_prefetched()
+        models, self.models = self.models, {}
+        for model in models:  # some of their units may have run only in passes that did not sync
+            for unit in model, *model.inner.values():
+                self.reduce_withheld(unit)
         self.finish_reduction()
 
 
@@ -80,19 +96,25 @@ class ReduceScatterBackward(Node):
 
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         use: Use = self._saved
+        gradients[:] = [each if edge else None for each, edge in zip(gradients, edges, strict=True)]
         unit, has_all = use.unit, all(each is not None for each in gradients)
         _progress.join_backward()
         if use.task is not None and use.task() is engine.current_task():  # and not a reentrant checkpoint's
             use.close()
         _progress.finish_reduction()
         rows = packed(use.trained, gradients, use.reduce_dtype, unit.device)
-        if (earlier := unit.take_unsynced()) is not None:
-            rows = earlier.add_(rows)
+        if not engine.current_task().accumulates:
+            pairs = zip(use.trained, Reduction(use.trained, rows, has_all).result(), strict=True)
+            return [None if local is None else as_gradient(shard, local) for shard, local in pairs]
+        _progress.models[use.model] = None
+        if earlier := next((each for each in unit.withheld if each.is_for(use.trained)), None):
+            unit.withheld.remove(earlier)
+            rows = earlier.rows().add_(rows.detach())
         if unit.syncs:
-            _progress.reduction = Reduction(use.trained, rows, has_all)
+            _progress.reduce(use.trained, rows, has_all)
         else:
-            unit.keep_unsynced(rows, use.trained)
-        return ()
+            unit.withheld.append(Withheld(use.trained, rows, unit.obeys_zero_grad))
+        return [None] * len(edges)
 
 
 class _Regathered(saved.Deferred):
@@ -116,6 +138,10 @@ class Use:
 
     def __init__(self, unit: Unit) -> None:
         self.unit, self.is_outermost = unit, _progress.depth == 0
+        self.model = unit if self.is_outermost else _progress.outermost or unit
+        _progress.outermost = self.model
+        if self.model is not unit:
+            self.model.inner[id(unit)] = unit
         self.task: weakref.ref[engine.Task] | None = None  # that has opened it
         self._earlier: Use | None = None
         self._wholes: list[Tensor] | None = unit.gathered()
@@ -124,7 +150,7 @@ class Use:
         shards = unit.shards()
         self._numbers = [number for number, each in enumerate(shards) if each.requires_grad and is_grad_enabled()]
         self.trained = [shards[number] for number in self._numbers]
-        node = ReduceScatterBackward((), self, len(self.trained))
+        node = ReduceScatterBackward(tuple(each._edge for each in self.trained), self, len(self.trained))
         self._node = weakref.ref(node)
         if self.trained:
             dtypes = {self._wholes[number].dtype for number in self._numbers}
@@ -142,7 +168,7 @@ class Use:
     def end_forward(self, outputs: list[Tensor]) -> None:
         unit, self._end = self.unit, next_sequence_number()
         reshards = not self.is_outermost if unit.reshards is None else unit.reshards
-        edges = [edge for each in outputs if each.grad_fn is not None and (edge := edge_of(each))]
+        edges = [edge for each in outputs if (edge := edge_of(each))]
         if unit.pinned is not None and not (reshards or edges):
             unit.show(unit.pinned)
         else:
@@ -150,8 +176,7 @@ class Use:
         if reshards:
             self._forget_wholes({edge[0] for edge in edges})
         for each in outputs:
-            if each.grad_fn is not None:
-                each.register_hook(self._on_gradient)
+            each.register_hook(self._on_gradient)
         self._earlier, _progress.last_ended = _progress.last_ended, self if edges else _progress.last_ended
 
     def _on_gradient(self, gradient: Tensor) -> None:
@@ -224,9 +249,9 @@ def end_forward(unit: Unit, use: Use | None, output: Any) -> Any:
     output = _cast(output, unit.precision.output_dtype)
     if use is not None:
         _progress.depth -= 1
-        use.end_forward(tensors_in(output))
+        use.end_forward(results_in(output))
         if use.is_outermost:
-            _progress.last_started = _progress.last_ended = None
+            _progress.last_started = _progress.last_ended = _progress.outermost = None
             if not engine.is_running():
                 _progress.drop_prefetched()
     return output

@@ -12,10 +12,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._replicas import broadcast_all
 from numtorch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from numtorch.distributed.fsdp._policies import (
-    MixedPrecision,
-    ShardingStrategy,
-)
+from numtorch.distributed.fsdp._policies import ShardingStrategy
 from numtorch.distributed.fsdp._unit import UNIT
 from numtorch.distributed.tensor._dtensor import DTensor
 from numtorch.nn.modules.batchnorm import _BatchNorm
@@ -81,12 +78,9 @@ def take_first_ranks(module: Module, mesh: DeviceMesh, device: Device, ignored: 
         broadcast_all(tensors, group)
 
 
-def lower_precision(module: Any, low: MixedPrecision) -> None:
-    """Batch norms keep theirs, as their statistics need."""
+def keep_batch_norms_precise(module: Any) -> None:
+    """As their statistics need."""
     unit = module._fsdp_unit
     unit.full_precision = {
         number for number, places in enumerate(unit.places) if isinstance(places[0][0](), _BatchNorm)
     }
-    for owner in module.modules() if low.buffer_dtype else ():
-        for buffer in () if isinstance(owner, _BatchNorm) else owner.buffers(recurse=False):
-            buffer.data = buffer.to(low.buffer_dtype) if buffer.is_floating_point() else buffer

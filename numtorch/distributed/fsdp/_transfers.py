@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numtorch.autograd import no_grad
-from numtorch.core.device import Device
+from numtorch.core.device import CPU, Device
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce, reduce_scatter_tensor
@@ -15,6 +15,8 @@ from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed.tensor._dtensor import DTensor, add_gradient, local_of
 from numtorch.distributed.tensor._layout import Layout
 from numtorch.dtypes import DType
+
+_TAGS = 127  # exact in every dtype
 
 
 def _widths(shards: Sequence[DTensor]) -> list[int]:
@@ -25,18 +27,23 @@ class Gathering:
     """An all-gather that is under way."""
 
     @no_grad()
-    def __init__(self, shards: Sequence[DTensor], dtypes: Sequence[DType], device: Device) -> None:
-        self._shards, self._runs = shards, list[Any]()
+    def __init__(self, shards: Sequence[DTensor], dtypes: Sequence[DType], device: Device, tag: int = 0) -> None:
+        """The `tag` travels in a last column. Ranks that gather different units of one size would else mix them."""
+        self._shards, self._runs, self._tags = shards, list[Any](), list[Tensor]()
         for dtype in dict.fromkeys(dtypes):
             numbers = [number for number, each in enumerate(dtypes) if each is dtype]
             widths, layout = _widths([shards[number] for number in numbers]), shards[0]._layout
-            own = allocate(contiguous_spec((sum(widths),), dtype, device))
-            for number, part in zip(numbers, own.split(widths), strict=True):
+            own = allocate(contiguous_spec((sum(widths) + 1,), dtype, device))
+            *parts, last = own.split([*widths, 1])
+            last.fill_(tag % _TAGS)
+            for number, part in zip(numbers, parts, strict=True):
                 local = local_of(shards[number])
                 part[: local.numel()].view(local.shape).copy_(local)
             rows = own.new_empty(layout.ranks, len(own))
             work = all_gather_into_tensor(rows, own, layout.group, async_op=True)
-            self._runs.append((work, numbers, rows.split(widths, dim=1)))
+            *columns, tags = rows.split([*widths, 1], dim=1)
+            self._runs.append((work, numbers, columns))
+            self._tags = [tags] * (device is CPU)  # reading would wait for a GPU
 
     def wait(self) -> None:
         for work, *_ in self._runs:
@@ -46,6 +53,8 @@ class Gathering:
     def result(self) -> list[Tensor]:
         """The whole tensors, each in memory of its own."""
         self.wait()
+        if self._tags and len({tag for (tag,) in self._tags.pop().tolist()}) > 1:
+            raise RuntimeError("fully_shard(): the ranks are running different modules, or in different orders")
         wholes: list[Any] = [None] * len(self._shards)
         while self._runs:
             for number, columns in zip(*self._runs.pop()[1:], strict=True):
@@ -81,6 +90,27 @@ def packed(shards: Sequence[DTensor], gradients: list[Any], dtype: DType, device
     return rows
 
 
+class Withheld:
+    """Packed gradients that wait for a pass that syncs."""
+
+    def __init__(self, shards: Sequence[DTensor], rows: Tensor, obeys_zero_grad: bool) -> None:
+        self.shards, self._rows = shards, rows
+        self._clearings = [each._clearings for each in shards] if obeys_zero_grad else []
+
+    def is_for(self, shards: Sequence[DTensor]) -> bool:
+        return list(map(id, shards)) == list(map(id, self.shards))
+
+    @no_grad()
+    def rows(self) -> Tensor:
+        """Less the gradients that have been cleared since."""
+        *parts, flags = self._rows.split([*_widths(self.shards), len(self.shards)], dim=1)
+        for number, count in enumerate(self._clearings):
+            if self.shards[number]._clearings > count:
+                parts[number].zero_()
+                flags[:, number] = 0
+        return self._rows
+
+
 class Reduction:
     """A reduce-scatter that is under way."""
 
@@ -93,13 +123,19 @@ class Reduction:
         return (group for group in layout.mesh.get_all_groups() if group is not layout.group and group.size() > 1)
 
     @no_grad()
-    def finish(self) -> None:
-        """Add to the shards' gradients. One that no rank used stays as it is."""
+    def result(self) -> list[Tensor | None]:
+        """This rank's rows of each gradient, or None if no rank has that one."""
         self._work.wait()
         for group in self._replicating_groups():
             all_reduce(self._own, ReduceOp.AVG, group)
         *parts, flags = self._own.split([*_widths(self._shards), len(self._shards)])
         were_used = itertools.repeat(True) if self._has_all else flags.tolist()  # reading would wait for a GPU
-        for shard, part, was_used in zip(self._shards, parts, were_used, strict=False):
-            if was_used:
-                add_gradient(shard, part[: shard._spec.numel].view(shard._spec.shape))
+        return [
+            part[: shard._spec.numel].view(shard._spec.shape) if was_used else None
+            for shard, part, was_used in zip(self._shards, parts, were_used, strict=False)
+        ]
+
+    def finish(self) -> None:
+        for shard, local in zip(self._shards, self.result(), strict=True):
+            if local is not None:
+                add_gradient(shard, local)

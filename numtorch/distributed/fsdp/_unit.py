@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from numtorch.core.formats import contiguous_format
 from numtorch.core.tensor import Tensor
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
-from numtorch.distributed.fsdp._transfers import Gathering
+from numtorch.distributed.fsdp._transfers import Gathering, Withheld
 from numtorch.distributed.tensor._dtensor import DTensor, ShardedParameter
 from numtorch.distributed.tensor._layout import Layout
 from numtorch.distributed.tensor.placement_types import Replicate, Shard
@@ -22,6 +23,7 @@ from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import is_lazy
 
 UNIT = "_fsdp_unit"  # a sharded module's attribute
+_numbers: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()  # of a group's units
 
 
 def _own_modules(module: Module) -> Iterator[Module]:
@@ -45,9 +47,10 @@ class Unit:
         self.mesh, self.reshards, self.precision = mesh, reshards, precision
         self.device = as_device(cuda.current_device()) if mesh.device_type == "cuda" else CPU
         self.syncs = True
-        self._unsynced: Tensor | None = None  # packed gradients that wait for a pass that syncs
+        self.withheld: list[Withheld] = []  # one for each set of parameters that has been trained since the last sync
         self.obeys_zero_grad = False  # whether that drops them too
-        self._clearings: dict[DTensor, int] = {}
+        self.inner: weakref.WeakValueDictionary[int, Unit] = weakref.WeakValueDictionary()  # that it has called
+        self.number = next(_numbers.setdefault(mesh.get_group(mesh.ndim - 1), itertools.count()))
         self.prefetched: Gathering | None = None
         self.pinned: list[Tensor] | None = None  # after `unshard`
         self.next_in_forward: weakref.ref[Unit] | None = None
@@ -119,7 +122,7 @@ class Unit:
 
     def prefetch(self) -> None:
         if self.prefetched is None and self.pinned is None:
-            self.prefetched = Gathering(self.shards(), self.dtypes(), self.device)
+            self.prefetched = Gathering(self.shards(), self.dtypes(), self.device, self.number)
 
     def gathered(self) -> list[Tensor]:
         self.prefetch()
@@ -131,15 +134,6 @@ class Unit:
         if self.prefetched is not None:
             self.prefetched.wait()
             self.prefetched = None
-
-    def keep_unsynced(self, rows: Tensor, trained: Sequence[DTensor]) -> None:
-        self._unsynced = rows
-        self._clearings = {shard: shard._clearings for shard in trained if self.obeys_zero_grad}
-
-    def take_unsynced(self) -> Tensor | None:
-        rows, self._unsynced = self._unsynced, None
-        is_dropped = self._clearings and all(shard._clearings > count for shard, count in self._clearings.items())
-        return None if is_dropped else rows
 
     def unpin(self) -> None:
         self.pinned = None

@@ -13,7 +13,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed.checkpoint import _states
 from numtorch.distributed.device_mesh import DeviceMesh
-from numtorch.distributed.fsdp import _preparing
+from numtorch.distributed.fsdp import _buffers, _preparing
 from numtorch.distributed.fsdp._module import fully_shard, units_in
 from numtorch.distributed.fsdp._policies import (
     BackwardPrefetch,
@@ -91,6 +91,8 @@ class FullyShardedDataParallel(Module):
 
         ignored = {*(ignored_modules or ()), *(ignored_states or ())}
         skipped = {each for each in ignored if isinstance(each, Module)}
+        left_alone = {each for owner in (*skipped, *self.fsdp_modules(module)) for each in owner.modules()}
+        unshared = {each for owner in skipped for each in owner.buffers()}
         options: dict[str, Any] = {
             "mesh": mesh,
             "reshard_after_forward": None if strategy in _RESHARDING else False,
@@ -102,12 +104,14 @@ class FullyShardedDataParallel(Module):
             for each in *chosen, module:
                 _preparing.materialise(each, device, param_init_fn)
                 if sync_module_states:
-                    _preparing.take_first_ranks(each, mesh, device, options["ignored_params"])
+                    _preparing.take_first_ranks(each, mesh, device, options["ignored_params"] | unshared)
                 casts = low.cast_forward_inputs or (each is module and low.cast_root_forward_inputs)
                 precision = MixedPrecisionPolicy(low.param_dtype, low.reduce_dtype, cast_forward_inputs=casts)
                 fully_shard(each, mp_policy=precision, **options)
                 each._fsdp_unit.obeys_zero_grad = True
-                _preparing.lower_precision(each, low)
+                _preparing.keep_batch_norms_precise(each)
+            if low.buffer_dtype:
+                _buffers.lower_buffers(module, low.buffer_dtype, left_alone)
         self._fsdp_wrapped_module = module
 
     @property

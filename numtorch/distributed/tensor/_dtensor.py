@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numtorch.autograd import hooks, is_grad_enabled, no_grad
+from numtorch.autograd import engine, hooks, is_grad_enabled, no_grad
 from numtorch.autograd.node import Edge, Gradients, Node
 from numtorch.core import shapes
 from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
@@ -64,14 +64,20 @@ def local_of(tensor: Tensor) -> Tensor:
     return wrap(tensor._spec, tensor._storage, tensor._ptr)
 
 
+def as_gradient(leaf: DTensor, local: Tensor) -> DTensor:
+    if is_grad_enabled():
+        raise NotImplementedError("grad(): create_graph=True is not supported for the gradient of a DTensor")
+    return distributed(local_of(local).to(leaf.device, leaf.dtype), leaf._layout)
+
+
 @no_grad()
 def add_gradient(leaf: DTensor, local: Tensor) -> None:
     """`local` is for this rank's rows. It may be kept."""
     if leaf._grad is None:
-        leaf._grad = distributed(local_of(local).to(leaf.device, leaf.dtype), leaf._layout)
+        leaf._grad = as_gradient(leaf, local)
     else:
         local_of(leaf._grad).add_(local.to(leaf.device))
-    for hook in hooks.registered(leaf._edge[0], hooks.ACCUMULATED):
+    for hook in hooks.registered(leaf._edge[0], hooks.ACCUMULATED) if leaf._edge else ():
         hook(leaf)
 
 
@@ -79,8 +85,10 @@ class AccumulateShard(Node):
     __slots__ = ()
 
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        if not engine.current_task().accumulates:
+            return (as_gradient(self._saved, gradients[0].clone()),)
         add_gradient(self._saved, gradients[0].clone())
-        return ()
+        return (None,)
 
 
 class GatherBackward(Node):
@@ -97,7 +105,7 @@ def _is_tracked(tensor: Tensor) -> bool:
 
 
 def _tracked_local(tensor: DTensor) -> Tensor:
-    edge = (AccumulateShard((), tensor), 0, tensor._spec) if tensor.is_leaf else tensor._edge
+    edge = (AccumulateShard((tensor._edge,), tensor), 0, tensor._spec) if tensor.is_leaf else tensor._edge
     return _with_edge(local_of(tensor), edge if _is_tracked(tensor) else None)
 
 
