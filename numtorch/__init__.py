@@ -22,6 +22,7 @@ from numtorch.core.formats import channels_last, channels_last_3d, contiguous_fo
 from numtorch.core.overloads import Namespaces as _Namespaces
 from numtorch.core.shapes import Size
 from numtorch.core.storage import BorrowedStorage as _BorrowedStorage
+from numtorch.core.storage import ReadOnlyStorage as _ReadOnlyStorage
 from numtorch.core.storage import Storage as UntypedStorage
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
@@ -84,7 +85,7 @@ for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStor
     _class = globals()[_name]  # programs compare these names, and pickles store them
     _class.__module__, _class.__name__, _class.__qualname__ = __name__, _name, _name
 
-_BorrowedStorage.__name__ = UntypedStorage.__name__
+_BorrowedStorage.__name__ = _ReadOnlyStorage.__name__ = UntypedStorage.__name__
 
 ops: _Any = _Namespaces()  # in the place of the package of that name, which is internal
 globals().update(_FUNCTIONS)

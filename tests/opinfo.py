@@ -202,7 +202,7 @@ def observe(side, info, sample, call=None, order=0):
 
 
 def _as_wide_array(tensor):
-    array = to_array(tensor.detach().resolve_conj() if isinstance(tensor, torch.Tensor) else tensor.detach())
+    array = to_array(tensor.detach().resolve_conj().resolve_neg())
     return array.astype(np.promote_types(array.dtype, np.float64)) if array.dtype.kind in "fc" else array
 
 

@@ -5,6 +5,7 @@ It runs on the calling thread, keeps all its state in locals, and never recurses
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from heapq import heappop, heappush
@@ -13,8 +14,11 @@ from typing import Any
 from numtorch.autograd import anomaly_mode, grad_mode, hooks, streams
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node, is_disposable
 from numtorch.core import shapes
+from numtorch.core.dispatch_keys import AUTOGRAD, local
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
+
+_SHALLOW, _DEEPEST = 8, 4096  # of backward passes within each other; more could overflow the C stack
 
 
 class GraphRoot(Node):
@@ -62,6 +66,8 @@ def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict
 def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
     """Undo the forward op's broadcasting, promotion and moves between devices."""
     given = gradient._spec
+    if given.math_bits:  # some formulas read memory themselves
+        gradient = gradient.clone()
     if given.shape != spec.shape:
         if not shapes.expands_to(spec.shape, given.shape):
             raise RuntimeError(
@@ -76,13 +82,14 @@ def _fit(gradient: Tensor, spec: Spec, node: Node) -> Tensor:
 class Task:
     """One backward pass, as hooks and users' nodes may see it."""
 
-    __slots__ = ("_counts", "_pruned", "_captured", "accumulates", "callbacks", "outer", "__weakref__")
+    __slots__ = ("_counts", "_pruned", "_captured", "accumulates", "callbacks", "outer", "depth", "__weakref__")
 
     def __init__(self, counts: dict[Node, int], pruned: dict[Node, Any] | None, captured: dict[Node, Any]) -> None:
         self._counts, self._pruned, self._captured = counts, pruned, captured
         self.accumulates = pruned is None  # into leaves' `grad`, as `backward` does and `grad` does not
         self.callbacks: list[Callable[[], None]] = []  # for its end
         self.outer = _local.task  # the pass from which this one was started, as a reentrant checkpoint does
+        self.depth: int = 0 if self.outer is None else self.outer.depth + 1
 
     @property
     def has_targets(self) -> bool:
@@ -107,6 +114,18 @@ def current_task() -> Task:
     if _local.task is None:
         raise RuntimeError("this can be called only during a backward pass")
     return _local.task
+
+
+def _make_room(task: Task) -> int:
+    """Raise Python's recursion limit by the frames between this pass and the outer one. Returns how many they are."""
+    if task.depth > _DEEPEST:
+        raise RecursionError(f"more than {_DEEPEST} backward passes were started within each other")
+    frame, count = sys._getframe(2), 1
+    while frame.f_code is not execute.__code__ and frame.f_back:
+        frame, count = frame.f_back, count + 1
+    count *= 2  # a call through C may count too
+    sys.setrecursionlimit(sys.getrecursionlimit() + count)
+    return count
 
 
 def run_watched(node: Node, inputs: Gradients, edges: Sequence[Edge | None]) -> Gradients:
@@ -151,9 +170,14 @@ def execute(
     arrivals = 0  # breaks ties in the queue
     tracker = streams.runtime and streams.StreamTracker()
     outer_task, task, is_watched = _local.task, Task(counts, pruned, captured), anomaly_mode.is_enabled
-    _local.task, was_enabled = task, grad_mode.switch(create_graph)
+    state = local.keys
+    was_enabled, extra_frames = state.allowed & AUTOGRAD, 0
     try:
         task.accumulates |= accumulates
+        _local.task = task
+        grad_mode.switch(create_graph)
+        if task.depth > _SHALLOW:
+            extra_frames = _make_room(task)
         while ready:
             node = heappop(ready)[2]
             inputs = buffers.pop(node, None)
@@ -202,7 +226,9 @@ def execute(
             callback()
     finally:
         _local.task = outer_task
-        grad_mode.switch(was_enabled)
+        state.allowed = state.allowed & ~AUTOGRAD | was_enabled  # no call, which Ctrl-C could cut short
+        if extra_frames:
+            sys.setrecursionlimit(sys.getrecursionlimit() - extra_frames)
         if tracker:
             tracker.finish()
     results = [found[index] if (found := captured[node]) else None for node, index, _ in targets or ()]

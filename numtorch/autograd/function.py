@@ -9,9 +9,9 @@ from typing import Any
 
 from numtorch.autograd import grad_mode, saved, saved_hooks, views
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
-from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.dispatch_keys import AUTOGRAD, local
 from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor, allocate, view_of, wrap
+from numtorch.core.tensor import Tensor, allocate, view_of, wrap_at
 
 
 class _SavedLeaf(saved.Deferred):
@@ -112,8 +112,8 @@ def _with_history(ctx: FunctionCtx, result: Tensor, number: int, inputs: list[Te
         return result.detach() if result.requires_grad else result
     if any(result._storage is each._storage and each._edge is not None for each in inputs):
         result = view_of(result, result._spec)
-    elif result._edge is not None or result._base is not None or _is_among(result, inputs):
-        result = wrap(result._spec, result._storage, result._ptr, type(result))
+    elif (result._edge and result._edge[0] is not ctx) or result._base is not None or _is_among(result, inputs):
+        result = wrap_at(result._spec, result._storage, result._offset, type(result))
     result._edge = (ctx, number, result._spec)
     result._keys |= AUTOGRAD
     return result
@@ -126,12 +126,12 @@ def _save(ctx: FunctionCtx, tensor: Any, results: Sequence[Any], inputs: list[Te
         raise TypeError(f"save_for_backward() takes tensors and None, not {type(tensor).__name__}")
     history: Any = views.edge_of(tensor)
     if not _is_among(tensor, inputs) or _is_among(tensor, ctx.dirty_tensors):
-        numbers = (n for n, (given, kept) in enumerate(results) if given is tensor and kept.requires_grad)
+        numbers = (kept.output_nr for given, kept in results if given is tensor and kept.requires_grad)
         history = next(numbers, history)
     if hooks := saved_hooks.current():
         return saved_hooks.Packed(hooks, tensor.detach() if type(history) is int else tensor, history)
     is_leaf = history is None or (type(history) is not int and type(history[0]) is AccumulateGrad)
-    return _SavedLeaf(tensor) if is_leaf else saved.save(tensor, history)
+    return _SavedLeaf(tensor) if is_leaf else saved.save(tensor, history, type(history) is not int)
 
 
 def _finish(ctx: FunctionCtx, returned: tuple[Any, ...], inputs: list[Tensor], is_recorded: bool) -> list[Any]:
@@ -144,7 +144,10 @@ def _finish(ctx: FunctionCtx, returned: tuple[Any, ...], inputs: list[Tensor], i
         return [result.detach() if needs else result for result, needs in zip(returned, needs_alias, strict=True)]
     ctx._result_count = len(returned)
     ctx._result_specs = [result._spec if isinstance(result, Tensor) else None for result in returned]
-    results = [_with_history(ctx, r, n, inputs) if isinstance(r, Tensor) else r for n, r in enumerate(returned)]
+    results = list(returned)
+    for number, result in enumerate(returned):
+        if isinstance(result, Tensor):
+            results[number] = _with_history(ctx, result, number, inputs)
     pairs = list(zip(returned, results, strict=True))
     ctx._saved, ctx._has_saved = [_save(ctx, tensor, pairs, inputs) for tensor in ctx.to_save], bool(ctx.to_save)
     return results
@@ -194,15 +197,17 @@ class Function:
         ctx = cls._node_class(tuple(map(views.edge_of, inputs)))
         ctx._tensor_places, ctx._argument_count = places, len(args)
         ctx.needs_input_grad = tuple([isinstance(value, Tensor) and value._edge is not None for value in args])
-        was_enabled = grad_mode.switch(False)
+        state = local.keys
+        was_enabled = state.allowed & AUTOGRAD
         try:
+            state.allowed &= ~AUTOGRAD
             output = cls.forward(*args, **kwargs) if has_setup else cls.forward(ctx, *args, **kwargs)
             if has_setup:
                 cls.setup_context(ctx, args, output)
             is_tuple = isinstance(output, tuple)
-            results = _finish(ctx, output if is_tuple else (output,), inputs, was_enabled and any(ctx._edges))
+            results = _finish(ctx, output if is_tuple else (output,), inputs, bool(was_enabled) and any(ctx._edges))
         finally:
-            grad_mode.switch(was_enabled)
+            state.allowed = state.allowed & ~AUTOGRAD | was_enabled  # no call, which Ctrl-C could cut short
             ctx.to_save = ctx.dirty_tensors = ctx.non_differentiable = ()
         return getattr(output, "_make", tuple)(results) if is_tuple else results[0]
 
@@ -225,7 +230,7 @@ def refusing(results: Sequence[Any], inputs: Sequence[Any], message: str) -> lis
     node, marked = Refusal(edges, message, len(results)), list(results)
     for number, result in enumerate(results if any(edges) else ()):
         if isinstance(result, Tensor) and result._spec.is_differentiable and result._edge is None:
-            marked[number] = saved.with_history(result._spec, result._storage, result._ptr, number, node)
+            marked[number] = saved.with_history(result._spec, result._storage, result._offset, number, node)
     return marked
 
 

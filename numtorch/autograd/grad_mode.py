@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
-from numtorch.core.dispatch_keys import AUTOGRAD, local
+from numtorch.core.dispatch_keys import AUTOGRAD, IN_INFERENCE, local
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -27,12 +27,15 @@ def switch(enabled: bool) -> bool:
     state = local.keys
     before = state.allowed
     state.allowed = before | AUTOGRAD if enabled and not state.is_inference else before & ~AUTOGRAD
-    return bool(before & AUTOGRAD)
+    return before & AUTOGRAD != 0  # Ctrl-C strikes at calls, and none may come between the change and its record
 
 
 def switch_inference(enabled: bool) -> bool:
     """Returns what it was. Grad mode is left as it is."""
-    before, local.keys.is_inference = local.keys.is_inference, enabled
+    state = local.keys
+    before = state.is_inference
+    IN_INFERENCE.add(state) if enabled else IN_INFERENCE.discard(state)
+    state.is_inference = enabled
     return before
 
 

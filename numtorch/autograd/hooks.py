@@ -10,6 +10,7 @@ from numtorch.core.tensor import Tensor
 
 BEFORE, AFTER, ACCUMULATED = "before", "after", "accumulated"
 RETAINS_GRAD = "retains grad"  # the key of the hook that `retain_grad` adds, which follows a tensor through writes
+NEW_DATA = "new data"  # no hooks: for each result whose `data` was replaced, what nodes that saved it now read
 _hook_numbers = itertools.count()
 
 

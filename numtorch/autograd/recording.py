@@ -59,6 +59,7 @@ class Recorder:
     ) -> None:
         self._read_schema, self._derivative, self._node_name = read_schema, derivative, node_name
         self._writes, self._is_flat = writes, is_flat
+        self.keeps_old_data: tuple[str, ...] = ()  # the arguments whose later `data = ...` backward does not see
 
     def __call__(self, below: Kernel) -> Kernel:
         namespace = {
@@ -183,9 +184,9 @@ class Recorder:
         if not self._is_tensor(name):
             return f"saved_{name} = {name}"
         if self._arguments[name].kind is Kind.TENSORS:
-            return f"saved_{name} = [save(tensor, None) for tensor in {name}]"
+            return f"saved_{name} = [save(tensor, None, True) for tensor in {name}]"
         history = f"{name}_edge" if name in self._inputs else "None"
-        value = saved.save_source(name, history)
+        value = saved.save_source(name, history, name not in self.keeps_old_data)
         if self._writes and name == self._schema.arguments[0].name:
             value = f"save({name}.detach().clone(), {history})"
         if absent := self._absent(name):

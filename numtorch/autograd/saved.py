@@ -8,23 +8,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.autograd.node import Edge, Node
+from numtorch.autograd import hooks
+from numtorch.autograd.node import AccumulateGrad, Edge, Node
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, wrap
+from numtorch.core.tensor import Tensor, wrap_at
 
-# The last field is an input's edge, or a result's number, or None if it needs no gradient.
-SavedTensor = tuple[Spec, Storage, int, int, Edge | int | None]
+# An input's edge, or a result's number, or None if it needs no gradient.
+History = Edge | int | None
+# Spec, storage, offset, version and history. Last is what leads to an input, in case its `data` is replaced: its edge,
+# or the tensor itself if it has none.
+SavedTensor = tuple[Spec, Storage, int, int, History, Edge | Tensor | None]
 
 
-def save_source(tensor: str, history: str) -> str:
+def save_source(tensor: str, history: str, follows_data: bool = False) -> str:
     """The expression that saves a tensor. Generated code has it inline."""
-    return f"({tensor}._spec, {tensor}._storage, {tensor}._ptr, {tensor}._storage._version, {history})"
+    origin = f"{tensor}._edge or {tensor}" if follows_data else "None"
+    return f"({tensor}._spec, {tensor}._storage, {tensor}._offset, {tensor}._storage._version, {history}, {origin})"
 
 
-def save(tensor: Tensor, history: Edge | int | None) -> SavedTensor:
-    return tensor._spec, tensor._storage, tensor._ptr, tensor._storage._version, history
+def save(tensor: Tensor, history: History, follows_data: bool = False) -> SavedTensor:
+    origin = (tensor._edge or tensor) if follows_data else None
+    return tensor._spec, tensor._storage, tensor._offset, tensor._storage._version, history, origin
 
 
 class Deferred:
@@ -44,8 +50,8 @@ def check_version(node: Node, spec: Spec, storage: Storage, version: int) -> Non
         )
 
 
-def with_history(spec: Spec, storage: Storage, ptr: int, history: Edge | int | None, node: Node) -> Tensor:
-    tensor = wrap(spec, storage, ptr)
+def with_history(spec: Spec, storage: Storage, offset: int, history: History, node: Node) -> Tensor:
+    tensor = wrap_at(spec, storage, offset)
     if history is not None:
         tensor._edge = (node, history, spec) if type(history) is int else history
         tensor._keys |= AUTOGRAD
@@ -56,10 +62,18 @@ def restore(node: Node, saved: Any) -> Any:
     """The tensor that was saved. A number or None stands for itself."""
     if type(saved) is not tuple:
         return saved.restore(node) if isinstance(saved, Deferred) else saved
-    spec, storage, ptr, version, history = saved
+    spec, storage, offset, version, history, origin = saved
+    if type(origin) is tuple:
+        maker = origin[0]
+        if type(maker) is AccumulateGrad:
+            origin = maker._leaf()
+        else:
+            origin = maker._hooks.get(hooks.NEW_DATA, {}).get(origin[1]) if maker._hooks else None
+    if origin is not None:
+        spec, storage, offset = origin._spec, origin._storage, origin._offset
     if storage._version != version:
         check_version(node, spec, storage, version)
-    return wrap(spec, storage, ptr) if history is None else with_history(spec, storage, ptr, history, node)
+    return wrap_at(spec, storage, offset) if history is None else with_history(spec, storage, offset, history, node)
 
 
 def saved_property(place: int, is_tensor: bool) -> property:

@@ -11,7 +11,7 @@ from numtorch.autograd import observers
 from numtorch.autograd.grad_mode import no_grad
 from numtorch.autograd.node import Node
 from numtorch.autograd.saved import Deferred, with_history
-from numtorch.core.tensor import Tensor, wrap
+from numtorch.core.tensor import Tensor
 
 
 class _PerThread(threading.local):
@@ -27,19 +27,23 @@ class Packed(Deferred):
     __slots__ = ("_value", "_unpack", "_history")
 
     def __init__(self, hooks: saved_tensors_hooks, tensor: Tensor, history: Any) -> None:
-        _local.stack.append(None)  # whatever the hook itself records is saved as it is
+        version, depth = tensor._storage._version, len(_local.stack)
         try:
+            _local.stack.append(None)  # whatever the hook itself records is saved as it is
             with no_grad():
                 self._value = hooks.pack_hook(tensor)
         finally:
-            _local.stack.pop()
+            del _local.stack[depth:]
+        if tensor._storage._version != version:
+            raise RuntimeError("a pack hook modified its tensor in place, and the program may still use that. Copy it.")
         self._unpack, self._history = hooks.unpack_hook, history
 
     def restore(self, node: Node) -> Tensor:
         tensor = self._unpack(self._value)
         if not isinstance(tensor, Tensor):
             raise TypeError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
-        return with_history(tensor._spec, tensor._storage, tensor._ptr, self._history, node)
+        tensor = tensor.clone() if tensor._spec.math_bits else tensor
+        return with_history(tensor._spec, tensor._storage, tensor._offset, self._history, node)
 
 
 def current() -> saved_tensors_hooks | None:
@@ -51,9 +55,9 @@ def _packed(hooks: saved_tensors_hooks, saved: Any, node: Node) -> Any:
         return [_packed(hooks, each, node) for each in saved]
     if type(saved) is not tuple:
         return saved
-    spec, storage, ptr, _, history = saved
+    spec, storage, offset, _, history, _ = saved
     # A hook that kept a result with its history would make a cycle.
-    tensor = wrap(spec, storage, ptr) if type(history) is int else with_history(spec, storage, ptr, history, node)
+    tensor = with_history(spec, storage, offset, None if type(history) is int else history, node)
     return Packed(hooks, tensor, history)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,7 +15,7 @@ from numtorch.autograd.hooks import RETAINS_GRAD, RemovableHandle
 from numtorch.autograd.node import AccumulateGrad, Hook, Node, accumulate
 from numtorch.autograd.views import edge_of
 from numtorch.core.dispatch_keys import AUTOGRAD
-from numtorch.core.tensor import Tensor, tensor_method, wrap
+from numtorch.core.tensor import Tensor, tensor_method, wrap_at
 
 
 def _requires_grad(self: Tensor) -> bool:
@@ -41,7 +42,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         if not requires_grad:
             raise RuntimeError("requires_grad can be turned off only for a leaf. Use detach() for a computed tensor.")
     elif not requires_grad:
-        self._edge = None
+        self._edge, self._detached_at = None, self._storage._version
         self._keys = self._spec.keys if self._base is None else self._keys
     elif not self._spec.is_differentiable:
         raise RuntimeError(f"only tensors of floating point and complex dtype can require gradients, got {self.dtype}")
@@ -57,7 +58,14 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
 
 def _get_grad(self: Tensor) -> Tensor | None:
     """The gradient that `backward` has accumulated, or None."""
-    return self._grad
+    grad = self._grad
+    if grad is None and self._edge is not None and type(self._edge[0]) is not AccumulateGrad and not retains_grad(self):
+        warnings.warn(
+            "The .grad attribute of a Tensor that is not a leaf Tensor is None: backward() fills it only after "
+            "retain_grad(). Did you mean the leaf that this tensor was computed from?",
+            stacklevel=2,
+        )
+    return grad
 
 
 def _set_grad(self: Tensor, grad: Tensor | None = None) -> None:
@@ -73,7 +81,7 @@ def _set_grad(self: Tensor, grad: Tensor | None = None) -> None:
 
 def _get_data(self: Tensor) -> Tensor:
     """The same memory, with no history. Autograd does not notice writes through it."""
-    return wrap(self._spec, self._storage._with_own_version(), self._ptr)
+    return wrap_at(self._spec, self._storage._with_own_version(), self._offset)
 
 
 def _set_data(self: Tensor, data: Tensor) -> None:
@@ -82,11 +90,13 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     edge = edge_of(self)
     if edge is not None and not data._spec.is_differentiable:
         raise RuntimeError(f"a tensor that requires grad cannot take data of {data.dtype}")
-    if data._storage._root() is not self._storage._root():  # as after `p.data += x`, where it must keep its version
-        self._storage, self._base = data._storage, None
-    self._spec, self._ptr = data._spec, data._ptr
+    if data._storage._root() is not self._storage._root():
+        self._storage, self._base = data._storage._with_own_version(self._storage._version), None
+    self._spec, self._offset, self._cached_ptr = data._spec, data._offset, data._cached_ptr
     self._keys = data._spec.keys | (self._keys & AUTOGRAD)
-    if edge is not None and edge[2] is not data._spec and type(edge[0]) is AccumulateGrad:
+    if edge is not None and type(edge[0]) is not AccumulateGrad:
+        hooks.table(edge[0], hooks.NEW_DATA)[edge[1]] = wrap_at(self._spec, self._storage, self._offset)
+    elif edge is not None and edge[2] is not data._spec:
         self._edge = (edge[0], 0, data._spec)
 
 
@@ -104,7 +114,7 @@ def detach_(self: Tensor) -> Tensor:
     """Forget this tensor's history."""
     if self._base is not None:
         raise RuntimeError("detach_(): cannot detach a view in place. Use detach().")
-    self._edge, self._keys = None, self._spec.keys
+    self._edge, self._keys, self._detached_at = None, self._spec.keys, self._storage._version
     return self
 
 
@@ -143,8 +153,8 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
 
 @tensor_method
 def is_inference(self: Tensor) -> bool:
-    """Always False: a tensor from `inference_mode` is an ordinary one here, and may enter a graph later."""
-    return False
+    """Whether this tensor's memory was made in `inference_mode`."""
+    return getattr(self._storage._root(), "_is_inference", False)
 
 
 def _retain(reference: weakref.ref[Tensor], gradient: Tensor) -> None:

@@ -37,14 +37,22 @@ def move_history(tensor: Tensor, edge: Edge | None) -> None:
         hooks.table(*edge[:2])[hooks.RETAINS_GRAD] = retain
 
 
+def _was_only_detached(base: Tensor) -> bool:
+    """Whether it lost its history with no write since, so that its views' histories still hold."""
+    is_leaf = base._edge is None or type(base._edge[0]) is AccumulateGrad
+    return is_leaf and getattr(base, "_detached_at", None) == base._storage._version
+
+
 def edge_of(tensor: Tensor) -> Edge | None:
     base = tensor._base
     if base is not None and base._edge is not tensor._base_edge:
+        if tensor._edge is not None and _was_only_detached(base):
+            return tensor._edge
         _check_not_opaque(tensor)
         tensor._base_edge = base._edge
         if base._storage is tensor._storage and tensor._spec.is_differentiable:  # else `base.data` was replaced
             alias = OPERATORS["_alias"].redispatch(
-                base._spec.keys | AUTOGRAD, base, tensor._spec, tensor._ptr - base._ptr
+                base._spec.keys | AUTOGRAD, base, tensor._spec, tensor._offset - base._offset
             )
             move_history(tensor, alias._edge)
     return tensor._edge
@@ -85,7 +93,7 @@ class CopySlices(Node):
 
     def __init__(self, base: Tensor, view: Tensor, write: Node) -> None:
         super().__init__((base._edge, *write._edges[1:]), write)
-        self._base_spec, self._view_spec, self._offset = base._spec, view._spec, view._ptr - base._ptr
+        self._base_spec, self._view_spec, self._offset = base._spec, view._spec, view._offset - base._offset
 
     def name(self) -> str:
         return "torch::autograd::CopySlices"

@@ -21,12 +21,14 @@ class DispatchKey(enum.IntEnum):
     Python = 1 << 3  # dispatch modes
     ForwardAD = 1 << 4
     Autograd = 1 << 5
-    Autocast = 1 << 6
-    Batched = 1 << 7
-    Tracer = 1 << 8
-    Profiler = 1 << 9
-    User = 1 << 10  # for a program's own fallback
-    Function = 1 << 11  # `__torch_function__`
+    Conjugate = 1 << 6  # a view whose elements are read and written conjugated, or negated
+    Autocast = 1 << 7
+    Batched = 1 << 8
+    Tracer = 1 << 9
+    Profiler = 1 << 10
+    User = 1 << 11  # for a program's own fallback
+    Function = 1 << 12  # `__torch_function__`
+    Negative = Conjugate  # PyTorch has a key for each
     AutocastCPU = AutocastCUDA = AutocastXPU = Autocast  # PyTorch has one for each device
 
     @property
@@ -35,6 +37,7 @@ class DispatchKey(enum.IntEnum):
 
 
 AUTOGRAD, AUTOCAST, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Autocast), int(DispatchKey.Function)
+CONJUGATE = int(DispatchKey.Conjugate)
 ALL_KEYS = sum(DispatchKey)
 
 
@@ -87,15 +90,22 @@ class _PerThread(threading.local):
 
 
 local = _PerThread()
+IN_INFERENCE: set[LocalKeys] = set()  # of the threads in inference mode; faster to ask than `local`
 
 
-@contextlib.contextmanager
-def local_keys(*, include: int = 0, exclude: int = 0) -> Iterator[None]:
+class local_keys(contextlib.ContextDecorator):
     """Include and exclude keys on this thread, inside a `with` block. Exclusion wins."""
-    state = local.keys
-    before = state.included, state.allowed
-    try:
-        state.included, state.allowed = state.included | int(include), state.allowed & ~int(exclude)
-        yield
-    finally:
-        state.included, state.allowed = before
+
+    def __init__(self, *, include: int = 0, exclude: int = 0) -> None:
+        self._include, self._exclude = int(include), int(exclude)
+
+    def _recreate_cm(self) -> local_keys:
+        return local_keys(include=self._include, exclude=self._exclude)
+
+    def __enter__(self) -> None:
+        state = local.keys
+        self._before = state.included, state.allowed
+        state.included, state.allowed = state.included | self._include, state.allowed & ~self._exclude
+
+    def __exit__(self, *exception: object) -> None:
+        local.keys.included, local.keys.allowed = self._before

@@ -103,7 +103,7 @@ class OperatorEntry:
             return self._own[key]
         if key.is_backend and self.default_kernel is not None:
             return "composite" if self.is_composite else "default kernel", self.default_kernel
-        if key in _fallbacks and not (key is DispatchKey.Python and self.is_composite):
+        if key in _fallbacks and not (self.is_composite and key in (DispatchKey.Python, DispatchKey.Conjugate)):
             return "fallback", _fallbacks[key]
         return "missing" if key.is_backend else "fallthrough", None
 

@@ -118,6 +118,8 @@ def device_of(kind: int, index: int) -> Device:
 def to_capsule(tensor: Tensor, is_versioned: bool = False, is_copy: bool = False) -> Any:
     """A capsule that keeps the tensor's memory alive."""
     dtype, device = tensor._spec.dtype, device_pair(tensor.device)
+    if tensor._spec.math_bits:
+        raise BufferError("DLPack has no conjugate or negative views; call resolve_conj().resolve_neg() first")
     if tensor._storage._is_read_only and not is_versioned:
         raise BufferError("only a versioned DLPack capsule can mark a tensor read-only; pass max_version, or a clone()")
     words = array_over(tensor, "complex128" if dtype.itemsize == 16 else f"u{dtype.itemsize}")

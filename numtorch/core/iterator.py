@@ -73,6 +73,8 @@ class TensorIterator:
         self.op = op
         self.inputs = inputs
         self._layouts = [layout for layout in map(_layout, inputs) if layout is not None]
+        if any(isinstance(layout, Spec) and layout.math_bits for layout in self._layouts):
+            raise RuntimeError(f"{op}(): cannot take a conjugate or negative view. Resolve it first.")
         self.shape = shapes.broadcast(op, *(layout.shape for layout in self._layouts))
 
     def device(self, *outputs: Spec) -> Device:

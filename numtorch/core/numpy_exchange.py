@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from numtorch import dtypes
 from numtorch.core.device import CPU
+from numtorch.core.dispatch_keys import local
 from numtorch.core.spec import make_spec
-from numtorch.core.storage import BorrowedStorage
+from numtorch.core.storage import BorrowedStorage, Loan
 from numtorch.core.tensor import Tensor, wrap
 from numtorch.kernels.recording import needs_values
 
@@ -36,28 +38,39 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
         )
     spec = make_spec(ndarray.shape, tuple(stride // dtype.itemsize for stride in ndarray.strides), dtype, CPU)
     address, read_only = ndarray.__array_interface__["data"]
-    return wrap(spec, BorrowedStorage(ndarray, address, spec.nbytes, CPU, read_only), address)
+    storage = BorrowedStorage(ndarray, address, spec.nbytes, CPU, read_only)
+    storage._is_inference = local.keys.is_inference
+    return wrap(spec, storage, address)
 
 
-class _Exported:
+class _Exported(Loan):
     """What an array keeps as its base: the description of the memory, and the storage that owns it."""
 
+    array: weakref.ref[np.ndarray]
+
     def __init__(self, tensor: Tensor, typestr: str) -> None:
-        spec, self.storage = tensor._spec, tensor._storage
+        super().__init__(tensor._storage)
+        spec = tensor._spec
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
-            "data": (tensor._ptr, self.storage._is_read_only),
+            "data": (tensor._ptr, tensor._storage._is_read_only),
             "shape": spec.shape,
             "strides": tuple(stride * spec.dtype.itemsize for stride in spec.strides),
             "typestr": typestr,
         }
+
+    def revoke(self) -> None:
+        if (array := self.array()) is not None:
+            array.flags.writeable = False
 
 
 def array_over(tensor: Tensor, name: str) -> np.ndarray:
     """An array of the NumPy dtype `name` at the tensor's address, on whichever device that is."""
     import numpy as np
 
-    return np.asarray(_Exported(tensor, np.dtype(name).str))
+    array = np.asarray(exported := _Exported(tensor, np.dtype(name).str))
+    exported.array = weakref.ref(array)
+    return array
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -67,4 +80,6 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
         raise TypeError(f"numpy(): cannot convert a tensor on {tensor.device}; call cpu() first")
     if tensor.dtype is dtypes.bfloat16:
         raise TypeError("numpy(): NumPy has no bfloat16; call float() first")
+    if tensor._spec.math_bits:
+        raise RuntimeError("numpy(): NumPy has no conjugate or negative views; call resolve_conj().resolve_neg() first")
     return array_over(tensor, tensor.dtype._name)

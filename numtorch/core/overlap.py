@@ -24,7 +24,8 @@ def begin_write(op: str, output: Tensor) -> None:
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
     """Whether the address ranges meet. Interleaved tensors count as sharing, and those with no data do not."""
-    return a._ptr < b._ptr + b._spec.nbytes and b._ptr < a._ptr + a._spec.nbytes and a._storage._address != 0
+    a_start, b_start = a._ptr, b._ptr
+    return a_start < b_start + b._spec.nbytes and b_start < a_start + a._spec.nbytes and a._storage._address != 0
 
 
 def readable_beside(op: str, output: Tensor, input: Tensor) -> Tensor:

@@ -26,6 +26,14 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __new__(cls, sizes: Iterable[Any] = (), /) -> Size:
+        sizes = tuple(sizes)
+        try:
+            return tuple.__new__(cls, [size if type(size) is int else as_int(size) for size in sizes])
+        except TypeError:
+            kinds = ", ".join(dict.fromkeys(type(size).__name__ for size in sizes))
+            raise TypeError(f"Size(): expected whole numbers, got {kinds}") from None
+
     def numel(self) -> int:
         return math.prod(self)
 
@@ -35,17 +43,18 @@ class Size(tuple[int, ...]):
     def __getitem__(self, index: slice) -> Size: ...
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
-        return Size(item) if type(index) is slice else item
+        return tuple.__new__(Size, item) if type(index) is slice else item
 
     def __add__(self, other: Any) -> Any:
-        joined = tuple.__add__(self, other)
-        return Size(joined) if all(isinstance(size, int | Symbolic) for size in other) else joined
+        return Size(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
         return Size(other) + self if isinstance(other, tuple) else NotImplemented
 
     def __mul__(self, count: Any) -> Size:
         return Size(tuple.__mul__(self, count))
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"

@@ -15,29 +15,31 @@ from numtorch import dtypes
 from numtorch.core import shapes
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import Device
-from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.dispatch_keys import AUTOGRAD, CONJUGATE
 from numtorch.core.shapes import Shape, Size
 from numtorch.dtypes import Category, DType
 from numtorch.kernels.cpu import pool
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LIMIT = 2**63
+CONJ, NEG = 1, 2  # the bits of `Spec.math_bits`
 
 
 class Spec:
     """Get one from `make_spec`. Equal specs are nearly always the same object, so `is` serves as a fast path only."""
 
     __slots__ = (
-        "shape", "size", "strides", "dtype", "device", "ndim", "numel", "nbytes",
+        "shape", "size", "strides", "dtype", "device", "ndim", "numel", "nbytes", "math_bits",
         "is_contiguous", "is_dense", "repeats", "is_differentiable", "keys", "view_keys", "allocator", "templates",
     )  # fmt: skip
 
-    def __init__(self, shape: Shape, strides: Shape, dtype: DType, device: Device) -> None:
+    def __init__(self, shape: Shape, strides: Shape, dtype: DType, device: Device, math_bits: int = 0) -> None:
         self.shape = tuple(shape)
-        self.size = Size(shape)  # for users; a plain tuple is faster to index
+        self.size = tuple.__new__(Size, shape)  # for users; a plain tuple is faster to index
         self.strides = strides
         self.dtype = dtype
         self.device = device
+        self.math_bits = math_bits  # whether elements are the conjugates, or the negatives, of what memory holds
         self.ndim = len(shape)
         self.numel = math.prod(shape)
         reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
@@ -53,7 +55,7 @@ class Spec:
         )
         self.is_differentiable = dtype.is_floating_point or dtype.is_complex
         key, self.allocator, self.templates = BACKENDS[device]
-        self.keys = int(key)
+        self.keys = int(key) | CONJUGATE * bool(math_bits)
         # A view starts to require grad when its base does, without being told. So it always visits autograd.
         self.view_keys = self.keys | AUTOGRAD if self.is_differentiable else self.keys
 
@@ -70,7 +72,13 @@ class Spec:
             )
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Spec:
-        return make_spec(tuple(shape), tuple(strides), self.dtype, self.device)
+        """Another view of the same memory."""
+        return make_spec(tuple(shape), tuple(strides), self.dtype, self.device).with_math_bits(self.math_bits)
+
+    def with_math_bits(self, bits: int) -> Spec:
+        if bits == self.math_bits:
+            return self
+        return make_spec(self.shape, self.strides, self.dtype, self.device, *[bits] * bool(bits))
 
     def reshaped(self, shape: Sequence[int], dtype: DType | None = None) -> Spec:
         """A contiguous tensor on the same device."""
@@ -90,10 +98,11 @@ class Spec:
         return dtypes.promote_types(dtype, dtypes.float64 if self.templates.ACCUMULATES_IN_FLOAT64 else dtypes.float32)
 
     def __repr__(self) -> str:
-        return f"Spec({list(self.shape)}, strides={self.strides}, {self.dtype}, {self.device})"
+        bits = ", conjugated" * bool(self.math_bits & CONJ) + ", negated" * bool(self.math_bits & NEG)
+        return f"Spec({list(self.shape)}, strides={self.strides}, {self.dtype}, {self.device}{bits})"
 
 
-make_spec: Callable[[Shape, Shape, DType, Device], Spec] = functools.lru_cache(maxsize=1 << 14)(Spec)
+make_spec: Callable[..., Spec] = functools.lru_cache(maxsize=1 << 14)(Spec)
 
 
 @functools.lru_cache(maxsize=1 << 12)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
+from typing import Any
+
 from numtorch.core.device import Device
 
 
 class Storage:
-    """Bytes on a device, alive for as long as any tensor uses them.
+    """Bytes on a device, alive for as long as any tensor uses them. `core.relocation` can replace them by others.
 
     `_version` counts the in-place writes through all of those tensors; autograd compares it to notice one.
     """
 
-    __slots__ = ("_owner", "_address", "_nbytes", "_version", "device", "__weakref__")
+    __slots__ = ("_owner", "_address", "_nbytes", "_version", "device", "_is_inference", "__weakref__")
     _is_read_only = False
+    _is_inference: bool  # unset, unless it was made in inference mode
 
     def __init__(self, owner: object, address: int, nbytes: int, device: Device) -> None:
         self._owner = owner
@@ -21,15 +25,15 @@ class Storage:
         self._version = 0
         self.device = device
 
-    def _with_own_version(self) -> Storage:
+    def _with_own_version(self, version: int = 0) -> Storage:
         """The same bytes, counted apart. `Tensor.data` writes through this, unseen by autograd."""
-        return BorrowedStorage(self._root(), self._address, self._nbytes, self.device, self._is_read_only)
+        return StorageAlias(self._root(), version, self._is_read_only)
 
     def _root(self) -> Storage:
-        return self._owner if isinstance(self._owner, Storage) else self
+        return self
 
     def data_ptr(self) -> int:
-        return self._address
+        return self._address if self._nbytes else 0
 
     def nbytes(self) -> int:
         return self._nbytes
@@ -41,10 +45,68 @@ class Storage:
 
 
 class BorrowedStorage(Storage):
-    """Memory that belongs to someone else, such as a NumPy array, and may be reached without this object."""
+    """Memory that belongs to someone else, such as a NumPy array, and may be reached without this object.
 
-    __slots__ = ("_is_read_only",)
+    It has no field of its own, so that a storage can become one when it moves to shared memory.
+    """
+
+    __slots__ = ()
 
     def __init__(self, owner: object, address: int, nbytes: int, device: Device, is_read_only: bool) -> None:
         super().__init__(owner, address, nbytes, device)
+        if is_read_only:
+            self.__class__ = ReadOnlyStorage
+
+
+class ReadOnlyStorage(BorrowedStorage):
+    __slots__ = ()
+    _is_read_only = True
+
+
+class StorageAlias(Storage):
+    """The bytes of another storage, wherever those move, with a version of its own."""
+
+    __slots__ = ("_is_read_only",)
+    _owner: Storage
+
+    def __init__(self, root: Storage, version: int, is_read_only: bool) -> None:
+        self._owner = root
+        self._version = version
         self._is_read_only = is_read_only
+        self.device = root.device
+
+    def _root(self) -> Storage:
+        return self._owner
+
+    @property
+    def _address(self) -> int:  # type: ignore[override]
+        return self._owner._address
+
+    @property
+    def _nbytes(self) -> int:  # type: ignore[override]
+        return self._owner._nbytes
+
+
+class Loan:
+    """Held by whatever has a storage's address and cannot follow a move, such as a NumPy array."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = root = storage._root()
+        self.memory = root._owner
+        self._mark = _LoanMark(root)
+        self._mark.loan = weakref.ref(self)
+
+    def revoke(self) -> None:
+        """The storage is about to leave this memory."""
+
+
+class _LoanMark(weakref.ref[Any]):
+    """Python lists an object's weak references, so storages need no list of their loans."""
+
+    __slots__ = ("loan",)
+    loan: weakref.ref[Loan]
+
+
+def loans_of(storage: Storage) -> list[Loan]:
+    loans = (each.loan() for each in weakref.getweakrefs(storage) if type(each) is _LoanMark)
+    return [loan for loan in loans if loan is not None and loan.memory is storage._owner]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numtorch.core.device import CPU, META, Device
+from numtorch.core.dispatch_keys import IN_INFERENCE, local
 from numtorch.core.shapes import Size
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
@@ -24,25 +25,30 @@ class Tensor:
     __slots__ = (
         "_spec",
         "_storage",
-        "_ptr",
+        "_offset",
+        "_cached_ptr",
         "_keys",
         "_edge",
         "_grad",
         "_base",
         "_base_edge",
         "_accumulator",
+        "_detached_at",
         "__dict__",
         "__weakref__",
     )
     _spec: Spec
     _storage: Storage
-    _ptr: int  # the address of the first element
+    _offset: int  # from the start of the storage to the first element, in bytes
+    _ptr: int  # the address of the first element; read-only, and as a rule `_cached_ptr`: see `core.relocation`
+    _cached_ptr: int
     _keys: int
     _edge: Any  # where its gradient goes: an `autograd.node.Edge`, or None
     _grad: Tensor | None
     _base: Tensor | None  # for a view, the tensor that it is a view of, itself no view
     _base_edge: Any  # for a view, its base's edge when its own was made
     _accumulator: Any  # a leaf's node, which keeps its hooks while it is frozen; unset until it first requires grad
+    _detached_at: int  # its version when it last lost its history; unset until then
 
     __array_priority__ = 1000  # so that `array + tensor` asks the tensor
     __hash__ = object.__hash__
@@ -129,11 +135,12 @@ class Tensor:
 
     def data_ptr(self) -> int:
         """The address of the first element; 0 if there is none."""
-        return self._ptr if self._spec.numel and self._spec.device is not META else 0
+        has_memory = self._spec.numel and self._storage._nbytes and self._spec.device is not META
+        return self._storage._address + self._offset if has_memory else 0
 
     def storage_offset(self) -> int:
         """How many elements of the storage come before this tensor's first."""
-        return (self._ptr - self._storage._address) // self._spec.dtype.itemsize
+        return self._offset // self._spec.dtype.itemsize
 
     def untyped_storage(self) -> Storage:
         """The bytes that this tensor and its views share."""
@@ -157,14 +164,20 @@ class Tensor:
         __getitem__ = __setitem__ = __iter__ = __float__ = __int__ = __index__ = _operator
 
 
+Tensor._ptr = Tensor._cached_ptr  # type: ignore[misc]
+
+
 def allocate(spec: Spec) -> Tensor:
     """An uninitialised tensor."""
     tensor = _new(Tensor)
     tensor._storage = storage = spec.allocator.allocate(spec.nbytes)
-    tensor._ptr = storage._address
+    tensor._offset = 0
+    tensor._cached_ptr = storage._address
     tensor._spec = spec
     tensor._keys = spec.keys
     tensor._edge = tensor._grad = tensor._base = None
+    if IN_INFERENCE and local.keys.is_inference:
+        storage._is_inference = True
     return tensor
 
 
@@ -172,7 +185,20 @@ def wrap(spec: Spec, storage: Storage, ptr: int, cls: type[Tensor] = Tensor) -> 
     """A tensor over existing memory, with no history. The caller vouches that it lies inside the storage."""
     tensor = _new(cls)
     tensor._storage = storage
-    tensor._ptr = ptr
+    tensor._offset = ptr - storage._address
+    tensor._cached_ptr = ptr
+    tensor._spec = spec
+    tensor._keys = spec.keys
+    tensor._edge = tensor._grad = tensor._base = None
+    return tensor
+
+
+def wrap_at(spec: Spec, storage: Storage, offset: int, cls: type[Tensor] = Tensor) -> Any:
+    """`wrap`, so many bytes into the storage. Unlike an address, an offset stays right when the storage moves."""
+    tensor = _new(cls)
+    tensor._storage = storage
+    tensor._offset = offset
+    tensor._cached_ptr = storage._address + offset
     tensor._spec = spec
     tensor._keys = spec.keys
     tensor._edge = tensor._grad = tensor._base = None
@@ -183,7 +209,10 @@ def view_of(source: Tensor, spec: Spec, offset: int = 0) -> Tensor:
     """A view that starts `offset` bytes after `source` does, and that autograd follows when either is written to."""
     view = _new(Tensor)
     view._storage = source._storage
-    view._ptr = source._ptr + offset
+    if offset:
+        view._offset, view._cached_ptr = source._offset + offset, source._cached_ptr + offset
+    else:
+        view._offset, view._cached_ptr = source._offset, source._cached_ptr
     view._spec = spec
     view._keys = spec.view_keys
     view._edge = view._grad = None

@@ -75,7 +75,12 @@ class Staging:
             raise RuntimeError(f"{self.what}(): the tensor shares memory with a read-only array")
         self.results += tensors if writes else ()
         spec = given[0]._spec.reshaped([sum(each.numel() for each in given)]).like(device=device)
-        if len(given) == 1 and given[0].device is device and given[0]._spec.is_contiguous:
+        if (
+            len(given) == 1
+            and given[0].device is device
+            and given[0]._spec.is_contiguous
+            and not given[0]._spec.math_bits
+        ):
             return wrap(spec, given[0]._storage, given[0]._ptr)
         flat = allocate(spec)
         for each, part in zip(given, flat.split([each.numel() for each in given]), strict=True):

@@ -17,8 +17,6 @@ from numtorch.multiprocessing._spawn import (
     spawn,
     start_processes,
 )
-from numtorch.nn.parameter import Parameter as _Parameter
-from numtorch.ops.shared_memory import send_shared as _send_shared
 
 __all__ = [
     "ProcessContext", "ProcessException", "ProcessExitedException", "ProcessRaisedException", "SpawnContext",
@@ -27,7 +25,6 @@ __all__ = [
 __all__ += _standard.__all__
 
 _strategy = "file_descriptor"
-_send_shared(_Parameter)
 
 
 def get_all_sharing_strategies() -> set[str]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from multiprocessing import connection
 from typing import Any
 
-from numtorch.ops.shared_memory import SharedFile
+from numtorch.core.shared_files import SharedFile
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl  # looked up now, since that is not safe just after a fork

@@ -43,11 +43,16 @@ def tensor(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor."""
+    """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor.
+
+    A storage is not copied, but shared.
+    """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     device = defaults.device if device is None else device
     target = None if device is None else as_device(device)
-    if isinstance(source := _shared(data, dtype), Tensor):
+    if isinstance(source := _shared(data, dtype), Tensor) and hasattr(data, "_read_as"):
+        result = source
+    elif isinstance(source, Tensor):
         result = copied(source, source._spec.like(dtype, target))
     else:
         result = from_python(data, dtype)

@@ -44,7 +44,7 @@ def item(self: Tensor) -> Any:
     if spec.numel != 1:
         raise RuntimeError(f"item(): a tensor with {spec.numel} elements cannot be converted to a number")
     needs_values("item()")
-    if spec.device is not CPU:
+    if spec.device is not CPU or spec.math_bits:
         if self.is_meta:
             raise RuntimeError("item(): a tensor on meta has no data")
         self = copied(self, contiguous_spec(spec.shape, spec.dtype, CPU))
@@ -64,7 +64,7 @@ def _nested(flat: list[Any], shape: tuple[int, ...]) -> list[Any]:
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers; for a 0-dim tensor, the number."""
     spec, dtype = self._spec, dtypes.compute_dtype(self._spec.dtype)
-    if not (spec.is_contiguous and spec.dtype is dtype and spec.device is CPU):
+    if not (spec.is_contiguous and spec.dtype is dtype and spec.device is CPU) or spec.math_bits:
         self = copied(self, contiguous_spec(spec.shape, dtype, CPU))
     if not spec.ndim:
         return item(self)
@@ -78,9 +78,9 @@ def tolist(self: Tensor) -> Any:
 
 @tensor_method
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
-    """An array over the tensor's own memory. With `force`, of a detached tensor that is moved to the CPU."""
+    """An array over the tensor's own memory. With `force`, of a detached tensor that is resolved and on the CPU."""
     if force:
-        return to_numpy(self.detach().cpu())
+        return to_numpy(self.detach().cpu().resolve_conj().resolve_neg())
     if self.requires_grad and is_grad_enabled():
         raise RuntimeError("numpy(): the tensor requires grad. Use tensor.detach().numpy() instead.")
     return to_numpy(self)

@@ -9,9 +9,10 @@ from numtorch.core import formats, overlap
 from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_backend
 from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.iterator import TensorIterator
-from numtorch.core.spec import Spec, make_spec, planned
+from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, wrap
 from numtorch.dtypes import DType, Number
+from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite, primitive
@@ -30,7 +31,7 @@ def _moved(spec: Spec, device: Device) -> Spec:
 
 
 def _lie_alike(a: Spec, b: Spec) -> bool:
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and (
+    return (a.shape, a.dtype, a.math_bits) == (b.shape, b.dtype, b.math_bits) and (
         a.strides == b.strides or (a.is_contiguous and b.is_contiguous)
     )
 
@@ -56,18 +57,26 @@ def _plan_transfer(target: Spec, source: Spec) -> Launch:
     return launch
 
 
+def _resolved(value: Scalar, math_bits: int) -> Scalar:
+    value = value.conj() if math_bits & CONJ else value
+    return (-value.to(dtypes.compute_dtype(value.dtype))).to(value.dtype) if math_bits & NEG else value
+
+
 @planned
 def plan_copy(target: Spec, source: Spec | type) -> Launch:
     """Launched with the target's address, and the source's address or the number itself."""
+    read, written = 0, target.math_bits
     if isinstance(source, Spec):
         if source.device is META and target.device is not META:
             raise NotImplementedError("cannot copy out of a meta tensor: it has no data")
         if source.device is not target.device and target.device is not META:
             return _plan_transfer(target, source)
-        source = _moved(source, target.device)
-        if source.dtype is target.dtype:
-            source, target = as_bits(source), as_bits(target)
-    return TensorIterator("copy_", source).plan_map(lambda value: value.to(target.dtype), target)
+        read, source = source.math_bits, _moved(source, target.device)
+        if source.dtype is target.dtype and read == written:
+            source, target, read, written = as_bits(source), as_bits(target), 0, 0
+    return TensorIterator("copy_", source).plan_map(
+        lambda value: _resolved(_resolved(value, read).to(target.dtype), written), target.with_math_bits(0)
+    )
 
 
 def copied(source: Tensor, spec: Spec) -> Tensor:

@@ -14,7 +14,7 @@ from typing import Any, TypedDict, Unpack
 from numtorch.autograd.recording import Derivative, Recorder
 from numtorch.core import codegen, entry_points, schema
 from numtorch.core.dispatch_keys import DispatchKey
-from numtorch.core.dispatcher import BUILT_IN, Kernel, OperatorEntry
+from numtorch.core.dispatcher import BUILT_IN, Kernel, OperatorEntry, fallthrough
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor, view_of
 from numtorch.errors import not_supported
@@ -111,7 +111,9 @@ def view(derivative: Derivative, *, node: str | None = None, **exposure: Unpack[
             return codegen.generate(f"{definition.__name__} kernel", lines, namespace)
 
         kernel = codegen.on_first_call(definition.__name__, build)
-        return define(definition, kernel, derivative, exposure, node=node, is_flat=True, synonyms={"Spec": "Tensor"})
+        op: Any = define(definition, kernel, derivative, exposure, node=node, is_flat=True, synonyms={"Spec": "Tensor"})
+        op._op.register_wrapper(DispatchKey.Conjugate, fallthrough)
+        return op
 
     return decorate
 

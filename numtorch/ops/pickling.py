@@ -10,7 +10,7 @@ from numtorch.core.device import CPU, META, as_device
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import contiguous_spec, make_spec
 from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap, wrap_at
 from numtorch.ops.copying import copied
 from numtorch.ops.define import export
 from numtorch.ops.factory_options import as_leaf
@@ -51,7 +51,7 @@ def __getstate__(self: Tensor) -> dict[str, Any] | None:
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Each tensor is stored by itself, without its `grad`, and without the gaps between its elements."""
     spec = self._spec
-    stored = self if spec.nbytes <= self.nbytes else copied(self, spec.like())
+    stored = self if spec.nbytes <= self.nbytes and not spec.math_bits else copied(self, spec.like())
     span = wrap(spec.reshaped((stored._spec.nbytes,), dtypes.uint8), stored._storage, stored._ptr)
     data = b"" if self.is_meta else bytes(memory_of(span := span.cpu()))
     cls = None if type(self) is Tensor else type(self)
@@ -61,7 +61,7 @@ def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
 
 @tensor_method
 def __copy__(self: Tensor) -> Tensor:
-    result = as_leaf(wrap(self._spec, self._storage, self._ptr, type(self)), self.requires_grad)
+    result = as_leaf(wrap_at(self._spec, self._storage, self._offset, type(self)), self.requires_grad)
     result.__dict__.update(self.__dict__)
     return result
 
@@ -79,9 +79,10 @@ def _storage_copy(storage: Storage, memo: dict[Any, Any]) -> Storage:
 def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy(): only a leaf can be copied, and this tensor has a history. Detach it first.")
-    original = self.untyped_storage()
-    storage = _storage_copy(original, memo)
-    result = memo[id(self)] = wrap(self._spec, storage, storage._address + self._ptr - original._address, type(self))
+    values = wrap_at(self._spec, _storage_copy(self.untyped_storage(), memo), self._offset)
+    if self._spec.math_bits:  # as in PyTorch, the copy is an ordinary tensor
+        values = copied(values, self._spec.like())
+    result = memo[id(self)] = wrap_at(values._spec, values._storage, values._offset, type(self))
     result._grad = copy.deepcopy(self._grad, memo)
     result.__dict__.update(copy.deepcopy(self.__dict__, memo))
     return as_leaf(result, self.requires_grad)

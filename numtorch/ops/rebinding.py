@@ -7,15 +7,13 @@ from typing import Any
 
 from numtorch.autograd import enable_grad, is_grad_enabled
 from numtorch.autograd.views import move_history
-from numtorch.core import overlap
 from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
 from numtorch.core.schema import Dims, Sizes
-from numtorch.core.spec import check_same_device, check_same_dtype
+from numtorch.core.spec import Spec, check_same_device, check_same_dtype
 from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.ops.copying import copy_
+from numtorch.core.tensor import Tensor, wrap_at
 from numtorch.ops.define import composite
-from numtorch.ops.storages import TypedStorage
+from numtorch.ops.storages import TypedStorage, resize_storage
 
 
 def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
@@ -27,10 +25,15 @@ def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
     else:
         with enable_grad():  # else the history would be that of the old shape
             view = take(input)
-        input._spec, input._ptr = view._spec, view._ptr
+        input._spec, input._offset, input._cached_ptr = view._spec, view._offset, view._cached_ptr
         move_history(input, view._edge)
     input._storage._version += 1
     return input
+
+
+def _make_room(op: str, tensor: Tensor, spec: Spec, offset: int) -> None:
+    if spec.numel and offset + spec.nbytes > tensor._storage._nbytes:
+        resize_storage(op, tensor, offset + spec.nbytes)
 
 
 @composite()
@@ -77,7 +80,7 @@ def set_(
     elif isinstance(source, Storage | TypedStorage):
         source = source.untyped()  # type: ignore[union-attr]
         spec = input._spec.reshaped([source.nbytes() // input.itemsize]).like(device=source.device)
-        source = wrap(spec, source, source._address)
+        source = wrap_at(spec, source, 0)
     elif not isinstance(source, Tensor):
         raise TypeError(f"set_(): 'source' must be a Tensor or a storage, not {type(source).__name__}")
     if is_grad_enabled() and (input.requires_grad or source.requires_grad):
@@ -86,10 +89,14 @@ def set_(
     check_same_dtype("set_", input._spec, source._spec)
     if size is not None:
         start = source.storage_offset() + (storage_offset or 0)
-        source = source.as_strided(size, stride or input._spec.reshaped(size).strides, start)
+        strides = stride or input._spec.reshaped(size).strides
+        if len(strides) == len(size) and start >= 0:
+            _make_room("set_", source, source._spec.restrided(size, strides), start * source.itemsize)
+        source = source.as_strided(size, strides, start)
     elif storage_offset is not None or stride is not None:
         raise TypeError("set_(): 'storage_offset' and 'stride' need 'size'")
     input.data = source
+    input._storage._version += 1
     return input
 
 
@@ -97,32 +104,26 @@ def set_(
 def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     """Whether both see the same memory in the same way."""
     return input.untyped_storage() is tensor.untyped_storage() and (
-        (input._ptr, input.shape, input.stride()) == (tensor._ptr, tensor.shape, tensor.stride())
+        (input._offset, input.shape, input.stride()) == (tensor._offset, tensor.shape, tensor.stride())
     )
 
 
 @composite()
 def resize_(input: Tensor, size: Sizes, *, memory_format: MemoryFormat | None = None) -> Tensor:
-    """Give the tensor a new contiguous shape. New elements are uninitialised.
-
-    If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old.
-    """
-    spec, storage = input._spec.reshaped(size), input._storage
+    """Give the tensor a new contiguous shape. New elements are uninitialised. Its storage grows if it must."""
+    spec = input._spec.reshaped(size)
     if memory_format is preserve_format:
         raise RuntimeError("resize_(): preserve_format names no order to bring the tensor into")
     if memory_format is not None:
         spec = in_format(spec, memory_format)
     if spec.shape == input._spec.shape and (memory_format is None or spec.strides == input._spec.strides):
+        _make_room("resize_", input, input._spec, input._offset)  # the storage itself may have been shrunk
         return input
     if input.requires_grad:
         raise RuntimeError("resize_(): cannot resize a tensor that requires grad")
-    overlap.begin_write("resize_", input)
-    room = storage._address + storage._nbytes - input._ptr
-    if spec.nbytes > room:
-        grown, kept = allocate(spec), spec.reshaped([max(room, 0) // spec.dtype.itemsize])
-        copy_(wrap(kept, grown._storage, grown._ptr), wrap(kept, storage, input._ptr))
-        input._storage, input._ptr, input._base = grown._storage, grown._ptr, None
-    input._spec = spec
+    _make_room("resize_", input, spec, input._offset)
+    input._storage._version += 1
+    input._spec = spec.with_math_bits(input._spec.math_bits)
     return input
 
 

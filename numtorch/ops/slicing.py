@@ -10,7 +10,7 @@ from numtorch import dtypes
 from numtorch.core.iterator import Positions, TensorIterator
 from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, as_int, wrap_dim, wrap_dims
-from numtorch.core.spec import Spec, make_spec, planned
+from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
 from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
@@ -116,7 +116,6 @@ def _plan_split(input: Spec, sizes: Shape, dim: int) -> list[tuple[Spec, int]]:
 @primitive(
     lambda grads, input_spec, split_sizes, dim: _joined(grads, input_spec, split_sizes, dim),
     is_flat=True,
-    aliases=("unsafe_split_with_sizes",),
 )
 def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces of these sizes along `dim`."""
@@ -146,11 +145,30 @@ def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, 
 
 @composite()
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split`. Autograd follows writes to these pieces as it does to any view."""
-    return split(input, split_size, dim)
+    """`split`, for pieces that are then written to, and a whole that is not."""
+    return _independent(split(input, split_size, dim))
 
 
-@composite(aliases=("unsafe_chunk",))
+@composite()
+def unsafe_split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split_with_sizes`, for pieces that are then written to, and a whole that is not."""
+    return _independent(split_with_sizes(input, split_sizes, dim))
+
+
+@composite()
+def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """`chunk`, for pieces that are then written to, and a whole that is not."""
+    return _independent(chunk(input, chunks, dim))
+
+
+def _independent(pieces: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Each gets a version of its own, and autograd no longer takes it for a view."""
+    for piece in pieces:
+        piece._storage, piece._base = piece._storage._with_own_version(), None
+    return pieces
+
+
+@composite()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces along `dim`, all of one size but the last."""
     size = input._spec.shape[_existing_dim("chunk", input._spec, dim, RuntimeError)]
@@ -235,6 +253,12 @@ def _element_numbers(spec: Spec, first: int) -> Tensor:
     return numbers
 
 
+def _with_math_bits(values: Tensor, spec: Spec) -> Tensor:
+    """From what a tensor of this spec shows to what its memory holds, or back."""
+    values = values.conj() if spec.math_bits & CONJ else values
+    return -values if spec.math_bits & NEG else values
+
+
 def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> Tensor:
     """Add the gradient up per location of the storage, then read those locations as the input does."""
     real = input_spec.dtype.to_real()
@@ -244,7 +268,7 @@ def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> 
             of = make_spec((*of.shape, 2), (*(2 * stride for stride in of.strides), 1), real, of.device)
         return _element_numbers(of, start // real.itemsize)
 
-    before = max(0, -offset)
+    grad, before = _with_math_bits(grad, spec).resolve_conj(), max(0, -offset)
     written, read = locations(spec, before + offset).flatten(), locations(input_spec, before)
     totals = grad.new_zeros(max(input_spec.nbytes + before, spec.nbytes + before + offset) // real.itemsize, dtype=real)
     totals = totals.index_add(0, written, (view_as_real(grad) if grad.is_complex() else grad).flatten())
@@ -253,14 +277,14 @@ def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> 
             0, read.flatten(), totals.new_ones(read.numel())
         ).clamp(min=1)
     result = totals[read]
-    return view_as_complex(result) if input_spec.dtype.is_complex else result
+    return _with_math_bits(view_as_complex(result) if input_spec.dtype.is_complex else result, input_spec)
 
 
 @primitive(_alias_gradient, node="AsStridedBackward0", is_flat=True)
 def _alias(input: Tensor, spec: Spec, offset: int) -> Tensor:
     """Any view, `offset` bytes from the input's start. Autograd replays views with it."""
     storage = input._storage
-    start = input._ptr + offset - storage._address
+    start = input._offset + offset
     if start < 0 or (spec.numel and start + spec.nbytes > storage._nbytes):
         raise RuntimeError(
             f"as_strided(): {spec} at byte {start} is out of bounds for a storage of {storage._nbytes} bytes"

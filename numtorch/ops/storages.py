@@ -7,19 +7,41 @@ import os
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core import relocation
 from numtorch.core.device import DeviceLike
+from numtorch.core.shapes import as_int
+from numtorch.core.shared_files import SharedFile, storage_over
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.storage import BorrowedStorage, Storage
-from numtorch.core.tensor import Tensor, tensor_method, wrap
+from numtorch.core.storage import BorrowedStorage, Loan, Storage, loans_of
+from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap_at
 from numtorch.dtypes import DType
 from numtorch.ops.construction import frombuffer
+from numtorch.ops.copying import allocate_pinned, plan_copy
 from numtorch.ops.define import FUNCTIONS, export
 from numtorch.ops.legacy import TYPE_PREFIXES
 
 
 def elements_of(storage: Storage, dtype: DType = dtypes.uint8) -> Tensor:
     """A vector over all of a storage."""
-    return wrap(contiguous_spec((storage._nbytes // dtype.itemsize,), dtype, storage.device), storage, storage._address)
+    return wrap_at(contiguous_spec((storage._nbytes // dtype.itemsize,), dtype, storage.device), storage, 0)
+
+
+def _is_resizable(storage: Storage) -> bool:
+    return type(storage) is Storage and not loans_of(storage)
+
+
+def resize_storage(op: str, tensor: Tensor, nbytes: int) -> None:
+    """Give the tensor's storage another size. All tensors over it follow."""
+    if not _is_resizable(tensor._storage._root()):
+        raise RuntimeError(
+            f"{op}(): the storage is not resizable, because a NumPy array, a file, another library or another process "
+            "shares its memory. Call clone() first."
+        )
+    spec = contiguous_spec((nbytes,), dtypes.uint8, tensor._spec.device)
+    memory = (allocate_pinned if tensor.is_pinned() else allocate)(spec)
+    if kept := min(nbytes, tensor._storage._nbytes):
+        plan_copy(spec.reshaped((kept,)), spec.reshaped((kept,)))(memory._ptr, tensor._storage._address)
+    relocation.move(tensor, memory._storage)
 
 
 class _Methods:
@@ -36,7 +58,7 @@ class _Methods:
         whole = elements.untyped_storage()
         if elements.nbytes == whole._nbytes:
             return whole
-        return BorrowedStorage((whole,), elements._ptr, elements.nbytes, whole.device, whole._is_read_only)
+        return BorrowedStorage(Loan(whole), elements._ptr, elements.nbytes, whole.device, whole._is_read_only)
 
     def to(self, *, device: DeviceLike, non_blocking: bool = False) -> Any:
         return self._over(self._elements().to(device, non_blocking=non_blocking))
@@ -57,6 +79,23 @@ class _Methods:
     def fill_(self, value: Any) -> Any:
         self._elements().fill_(value)
         return self
+
+    def resize_(self, size: int) -> Any:
+        """Keep room for `size` elements. Tensors that no longer fit raise when they are used, until it grows again."""
+        elements = self._elements()
+        if (nbytes := as_int(size) * elements.itemsize) != elements._storage._nbytes:
+            resize_storage("resize_", elements, nbytes)
+        return self
+
+    def resizable(self) -> bool:
+        return _is_resizable(self._elements()._storage)
+
+    def share_memory_(self) -> Any:
+        self._elements().share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return self._elements().is_shared()
 
     def tolist(self) -> list[Any]:
         return self._elements().tolist()
@@ -148,7 +187,9 @@ def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
             file.truncate(nbytes)
         if not nbytes:
             return FUNCTIONS["empty"](0, device="cpu").untyped_storage()
-        mapped = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY)
+        if shared:
+            return storage_over(SharedFile(os.dup(file.fileno())), nbytes)
+        mapped = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
     return frombuffer(mapped, dtype=dtypes.uint8).untyped_storage()
 
 

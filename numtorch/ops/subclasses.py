@@ -17,7 +17,7 @@ from numtorch.core import dispatcher
 from numtorch.core.dispatch_keys import FUNCTION, DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.overloads import as_call
-from numtorch.core.tensor import Tensor, tensor_method, wrap
+from numtorch.core.tensor import Tensor, tensor_method, wrap_at
 from numtorch.ops.views import alias
 
 _PLAIN_KEYS: Any = vars(Tensor)["_keys"]
@@ -122,7 +122,7 @@ def as_subclass(self: Tensor, cls: type[Tensor]) -> Any:
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Any:
     """A leaf of class `cls` over the memory of `data`."""
     with skipping(modes=True):
-        return wrap(data._spec, data._storage, data._ptr, _checked(cls)).requires_grad_(require_grad)
+        return wrap_at(data._spec, data._storage, data._offset, _checked(cls)).requires_grad_(require_grad)
 
 
 def _converted(result: Any, cls: type[Tensor]) -> Any:

@@ -51,27 +51,21 @@ def sgn_(input: Tensor) -> Tensor:
     return input.copy_(sgn(input.clone())) if input.is_complex() else input.sign_()
 
 
-@pointwise(lambda grad: grad.conj(), node="ConjBackward0")
-def _conj(input: Scalar) -> Scalar:
+@pointwise(lambda grad: conj_physical(grad))
+def _conj_physical(input: Scalar) -> Scalar:
     return input.conj()
-
-
-@composite()
-def conj(input: Tensor) -> Tensor:
-    """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
-    return _conj(input) if input.is_complex() else input
 
 
 @composite(out=True)
 def conj_physical(input: Tensor) -> Tensor:
-    """`conj`, which is never lazy here."""
-    return conj(input)
+    """The complex conjugate, as a copy. A real tensor is returned as it is."""
+    return _conj_physical(input) if input.is_complex() else input
 
 
 @composite()
 def conj_physical_(input: Tensor) -> Tensor:
-    """`conj`, in place."""
-    return _conj.in_place(input) if input.is_complex() else input  # type: ignore[attr-defined]
+    """`conj_physical`, in place."""
+    return _conj_physical.in_place(input) if input.is_complex() else input  # type: ignore[attr-defined]
 
 
 @pointwise(lambda grad, result: -grad * conjugate(result * result), promotion=INT_TO_FLOAT)

@@ -9,8 +9,8 @@ from numtorch.core import shapes
 from numtorch.core.formats import contiguous_format
 from numtorch.core.schema import Dims, Sizes
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
-from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, tensor_method_named, wrap
+from numtorch.core.spec import CONJ, Spec, make_spec, planned
+from numtorch.core.tensor import Tensor, tensor_method_named, wrap_at
 from numtorch.dtypes import DType
 from numtorch.ops import define
 from numtorch.ops.define import composite, primitive
@@ -36,7 +36,7 @@ def viewed_spec(op: str, input: Spec, shape: Shape) -> Spec | None:
     """The same elements in a new shape, if strides can express it."""
     shape = _fill_in_size(op, shape, input.numel)
     if not input.numel or not input.ndim:
-        return input if shape == input.shape else input.reshaped(shape)
+        return input if shape == input.shape else input.reshaped(shape).with_math_bits(input.math_bits)
     # Runs of dimensions that step through memory evenly. Each must be cut into whole dimensions of the new shape.
     runs: list[tuple[int, int]] = []
     for size, stride in zip(input.shape[::-1], input.strides[::-1], strict=True):
@@ -69,13 +69,15 @@ def _view(input: Spec, size: Sizes) -> Spec:
 @primitive()
 def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
     spec, old, new = input._spec, input.itemsize, dtype.itemsize
+    if spec.math_bits:
+        raise RuntimeError("view(): a conjugate or negative view has no other dtype. Resolve it first.")
     shape, strides = spec.shape, spec.strides
     if old != new:
         in_bytes = [old * count for count in (*shape[-1:], *strides[:-1], input.storage_offset())]
         if not spec.ndim or strides[-1] != 1 or any(count % new for count in in_bytes):
             raise RuntimeError(f"view(): the bytes of {spec} do not divide into elements of {dtype}")
         shape, strides = (*shape[:-1], in_bytes[0] // new), (*(count // new for count in in_bytes[1:-1]), 1)
-    return wrap(make_spec(shape, strides, dtype, spec.device), input._storage, input._ptr)
+    return wrap_at(make_spec(shape, strides, dtype, spec.device), input._storage, input._offset)
 
 
 @tensor_method_named("view")
@@ -86,10 +88,18 @@ def _view_method(self: Tensor, *shape: Sizes | DType, size: Sizes | None = None,
     return _view(self, shape if size is None else size) if dtype is None else _view_dtype(self, dtype)
 
 
+@primitive(_unshape, is_flat=True)
+def _unsafe_view(input: Tensor, size: Sizes) -> Tensor:
+    """A contiguous tensor that nothing else holds, in another shape. Autograd takes the result for no view."""
+    return wrap_at(viewed_spec("reshape", input._spec, size), input._storage, input._offset)  # type: ignore[arg-type]
+
+
 @composite()
 def reshape(input: Tensor, shape: Sizes) -> Tensor:
     """The same elements in another shape: a view where strides allow it, else a copy."""
-    return _view(input if viewed_spec("reshape", input._spec, shape) else input.contiguous(), shape)
+    if viewed_spec("reshape", input._spec, shape):
+        return _view(input, shape)
+    return _unsafe_view(input.contiguous(), shape)
 
 
 @composite(function=False)
@@ -252,7 +262,7 @@ def alias(input: Spec) -> Spec:
 @primitive(is_flat=True)
 def detach(input: Tensor) -> Tensor:
     """The same memory, with no history."""
-    return wrap(input._spec, input._storage, input._ptr)
+    return wrap_at(input._spec, input._storage, input._offset)
 
 
 @define.view(lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)), method=False)
@@ -260,9 +270,11 @@ def view_as_real(input: Spec) -> Spec:
     """A complex tensor as pairs of reals, along a new last dimension."""
     if not input.dtype.is_complex:
         raise RuntimeError(f"view_as_real(): expected a complex tensor, got {input.dtype}")
+    if input.math_bits & CONJ:
+        raise RuntimeError("view_as_real(): memory does not hold a conjugate view's parts. Call resolve_conj() first.")
     return make_spec(
         (*input.shape, 2), (*(2 * stride for stride in input.strides), 1), input.dtype.to_real(), input.device
-    )
+    ).with_math_bits(input.math_bits)
 
 
 @composite(method=False)
@@ -273,7 +285,7 @@ def view_as_complex(input: Tensor) -> Tensor:
     return _view_as_complex(input)
 
 
-@define.view(lambda grad: view_as_real(grad))
+@define.view(lambda grad: view_as_real(grad.resolve_conj()))
 def _view_as_complex(input: Spec) -> Spec:
     pairs_are_whole = input.shape[-1:] == (2,) and input.strides[-1] == 1
     leading = zip(input.shape[:-1], input.strides[:-1], strict=True)
@@ -288,22 +300,4 @@ def _view_as_complex(input: Spec) -> Spec:
         )
     return make_spec(
         input.shape[:-1], tuple(stride // 2 for stride in input.strides[:-1]), input.dtype.to_complex(), input.device
-    )
-
-
-@composite(method=False)
-def real(input: Tensor) -> Tensor:
-    """The real part, as a view."""
-    return view_as_real(input).select(-1, 0) if input._spec.dtype.is_complex else input
-
-
-@composite(method=False)
-def imag(input: Tensor) -> Tensor:
-    """The imaginary part, as a view."""
-    if not input._spec.dtype.is_complex:
-        raise RuntimeError(f"imag(): expected a complex tensor, got {input.dtype}")
-    return view_as_real(input).select(-1, 1)
-
-
-Tensor.real = property(real, lambda self, value: real(self).copy_(value))  # type: ignore[attr-defined]
-Tensor.imag = property(imag, lambda self, value: imag(self).copy_(value))  # type: ignore[attr-defined]
+    ).with_math_bits(input.math_bits)

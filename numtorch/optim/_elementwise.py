@@ -60,7 +60,9 @@ class Update:
     def __call__(self, parameter: Tensor, state: list[Tensor], numbers: Values) -> None:
         grad: Any = parameter._grad
         if parameter._spec.dtype.is_complex:  # each part is optimized as a real number
-            parameter, grad, *state = map(view_as_real, (parameter, grad, *state))
+            if parameter.is_conj():
+                parameter, grad = parameter.conj(), grad.conj()
+            parameter, grad, *state = map(view_as_real, (parameter, grad.resolve_conj(), *state))
         if self._is_recorded:
             recorded_step_(parameter, grad, state, self._rule, (self._decay, *numbers))
         else:

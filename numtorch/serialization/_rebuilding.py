@@ -6,12 +6,12 @@ from typing import Any
 
 from numtorch.core.device import META
 from numtorch.core.formats import Layout, strided
-from numtorch.core.spec import Spec, make_spec
+from numtorch.core.spec import CONJ, NEG, Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.dtypes import DType, as_dtype
 from numtorch.nn.parameter import Parameter
 from numtorch.ops.factory_options import as_leaf
-from numtorch.ops.storages import TypedStorage, elements_of
+from numtorch.ops.storages import TypedStorage
 from numtorch.serialization._errors import CheckpointError
 
 
@@ -36,9 +36,9 @@ def tensor_v3(
             f"a tensor of sizes {list(size)}, strides {list(stride)} and offset {offset} reaches outside its storage, "
             f"which has {memory.nbytes() // dtype.itemsize} elements"
         )
-    for operation in ("conj", "neg"):
-        if pending and pending.get(operation):
-            memory = getattr(elements_of(memory, dtype), operation)().untyped_storage()
+    if pending:
+        is_conj = bool(pending.get("conj")) and dtype.is_complex
+        spec = spec.with_math_bits(CONJ * is_conj | NEG * bool(pending.get("neg")))
     # Its own version, because sharing a storage does not make one loaded tensor a view of another.
     return as_leaf(wrap(spec, memory._with_own_version(), memory._address + start), bool(requires_grad))
 

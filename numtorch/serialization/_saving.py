@@ -15,6 +15,7 @@ from numtorch import dtypes
 from numtorch.core.formats import Layout
 from numtorch.core.generator import Generator
 from numtorch.core.shapes import Size
+from numtorch.core.spec import CONJ, NEG
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
@@ -59,7 +60,10 @@ class _Pickling:
             return _rebuilding.meta_tensor, (dtype, shape, strides, tensor.requires_grad)
         stored = self._storages[self._key(tensor.untyped_storage(), dtype)]
         fields: Any = stored, tensor.storage_offset(), shape, strides, tensor.requires_grad, OrderedDict()
-        return (_rebuilding.tensor_v2, fields) if stored.dtype is dtype else (_rebuilding.tensor_v3, (*fields, dtype))
+        rebuild: Any = _rebuilding.tensor_v2 if stored.dtype is dtype else _rebuilding.tensor_v3
+        fields += () if stored.dtype is dtype else (dtype,)
+        pending = {name: True for name, bit in (("conj", CONJ), ("neg", NEG)) if tensor._spec.math_bits & bit}
+        return rebuild, (*fields, pending) if pending else fields
 
     def _tensor(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         state: Any = tensor.__getstate__()

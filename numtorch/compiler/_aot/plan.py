@@ -187,7 +187,7 @@ class Plan:
             if number in joint.differentiable:
                 yield f"{edge} = {name}._edge if {name}._base is None else edge_of({name})"
             if copy := hidden.get(self._snapshots.get(number)):  # type: ignore[arg-type]
-                inputs.append(f"({name}._spec, {copy}._storage, {copy}._ptr, 0, {edge})")
+                inputs.append(f"({name}._spec, {copy}._storage, {copy}._offset, 0, {edge}, None)")
             elif joint.given[number] in self._deciding:
                 inputs.append(saved.save_source(str(name), edge))
             else:

@@ -38,7 +38,7 @@ MOST_NODES = 50_000
 
 
 def is_same_spec(a: Spec, b: Spec) -> bool:
-    return (a.shape, a.strides, a.dtype, a.device) == (b.shape, b.strides, b.dtype, b.device)
+    return (a.shape, a.strides, a.dtype, a.device, a.math_bits) == (b.shape, b.strides, b.dtype, b.device, b.math_bits)
 
 
 def _is_trained_leaf(tensor: Tensor) -> bool:
@@ -81,6 +81,7 @@ class Tensors:
             )
         else:
             guards.require("{0}.dtype is {1} and {0}.device is {2}", source, real.dtype, real.device)
+            guards.require("{0}._spec.math_bits == {1}", source, real._spec.math_bits)
             self.shapes.specs[id(fake)] = spec
         guards.require("{}.requires_grad" if real.requires_grad else "not {}.requires_grad", source)
         self.reals[id(fake)], self._sources[id(fake)] = real, (fake, source)

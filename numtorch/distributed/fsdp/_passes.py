@@ -121,12 +121,11 @@ class _Regathered(saved.Deferred):
     __slots__ = ("_use", "_number", "_spec", "_offset", "_history")
 
     def __init__(self, use: Use, number: int, fields: saved.SavedTensor) -> None:
-        self._use, self._number, (self._spec, storage, ptr, _, self._history) = use, number, fields
-        self._offset = ptr - storage._address
+        self._use, self._number, (self._spec, _, self._offset, _, self._history, _) = use, number, fields
 
     def restore(self, node: Node) -> Tensor:
         whole = self._use.open()[self._number]
-        return saved.with_history(self._spec, whole._storage, whole._ptr + self._offset, self._history, node)
+        return saved.with_history(self._spec, whole._storage, whole._offset + self._offset, self._history, node)
 
 
 def _cast(tree: Any, dtype: DType | None) -> Any:
@@ -160,7 +159,7 @@ class Use:
     def _show(self, wholes: list[Tensor]) -> None:
         node, results = self._node(), {number: result for result, number in enumerate(self._numbers)}
         shown = [
-            saved.with_history(each._spec, each._storage, each._ptr, results.get(number) if node else None, node)  # type: ignore[arg-type]
+            saved.with_history(each._spec, each._storage, each._offset, results.get(number) if node else None, node)  # type: ignore[arg-type]
             for number, each in enumerate(wholes)
         ]
         self.unit.show(shown, by=self)
@@ -185,7 +184,7 @@ class Use:
     def _without_wholes(self, value: Any, numbers: dict[Storage, int]) -> Any:
         if type(value) not in (tuple, list):
             return value
-        if len(value) == 5 and type(value[1]) is Storage:
+        if len(value) == 6 and type(value[1]) is Storage:
             return _Regathered(self, numbers[value[1]], value) if value[1] in numbers else value
         return type(value)([self._without_wholes(each, numbers) for each in value])
 

@@ -16,7 +16,7 @@ from numtorch.core import shapes
 from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
 from numtorch.core.formats import contiguous_format
 from numtorch.core.shapes import Size, wrap_dim
-from numtorch.core.storage import BorrowedStorage
+from numtorch.core.storage import StorageAlias
 from numtorch.core.tensor import Tensor, wrap
 from numtorch.distributed._collectives import broadcast
 from numtorch.distributed._trees import map_tensors, tensors_in
@@ -144,8 +144,7 @@ def _on_wholes(function: Any, arguments: Any) -> Any:
             return given
         for each in tensors_in(result):
             if each._storage is whole._storage:  # a write to this view would be lost
-                memory, each._base = whole._storage, None
-                each._storage = BorrowedStorage(memory, memory._address, memory._nbytes, whole.device, True)
+                each._storage, each._base = StorageAlias(whole._storage._root(), 0, True), None
     return result
 
 

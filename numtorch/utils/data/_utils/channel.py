@@ -17,11 +17,12 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.device import CPU
+from numtorch.core.shared_files import SharedFile
 from numtorch.core.spec import Spec, contiguous_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.ops.copying import copied
 from numtorch.ops.host_memory import memory_of
-from numtorch.ops.shared_memory import SharedFile, description, rebuilt
+from numtorch.ops.shared_memory import description, rebuilt
 
 Allocate = Callable[[Spec], Tensor]
 

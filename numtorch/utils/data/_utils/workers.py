@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from multiprocessing import connection, util
 from typing import Any, NamedTuple
 
+from numtorch.core.shared_files import SharedFile
 from numtorch.multiprocessing._spawn import ending, join_all, kill_all
-from numtorch.ops.shared_memory import SharedFile
 from numtorch.utils.data._utils.channel import Allocate, Channel
 from numtorch.utils.data._utils.fetch import Recipe
 from numtorch.utils.data._utils.worker import CHECK_SECONDS, END, ERROR, WorkerInfo, work
