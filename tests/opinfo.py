@@ -174,6 +174,7 @@ def observe(side, info, sample, call=None, order=0):
     inputs, outputs = tensors_in((args, kwargs)), leaves(result)
     seen = {"fields": getattr(type(result), "__match_args__", None), "count": len(outputs)}
     if side.device != "meta":
+        seen["conjugate views"] = [each.is_conj() for each in tensors_in(outputs)]
         homes = [each.untyped_storage().data_ptr() for each in inputs if each.numel()]
         seen["aliasing"] = [each.untyped_storage().data_ptr() in homes for each in tensors_in(outputs) if each.numel()]
     seen["strides"] = [

@@ -32,7 +32,7 @@ def _inexact(value: Any) -> list[Tensor]:
 
 def _as_reals(tensor: Tensor) -> Tensor:
     """Flat, in float64."""
-    tensor = tensor.detach()
+    tensor = tensor.detach().resolve_conj()
     return (OPERATORS["view_as_real"].entry(tensor) if tensor.is_complex() else tensor).flatten().double()
 
 

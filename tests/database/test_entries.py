@@ -122,6 +122,27 @@ def test_out(info, dtype, count):
     compare_each(info, some(chosen, count), call=call, ignoring=["strides"])
 
 
+class _WithMathBits(Side):
+    """Complex inputs are conjugate views, and real ones negative views, with the sample's values."""
+
+    def _tensor(self, original):
+        plain = super()._tensor(original).detach()
+        if not (plain.is_complex() or plain.is_floating_point()):
+            return plain
+        whole = plain.as_strided((plain.untyped_storage().nbytes() // plain.itemsize,), (1,), 0)
+        whole = whole.conj_physical().conj() if plain.is_complex() else whole.neg()._neg_view()
+        view = whole.as_strided(plain.shape, plain.stride(), plain.storage_offset())
+        return view.detach().requires_grad_(original.requires_grad)
+
+
+@share(16, dtypes=["complex128", "float64"])
+def test_math_bits(info, dtype, count):
+    for sample in with_gradients(info, dtype, count):
+        options = {"order": 1, "reference": Side(numtorch), "ignoring": ["strides", "aliasing", "conjugate views"]}
+        if compare(info, sample, order=1, ignoring=["strides"]):
+            compare(info, sample, ours=_WithMathBits(numtorch), **options)
+
+
 @share(4, lambda info, dtype: bool(info.aliases) or info.method_variant is not None, ["float64"])
 def test_other_names(info, dtype, count):
     names = [alias.name.removeprefix("torch.") for alias in info.aliases]
