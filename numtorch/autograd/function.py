@@ -230,7 +230,7 @@ def refusing(results: Sequence[Any], inputs: Sequence[Any], message: str) -> lis
     node, marked = Refusal(edges, message, len(results)), list(results)
     for number, result in enumerate(results if any(edges) else ()):
         if isinstance(result, Tensor) and result._spec.is_differentiable and result._edge is None:
-            marked[number] = saved.with_history(result._spec, result._storage, result._offset, number, node)
+            marked[number] = saved.with_history(result._spec, result._storage, result._ptr, number, node)
     return marked
 
 

@@ -13,7 +13,7 @@ from numtorch.autograd.node import AccumulateGrad, Edge, Node
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, wrap_at
+from numtorch.core.tensor import Tensor, wrap, wrap_at
 
 # An input's edge, or a result's number, or None if it needs no gradient.
 History = Edge | int | None
@@ -50,8 +50,8 @@ def check_version(node: Node, spec: Spec, storage: Storage, version: int) -> Non
         )
 
 
-def with_history(spec: Spec, storage: Storage, offset: int, history: History, node: Node) -> Tensor:
-    tensor = wrap_at(spec, storage, offset)
+def with_history(spec: Spec, storage: Storage, ptr: int, history: History, node: Node) -> Tensor:
+    tensor = wrap(spec, storage, ptr)
     if history is not None:
         tensor._edge = (node, history, spec) if type(history) is int else history
         tensor._keys |= AUTOGRAD
@@ -73,7 +73,11 @@ def restore(node: Node, saved: Any) -> Any:
         spec, storage, offset = origin._spec, origin._storage, origin._offset
     if storage._version != version:
         check_version(node, spec, storage, version)
-    return wrap_at(spec, storage, offset) if history is None else with_history(spec, storage, offset, history, node)
+    tensor = wrap_at(spec, storage, offset)
+    if history is not None:  # `with_history`, inline
+        tensor._edge = (node, history, spec) if type(history) is int else history
+        tensor._keys |= AUTOGRAD
+    return tensor
 
 
 def saved_property(place: int, is_tensor: bool) -> property:

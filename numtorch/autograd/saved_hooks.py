@@ -43,7 +43,7 @@ class Packed(Deferred):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
         tensor = tensor.clone() if tensor._spec.math_bits else tensor
-        return with_history(tensor._spec, tensor._storage, tensor._offset, self._history, node)
+        return with_history(tensor._spec, tensor._storage, tensor._ptr, self._history, node)
 
 
 def current() -> saved_tensors_hooks | None:
@@ -57,7 +57,7 @@ def _packed(hooks: saved_tensors_hooks, saved: Any, node: Node) -> Any:
         return saved
     spec, storage, offset, _, history, _ = saved
     # A hook that kept a result with its history would make a cycle.
-    tensor = with_history(spec, storage, offset, None if type(history) is int else history, node)
+    tensor = with_history(spec, storage, storage._address + offset, None if type(history) is int else history, node)
     return Packed(hooks, tensor, history)
 
 

@@ -73,7 +73,9 @@ def plain(tracer: Tracer, value: Any, leaf: Callable[[Any], Any] | None = None) 
         return slice(*(plain(tracer, each, leaf) for each in (value.start, value.stop, value.step)))
     if kind in (dict, collections.OrderedDict):
         return kind({name: plain(tracer, each, leaf) for name, each in tracer.heap.opened(value).items()})
-    if kind in (list, set, frozenset, tuple, Size) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+    if kind is Size:  # its constructor would refuse what stands for a size
+        return tuple.__new__(Size, [plain(tracer, each, leaf) for each in value])
+    if kind in (list, set, frozenset, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         return getattr(kind, "_make", kind)([plain(tracer, each, leaf) for each in tracer.heap.opened(value)])
     if leaf is not None:
         return leaf(value)

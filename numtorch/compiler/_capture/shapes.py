@@ -10,6 +10,7 @@ from numtorch import dtypes
 from numtorch.compiler._symbolic import ShapeEnvironment, SymbolicNumber, SymInt, hint_of
 from numtorch.core.device import META, Device
 from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local, local_keys
+from numtorch.core.shapes import Size
 from numtorch.core.spec import Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.ops.ranges import counting
@@ -22,6 +23,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
     if isinstance(tree, dict):
         return {key: map_leaves(function, each) for key, each in tree.items()}
+    if type(tree) is Size:  # its constructor would refuse what stands for a size
+        return tuple.__new__(Size, [function(each) for each in tree])
     if isinstance(tree, tuple | list):
         return getattr(tree, "_make", type(tree))([map_leaves(function, each) for each in tree])
     return function(tree)

@@ -125,7 +125,7 @@ class _Regathered(saved.Deferred):
 
     def restore(self, node: Node) -> Tensor:
         whole = self._use.open()[self._number]
-        return saved.with_history(self._spec, whole._storage, whole._offset + self._offset, self._history, node)
+        return saved.with_history(self._spec, whole._storage, whole._ptr + self._offset, self._history, node)
 
 
 def _cast(tree: Any, dtype: DType | None) -> Any:
@@ -159,7 +159,7 @@ class Use:
     def _show(self, wholes: list[Tensor]) -> None:
         node, results = self._node(), {number: result for result, number in enumerate(self._numbers)}
         shown = [
-            saved.with_history(each._spec, each._storage, each._offset, results.get(number) if node else None, node)  # type: ignore[arg-type]
+            saved.with_history(each._spec, each._storage, each._ptr, results.get(number) if node else None, node)  # type: ignore[arg-type]
             for number, each in enumerate(wholes)
         ]
         self.unit.show(shown, by=self)

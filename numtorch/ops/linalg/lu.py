@@ -144,7 +144,7 @@ def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True,
     shape = solution_shape("linalg.lu_solve", LU, B, left)
     _check_pivots("linalg.lu_solve", pivots, LU)
     if not left:
-        return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
+        return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.resolve_conj()
     order = _row_order(pivots, LU.shape[-1])
     if adjoint:
         X = _solve_triangular(LU.mH, _solve_triangular(LU.mH, B, False, True, False), True, True, True)

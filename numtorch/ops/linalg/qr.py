@@ -117,4 +117,4 @@ def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, tran
     if other.shape[:-1] != input.shape[:-1]:
         raise RuntimeError(f"ormqr(): reflectors of shape {list(input.shape)} do not fit shape {list(input3.shape)}")
     product = _reflected("ormqr", input, input2, other, transpose == left)
-    return column_major(product if left else product.mH)
+    return column_major(product if left else product.mH.resolve_conj())
