@@ -18,7 +18,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Make every op give the same bits on each run, as all do on the CPU anyway.
 
     A GPU then sorts its writes at indices, which costs time and memory, and avoids cuDNN's engines that use atomics.
-    No op is left to raise or to warn. `empty` still leaves its memory as it finds it.
+    No op is left to raise or to warn. `empty` and a growing `resize_` fill new memory: see `utils.deterministic`.
     """
     global _warn_only
     if not isinstance(mode, bool) or not isinstance(warn_only, bool):

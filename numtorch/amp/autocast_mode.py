@@ -70,15 +70,22 @@ def _current(device_type: str) -> _Settings:
     return device_type, state.dtypes[device_type], state.enabled[device_type], state.is_caching
 
 
+def _set(settings: _Settings, depth: int) -> None:
+    device_type, state.dtypes[settings[0]], is_enabled, state.is_caching = settings
+    _casting.set_enabled(device_type, is_enabled)
+    state.depth = depth
+    if not depth:
+        state.cache.clear()
+
+
 def _switch(settings: _Settings, deeper: int) -> _Settings:
     """Enter a region, or with -1 leave one. Returns the settings that held before."""
-    device_type, dtype, is_enabled, is_caching = settings
-    before = _current(device_type)
-    state.dtypes[device_type], state.is_caching = dtype, is_caching
-    _casting.set_enabled(device_type, is_enabled)
-    state.depth += deeper
-    if not state.depth:
-        state.cache.clear()
+    before, depth = _current(settings[0]), state.depth
+    try:
+        _set(settings, depth + deeper)
+    except BaseException:  # Ctrl-C: all of it happens, or none
+        _set(before, depth)
+        raise
     return before
 
 
@@ -114,11 +121,16 @@ class autocast(contextlib.ContextDecorator):
         return autocast(self.device, self.fast_dtype, self._enabled, self._is_caching)
 
     def __enter__(self) -> Self:
-        self._outer.append(_switch((self.device, self.fast_dtype, self._enabled, self._is_caching), 1))
+        self._outer += [_switch((self.device, self.fast_dtype, self._enabled, self._is_caching), 1)]
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _switch(self._outer.pop(), -1)
+        outer, self._outer = self._outer[-1], self._outer[:-1]
+        try:
+            _switch(outer, -1)
+        except BaseException:  # Ctrl-C
+            _switch(outer, -1)
+            raise
 
 
 def _settings(device_type: str, dtype: DType | None, enabled: bool, cache_enabled: bool | None) -> _Settings:

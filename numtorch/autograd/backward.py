@@ -93,11 +93,14 @@ def backward(
     wanted = list(dict.fromkeys(_as_list(inputs)))
     targets = edges_of("backward", "inputs", wanted)
     gradients = engine.execute(roots, seeds, retain, create_graph, targets, accumulates=True)
-    with grad_mode.set_grad_enabled(create_graph):
+
+    def deliver() -> None:
         for number, (tensor, (node, _, _)) in enumerate(zip(wanted, targets, strict=True)):
             is_done = gradients[number] is None or type(node) is AccumulateGrad
             if not is_done and isinstance(tensor, Tensor) and not retains_grad(tensor):
                 accumulate(tensor, gradients, number)
+
+    grad_mode.call_with(create_graph, deliver)
 
 
 def _for_each_row(roots: list[Edge], given: Any, retain: bool, create_graph: bool, targets: list[Edge]) -> list[Any]:

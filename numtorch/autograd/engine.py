@@ -116,6 +116,11 @@ def current_task() -> Task:
     return _local.task
 
 
+def _runs_as_target(node: Node) -> bool:
+    """Whether a node at which `backward(inputs=)` stops has work to do: for a leaf, or for its hooks."""
+    return type(node) is AccumulateGrad or hooks.is_watched(node)
+
+
 def _make_room(task: Task) -> int:
     """Raise Python's recursion limit by the frames between this pass and the outer one. Returns how many they are."""
     if task.depth > _DEEPEST:
@@ -192,7 +197,7 @@ def execute(
                     inputs = node._shown(inputs, targets or ())
                     if node in captured:
                         captured[node] = list(inputs)
-                if pruned is None or any(edges) or (accumulates and type(node) is AccumulateGrad):
+                if pruned is None or any(edges) or (accumulates and node in captured and _runs_as_target(node)):
                     if node._hooks is None and not is_watched:
                         outputs += node._apply(inputs, edges)
                     else:

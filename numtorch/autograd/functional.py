@@ -63,6 +63,8 @@ def _pull_back(op: str, outputs: Tensors, inputs: Tensors, v: Tensors, create_gr
         found = grad([y for y, _ in live], inputs, [w for _, w in live], True, create_graph, allow_unused=True)
     if strict and (len(live) < len(outputs) or any(each is None for each in found)):
         raise RuntimeError(f"{op}(): a result is independent of an input, which strict=True does not allow")
+    if strict and create_graph and not all(each.requires_grad for each in found):
+        raise RuntimeError(f"{op}(): a derivative is independent of the inputs, which strict=True does not allow")
     return tuple(x.new_zeros(x.shape) if each is None else each for x, each in zip(inputs, found, strict=True))
 
 

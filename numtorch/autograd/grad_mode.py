@@ -39,6 +39,19 @@ def switch_inference(enabled: bool) -> bool:
     return before
 
 
+def call_with(enabled: bool, function: Callable[[], Any]) -> Any:
+    """Call the function in this grad mode. A `with` block cannot restore it if Ctrl-C strikes as `__exit__` starts."""
+    before = is_grad_enabled()
+    try:
+        switch(enabled)
+        result = function()
+        switch(before)
+    except BaseException:
+        switch(before)
+        raise
+    return result
+
+
 class _GradMode:
     """A context manager and a decorator, with or without parentheses."""
 
@@ -58,12 +71,25 @@ class _GradMode:
         self._before = switch(self._enabled)
 
     def __exit__(self, *exception: object) -> None:
+        try:
+            self._leave()
+        except BaseException:  # Ctrl-C
+            self._leave()
+            raise
+
+    def _leave(self) -> None:
         switch(self._before)
 
     def __call__(self, function: _F) -> _F:
         def in_mode(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            with self.clone():
-                return step(*args, **kwargs)
+            was_inference, was_enabled = is_inference_mode_enabled(), is_grad_enabled()
+            try:
+                with self.clone():
+                    return step(*args, **kwargs)
+            except KeyboardInterrupt:  # it may have struck as `__exit__` started
+                switch_inference(was_inference)
+                switch(was_enabled)
+                raise
 
         def decorated(*args: Any, **kwargs: Any) -> Any:
             return in_mode(function, *args, **kwargs)
@@ -108,12 +134,17 @@ class inference_mode(_GradMode):
         return inference_mode(not self._enabled)
 
     def __enter__(self) -> None:
-        self._was_inference = switch_inference(not self._enabled)
-        super().__enter__()
+        self._was_inference, self._before = is_inference_mode_enabled(), is_grad_enabled()
+        try:
+            switch_inference(not self._enabled)
+            switch(self._enabled)
+        except BaseException:  # Ctrl-C
+            self._leave()
+            raise
 
-    def __exit__(self, *exception: object) -> None:
+    def _leave(self) -> None:
         switch_inference(self._was_inference)
-        super().__exit__()
+        switch(self._before)
 
 
 class set_grad_enabled(_GradMode):
@@ -129,7 +160,11 @@ class set_grad_enabled(_GradMode):
         return set_grad_enabled(self._enabled)
 
     def __enter__(self) -> None:
-        switch(self._enabled)
+        try:
+            switch(self._enabled)
+        except BaseException:  # Ctrl-C
+            self._leave()
+            raise
 
     def __call__(self, function: _F) -> _F:
         switch(self._before)

@@ -41,6 +41,11 @@ def registered(node: Any, key: int | str) -> list[Any]:
     return list(node._hooks.get(key, {}).values()) if node._hooks else []
 
 
+def is_watched(node: Any) -> bool:
+    """Whether any hook waits for this node to run."""
+    return bool(registered(node, BEFORE) or registered(node, AFTER))
+
+
 def _checked(old: Tensor | None, new: Any) -> Any:
     if old is not None and new is not None:
         if not isinstance(new, Tensor):

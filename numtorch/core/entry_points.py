@@ -244,7 +244,7 @@ def _uncast(kernel: Callable[..., Any]) -> Callable[..., Any]:
 def function_entry(
     op: OperatorEntry, write_out: Callable[..., Any] | None = None, accumulates: bool = False
 ) -> Callable[..., Any]:
-    """The op as a function or method. With `write_out(op name, result, out, arguments)`, it also takes `out=`."""
+    """The op as a function. With `write_out(op name, result, out, arguments, dtype)`, it also takes `out=`."""
 
     def build(namespace: dict[str, Any]) -> Any:
         _fill_namespace(namespace, op, None)
@@ -255,7 +255,10 @@ def function_entry(
             namespace["write_out"] = write_out
             namespace["uncast"] = _uncast
             result = f"(uncast(kernel) if keys & {AUTOCAST} else kernel)({op.schema.names})"
-            dispatch.append(f"if out is not None: return write_out(op.name, {result}, out, ({op.schema.names},))")
+            asked = ", dtype" * any(argument.name == "dtype" for argument in op.schema.arguments)
+            dispatch.append(
+                f"if out is not None: return write_out(op.name, {result}, out, ({op.schema.names},){asked})"
+            )
         return codegen.generate(
             op.name, [f"def {op.name}({parameters}):", *codegen.indent([*parsing, *dispatch, call])], namespace
         )

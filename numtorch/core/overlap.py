@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 
@@ -12,6 +14,10 @@ def check_writable(op: str, output: Spec) -> None:
             f"{op}(): cannot write to a tensor of shape {list(output.shape)} and strides {output.strides}, in which "
             "several elements share one location. Call clone() on it first."
         )
+
+
+def warn_of_repeats(op: str) -> None:
+    warnings.warn(f"{op}(): writing to an expanded tensor changes every repeat. Call clone() first.", stacklevel=4)
 
 
 def begin_write(op: str, output: Tensor) -> None:

@@ -6,4 +6,5 @@ import pkgutil
 for _family in pkgutil.walk_packages(__path__, __name__ + "."):
     importlib.import_module(_family.name)
 
+importlib.import_module("numtorch.ops.saved_tensors").install()
 importlib.import_module("numtorch.ops.node_names").install()

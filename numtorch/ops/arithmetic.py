@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from numtorch import dtypes
+from numtorch.core import overlap
 from numtorch.core.iterator import common_dtype, dtype_of
 from numtorch.core.spec import Spec, check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method_named
@@ -320,6 +321,13 @@ def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`masked_fill`, in place."""
     _check_fill("masked_fill_", value, input._spec.dtype)
+    if input._spec.repeats:  # each location is filled once, if the mask holds at any of its repeats
+        overlap.warn_of_repeats("masked_fill_")
+        target, mask = input, mask.expand(input.shape)
+        for dim in (dim for dim, stride in enumerate(input.stride()) if not stride):
+            target, mask = target.narrow(dim, 0, 1), mask.any(dim, True)
+        masked_fill_(target, mask, value)
+        return input
     return _masked_fill.in_place(input, mask, value)  # type: ignore[attr-defined]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import types
 from typing import Any
 
 from numtorch import dtypes
@@ -16,7 +18,7 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import zero_gradient
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.overflow import check_fits
+from numtorch.ops.overflow import as_launch_argument, check_fits
 
 _SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64, 16: dtypes.complex128}
 
@@ -95,6 +97,20 @@ def _copy_without_waiting(target: Tensor, source: Tensor) -> Tensor:
     return target
 
 
+deterministic_settings = types.SimpleNamespace(fill_uninitialized_memory=True)  # see `utils.deterministic`
+
+
+def fill_uninitialised(tensor: Tensor) -> Tensor:
+    """Under `use_deterministic_algorithms`: NaN, or the largest integer, in the place of whatever memory held."""
+    if deterministic_settings.fill_uninitialized_memory:
+        dtype = tensor._spec.dtype
+        value: Any = (
+            math.nan if tensor._spec.is_differentiable else dtype is dtypes.bool or dtypes.integer_range(dtype)[1]
+        )
+        _fill_with_large_int(tensor, value)
+    return tensor
+
+
 def allocate_pinned(spec: Spec) -> Tensor:
     if spec.device is not CPU:
         raise RuntimeError(f"only the CPU's memory can be pinned, got a tensor on {spec.device}")
@@ -109,9 +125,17 @@ def _plan_fill(target: Spec, number: type) -> Launch:
     return plan_copy(target.restrided(shape, target.strides), number)
 
 
+def _fill_with_large_int(target: Tensor, value: Number) -> None:
+    given = as_launch_argument(value, target._spec.dtype)
+    _plan_fill(target._spec, type(given))(target._ptr, given)
+
+
 def filled(spec: Spec, value: Number) -> Tensor:
     result = allocate(spec)
-    _plan_fill(spec, type(value))(result._ptr, value)
+    try:
+        _plan_fill(spec, type(value))(result._ptr, value)
+    except OverflowError:
+        _fill_with_large_int(result, value)
     return result
 
 
@@ -141,7 +165,10 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
             else fill_(input, value.item())
         )
     overlap.begin_write("fill_", input)
-    _plan_fill(input._spec, type(value))(input._ptr, value)
+    try:
+        _plan_fill(input._spec, type(value))(input._ptr, value)
+    except OverflowError:
+        _fill_with_large_int(input, value)
     return input
 
 

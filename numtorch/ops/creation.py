@@ -10,7 +10,8 @@ from numtorch.core.shapes import dense_strides
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
-from numtorch.ops.copying import filled
+from numtorch.kernels.cuda import switches
+from numtorch.ops.copying import fill_uninitialised, filled
 from numtorch.ops.define import primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec, new_spec
 from numtorch.ops.overflow import check_fits
@@ -19,6 +20,10 @@ from numtorch.ops.overflow import check_fits
 def _full(op: str, spec: Spec, value: Number) -> Tensor:
     check_fits(op, value, spec.dtype)
     return filled(spec, value)
+
+
+def _empty(spec: Spec) -> Tensor:
+    return fill_uninitialised(allocate(spec)) if switches.deterministic else allocate(spec)
 
 
 def _restrided(op: str, spec: Spec, stride: Dims) -> Spec:
@@ -40,7 +45,7 @@ def empty(
 ) -> Tensor:
     """An uninitialised tensor."""
     spec = fresh_spec("empty", size, dtype, layout, device, memory_format)
-    return as_leaf(allocate(spec), requires_grad, pin_memory)
+    return as_leaf(_empty(spec), requires_grad, pin_memory)
 
 
 @primitive(method=False, is_flat=True)
@@ -56,7 +61,7 @@ def empty_like(
 ) -> Tensor:
     """`empty`, by default with all the properties of `input`."""
     spec = like_spec("empty_like", input._spec, dtype, layout, device, memory_format)
-    return as_leaf(allocate(spec), requires_grad, pin_memory)
+    return as_leaf(_empty(spec), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -72,7 +77,7 @@ def new_empty(
 ) -> Tensor:
     """`empty`, by default with this tensor's dtype and device."""
     spec = new_spec("new_empty", input._spec, size, dtype, layout, device)
-    return as_leaf(allocate(spec), requires_grad, pin_memory)
+    return as_leaf(_empty(spec), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True, out=True)
@@ -233,7 +238,7 @@ def empty_strided(
 ) -> Tensor:
     """An uninitialised tensor with these strides."""
     spec = fresh_spec("empty_strided", size, dtype, layout, device)
-    return as_leaf(allocate(_restrided("empty_strided", spec, stride)), requires_grad, pin_memory)
+    return as_leaf(_empty(_restrided("empty_strided", spec, stride)), requires_grad, pin_memory)
 
 
 @primitive(function=False, is_flat=True)
@@ -250,7 +255,7 @@ def new_empty_strided(
 ) -> Tensor:
     """`empty_strided`, by default with this tensor's dtype and device."""
     spec = new_spec("new_empty_strided", input._spec, size, dtype, layout, device)
-    return as_leaf(allocate(_restrided("new_empty_strided", spec, stride)), requires_grad, pin_memory)
+    return as_leaf(_empty(_restrided("new_empty_strided", spec, stride)), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True)
@@ -268,9 +273,7 @@ def empty_permuted(
     if sorted(physical_layout) != list(range(len(size))):
         raise RuntimeError(f"empty_permuted(): {list(physical_layout)} is not an order of {len(size)} dimensions")
     spec = fresh_spec("empty_permuted", size, dtype, layout, device)
-    return as_leaf(
-        allocate(spec.restrided(size, dense_strides(size, physical_layout[::-1]))), requires_grad, pin_memory
-    )
+    return as_leaf(_empty(spec.restrided(size, dense_strides(size, physical_layout[::-1]))), requires_grad, pin_memory)
 
 
 @primitive(is_flat=True)

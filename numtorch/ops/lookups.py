@@ -237,7 +237,10 @@ def write(
 
     That order also lets it accumulate with any function. A GPU can only add.
     """
-    overlap.check_writable(lookup.op, input._spec)
+    if input._spec.repeats and lookup.op in ("index_put_", "index_fill_") and not accumulate:
+        overlap.warn_of_repeats(lookup.op)
+    else:
+        overlap.check_writable(lookup.op, input._spec)
     if overlap.shares_memory(input, values):
         values = values.clone()
     if launches := _plan_scatter(lookup, values._spec, accumulate):

@@ -315,7 +315,7 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return _plan_linear(input._spec, weight._spec, None if bias is None else bias._spec)(input, weight, bias)
 
 
-@composite(function=False, method=False)
+@composite(function=False, method=False, out=True)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
     spec = weight._spec

@@ -27,6 +27,8 @@ _EXACT_DTYPE = r"""(?x)
 """
 # These read their inputs in another order than they write, and want `out` apart from all of them.
 _APART = r"cat|(|h|v|d|column_)stack|gather|kthvalue|index_select|masked_select|take(_along_dim)?"
+# These fill an `out` of any shape that has the right number of elements.
+_RANGES = ("arange", "range", "linspace", "logspace")
 
 
 def _meets(out: Tensor, argument: Any) -> bool:
@@ -44,7 +46,8 @@ def _check_memory(op: str, out: Tensor, arguments: tuple[Any, ...]) -> None:
         raise RuntimeError(f"{op}(): out= shares memory with an input. Call clone() on the input first.")
 
 
-def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -> Any:
+def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = (), dtype: Any = None) -> Any:
+    """`dtype` is the op's argument of that name."""
     if isinstance(result, tuple):
         if not isinstance(out, list | tuple) or len(out) != len(result):
             raise TypeError(f"{op}(): argument 'out' must be a tuple of {len(result)} Tensors")
@@ -54,12 +57,18 @@ def write_out(op: str, result: Any, out: Any, arguments: tuple[Any, ...] = ()) -
         raise TypeError(f"{op}(): argument 'out' must be a Tensor, not {type(out).__name__}")
     if is_grad_enabled() and (result.requires_grad or out.requires_grad):
         raise RuntimeError(f"{op}(): out= does not support autograd, but one of the arguments requires grad")
-    converts = result.dtype is out.dtype or (
-        dtypes.can_cast(result.dtype, out.dtype) and not re.fullmatch(_EXACT_DTYPE, op)
+    if dtype is not None and result.dtype is not out.dtype:
+        raise RuntimeError(f"{op}(): dtype={dtype} contradicts out=, which has {out.dtype}")
+    converts = (
+        result.dtype is out.dtype
+        or op == "bernoulli"
+        or (dtypes.can_cast(result.dtype, out.dtype) and not re.fullmatch(_EXACT_DTYPE, op))
     )
     if not converts or result.device != out.device:
         raise RuntimeError(f"{op}(): a result of {result._spec} cannot be stored in out={out._spec}")
     _check_memory(op, out, arguments)
+    if op in _RANGES and out.numel() == result.numel():
+        result = result.view(out.shape)
     if out.shape != result.shape:
         if out.numel():
             warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=3)

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType, Number
 
 _LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in dtypes.MANTISSA_BITS}
+
+
+def as_launch_argument(value: Any, dtype: DType) -> Any:
+    """A launch takes an int as an int64. One that only a uint64 holds goes as its bits, or as a float."""
+    if type(value) is not int or not 2**63 <= value < 2**64:
+        return value
+    return value - 2**64 if dtype is dtypes.uint64 else float(value) if dtype._category > Category.INTEGER else value
 
 
 def check_fits(op: str, value: Tensor | Number, dtype: DType) -> None:

@@ -31,7 +31,7 @@ from numtorch.dtypes import Category, DType
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Decorator, Exposure, Op, define, python_operator
-from numtorch.ops.overflow import check_fits
+from numtorch.ops.overflow import as_launch_argument, check_fits
 
 Coefficient = Scalar
 Mask = Scalar
@@ -87,6 +87,7 @@ class PointwiseKernel:
         namespace.update(
             plan=planned(self._plan), allocate=allocate, NUMBERS=NUMBERS, overlap=overlap, op=self.name + "_" * writes
         )
+        namespace["with_large_ints"] = functools.partial(self._with_large_ints, writes)
         names = [argument.name for argument in self._arguments]
         lines, keys, passed = [f"result = {names[0]}"] * writes, [], []
         for name, role, is_optional, *_ in self._arguments:
@@ -103,12 +104,27 @@ class PointwiseKernel:
         lines += [
             f"result_spec, launch = plan({writes}, {', '.join(keys)})",
             "overlap.begin_write(op, result)" if writes else "result = allocate(result_spec)",
-            f"if launch(result._ptr, {', '.join(passed)}): raise RuntimeError(f'{{op}}(): ZeroDivisionError')",
+            "try:",
+            f"    if launch(result._ptr, {', '.join(passed)}): raise RuntimeError(f'{{op}}(): ZeroDivisionError')",
+            "except OverflowError as error:",
+            f"    return with_large_ints(error, {', '.join(names)})",
             "return result",
         ]
         return codegen.generate(
             f"{namespace['op']} kernel", [f"def kernel({', '.join(names)}):", *codegen.indent(lines)], namespace
         )
+
+    def _with_large_ints(self, writes: bool, error: OverflowError, *values: Any) -> Any:
+        """Run again, after the launch has refused an int of 2**63 or more."""
+        keys = {
+            argument: value if value is None or argument.type not in _ROLES else getattr(value, "_spec", type(value))
+            for argument, value in zip(self._arguments, values, strict=True)
+        }
+        common = self._common_dtype(self.name, keys)
+        given = [as_launch_argument(value, common) for value in values]
+        if all(new is old for new, old in zip(given, values, strict=True)):
+            raise error
+        return (self.in_place if writes else self.functional)(*given)
 
     def _common_dtype(self, op: str, keys: dict[schema.Argument, Any]) -> DType:
         operands = [key for argument, key in keys.items() if argument.type == "Scalar" and key is not None]

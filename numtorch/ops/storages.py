@@ -15,8 +15,9 @@ from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import BorrowedStorage, Loan, Storage, loans_of
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap_at
 from numtorch.dtypes import DType
+from numtorch.kernels.cuda import switches
 from numtorch.ops.construction import frombuffer
-from numtorch.ops.copying import allocate_pinned, plan_copy
+from numtorch.ops.copying import allocate_pinned, fill_uninitialised, plan_copy
 from numtorch.ops.define import FUNCTIONS, export
 from numtorch.ops.legacy import TYPE_PREFIXES
 
@@ -39,6 +40,8 @@ def resize_storage(op: str, tensor: Tensor, nbytes: int) -> None:
         )
     spec = contiguous_spec((nbytes,), dtypes.uint8, tensor._spec.device)
     memory = (allocate_pinned if tensor.is_pinned() else allocate)(spec)
+    if switches.deterministic:
+        fill_uninitialised(elements_of(memory._storage, tensor._spec.dtype))
     if kept := min(nbytes, tensor._storage._nbytes):
         plan_copy(spec.reshaped((kept,)), spec.reshaped((kept,)))(memory._ptr, tensor._storage._address)
     relocation.move(tensor, memory._storage)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.core import overlap
 from numtorch.core.entry_points import NUMBERS, as_number
 from numtorch.core.shapes import as_int
 from numtorch.core.spec import check_same_dtype
@@ -157,7 +158,9 @@ def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
         if found:
             _put(view, found, value if value.ndim else value.to(view.dtype), False)
         else:
-            view.copy_(_without_leading_ones(value, view.ndim))
+            value = _without_leading_ones(value, view.ndim)
+            is_spread_over_itself = value._spec.numel < view._spec.numel and overlap.shares_memory(view, value)
+            view.copy_(value.clone() if is_spread_over_itself else value)
     elif not found:
         view.fill_(value)
     elif len(found) == 1 and (mask := next(iter(found.values()))).dtype is dtypes.bool:

@@ -10,7 +10,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from numtorch.autograd import enable_grad, set_grad_enabled
+from numtorch.autograd import enable_grad
+from numtorch.autograd.grad_mode import call_with
 from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.tensor import Tensor
@@ -198,10 +199,12 @@ class Optimizer:
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with set_grad_enabled(bool(self.defaults.get("differentiable"))):
-            for group in self.param_groups:
-                self._update(group)
+        call_with(bool(self.defaults.get("differentiable")), self._update_all)
         return loss
+
+    def _update_all(self) -> None:
+        for group in self.param_groups:
+            self._update(group)
 
     def _update(self, group: Group) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define step()")

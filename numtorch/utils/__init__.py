@@ -1,8 +1,8 @@
 """What stands around a model."""
 
 from numtorch.errors import explain_missing_names as _explain_missing_names
-from numtorch.utils import checkpoint, data, dlpack
+from numtorch.utils import checkpoint, data, deterministic, dlpack
 
-__all__ = ["checkpoint", "data", "dlpack"]
+__all__ = ["checkpoint", "data", "deterministic", "dlpack"]
 
 _explain_missing_names(__name__)

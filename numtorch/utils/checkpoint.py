@@ -123,6 +123,7 @@ class _Region:
         anchor = Tensor(0).requires_grad_()
         self._inputs = _Inputs.apply(anchor, *arguments).grad_fn
         self._slots: list[weakref.ref[_Slot]] = []
+        self.is_complete = False  # a function that takes a gradient itself is run again before its first run ends
 
     def pack(self, tensor: Tensor) -> _Slot:
         self._slots.append(weakref.ref(slot := _Slot(tensor)))
@@ -144,7 +145,7 @@ class _Region:
                 if self._checks_forms and slot.form != _form(tensor):
                     raise CheckpointError(f"checkpoint(): a tensor of {slot.form} came back as {_form(tensor)}")
                 slot.tensor = tensor.detach()
-            if self._stops_early and not waiting:
+            if (self._stops_early or not self.is_complete) and not waiting:
                 raise _HasEnough
             return tensor.detach()
 
@@ -194,12 +195,14 @@ def checkpoint(
         with circumstances.replayed(), later_context:
             function(*arguments, **kwargs)
 
-    hooks: Any = contextlib.nullcontext()
-    if is_grad_enabled():
-        region = _Region(run_again, args, determinism_check == "default", getattr(_settings, "early_stop", early_stop))
-        hooks = saved_tensors_hooks(region.pack, region.unpack)
-    with hooks, first_context:
-        return function(*args, **kwargs)
+    if not is_grad_enabled():
+        with first_context:
+            return function(*args, **kwargs)
+    region = _Region(run_again, args, determinism_check == "default", getattr(_settings, "early_stop", early_stop))
+    with saved_tensors_hooks(region.pack, region.unpack), first_context:
+        result = function(*args, **kwargs)
+    region.is_complete = True
+    return result
 
 
 @contextlib.contextmanager
