@@ -26,7 +26,7 @@ def script(obj: _T, optimize: object = None, *, example_inputs: object = None) -
 def trace(func: _T, example_inputs: object = None, **options: object) -> _T:
     """A function as it is. A module's copy has the same tensors, and stays in the mode that it was traced in."""
     is_forward = getattr(func, "__name__", None) == "forward"
-    return _twin(getattr(func, "__self__", func) if is_forward else func, has_fixed_mode=True)  # type: ignore[return-value]
+    return _twin(getattr(func, "__self__", func) if is_forward else func, has_fixed_mode=True)
 
 
 def export(fn: _T) -> _T:

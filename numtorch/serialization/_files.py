@@ -11,7 +11,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from numtorch.serialization import _containers, _journal, _sharing
 
@@ -27,7 +27,7 @@ def _remove_dead_drafts(folder: Path) -> None:
                 draft.unlink()
 
 
-def _nameless_file(folder: Path) -> BinaryIO | None:
+def _nameless_file(folder: Path) -> io.BufferedRandom | None:
     """It vanishes with its process. Not every file system has them, and naming one needs /proc."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
@@ -36,7 +36,7 @@ def _nameless_file(folder: Path) -> BinaryIO | None:
 
 
 @contextlib.contextmanager
-def new_file(path: Path) -> Iterator[BinaryIO]:
+def new_file(path: Path) -> Iterator[io.BufferedRandom]:
     """A file that gets this name once all of it is on the disk."""
     draft, nameless = path.with_name(_DRAFT + secrets.token_hex(8)), _nameless_file(path.parent)
     if nameless is None:

@@ -14,6 +14,7 @@ from typing import Any
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 _ABSENT = object()
+_MutableMapping: Any = MutableMapping  # mypy allows no such base before `dict`
 
 
 def drop_mirrors(attributes: dict[str, Any], entries: Mapping[str, Any]) -> None:
@@ -29,7 +30,7 @@ def without_mirrors(attributes: dict[str, Any]) -> dict[str, Any]:
     return own
 
 
-class Attributes(MutableMapping[str, Any], dict[str, Any]):  # type: ignore[misc]
+class Attributes(_MutableMapping, dict[str, Any]):
     """A live view. It is also a dict, with the items that it had at first, for compiled code that insists on one."""
 
     __slots__ = ("whole",)
@@ -90,7 +91,7 @@ class Mirroring(_WithDict):
         cls._hides_mirrors = next(each for each in cls.__mro__ if "__dict__" in vars(each)) is Mirroring
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         return Attributes(self._with_mirrors) if _has_mirrors(type(self)) else self._with_mirrors
 
     @__dict__.setter
