@@ -4,58 +4,16 @@ Each case runs on inputs that end where readable memory does, must give the same
 must agree with PyTorch in float64: its result and all its gradients.
 """
 
-import ctypes
 import math
-import mmap
 import random
 
 import numpy as np
 import pytest
 import torch
+from guard_pages import at_the_edge, check, functional
 from oracle import sample
 
 import numtorch
-from numtorch.ops.nn import convolution_winograd
-
-
-def at_the_edge(tensor):
-    """A copy of a dense tensor, with the same strides, between two pages that fault."""
-    size = -(-tensor.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for start in (0, size + mmap.PAGESIZE):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), mmap.PAGESIZE, 0) == 0
-    inside = memory[size + mmap.PAGESIZE - tensor.nbytes : -mmap.PAGESIZE]
-    inside[:] = tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy()
-    dtype = getattr(numtorch, str(tensor.dtype).removeprefix("torch."))
-    return numtorch.from_numpy(inside).view(dtype).as_strided(tuple(tensor.shape), tensor.stride()).detach()
-
-
-def observe(lib, function, inputs, carry):
-    inputs = [carry(each) for each in inputs]
-    varying = [each.requires_grad_() for each in inputs if each.is_floating_point()]
-    result, *others = found if isinstance(found := function(lib, *inputs), tuple) else [found]
-    seed = carry(sample(*result.shape, seed=7).to(torch.bfloat16).to(getattr(torch, str(varying[0].dtype)[6:])))
-    return [each.double().numpy(force=True) for each in (result, *others, *lib.autograd.grad(result, varying, seed))]
-
-
-def check(function, *inputs, tolerance=3e-5):
-    """Errors count against the size of a whole result, because a sum's do not shrink when it happens to cancel."""
-    before, runs = numtorch.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            numtorch.set_num_threads(threads)
-            runs.append(observe(numtorch, function, inputs, at_the_edge))
-    finally:
-        numtorch.set_num_threads(before)
-    wanted = observe(torch, function, inputs, lambda x: x.double() if x.is_floating_point() else x)
-    for alone, shared, want in zip(*runs, wanted, strict=True):
-        assert alone.tobytes() == shared.tobytes()
-        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
-        np.testing.assert_allclose(alone, want, rtol=0, atol=tolerance * scale)
-
-
-def functional(name, *arguments, **options):
-    return lambda lib, *inputs: getattr(lib.nn.functional, name)(*inputs, *arguments, **options)
 
 
 def images(chance, *shape):
@@ -70,70 +28,6 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def chance(request):
     return random.Random(request.param)
-
-
-@pytest.fixture
-def winograd_results(monkeypatch):
-    """For each product that is offered to it, whether it gave the result."""
-    seen = []
-    for name in ("channels", "weight"):
-        inner = getattr(convolution_winograd, name)
-
-        def spy(*arguments, inner=inner):
-            seen.append((result := inner(*arguments)) is not None)
-            return result
-
-        monkeypatch.setattr(convolution_winograd, name, spy)
-    return seen
-
-
-@pytest.fixture
-def always_winograd(monkeypatch):
-    """Near the break-even point, the choice depends on the machine's vector width."""
-    monkeypatch.setattr(convolution_winograd, "LEAST_WORK", 0)
-    monkeypatch.setattr(convolution_winograd, "LEAST_GAIN", 0)
-    monkeypatch.setattr(convolution_winograd, "_plan", convolution_winograd._plan.__wrapped__)
-
-
-@pytest.mark.parametrize(("shape", "is_chosen"), [((8, 128, 28, 28), True), ((1, 4, 8, 8), False)])
-def test_winograd_is_chosen_for_large_layers(shape, is_chosen, winograd_results):
-    x, weight = (numtorch.ones(each, requires_grad=True) for each in (shape, (shape[1], shape[1], 3, 3)))
-    numtorch.conv2d(x, weight, padding=1).sum().backward()
-    assert winograd_results == [is_chosen] * 3
-
-
-@pytest.mark.parametrize(
-    ("shape", "outputs", "taps", "padding"),
-    [
-        ((3, 70, 13, 18), 90, 3, (1, 1)),
-        ((1, 40, 9, 250), 50, 3, (0, 3)),  # rows of tiles that are cut, and more padding than the window reaches
-        ((37, 70, 4, 3), 64, 3, (1, 1)),  # several samples in a box
-        ((60, 130, 2, 2), 130, 3, (1, 1)),  # the small tile
-        ((2, 60, 19, 17), 70, 5, (2, 1)),
-    ],
-)
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_winograd(shape, outputs, taps, padding, layout, always_winograd, winograd_results):
-    x, weight = (sample(*each).contiguous(memory_format=layout) for each in (shape, (outputs, shape[1], taps, taps)))
-    check(functional("conv2d", 1, padding), x, weight, sample(outputs))
-    assert winograd_results == [True] * 6
-
-
-def test_winograd_leaves_infinities_and_nan_where_they_belong(always_winograd, winograd_results):
-    x = sample(3, 70, 13, 18)
-    x[0, 3, 5, 5], x[2, 69, 12, 17] = math.inf, math.nan
-    check(functional("conv2d", None, 1, 1), x, sample(90, 70, 3, 3))
-    assert winograd_results == [False, True, False] * 2
-
-
-def test_without_winograd_sums_of_small_integers_are_exact():
-    x, weight = numtorch.ones(3, 70, 13, 18), numtorch.ones(90, 70, 3, 3)
-    with numtorch.backends.mkldnn.flags(enabled=False):
-        assert not numtorch.backends.mkldnn.enabled
-        assert (numtorch.conv2d(x, weight) == 630).all()
-    assert numtorch.backends.mkldnn.enabled
-    with pytest.raises(RuntimeError, match="must be a bool"):
-        numtorch.backends.mkldnn.enabled = "no"
 
 
 def window(chance, most_taps):
@@ -301,3 +195,25 @@ def test_a_masked_convolution_is_exactly_causal():
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_repeating_by_powers_of_two(mode, layout):
     check(functional("interpolate", None, (2, 4), mode), sample(2, 19, 5, 7).contiguous(memory_format=layout))
+
+
+def test_an_infinity_in_a_depthwise_input_reaches_only_the_taps_that_meet_it():
+    x = sample(2, 16, 7, 7)
+    x[0, 3, 2, 6] = math.inf
+    check(functional("conv2d", None, 1, 1, 1, 16), x, sample(16, 1, 3, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_dropout(dtype):
+    for size in (1, 31, 32, 33, 1023, 1025, 70_001):
+        x = sample(size, dtype=dtype)
+        check(lambda lib, x: lib.manual_seed(1) and lib.dropout(x, 0.5, True), x, tolerance=0)
+
+
+def test_samplers():
+    for size in (1, 17, 700):
+        x = sample(size, low=0.1, high=30, dtype="float64")
+        for draw in "x * lib.poisson(x.detach())", "x * lib.binomial(x.detach().round(), x.detach() / 30)":
+            check(lambda lib, x, draw=draw: lib.manual_seed(0) and eval(draw), x)
+        check(lambda lib, x: lib.manual_seed(0) and x * lib._standard_gamma(x.detach()), x)
+        check(lambda lib, x: lib.manual_seed(0) and lib.rrelu(x, training=True), x - 15)

@@ -30,7 +30,6 @@ from numtorch.kernels.jit.lang import (
     splat,
     store,
     store_first,
-    total,
     unrolled,
 )
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
@@ -100,7 +99,7 @@ def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int
         factors = unrolled(_element, numbers(_COLUMNS), x + k * shape.vector_step, shape.vector_step)
         for i in range(0, count, lanes(y)):
             terms = unrolled(_scaled_column, columns, factors, i, count - i)
-            store(y + i, load(y + i) + total(terms))
+            store(y + i, load(y + i) + fold(add, terms))
     for k in range(whole, depth):
         factor = _element(k, x, shape.vector_step)
         for i in range(0, count, lanes(y)):

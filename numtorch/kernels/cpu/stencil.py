@@ -23,9 +23,11 @@ from numtorch.kernels.jit.lang import (
     Pointer,
     Static,
     Vector,
+    add,
     address_of,
     elementwise,
     fma,
+    fold,
     lanes,
     lesser,
     load,
@@ -34,7 +36,6 @@ from numtorch.kernels.jit.lang import (
     routine,
     splat,
     store,
-    total,
     unrolled,
     where,
 )
@@ -138,7 +139,12 @@ def _store_cell(cell: int, value: Vector, start: Pointer, step: int) -> None:
 
 
 _divided = elementwise(lambda value, divisor: value / divisor)
-_product = elementwise(lambda a, b: a * b)
+_product_if = elementwise(lambda is_real, a, b: scalar.where(is_real, a * b, 0))
+
+
+@routine
+def _is_before(cell: int, count: int, like: Pointer) -> Vector:
+    return splat(cell, like) < splat(count, like)
 
 
 def weighted_sums(
@@ -190,9 +196,12 @@ def weight_gradient(
                 for column in range(0, box.columns, RUN):
                     at, corner = _corners(work, row, column, side)
                     factors = unrolled(_load_cell, cells, drawn_slopes + at, side)
+                    # Past the end a factor is zero, but an infinity times that would be NaN.
+                    are_real = unrolled(_is_before, cells, box.columns - column, canvas)
                     for tap in range(work.tap_count):
                         values = unrolled(_load_cell, cells, canvas + (corner + work.taps[2 * tap + 1]), step)
-                        store(sums + tap * side, load(sums + tap * side) + total(unrolled(_product, values, factors)))
+                        products = unrolled(_product_if, are_real, values, factors)
+                        store(sums + tap * side, load(sums + tap * side) + fold(add, products))
             for i in range(0, size, side):  # a box is summed apart from the rest, so that a long sum stays accurate
                 store(totals + i, load(totals + i) + load(sums + i))
                 store(sums + i, splat(0, canvas))

@@ -6,6 +6,7 @@ is a matrix product, so this is a blocked GEMM whose packing and unpacking chang
 
 All three operands are planes that are cut into tiles; a weight's [inputs, rows] are one tall plane for each output.
 The rows of the products are tiles and their depth is channels; or for the weight's gradient, the reverse.
+The kernel also reports which results `winograd_bounds` cannot vouch for.
 """
 
 from __future__ import annotations
@@ -16,31 +17,34 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu import pool
+from numtorch.kernels.cpu import pool, winograd_bounds
 from numtorch.kernels.cpu.canvas import Frame, canvas_for, draw, frame_of, plane_at, put_back
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, panel_registers, registers_for
+from numtorch.kernels.cpu.winograd_bounds import bound_weights, bound_windows, sample_images, sample_maps
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Fixed, Scratch, pointer
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     Pointer,
     Static,
     Vector,
     add,
     address_of,
+    at_least,
     combinations,
-    first,
     fold,
     lanes,
     lesser,
     load,
     load_first,
+    mask_bits,
     numbers,
     outlined,
     routine,
     splat,
     store,
-    total,
+    store_first,
     unrolled,
     zipped,
 )
@@ -136,8 +140,14 @@ def _load_at(number: int, start: Pointer, stride: int) -> Vector:
 
 
 @routine
-def _changed_column(column: int, start: Pointer, row_stride: int, column_stride: int, matrix: Static) -> tuple:
-    return combinations(matrix, unrolled(_load_at, numbers(matrix), start + column * column_stride, row_stride))
+def _column(column: int, start: Pointer, row_stride: int, column_stride: int, matrix: Static) -> tuple:
+    return unrolled(_load_at, numbers(matrix), start + column * column_stride, row_stride)
+
+
+@routine
+def _columns(start: Pointer, row_stride: int, column_stride: int, matrix: Static) -> tuple:
+    """Of a square that the matrix applies to."""
+    return unrolled(_column, numbers(matrix), start, row_stride, column_stride, matrix)
 
 
 @routine
@@ -151,65 +161,21 @@ def _store_changed(
 ) -> Vector:
     changed = combinations(matrix, values)
     unrolled(_store_at, numbers(changed), changed, start + row * row_stride, column_stride, shift)
-    return total(changed)
+    return fold(add, changed)
 
 
 @routine
-def _change(
-    matrix: Static, to: Pointer, to_row: int, to_column: int, source: Pointer, row: int, column: int, shift: Vector
-) -> Vector:
-    """to = matrix @ source @ matrix.T + shift. Returns the sum of the results."""
-    rows = zipped(unrolled(_changed_column, numbers(matrix), source, row, column, matrix))
-    return total(unrolled(_store_changed, numbers(rows), rows, to, to_row, to_column, matrix, shift))
+def _change(matrix: Static, to: Pointer, to_row: int, to_column: int, columns: tuple, shift: Vector) -> Vector:
+    """to = matrix @ the square of these columns @ matrix.T + shift. Returns the sum of the results."""
+    rows = zipped(unrolled(combinations, matrix, columns))
+    return fold(add, unrolled(_store_changed, numbers(rows), rows, to, to_row, to_column, matrix, shift))
 
 
-@outlined
-def _pack(
-    packed: Buffer,
-    canvas: Pointer,
-    tensor: Pointer,
-    tiled: Tiled,
-    box: Box,
-    channel: int,
-    channels: int,
-    matrix: Static,
-    side: int,
-) -> None:
-    frame, pixel, nothing = tiled.frame, lanes(canvas), splat(-0.0, canvas)
-    pitch, by = frame.width * pixel, packed.element_stride
-    origin = canvas + (tiled.turn < 0) * (len(numbers(matrix)) - 1) * (pitch + pixel)
-    for sample in range(box.samples):
-        for lane in range(0, channels, pixel):
-            planes = plane_at(tensor, frame, box.sample + sample, channel + lane)
-            draw(canvas, frame, planes, channels - lane, box.top, box.left, 0.0)
-            tile = packed.start + (sample * box.rows * box.columns * packed.tile_stride + lane)
-            for row in range(box.rows):
-                for column in range(box.columns):
-                    corner = origin + (row * pitch + column * pixel) * tiled.step
-                    _change(matrix, tile, side * by, by, corner, tiled.turn * pitch, tiled.turn * pixel, nothing)
-                    tile += packed.tile_stride
-
-
-@routine
-def _unpack(
-    tensor: Pointer, canvas: Pointer, sums: Buffer, bias: Pointer, tiled: Tiled, box: Box, channel: int, channels: int,
-    matrix: Static, side: int,
-) -> bool:  # fmt: skip
-    """Whether all results are finite."""
-    frame, pixel, doubt = tiled.frame, lanes(canvas), splat(0, canvas)
-    pitch, by = frame.width * pixel, sums.element_stride
-    for sample in range(box.samples):
-        for lane in range(0, channels, pixel):
-            shift = load_first(bias + (channel + lane), channels - lane, 0) if address_of(bias) else splat(0, canvas)
-            tile = sums.start + (sample * box.rows * box.columns * sums.tile_stride + lane)
-            for row in range(box.rows):
-                for column in range(box.columns):
-                    corner = canvas + (row * pitch + column * pixel) * tiled.step
-                    doubt += _change(matrix, corner, pitch, pixel, tile, side * by, by, shift) * 0
-                    tile += sums.tile_stride
-            planes = plane_at(tensor, frame, box.sample + sample, channel + lane)
-            put_back(canvas, frame, planes, channels - lane, box.top, box.left)
-    return first(fold(add, doubt)) == 0
+class Operand(NamedTuple):
+    tensor: Pointer
+    tiled: Tiled
+    matrix: Static  # which changes a tile's basis
+    buffer: Buffer
 
 
 class Division(NamedTuple):
@@ -222,39 +188,135 @@ class Division(NamedTuple):
     part_stride: int  # from one part's C to the next's
 
 
-def winograd(
-    block: int, c: Pointer, a: Pointer, b: Pointer, bias: Pointer, canvas: Pointer, sums: Buffer, packed_a: Buffer,
-    packed_b: Buffer, of_c: Tiled, of_a: Tiled, of_b: Tiled, division: Division, is_gradient: int, side: int,
-    to_c: Static, from_a: Static, from_b: Static, width: Static,
-) -> int:  # fmt: skip
-    """Fails if a result is not finite. One infinity spoils its whole tile, so the caller must then go another way."""
+class Check(NamedTuple):
+    doubts: Pointer  # [part, tile of C, channel of C]
+    row_peaks: Pointer
+    column_peaks: Pointer
+    lower_bounds: Any  # how many each tile has
+    windows: Static
+
+
+@outlined
+def _pack(
+    operand: Operand, canvas: Pointer, box: Box, channel: int, channels: int, side: int, bound: Any, windows: Static,
+    results: Planes,
+) -> None:  # fmt: skip
+    tensor, tiled, matrix, packed = operand
+    frame, pixel, nothing = tiled.frame, lanes(canvas), splat(-0.0, canvas)
+    pitch, by = frame.width * pixel, packed.element_stride
+    origin = canvas + (tiled.turn < 0) * (len(numbers(matrix)) - 1) * (pitch + pixel)
+    rows_left, columns_left = results.height - (box.top - tiled.top), results.width - (box.left - tiled.left)
+    for sample in range(box.samples):
+        for lane in range(0, channels, pixel):
+            planes = plane_at(tensor, frame, box.sample + sample, channel + lane)
+            draw(canvas, frame, planes, channels - lane, box.top, box.left, 0.0)
+            tile = packed.start + (sample * box.rows * box.columns * packed.tile_stride + lane)
+            for row in range(0, box.rows * tiled.step, tiled.step):
+                for column in range(0, box.columns * tiled.step, tiled.step):
+                    corner = origin + (row * pitch + column * pixel)
+                    square = _columns(corner, tiled.turn * pitch, tiled.turn * pixel, matrix)
+                    bound(tile + side * side * by, by, square, windows, rows_left - row, columns_left - column)
+                    square = _columns(corner, tiled.turn * pitch, tiled.turn * pixel, matrix)  # spares registers
+                    _change(matrix, tile, side * by, by, square, nothing)
+                    tile += packed.tile_stride
+
+
+@routine
+def _unpack(
+    c: Operand, canvas: Pointer, bias: Pointer, box: Box, channel: int, channels: int, side: int, check: Check,
+    part: int, part_stride: int,
+) -> bool:  # fmt: skip
+    """Whether any result is in doubt."""
+    tensor, tiled, matrix, sums = c
+    frame, pixel, any_doubt = tiled.frame, lanes(canvas), splat(0, canvas)
+    pitch, by = frame.width * pixel, sums.element_stride
+    for sample in range(box.samples):
+        first_row = (part * frame.planes.samples + box.sample + sample) * tiled.rows + box.top // tiled.step
+        for lane in range(0, channels, pixel):
+            shift = load_first(bias + (channel + lane), channels - lane, 0) if address_of(bias) else splat(0, canvas)
+            number = sample * box.rows * box.columns
+            for row in range(box.rows):
+                for column in range(box.columns):
+                    tile = sums.start + (number * sums.tile_stride + lane)
+                    corner = canvas + (row * pitch + column * pixel) * tiled.step
+                    total = _change(matrix, corner, pitch, pixel, _columns(tile, side * by, by, matrix), shift)
+                    peak = load(check.column_peaks + lane) * check.row_peaks[number]
+                    doubt = winograd_bounds.doubt(tile + side * side * by, by, check.lower_bounds, peak, total)
+                    place = (first_row + row) * tiled.columns + box.left // tiled.step + column
+                    store_first(check.doubts + (place * frame.planes.channels + channel + lane), channels - lane, doubt)
+                    any_doubt, number = any_doubt + doubt, number + 1
+            planes = plane_at(tensor + part * part_stride, frame, box.sample + sample, channel + lane)
+            put_back(canvas, frame, planes, channels - lane, box.top, box.left)
+    return mask_bits(any_doubt != 0) != 0
+
+
+@outlined
+def _raise_peaks(peaks: Pointer, count: int, values: Pointer, step: int, depth: int, depth_step: int) -> None:
+    """Either `step` or `depth_step` is 1."""
+    pixel = lanes(peaks)
+    for i in range(0, count, pixel if step == 1 else 1):
+        peak = splat(0, peaks)
+        for k in range(0, depth, 1 if step == 1 else pixel):
+            peak = at_least(peak, load(values + (i * step + k * depth_step)))
+        if step == 1:
+            store(peaks + i, at_least(peak, load(peaks + i)))
+        else:
+            store(peaks + i, at_least(fold(at_least, peak), load(peaks + i, SINGLE)))
+
+
+@routine
+def _block(
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    side: int, width: Static, is_gradient: bool, bound_a: Any, bound_b: Any,
+) -> bool:  # fmt: skip
     part, rest = divmod(block, division.c_boxes * division.panels)
     down, across = divmod(rest, division.panels)
-    c_box, panel = _box(of_c, down), lanes(c, width)
+    c_box, panel, results = _box(c.tiled, down), lanes(canvas, width), c.tiled.frame.planes
     rows, left = c_box.samples * c_box.rows * c_box.columns, across * panel
-    columns = lesser(panel, of_b.frame.planes.channels - left)
-    padded = registers_for(columns, c) * lanes(c)
+    columns = lesser(panel, results.channels - left)
+    padded, upper = registers_for(columns, canvas) * lanes(canvas), side * side
+    sums, packed_a, packed_b = c.buffer, a.buffer, b.buffer
     a_row, a_step = (1, packed_a.tile_stride) if is_gradient else (packed_a.tile_stride, 1)
+    store(check.column_peaks, splat(0, canvas, width))
+    for row in range(0, rows, lanes(canvas)):
+        store(check.row_peaks + row, splat(0, canvas))
     for number in range(part * division.part, lesser((part + 1) * division.part, division.b_boxes)):
-        b_box = _box(of_b, number)
+        b_box = _box(b.tiled, number)
         depth = b_box.samples * b_box.rows * b_box.columns
-        _pack(packed_b, canvas, b, of_b, b_box, left, columns, from_b, side)
+        _pack(b, canvas, b_box, left, columns, side, bound_b, check.windows, results)
         a_box, channel, channels = (
-            (number, down * of_c.box_rows, rows) if is_gradient else (down, number * CHANNELS, depth)
+            (number, down * c.tiled.box_rows * c.tiled.box_samples, rows)
+            if is_gradient
+            else (down, number * CHANNELS, depth)
         )
-        _pack(packed_a, canvas, a, of_a, _box(of_a, a_box), channel, channels, from_a, side)
-        for element in range(side * side):
-            strip, factors = (
-                packed_a.start + element * packed_a.element_stride,
-                packed_b.start + element * packed_b.element_stride,
-            )
+        _pack(a, canvas, _box(a.tiled, a_box), channel, channels, side, bound_a, check.windows, results)
+        _raise_peaks(check.row_peaks, rows, packed_a.start + upper * packed_a.element_stride, a_row, depth, a_step)
+        _raise_peaks(check.column_peaks, padded, packed_b.start + upper * packed_b.element_stride, 1, depth, panel)
+        for element in range(upper + 1 + check.lower_bounds):
+            strip = packed_a.start + element * packed_a.element_stride
+            factors = packed_b.start + lesser(element, upper + 1) * packed_b.element_stride
             for row in range(0, rows, ROWS):
                 tile = sums.start + (element * sums.element_stride + row * panel)
                 multiply_rows(
                     tile, panel, lesser(ROWS, rows - row), padded, strip + row * a_row, a_row, a_step,
                     factors, panel, 0, depth, tile, panel, number > part * division.part, 0, width,
                 )  # fmt: skip
-    return not _unpack(c + part * division.part_stride, canvas, sums, bias, of_c, c_box, left, columns, to_c, side)
+    return _unpack(c, canvas, bias, c_box, left, columns, side, check, part, division.part_stride)
+
+
+def winograd(
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    side: int, width: Static,
+) -> int:  # fmt: skip
+    """Fails if any result is in doubt."""
+    return _block(block, c, a, b, bias, check, canvas, division, side, width, False, bound_windows, bound_weights)
+
+
+def winograd_gradient(
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    side: int, width: Static,
+) -> int:  # fmt: skip
+    return _block(block, c, a, b, bias, check, canvas, division, side, width, True, sample_images, sample_maps)
 
 
 class Work(NamedTuple):
@@ -270,7 +332,7 @@ class Work(NamedTuple):
 Shape = tuple[int, int, int]  # samples, rows and columns of tiles
 
 
-def _tile_counts(work: Work, side: int) -> Shape:
+def tile_counts(work: Work, side: int) -> Shape:
     step = side - work.weight.height + 1
     return work.maps.samples, ceil_div(work.maps.height, step), ceil_div(work.maps.width, step)
 
@@ -292,16 +354,21 @@ def _best_box(counts: Shape, panels: int, threads: int) -> Shape:
     return min(boxes, key=time)
 
 
-def cost(dtype: DType, work: Work, side: int) -> float:
+def _lower_bounds(work: Work, is_gradient: bool) -> int:
+    return work.weight.height**2 if is_gradient else 1
+
+
+def cost(dtype: DType, work: Work, side: int, is_gradient: bool) -> float:
     """Roughly, in multiply-adds of vectors."""
-    counts, pixel = _tile_counts(work, side), target.host().lanes(dtype)
+    counts, pixel = tile_counts(work, side), target.host().lanes(dtype)
     tiles, inputs, outputs = math.prod(counts), work.images.channels, ceil_div(work.maps.channels, pixel)
     boxes, panels = (
         _box_count(counts, _best_box(counts, 1, 1)),
         ceil_div(outputs, panel_registers(dtype, work.maps.channels)),
     )
     changes = tiles * (ceil_div(inputs, pixel) * panels + outputs) * 11 + boxes * inputs * outputs * 7
-    return side * side * (1.15 * round_up(tiles, 2) * inputs * outputs + changes)
+    elements = side * side + 1 + _lower_bounds(work, is_gradient)
+    return elements * (1.15 * round_up(tiles, 2) * inputs * outputs + changes)
 
 
 def _tiled(
@@ -322,9 +389,10 @@ def _tiled_weight(dtype: DType, weight: Planes, each: int) -> Tiled:
 
 
 def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tuple[int, Launch]:
-    """How many parts the result has, and the launch, which takes (maps, images, weight, bias or null).
+    """How many parts the result has, and the launch, which takes (maps, images, weight, bias or null, doubts).
 
-    For the gradient it takes (parts of the weight's, images, maps, null). These parts are contiguous weights.
+    For the gradient it takes (parts of the weight's, images, maps, null, doubts). These parts are contiguous weights.
+    `doubts` gets a 1 or a 0 for each [sample, row of tiles, tile, output]; for the gradient, [part, input, output].
     """
     taps, inputs, outputs, pixel = (
         work.weight.height,
@@ -332,7 +400,7 @@ def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tup
         work.maps.channels,
         target.host().lanes(dtype),
     )
-    step, counts, registers = side - taps + 1, _tile_counts(work, side), panel_registers(dtype, outputs)
+    step, counts, registers = side - taps + 1, tile_counts(work, side), panel_registers(dtype, outputs)
     panel, (from_images, from_weights, from_maps) = registers * pixel, basis(side, taps)
     panels, each = ceil_div(outputs, panel), 2 * CHANNELS if is_gradient else CHANNELS
     # The gradient sums over the boxes, so then they must not depend on the threads.
@@ -352,12 +420,18 @@ def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tup
         matrices = tuple(zip(*from_maps, strict=True)), from_images, from_weights
     # An odd number of vectors between the elements spreads them over the cache's sets.
     strides = [((rows * columns // pixel) | 1) * pixel for rows, columns in shapes]
+    lower_bounds = _lower_bounds(work, is_gradient)
     buffers = (
-        Buffer(Scratch(dtype, side * side * by), by, shape[1]) for by, shape in zip(strides, shapes, strict=True)
+        Buffer(Scratch(dtype, (side * side + 1 + lower_bounds) * by), by, shape[1])
+        for by, shape in zip(strides, shapes, strict=True)
     )
+    windows = tuple(tuple(float(0 <= n - first < taps) for n in range(side)) for first in range(step))
+    peaks = Scratch(dtype, round_up(shapes[0][0], pixel)), Scratch(dtype, panel)
     parts = ceil_div(division.b_boxes, division.part)
     return parts, prepare(
-        winograd, BLOCK, *[pointer(dtype)] * 4, canvas_for(dtype, *(tiled.frame for tiled in operands)),
-        *buffers, *operands, division, Fixed(is_gradient), Fixed(side), *map(Static, matrices), Static(registers),
-        blocks=parts * division.c_boxes * panels, work=int(cost(dtype, work, side)),
+        winograd_gradient if is_gradient else winograd, BLOCK,
+        *map(Operand, [pointer(dtype)] * 3, operands, map(Static, matrices), buffers), pointer(dtype),
+        Check(pointer(dtype), *peaks, Fixed(lower_bounds), Static(windows)),
+        canvas_for(dtype, *(tiled.frame for tiled in operands)), division, Fixed(side), Static(registers),
+        blocks=parts * division.c_boxes * panels, work=int(cost(dtype, work, side, is_gradient)),
     )  # fmt: skip

@@ -7,7 +7,6 @@ prints the LLVM instructions, given the arguments' values.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -185,8 +184,22 @@ def store_first(pointer: Any, count: Any, vector: Any) -> Resolved:
     return types.none, emit
 
 
+def _fold_tuple(combine: Any, vectors: Any) -> Resolved:
+    emit_pair = apply_elementwise(combine.typing_key.function, (vectors.dtype, vectors.dtype))[1]
+
+    def emit(context: Any, builder: Builder, _: Any, given: ir.Value) -> ir.Value:
+        values = cgutils.unpack_tuple(builder, given)
+        while len(values) > 1:
+            values = [*values[2:], emit_pair(context, builder, *values[:2])]
+        return values[0]
+
+    return vectors.dtype, emit
+
+
 @_primitive
 def fold(combine: Any, vector: Any) -> Resolved:
+    if isinstance(vector, types.UniTuple):
+        return _fold_tuple(combine, vector)
     program = traced(combine.typing_key.function, (vector.element, vector.element))
 
     def emit(_: Any, builder: Builder, __: Any, value: ir.Value) -> ir.Value:
@@ -317,19 +330,6 @@ def zipped(tuples: Any) -> Resolved:
         )
 
     return result, emit
-
-
-@_primitive
-def total(vectors: Any) -> Resolved:
-    emit_sum = apply_elementwise(operator.add, (vectors.dtype, vectors.dtype))[1]
-
-    def emit(context: Any, builder: Builder, given: ir.Value) -> ir.Value:
-        values = cgutils.unpack_tuple(builder, given)
-        while len(values) > 1:
-            values = [*values[2:], emit_sum(context, builder, *values[:2])]
-        return values[0]
-
-    return vectors.dtype, emit
 
 
 @_primitive

@@ -150,8 +150,8 @@ def store_first(pointer: Pointer, count: int, vector: Vector) -> None:
 
 
 @_primitive
-def fold(combine: Any, vector: Vector) -> Vector:
-    """Combine the lanes into one, halving in a fixed order. `combine` is an `elementwise` function."""
+def fold(combine: Any, vector: Vector | tuple) -> Vector:
+    """Combine the lanes into one, or the vectors of a tuple, in a fixed order. `combine` is `elementwise`."""
 
 
 @_primitive
@@ -200,11 +200,6 @@ def numbers(count: Static | tuple) -> tuple:
 @_primitive
 def zipped(tuples: tuple) -> tuple:
     """`tuple(zip(*tuples))`"""
-
-
-@_primitive
-def total(vectors: tuple) -> Vector:
-    """Their sum, pair by pair."""
 
 
 @_primitive
