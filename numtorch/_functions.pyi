@@ -1044,10 +1044,10 @@ def slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> return_typ
     """`linalg.slogdet`."""
 @overload
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
-    """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+    """exp(input) over its sum along `dim`, after conversion to `dtype`."""
 @overload
 def softmax(input: Tensor, *, axis: int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+    """exp(input) over its sum along `dim`, after conversion to `dtype`."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.sort:
     """The sorted values along `dim`, and where they stood. NaN counts as greatest. Every sort is stable."""
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:

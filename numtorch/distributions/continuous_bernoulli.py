@@ -52,10 +52,10 @@ class ContinuousBernoulli(BinaryChances, ExponentialFamily):
         near = t / 2 + t * t * (1 / 24 - t * t / 2880)
         return self._piecewise(t, near, lambda t: t.relu() + (-(-t.abs()).expm1() / t.abs()).log())
 
-    @property
-    def mean(self) -> Tensor:
-        t = self.logits
+    def _mean(self, t: Tensor) -> Tensor:
         return self._piecewise(t, 0.5 + t * (1 / 12 - t * t / 720), lambda t: 0.5 + 0.5 / (t / 2).tanh() - 1 / t)
+
+    mean = property(lambda self: self._mean(self.logits))
 
     @property
     def variance(self) -> Tensor:
@@ -66,7 +66,10 @@ class ContinuousBernoulli(BinaryChances, ExponentialFamily):
         return self.icdf(self._blank(self._param, sample_shape).uniform_())
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._checked(value) * self.logits - self._log_normalizer(self.logits)
+        # Mirrored to a negative logit, whose normaliser is small. Otherwise two huge terms would cancel.
+        value, is_positive = self._checked(value), self.logits > 0
+        logits = where(is_positive, -self.logits, self.logits)
+        return where(is_positive, 1 - value, value) * logits - self._log_normalizer(logits)
 
     def cdf(self, value: Tensor) -> Tensor:
         value = self._checked(value).clamp(0, 1)
@@ -76,4 +79,5 @@ class ContinuousBernoulli(BinaryChances, ExponentialFamily):
         return self._piecewise(self.probs.logit(), value, lambda t: (value * t.expm1()).log1p() / t)
 
     def entropy(self) -> Tensor:
-        return self._log_normalizer(self.logits) - self.mean * self.logits
+        logits = where(self.logits > 0, -self.logits, self.logits)  # as in `log_prob`
+        return self._log_normalizer(logits) - self._mean(logits) * logits

@@ -11,6 +11,7 @@ from numtorch.distributions._covariance import Covariance, half_log_det
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
 from numtorch.ops.arithmetic import where
+from numtorch.ops.enumerations import tril_indices
 from numtorch.ops.gamma_draws import _standard_gamma
 from numtorch.ops.ranges import arange
 from numtorch.ops.views import broadcast_shapes
@@ -66,8 +67,11 @@ class Wishart(Covariance, ExponentialFamily):
         return (self.df.unsqueeze(-1) - arange(self._size, device=self.df.device)) / 2
 
     def _bartlett_sampling(self, sample_shape: Shape = ()) -> Tensor:
-        below = self._blank(self._unbroadcasted_scale_tril, sample_shape).normal_().tril(-1)
-        squares = 2 * _standard_gamma(self._halves().to(below.dtype).expand(below.shape[:-1]))
+        like, size = self._unbroadcasted_scale_tril, self._size
+        shape = self._extended_shape(sample_shape)
+        squares = 2 * _standard_gamma(self._halves().to(like.dtype).expand(shape[:-1]))
+        below, (rows, columns) = like.new_zeros(shape), tril_indices(size, size, -1, device=like.device)
+        below[..., rows, columns] = like.new_empty((*shape[:-2], len(rows))).normal_()
         factor = self._unbroadcasted_scale_tril @ (below + squares.sqrt().diag_embed())
         return factor @ factor.mT
 

@@ -71,11 +71,10 @@ def _normal_in_groups(target: Tensor, generator: Generator, mean: float, std: fl
         run = wrap(spec.reshaped((count,)), target._storage, target._ptr + start * spec.dtype.itemsize)
         fill("normal_", run, generator, source, _normal, (mean, std))
 
-    if not extra:
-        fill("normal_", target, generator, source, _normal, (mean, std))
-        return
     with generator._lock:
-        fill_run(0, spec.numel - extra)
+        fill_run(0, spec.numel - extra)  # as a vector, so that no piece ends inside a group
+        if not extra:
+            return
         if spec.dtype not in dtypes.HALVES:  # PyTorch draws for those elements too, and never uses the draws
             draws.bits_for(spec.dtype).draw(generator, extra)
         fill_run(spec.numel - NORMAL_GROUP, NORMAL_GROUP)

@@ -76,16 +76,8 @@ def _itself(dtype: DType, bits: Scalar) -> Scalar:
 
 @primitive()
 def _draw_key_(key: Tensor, generator: Generator) -> Tensor:
+    """64 bits of the stream."""
     return fill("dropout", key, generator, BITS_64, _itself)
-
-
-def draw_key(generator: Generator) -> Tensor | int:
-    """64 bits of the stream, as a signed int. A GPU's stay in memory, as a recording's do: each replay has new ones."""
-    if generator.device is not CPU or recording.local.recorder is not None:
-        return _draw_key_(allocate(contiguous_spec((), int64, generator.device)), generator)
-    with generator._lock:
-        buffer = _bits(int64, generator, 1)
-    return ctypes.c_int64.from_address(buffer._ptr).value
 
 
 def as_integer(bits: Scalar) -> Scalar:

@@ -1,27 +1,30 @@
-"""Dropout with no stored mask.
+"""Dropout.
 
-Whether an element is kept is a hash of its row-major position and of a key, drawn once per call. So the mask does not
-depend on strides or threads, and the backward pass is the same op with the same key.
+On the CPU the mask is PyTorch's, and is kept as a bit for each element, in the order of their addresses. On a GPU it is
+not stored: it is a hash of each element's row-major position and of a key, which is drawn once per call. Either way the
+backward pass is the same op with the same mask.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import ctypes
+import math
 
 from numtorch import dtypes
 from numtorch.core import overlap, shapes
-from numtorch.core.device import META
-from numtorch.core.generator import generator_or_default
+from numtorch.core.device import CPU
+from numtorch.core.generator import default_generator, generator_or_default
 from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.spec import Spec, planned
+from numtorch.core.spec import Spec, contiguous_spec, planned
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
+from numtorch.dtypes import DType
+from numtorch.kernels.cpu import dropout as kernels
 from numtorch.kernels.scalar import Scalar, shift_right_logical, where
-from numtorch.kernels.space import Launch
+from numtorch.kernels.space import Launch, ceil_div
 from numtorch.ops.activations import SELU_ALPHA, SELU_SCALE
 from numtorch.ops.define import Op, composite, primitive
-from numtorch.ops.draws import draw_key
-from numtorch.ops.fused import require_floating
+from numtorch.ops.draws import _draw_key_
+from numtorch.ops.fused import laid_out, require_floating
 
 
 def _mixed(word: Scalar) -> Scalar:
@@ -39,41 +42,78 @@ def keyed_hash(position: Scalar, key: Scalar) -> Scalar:
 
 
 @planned
-def _plan(input: Spec, writes: bool, key: Spec | type) -> tuple[Spec, Launch]:
+def _plan_hashed(input: Spec, result: Spec, key: Spec) -> Launch:
     compute = dtypes.compute_dtype(input.dtype)
 
     def body(value: Scalar, position: Scalar, key: Scalar, threshold: Scalar, scale: Scalar) -> Scalar:
         is_kept = keyed_hash(position, key) >= threshold.to(dtypes.int32)
         return (value.to(compute) * where(is_kept, scale.to(compute), 0)).to(input.dtype)
 
-    result, positions = (
-        input if writes else input.like(),
-        Positions(input.shape, shapes.contiguous_strides(input.shape)),
-    )
-    return result, TensorIterator("dropout", input, positions, key, int, float).plan_map(body, result)
+    positions = Positions(input.shape, shapes.contiguous_strides(input.shape))
+    return TensorIterator("dropout", input, positions, key, int, float).plan_map(body, result)
 
 
-def _drop(input: Tensor, p: float, key: Any, writes: bool) -> Tensor:
-    spec, launch = _plan(input._spec, writes, int if type(key) is int else key._spec)
-    result = input if writes else allocate(spec)
-    threshold, scale = min(round(p * 2**32), 2**32 - 1) - 2**31, 1 / (1 - p) if p < 1 else 0.0
-    launch(result._ptr, input._ptr, key if type(key) is int else key._ptr, threshold, scale)
+@planned
+def _plan_mask(count: int) -> tuple[Spec, Launch]:
+    return contiguous_spec((ceil_div(count, kernels.BITS),), dtypes.int32, CPU), kernels.plan_mask(count)
+
+
+_plan_masked_scale = planned(kernels.plan_masked_scale)
+_dense = planned(Spec.like)
+
+
+@planned
+def _scale(dtype: DType, p: float) -> float:
+    """1 / (1 - p), with the roundings of PyTorch's CPU, which divides a mask of the input's dtype."""
+    if dtype is dtypes.float64:
+        return 1 / (1 - p)
+    scale = ctypes.c_float(1 / ctypes.c_float(1 - p).value).value
+    spacing = 2.0 ** (math.frexp(scale)[1] - 1 - dtypes.MANTISSA_BITS[dtype])
+    return round(scale / spacing) * spacing
+
+
+def _drop(result: Tensor, input: Tensor, p: float, mask: Tensor) -> Tensor:
+    """On the CPU, both tensors are dense, and laid out as the mask is."""
+    spec = input._spec
+    if spec.device is CPU:
+        _plan_masked_scale(spec.dtype, spec.numel)(result._ptr, input._ptr, mask._ptr, _scale(spec.dtype, p))
+    else:
+        launch, threshold = _plan_hashed(spec, result._spec, mask._spec), min(round(p * 2**32), 2**32 - 1) - 2**31
+        launch(result._ptr, input._ptr, mask._ptr, threshold, 1 / (1 - p))
     return result
 
 
-def _gradient(grad: Tensor, p: float, key: Tensor | Number) -> Tensor:
-    return _dropout(grad, p, key)
+def _gradient(grad: Tensor, input_spec: Spec, p: float, mask: Tensor) -> Tensor:
+    return _dropout(laid_out(grad, input_spec) if input_spec.device is CPU else grad, p, mask)
 
 
 @primitive(_gradient, is_flat=True)
-def _dropout(input: Tensor, p: float, key: Tensor | Number) -> Tensor:
-    return _drop(input, p, key, False)
+def _dropout(input: Tensor, p: float, mask: Tensor) -> Tensor:
+    return _drop(allocate(_dense(input._spec)), input, p, mask)
 
 
 @primitive(_gradient, is_flat=True)
-def _dropout_(input: Tensor, p: float, key: Tensor | Number) -> Tensor:
+def _dropout_(input: Tensor, p: float, mask: Tensor) -> Tensor:
     overlap.begin_write("dropout", input)
-    return _drop(input, p, key, True)
+    return _drop(input, input, p, mask)
+
+
+@primitive(is_flat=True)
+def _dropout_mask(input: Tensor, p: float) -> Tensor:
+    spec = input._spec
+    if spec.device is not CPU:
+        key = allocate(contiguous_spec((), dtypes.int64, spec.device))
+        return key if key.is_meta else _draw_key_(key, generator_or_default("dropout", None, spec.device))
+    mask_spec, launch = _plan_mask(spec.numel)
+    mask = allocate(mask_spec)
+    with default_generator._lock:
+        launch(mask._ptr, default_generator._address, math.ceil((1 - p) * 2**53))
+    return mask
+
+
+def _has_gaps(input: Tensor) -> bool:
+    """Whether a mask of bits cannot follow its addresses."""
+    return input._spec.device is CPU and not input._spec.is_dense
 
 
 def _drops(op: str, input: Tensor, p: float, train: bool) -> bool:
@@ -85,30 +125,34 @@ def _drops(op: str, input: Tensor, p: float, train: bool) -> bool:
     return True
 
 
-def _key(input: Tensor, p: float) -> Tensor | int:
-    device = input._spec.device
-    return 0 if device is META or p == 1 else draw_key(generator_or_default("dropout", None, device))
-
-
 @composite(method=False)
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
-    return _dropout(input, p, _key(input, p)) if _drops("dropout", input, p, train) else input
+    if not _drops("dropout", input, p, train):
+        return input
+    if p == 1:
+        return input * 0
+    return _dropout(input.clone() if _has_gaps(input) else input, p, _dropout_mask(input, p))
 
 
 @composite(function=True, method=False)
 def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
     """`dropout` in place."""
-    return _dropout_(input, p, _key(input, p)) if _drops("dropout", input, p, train) else input
+    if not _drops("dropout", input, p, train):
+        return input
+    if p == 1 or _has_gaps(input):
+        return input.copy_(dropout(input, p, train))
+    return _dropout_(input, p, _dropout_mask(input, p))
 
 
 @composite(method=False)
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """`dropout`, and the mask of what it kept."""
-    if not _drops("native_dropout", input, p, train is not False):
-        return input.clone(), input.new_ones(input.shape, dtype=dtypes.bool)
-    key = _key(input, p)
-    return _dropout(input, p, key), _dropout(input.new_ones(()).expand(input.shape), p, key) != 0
+    if train is False or not input._spec.numel:
+        return input.clone(), allocate(input._spec.like(dtypes.bool)).fill_(True)
+    _drops("native_dropout", input, p, True)
+    kept = allocate(input._spec.like(dtypes.bool)).bernoulli_(1 - p)
+    return input * kept * (1 / (1 - p) if p < 1 else 0.0), kept
 
 
 def _define(name: str, by_channel: bool, is_alpha: bool) -> Op:
@@ -121,11 +165,12 @@ def _define(name: str, by_channel: bool, is_alpha: bool) -> Op:
             return input
         if by_channel and input.ndim < 2:
             raise RuntimeError(f"{name}(): expected a batch and channels, got shape {list(input.shape)}")
-        shape = (*input.shape[:2], *[1] * (input.ndim - 2)) if by_channel else input.shape
         multiply = input.mul_ if name.endswith("_") else input.mul
         if p == 1:
             return multiply(0)
-        kept = input.new_empty(shape).bernoulli_(1 - p)
+        spec = input._spec
+        kept = allocate(spec.reshaped((*spec.shape[:2], *[1] * (spec.ndim - 2))) if by_channel else spec.like())
+        kept.bernoulli_(1 - p)
         if not is_alpha:
             return multiply(kept / (1 - p))
         depth = SELU_ALPHA * SELU_SCALE  # a dropped element takes the least value of SELU

@@ -86,3 +86,25 @@ def test_tiny_concentrations_stay_inside_the_support():
         assert law.log_prob(draws).isfinite().all()
         assert numtorch.autograd.grad(draws[:, 0].sum(), shape)[0].isfinite().all()
     assert draws.mean(0).tolist() == pytest.approx([0.25, 0.25, 0.5], abs=0.03)
+
+
+def test_a_beta_draw_moves_so_as_to_keep_its_quantile():
+    numtorch.manual_seed(0)
+    a, b = np.exp(np.random.default_rng(0).uniform(np.log(0.2), np.log(1e4), (2, 2000)))
+    first, second = real(a, requires_grad=True), real(b, requires_grad=True)
+    draws = D.Beta(first, second).rsample()
+    draws.sum().backward()
+    tail, is_clear = special.betainc(a, b, draws.detach().numpy()), draws.detach().numpy() < 0.999
+    for grad, value, (da, db) in (first.grad, a, (1e-5, 0)), (second.grad, b, (0, 1e-5)):
+        above, below = (special.betaincinv(a * (1 + sign * da), b * (1 + sign * db), tail) for sign in (1, -1))
+        np.testing.assert_allclose(grad.numpy()[is_clear], ((above - below) / (2e-5 * value))[is_clear], rtol=1e-5)
+
+
+@pytest.mark.parametrize("logit", [3.0, 1e4, 1e8])
+def test_a_mirrored_bernoulli_density_is_the_same(logit):
+    high, low = (D.ContinuousBernoulli(logits=numtorch.tensor(each)) for each in (logit, -logit))
+    peak = np.log(logit / -np.expm1(-logit))
+    assert [high.log_prob(numtorch.tensor(1.0)).item(), low.log_prob(numtorch.tensor(0.0)).item()] == pytest.approx(
+        [peak] * 2
+    )
+    assert high.entropy().item() == low.entropy().item()

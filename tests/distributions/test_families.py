@@ -47,13 +47,17 @@ TransformedDistribution(D.Normal(row, 1), [D.AffineTransform(column, -positive),
 TransformedDistribution(D.Normal(x, 0.5), D.TanhTransform(cache_size=1))
 TransformedDistribution(D.Normal(cube, 1), [D.ReshapeTransform([3, 4], [12]), D.StickBreakingTransform()])
 """
-# These are drawn by rejection, which `test_draws` checks.
-OTHER_DRAWS = """
+# These too. PyTorch approximates the gradients of their draws, so `test_draws` checks those.
+BY_REJECTION = """
 Beta(positive, wide)  |  Beta(2, 3)  |  Dirichlet(wide)  |  Gamma(wide, positive)  |  Chi2(wide)
 Binomial(7, chance)  |  Binomial(index[:, None] + 1, logits=x)  |  Binomial(3, edges)
 FisherSnedecor(positive * 2, wide + 4)  |  FisherSnedecor(3, wide.detach())
 InverseGamma(wide, positive)  |  StudentT(wide, row, positive)
-LKJCholesky(4, positive)  |  NegativeBinomial(wide, chance)  |  NegativeBinomial(3, logits=x)  |  Poisson(wide)
+NegativeBinomial(wide, chance)  |  NegativeBinomial(3, logits=x)  |  Poisson(wide)
+"""
+# PyTorch's first has the wrong law, and its second draws each sample again.
+OTHER_DRAWS = """
+LKJCholesky(4, positive)
 Wishart(wide[:, :1] + 3, spd(square))  |  Wishart(wide[0, 0] + 4, precision_matrix=spd(square[0]))
 """
 # PyTorch's are always NaN, or have no derivative in the concentration.
@@ -113,7 +117,7 @@ OTHER_METHODS = [
 ]
 
 
-@lines(SAME_DRAWS + OTHER_DRAWS.lstrip())
+@lines(SAME_DRAWS + BY_REJECTION.lstrip() + OTHER_DRAWS.lstrip())
 def test_statistics_and_densities(line):
     check_family(line, STATISTICS + OTHER_METHODS)
 
@@ -123,13 +127,18 @@ def test_draws_equal_pytorchs(line):
     check_family(line, ["d.sample(), d.sample((5, 2)), d.expand((2, *d.batch_shape)).sample()", "d.rsample((3,))"])
 
 
-@lines(OTHER_DRAWS)
+@lines(BY_REJECTION)
+def test_draws_by_rejection_equal_pytorchs(line):
+    check_family(line, ["d.sample(), d.sample((5, 2)), d.expand((2, *d.batch_shape)).sample()"])
+
+
+@lines(BY_REJECTION + OTHER_DRAWS.lstrip())
 def test_draws_by_rejection_have_pytorchs_form(line):
     form = "(s := d.{}).shape, str(s.dtype), s.requires_grad, d.support.check(s)"
     check_family(line, map(form.format, ["sample()", "expand((2, *d.batch_shape)).sample((5,))", "rsample((3,))"]))
 
 
-@lines(SAME_DRAWS + OTHER_DRAWS.lstrip())
+@lines(SAME_DRAWS + BY_REJECTION.lstrip() + OTHER_DRAWS.lstrip())
 def test_in_float32_and_on_a_gpu(line, device):
     """The gamma functions work in float64, which the stand-in for a GPU refuses for narrower tensors."""
     dtype = torch.float32 if device == "cpu" else torch.float64

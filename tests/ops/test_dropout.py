@@ -1,4 +1,4 @@
-"""Masks are not PyTorch's, so their statistics are tested. Seeds are fixed, and bounds are five standard deviations."""
+"""A GPU's masks are not PyTorch's, so statistics are tested. Seeds are fixed, and bounds are five deviations."""
 
 import numpy as np
 import pytest
@@ -40,9 +40,10 @@ def test_elements_are_uncorrelated_at_every_distance():
     assert np.abs(correlations(mask, mask)[1:]).max() < 6  # the greatest of a million
 
 
+@pytest.mark.cuda
 @pytest.mark.parametrize("other_key", [1, 1 << 32, -1, 0x1234_5678_9ABC_DEF0])
 def test_masks_of_different_keys_are_unrelated(other_key):
-    a, b = (signs(_dropout(numtorch.ones(N), 0.5, key)) for key in (0, other_key))
+    a, b = (signs(_dropout(numtorch.ones(N), 0.5, numtorch.tensor(key))) for key in (0, other_key))
     assert np.abs(correlations(a, b)).max() < 6
 
 
@@ -65,7 +66,8 @@ def test_kept_elements_are_scaled(dtype):
     assert set(to_array(y) / to_array(x)) == {0, 4}
 
 
-def test_the_mask_depends_on_the_seed_and_not_on_strides_or_threads():
+@pytest.mark.cuda
+def test_a_gpus_mask_depends_on_the_seed_and_not_on_strides_or_threads():
     def mask(x):
         numtorch.manual_seed(1)
         return dropout(x).cpu().numpy()
@@ -87,7 +89,7 @@ def test_derivatives_use_the_same_mask(inplace):
     given = x.t() * 1
     y = dropout(given, 0.5, inplace=inplace)
     assert (y is given) == inplace
-    assert all(saved[0].numel == 1 for saved in y.grad_fn._saved if isinstance(saved, tuple))  # a GPU's key
+    assert y.grad_fn._saved_mask.nbytes <= 76  # a bit for each element
     (slope,) = numtorch.autograd.grad((y * y).sum(), x, create_graph=True)
     (curvature,) = numtorch.autograd.grad(slope.sum(), x)
     assert slope.t().tolist() == curvature.t().tolist() == (y * 4).tolist()

@@ -149,6 +149,58 @@ def test_call_forms(call):
     compare_draws(call, sample(4, 5, dtype="float64", low=0, high=1), exact=False)
 
 
+@pytest.mark.parametrize("shape", [(300, 300), (30_000, 5), (3, 70_001), (2, 3, 20_008)])
+def test_normals_at_any_shape(shape):
+    compare_draws(lambda lib: lib.randn(shape), exact=False)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_dropout_has_pytorchs_masks(layout, dtype):
+    def run(lib, memory):
+        x = LAYOUTS[layout](memory).detach().requires_grad_()
+        result = lib.dropout(x, 0.1, True)
+        lib.dropout_(LAYOUTS[layout](memory := memory.clone()), 0.7, True)
+        (slope,) = lib.autograd.grad(result, x, x.detach().contiguous())
+        return lib.cat([result.flatten(), slope.flatten(), memory])
+
+    compare_draws(run, sample(150_010, dtype=dtype))
+
+
+def test_dropout_where_the_first_bits_of_a_draw_tie_with_the_probability():
+    torch.manual_seed(11)
+    draw = torch.rand(40, dtype=torch.float64)[37].item()
+    for chance in (draw - 2**-40, draw + 2**-40):
+        compare_draws(lambda lib, p: lib.dropout(lib.ones(40, dtype=lib.float64), p, True), 1 - chance)
+
+
+@pytest.mark.parametrize(
+    "call",
+    """
+    F.alpha_dropout(x, 0.2, True)  |  F.dropout2d(x)  |  F.feature_alpha_dropout(x, 0.3, True)
+    lib.native_dropout(x, 0.3, True)  |  F.rrelu(x, training=True)  |  F.rrelu(x * 1, 0.1, 0.9, True, True)
+    lib.poisson(x.abs() * 15)  |  lib.binomial((x.abs() * 60).round(), x / 4 + 0.5)  |  lib._standard_gamma(x.abs())
+    lib.binomial(lib.full_like(x, 1000), lib.full_like(x, 0.01))  |  lib._sample_dirichlet(x.abs() + 0.1)
+    F.scaled_dot_product_attention(x, x, x, dropout_p=0.2, is_causal=True)
+    nn.LSTM(5, 4, 3, dropout=0.3, batch_first=True, bidirectional=True)(x[0])[0].contiguous()
+    nn.GRU(5, 4, 2, dropout=0.3)(nn.utils.rnn.pack_padded_sequence(x[0], [3, 3, 2, 1]))[0].data
+    nn.TransformerEncoderLayer(5, 1, 8, batch_first=True)(x[0])
+    lib.distributions.Wishart(lib.tensor(5.0), lib.eye(3)).rsample((2,), max_try_correction=0)
+    """.strip().replace("\n    ", "  |  ").split("  |  "),
+)  # fmt: skip
+def test_what_is_built_on_draws(call):
+    x = sample(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    compare_draws(lambda lib, x: eval(call, {"lib": lib, "nn": lib.nn, "F": lib.nn.functional, "x": x}), x, exact=False)
+
+
+def test_a_compiled_function_draws_the_same():
+    def function(lib, x):
+        return lib.rrelu(lib.dropout(x * 2, 0.3, True), training=True) + lib.poisson(x.abs()) + lib.randn_like(x)
+
+    compiled = numtorch.compile(function)
+    compare_draws(lambda lib, x: (function if lib is torch else compiled)(lib, x), sample(70, 33), exact=False)
+
+
 def test_randperm():
     for n in (0, 1, 2, 100, 2 * PIECE + 5):
         compare_draws(lambda lib, n: lib.randperm(n), n)

@@ -5,16 +5,21 @@ A state is `STATE_WORDS` int32s: the generator's 624, as many again to work in, 
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtorch import dtypes
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import INT, pointer
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     Pointer,
+    Vector,
     elementwise,
     lanes,
     lesser,
     load,
     load_first,
+    outlined,
     routine,
     store,
     store_first,
@@ -39,24 +44,36 @@ def _successor(word: Scalar, following: Scalar, middle: Scalar) -> Scalar:
     return where((following & 1) != 0, mixed ^ 0x9908B0DF, mixed)
 
 
-@elementwise
-def _tempered(word: Scalar) -> Scalar:
+def tempered(word: Scalar) -> Scalar:
+    """What the generator gives for a word of its state."""
     word ^= shift_right_logical(word, 11)
     word ^= (word << 7) & 0x9D2C5680
     word ^= (word << 15) & 0xEFC60000
     return word ^ shift_right_logical(word, 18)
 
 
-@routine
+def fraction_bits(earlier: Scalar, later: Scalar) -> Scalar:
+    """The 53 bits of a float64 in [0, 1), from two words of the state."""
+    high, low = tempered(earlier) & (2**21 - 1), tempered(later)
+    return (high.to(dtypes.int64) << 32) | (low.to(dtypes.int64) & 0xFFFFFFFF)
+
+
+_tempered = elementwise(tempered)
+_fraction = elementwise(lambda earlier, later: fraction_bits(earlier, later).to(dtypes.float64) * 2.0**-53)
+
+
+@outlined
 def _twist(state: Pointer) -> None:
-    """Writing the new words after the old ones, then moving them back, spares the recurrence any wrapping round."""
+    """A copy of the new words after the old ones spares the recurrence any wrapping round."""
     for i in range(0, WORDS, lanes(state)):
-        store(state + WORDS + i, _successor(load(state + i), load(state + i + 1), load(state + i + MIDDLE)))
-    for i in range(0, WORDS, lanes(state)):
-        store(state + i, load(state + WORDS + i))
+        words = _successor(load(state + i), load(state + i + 1), load(state + i + MIDDLE))
+        store(state + i, words)
+        store(state + WORDS + i, words)
 
 
-def draw_words(words: Pointer, state: Pointer, count: int) -> None:
+@routine
+def take_words(words: Pointer, state: Pointer, count: int, finish: Any) -> None:
+    """words = finish(the next words of the state)"""
     start, unread = state[NEXT] + 0, state[UNREAD] + 0
     while count > 0:
         if unread == 0:
@@ -65,10 +82,30 @@ def draw_words(words: Pointer, state: Pointer, count: int) -> None:
         run = lesser(count, unread)
         whole = run - run % lanes(state)
         for i in range(0, whole, lanes(state)):
-            store(words + i, _tempered(load(state + start + i)))
-        store_first(words + whole, run - whole, _tempered(load_first(state + start + whole, run - whole, 0)))
+            store(words + i, finish(load(state + start + i)))
+        store_first(words + whole, run - whole, finish(load_first(state + start + whole, run - whole, 0)))
         words, count, start, unread = words + run, count - run, start + run, unread - run
     state[NEXT], state[UNREAD] = start, unread
+
+
+@routine
+def _next_word(state: Pointer) -> Vector:
+    if state[UNREAD] == 0:
+        _twist(state)
+        state[NEXT], state[UNREAD] = 0, WORDS
+    state[NEXT], state[UNREAD] = state[NEXT] + 1, state[UNREAD] - 1
+    return load(state + (state[NEXT] - 1), SINGLE)
+
+
+@routine
+def next_fraction(state: Pointer) -> Vector:
+    """One lane of float64, in [0, 1)."""
+    earlier = _next_word(state)
+    return _fraction(earlier, _next_word(state))
+
+
+def draw_words(words: Pointer, state: Pointer, count: int) -> None:
+    take_words(words, state, count, _tempered)
 
 
 def plan_words(count: int) -> Launch:

@@ -7,11 +7,13 @@ from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
+from numtorch.kernels.cpu import samplers
 from numtorch.kernels.scalar import Scalar
 from numtorch.ops.activations import leaky_relu
-from numtorch.ops.define import composite
+from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
 from numtorch.ops.pointwise import FLOATS, pointwise
+from numtorch.ops.rejection import in_turn
 
 
 @pointwise(
@@ -37,6 +39,14 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu_kernel(input, weight.reshape([weight.numel() if dim == 1 else 1 for dim in range(input.ndim)]))
 
 
+@primitive()
+def _rrelu_noise(input: Tensor, lower: float, upper: float, generator: Generator | None) -> Tensor:
+    if not input.is_cpu:
+        return input.new_empty(input.shape).uniform_(lower, upper, generator=generator).masked_fill_(input > 0, 1)
+    fractions = in_turn("rrelu", samplers.fractions_where_not_positive, generator, input)
+    return (fractions * (upper - lower) + lower).nan_to_num(1).to(input.dtype)
+
+
 @composite(method=False)
 def rrelu(
     input: Tensor,
@@ -51,7 +61,7 @@ def rrelu(
     require_floating("rrelu", input._spec)
     if not training:
         return leaky_relu(input, (lower + upper) / 2)
-    return input * input.new_empty(input.shape).uniform_(lower, upper, generator=generator).masked_fill_(input > 0, 1)
+    return _rrelu_noise(input, lower, upper, generator) * input
 
 
 @composite(function=True, method=False)
