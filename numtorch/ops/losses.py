@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtorch import dtypes
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.iterator import Reduction, TensorIterator
@@ -12,9 +14,10 @@ from numtorch.kernels.scalar import Scalar, make_complex
 from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.fused import FUNCTIONAL, can_fuse, require_floating, widened
+from numtorch.ops.fused import FUNCTIONAL, address, can_fuse, require_floating, widened
+from numtorch.ops.mapping import number_on
 from numtorch.ops.reductions import run_plan
-from numtorch.ops.softmax import log_softmax, softmax
+from numtorch.ops.softmax import log_softmax
 
 _REDUCTIONS = ("none", "mean", "sum")
 
@@ -105,7 +108,7 @@ def _plan_fused(input: Spec) -> tuple[Spec, Spec, Launch]:
         dtypes.compute_dtype(input.dtype),
         input.templates.plan_cross_entropy(input.dtype, *input.shape, False),
     )
-    return input.reshaped(input.shape[:1], wide), input.reshaped((input.shape[0], 2), wide), launch
+    return input.reshaped(input.shape[:1], wide), input.reshaped(input.shape), launch
 
 
 @planned
@@ -114,47 +117,58 @@ def _plan_fused_gradient(input: Spec) -> Launch:
 
 
 @planned
-def _plan_mean(losses: Spec, target: Spec, ignore_index: int) -> tuple[Spec, Launch]:
+def _plan_mean(losses: Spec, target: Spec) -> tuple[Spec, Launch]:
     """The imaginary part of the sum counts the targets that are not ignored."""
     wide = losses.accumulator(losses.dtype)
     reduction = Reduction(
         lambda: make_complex(scalar.constant(0, wide), scalar.constant(0, wide)),
-        lambda loss, given: make_complex(loss.to(wide), (given != ignore_index).to(wide)),
+        lambda loss, given, ignored: make_complex(loss.to(wide), (given != ignored).to(wide)),
         Scalar.__add__,
         lambda total: (total.real / total.imag).to(losses.dtype),
     )
-    return TensorIterator("cross_entropy", losses, target).plan_reduce(reduction, (0,), False)
+    return TensorIterator("cross_entropy", losses, target, target.reshaped(())).plan_reduce(reduction, (0,), False)
 
 
-def _fused_gradient(
-    grad: Tensor, input: Tensor, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str
-) -> Tensor:
-    grad, (stats,) = widened(grad), extras
+def _loss_gradient(grad: Tensor, log_p: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Tensor:
+    grad = widened(grad)
     grad = grad / (target != ignore_index).sum() if reduction == "mean" else grad
     if is_grad_enabled():
         counts = (target != ignore_index).unsqueeze(1)
-        slopes = softmax(input, 1).scatter_add(1, target.unsqueeze(1) * counts, input.new_full(counts.shape, -1))
+        slopes = log_p.exp().scatter_add(1, target.unsqueeze(1) * counts, log_p.new_full(counts.shape, -1))
         return where(counts, slopes * grad.unsqueeze(-1), 0)
-    result, step = allocate(input._spec), grad._spec.strides[0] if reduction == "none" else 0
-    if _plan_fused_gradient(input._spec)(
-        result._ptr, grad._ptr, step, stats._ptr, input._ptr, target._ptr, ignore_index
-    ):
-        raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
+    log_p, step = log_p.contiguous(), grad._spec.strides[0] if reduction == "none" else 0
+    result = allocate(log_p._spec)
+    if _plan_fused_gradient(log_p._spec)(result._ptr, grad._ptr, step, log_p._ptr, target._ptr, ignore_index):
+        raise _bad_target("cross_entropy", target, log_p.shape[1], ignore_index)
     return result
 
 
+def _fused_gradient(grads: Any, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str) -> Any:
+    """The log-probabilities get a gradient only in a derivative of this one."""
+    (of_loss, of_log_p), (log_p,) = grads, extras
+    total = None if of_loss is None else _loss_gradient(of_loss, log_p, target, ignore_index, reduction)
+    if of_log_p is None:
+        return total
+    through_log_p = of_log_p - log_p.exp() * of_log_p.sum(1, True)
+    return through_log_p if total is None else total + through_log_p
+
+
 @primitive(_fused_gradient, node="NllLossBackward0")
-def _cross_entropy(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> tuple[Tensor, Tensor]:
-    """Over contiguous tensors. Returns the loss, and for the gradient, the rows' statistics."""
-    losses_spec, stats_spec, launch = _plan_fused(input._spec)
-    losses, stats = allocate(losses_spec), allocate(stats_spec)
-    if launch(losses._ptr, stats._ptr, input._ptr, target._ptr, ignore_index):
+def _cross_entropy(
+    input: Tensor, target: Tensor, ignore_index: int, reduction: str, keeps_log_p: bool
+) -> tuple[Tensor, ...]:
+    """Over contiguous tensors. The gradient reads the log-probabilities, so a program may go on to edit its logits."""
+    losses_spec, log_p_spec, launch = _plan_fused(input._spec)
+    losses, log_p = allocate(losses_spec), allocate(log_p_spec) if keeps_log_p else None
+    if launch(losses._ptr, address(log_p), input._ptr, target._ptr, ignore_index):
         raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
     if reduction == "mean":
-        loss = run_plan(_plan_mean(losses_spec, target._spec, ignore_index), losses._ptr, target._ptr)
+        ignored = number_on(target, ignore_index)
+        loss = run_plan(_plan_mean(losses_spec, target._spec), losses._ptr, target._ptr, ignored._ptr)
     else:
         loss = reduced("cross_entropy", losses, reduction)
-    return loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype), stats
+    loss = loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype)
+    return (loss,) if log_p is None else (loss, log_p)
 
 
 @composite(**FUNCTIONAL)
@@ -178,7 +192,8 @@ def cross_entropy(
         and not label_smoothing
         and can_fuse(spec)
     ):
-        return _cross_entropy(input.contiguous(), target.contiguous(), ignore_index, reduction)[0]
+        keeps_log_p = input.is_cuda or (input.requires_grad and is_grad_enabled())
+        return _cross_entropy(input.contiguous(), target.contiguous(), ignore_index, reduction, keeps_log_p)[0]
     if spec.dtype in dtypes.HALVES:
         wide_weight = None if weight is None else weight.float()
         return cross_entropy(input.float(), target, wide_weight, ignore_index, reduction, label_smoothing).to(

@@ -37,3 +37,17 @@ def mapped(
 def positions_along(tensor: Tensor, dim: int) -> Positions:
     """Each element's index along a dimension, which is not negative."""
     return Positions(tensor._spec.shape, tuple(int(d == dim) for d in range(tensor.ndim)))
+
+
+@planned
+def _plan_number(like: Spec, kind: type) -> tuple[Spec, Launch]:
+    spec = like.reshaped(())
+    return spec, TensorIterator("full", kind).plan_map(lambda number: number.to(spec.dtype), spec)
+
+
+def number_on(like: Tensor, number: Number) -> Tensor:
+    """A 0-dim tensor of the same dtype and device. A reduction's terms take an option so, lest each value compile."""
+    spec, launch = _plan_number(like._spec, type(number))
+    result = allocate(spec)
+    launch(result._ptr, number)
+    return result

@@ -75,7 +75,7 @@ def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
 
 @composite(out=True)
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+    """exp(input) over its sum along `dim`, after conversion to `dtype`."""
     return _normalise("softmax", input, dim, dtype)
 
 

@@ -205,3 +205,22 @@ class TestAttention:
     )
     def test_errors(self, tensors):
         compare_errors(attention(), *tensors, match="scaled_dot_product_attention")
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 90), ("float32", 102), ("float64", 730)])
+def test_softmax_keeps_subnormal_probabilities(dtype, gap):
+    x = numtorch.tensor([[0, -gap, -1e4, -np.inf]] * 4, dtype=getattr(numtorch, dtype))
+    for found in (x.softmax(1)[0], x.T.contiguous().softmax(0)[:, 0]):
+        assert found.tolist() == [1, pytest.approx(np.dtype(dtype).type(np.exp(-gap)), rel=1e-5, abs=0), 0, 0]
+
+
+def test_logits_may_be_edited_after_cross_entropy():
+    def run(lib, x, target):
+        logits = x * 1
+        loss = lib.nn.functional.cross_entropy(logits, target, ignore_index=2)
+        with lib.no_grad():
+            logits[:, 0] = -np.inf
+        return loss
+
+    compare(run, sample(3, 5, dtype="float64", grad=True), torch.tensor([0, 2, 4]), order=3)

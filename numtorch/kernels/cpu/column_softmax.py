@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.rows import BLOCK_ELEMENTS, exp_of_nonpositive
+from numtorch.kernels.cpu.rows import BLOCK_ELEMENTS, exp_of_nonpositive, gradual_exp_of_nonpositive
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, Fixed, pointer
 from numtorch.kernels.jit.lang import (
@@ -72,7 +72,7 @@ def column_softmax(block: int, result: Pointer, input: Pointer, shape: Columns, 
             part = splat(0, input, TWO)
             for at in range(run, lesser(run + RUN * shape.inner, stop), shape.inner):
                 shifted = load_first(input + at, count, 0, TWO) - peak
-                weight = exp_of_nonpositive(shifted)
+                weight = gradual_exp_of_nonpositive(shifted)
                 _fetch(result + at, shape)
                 store_first(result + at, count, shifted if is_log else weight)
                 part += weight

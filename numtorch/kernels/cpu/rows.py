@@ -35,6 +35,7 @@ MAX_BLOCKS = 64
 RUN = 2048  # elements that are summed apart from the rest, so that a long sum stays accurate
 
 exp_of_nonpositive = elementwise(maths.exp_of_nonpositive)
+gradual_exp_of_nonpositive = elementwise(maths.gradual_exp_of_nonpositive)
 
 
 class Rows(NamedTuple):

@@ -8,6 +8,7 @@ from numtorch.kernels.cpu.rows import (
     Rows,
     divide_rows,
     exp_of_nonpositive,
+    gradual_exp_of_nonpositive,
     itself,
     plan_rows,
     product,
@@ -16,7 +17,20 @@ from numtorch.kernels.cpu.rows import (
     rows_of,
 )
 from numtorch.kernels.jit.arguments import INT, pointer
-from numtorch.kernels.jit.lang import TWO, Pointer, elementwise, first, lanes, load_first, log, splat, store_first
+from numtorch.kernels.jit.lang import (
+    TWO,
+    Pointer,
+    Vector,
+    address_of,
+    elementwise,
+    first,
+    lanes,
+    load_first,
+    log,
+    routine,
+    splat,
+    store_first,
+)
 from numtorch.kernels.scalar import maths
 from numtorch.kernels.space import Launch
 
@@ -29,20 +43,30 @@ def softmax(block: int, rows: Rows, result: Pointer, input: Pointer) -> None:
         x, y = input + row * n, result + row * n
         peak = row_max(x, n)
         for i in range(0, n, width):
-            store_first(y + i, n - i, exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
+            store_first(y + i, n - i, gradual_exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
         scale = 1 / row_sum(itself, y, y, n, peak)
         for i in range(0, n, width):
             store_first(y + i, n - i, load_first(y + i, n - i, 0, TWO) * scale)
 
 
+@routine
+def _store_shifted(y: Pointer, x: Pointer, n: int, peak: Vector, log_total: Vector) -> None:
+    for i in range(0, n, lanes(x, TWO)):
+        store_first(y + i, n - i, (load_first(x + i, n - i, 0, TWO) - peak) - log_total)
+
+
+@routine
+def _store_zeros(y: Pointer, n: int) -> None:
+    for i in range(0, n, lanes(y, TWO)):
+        store_first(y + i, n - i, splat(0, y, TWO))
+
+
 def log_softmax(block: int, rows: Rows, result: Pointer, input: Pointer) -> None:
     n = rows.length
     for row in rows_of(block, rows):
-        x, y = input + row * n, result + row * n
+        x = input + row * n
         peak = row_max(x, n)
-        log_total = log(row_sum(_shifted_exp, x, x, n, peak))
-        for i in range(0, n, lanes(x, TWO)):
-            store_first(y + i, n - i, (load_first(x + i, n - i, 0, TWO) - peak) - log_total)
+        _store_shifted(result + row * n, x, n, peak, log(row_sum(_shifted_exp, x, x, n, peak)))
 
 
 def softmax_gradient(block: int, rows: Rows, input_grad: Pointer, grad: Pointer, result: Pointer) -> None:
@@ -65,47 +89,39 @@ def log_softmax_gradient(block: int, rows: Rows, input_grad: Pointer, grad: Poin
 
 
 def cross_entropy(
-    block: int, rows: Rows, losses: Pointer, stats: Pointer, input: Pointer, targets: Pointer, ignored: int
+    block: int, rows: Rows, losses: Pointer, log_p: Pointer, input: Pointer, targets: Pointer, ignored: int
 ) -> int:
-    """Keeps each row's peak and sum of exponentials in `stats`. Fails on a target that is no class."""
+    """`log_p`, unless null, gets the log-softmax of the rows that count. Fails on a target that is no class."""
     n = rows.length
     for row in rows_of(block, rows):
         x, target = input + row * n, targets[row]
         if target == ignored:
             losses[row] = 0
+            _store_zeros(log_p + row * n, n if address_of(log_p) else 0)
             continue
         if target < 0 or target >= n:
             return 1
         peak = row_max(x, n)
-        total = row_sum(_shifted_exp, x, x, n, peak)
-        stats[2 * row], stats[2 * row + 1] = first(peak), first(total)
-        losses[row] = first(log(total) - (x[target] - peak))
+        log_total = log(row_sum(_shifted_exp, x, x, n, peak))
+        losses[row] = first(log_total - (x[target] - peak))
+        _store_shifted(log_p + row * n, x, n if address_of(log_p) else 0, peak, log_total)
     return 0
 
 
 def cross_entropy_gradient(
-    block: int,
-    rows: Rows,
-    input_grad: Pointer,
-    grad: Pointer,
-    grad_step: int,
-    stats: Pointer,
-    input: Pointer,
-    targets: Pointer,
+    block: int, rows: Rows, input_grad: Pointer, grad: Pointer, grad_step: int, log_p: Pointer, targets: Pointer,
     ignored: int,
-) -> int:
+) -> int:  # fmt: skip
     n = rows.length
     for row in rows_of(block, rows):
-        x, dx, target, g = input + row * n, input_grad + row * n, targets[row], grad[row * grad_step]
+        y, dx, target, g = log_p + row * n, input_grad + row * n, targets[row], grad[row * grad_step]
         if target == ignored:
-            for i in range(0, n, lanes(x, TWO)):
-                store_first(dx + i, n - i, splat(0, x, TWO))
+            _store_zeros(dx, n)
             continue
         if target < 0 or target >= n:
             return 1
-        peak, scale = stats[2 * row], g / stats[2 * row + 1]
-        for i in range(0, n, lanes(x, TWO)):
-            store_first(dx + i, n - i, exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak) * scale)
+        for i in range(0, n, lanes(y, TWO)):
+            store_first(dx + i, n - i, exp_of_nonpositive(load_first(y + i, n - i, 0, TWO)) * g)
         dx[target] -= g
     return 0
 
@@ -117,9 +133,9 @@ def plan_softmax(dtype: DType, count: int, length: int, is_log: bool, gradient: 
 
 
 def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) -> Launch:
-    """The losses, their gradient and the statistics are of the dtype that `dtype` is computed in."""
+    """The losses and their gradient are of the dtype that `dtype` is computed in."""
     real, rows = pointer(dtype), divide_rows(count, length)
-    rest = real, real, pointer(dtypes.int64), INT
+    rest = real, pointer(dtypes.int64), INT
     if gradient:
         return plan_rows(cross_entropy_gradient, rows, real, real, INT, *rest, outputs=1)
-    return plan_rows(cross_entropy, rows, real, *rest, outputs=2)
+    return plan_rows(cross_entropy, rows, real, real, *rest, outputs=2)

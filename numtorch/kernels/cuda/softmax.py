@@ -70,43 +70,38 @@ def _loss(x: Array, target: Scalar, counts: Scalar, peak: Scalar, total: Scalar)
 
 
 def cross_entropy(
-    rows: Rows, losses: Array, stats: Array, input: Array, targets: Array, ignored: Scalar, to: Report
+    rows: Rows, losses: Array, log_p: Array, input: Array, targets: Array, ignored: Scalar, to: Report
 ) -> None:
-    """Keeps each row's peak and sum of exponentials in `stats`."""
     row = own_row(rows)
     x = moved(input, row.start)
     (peak,) = fold_row(row, peaks, itself, (x,), ())
     (total,) = fold_row(row, sums, _shifted_exp, (x,), (peak,))
     target, counts = _target_of(row, targets, ignored, to)
-    put(row, stats, 2 * row.number, peak)
-    put(row, stats, 2 * row.number + 1, total)
+    map_row(row, moved(log_p, row.start), _shifted, (x,), (peak, log(total)))
     put(row, losses, row.number, _loss(x, target, counts, peak, total))
 
 
 @staged
-def _loss_slope(
-    column: Scalar, x: Scalar, peak: Scalar, scale: Scalar, g: Scalar, target: Scalar, counts: Scalar
-) -> Scalar:
-    return where(counts, exp(x - peak) * scale - where(column == target, g, 0), 0)
+def _loss_slope(column: Scalar, y: Scalar, g: Scalar, target: Scalar, counts: Scalar) -> Scalar:
+    return where(counts, exp(y) * g - where(column == target, g, 0), 0)
 
 
 def cross_entropy_gradient(
-    rows: Rows, input_grad: Array, grad: Array, grad_step: Scalar, stats: Array, input: Array, targets: Array,
-    ignored: Scalar, to: Report,
+    rows: Rows, input_grad: Array, grad: Array, grad_step: Scalar, log_p: Array, targets: Array, ignored: Scalar,
+    to: Report,
 ) -> None:  # fmt: skip
     row = own_row(rows)
     target, counts = _target_of(row, targets, ignored, to)
-    g, peak, total = load(grad, row.number * grad_step), load(stats, 2 * row.number), load(stats, 2 * row.number + 1)
-    numbers = peak, g / total, g, like(target, row.member), counts
-    map_row(row, moved(input_grad, row.start), _loss_slope, (moved(input, row.start),), numbers)
+    numbers = load(grad, row.number * grad_step), like(target, row.member), counts
+    map_row(row, moved(input_grad, row.start), _loss_slope, (moved(log_p, row.start),), numbers)
 
 
 def plan_cross_entropy(target: Target, dtype: DType, count: int, length: int, gradient: bool) -> Launch:
     real, wide, integer = array(dtype), array(dtypes.compute_dtype(dtype)), Passed(dtypes.int64)
     failure = Failure(IndexError, f"cross_entropy(): target {{}} is out of bounds for {length} classes")
-    rest = wide, real, array(dtypes.int64), integer, report_argument(target, failure)
+    rest = real, array(dtypes.int64), integer, report_argument(target, failure)
     if gradient:
         return plan_rows(
-            target, cross_entropy_gradient, dtype, count, length, real, wide, integer, *rest, vectors=(0, 4)
+            target, cross_entropy_gradient, dtype, count, length, real, wide, integer, *rest, vectors=(0, 3)
         )
-    return plan_rows(target, cross_entropy, dtype, count, length, wide, *rest, vectors=(2,))
+    return plan_rows(target, cross_entropy, dtype, count, length, wide, real, *rest, vectors=(1, 2))

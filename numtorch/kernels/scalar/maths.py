@@ -88,6 +88,14 @@ def exp_of_nonpositive(x: Scalar) -> Scalar:
     return fma(slope, r, 1) * _power_of_two(bits, x.dtype)
 
 
+def gradual_exp_of_nonpositive(x: Scalar) -> Scalar:
+    """With subnormal results, for one more product. Far below them the scale is zero, so nothing slow underflows."""
+    lift = MANTISSA_BITS[x.dtype] + 3
+    bias = exponent_bias(x.dtype) + lift
+    bits, r, slope = _split_exp(at_least(x, -bias * math.log(2)), bias)
+    return (fma(slope, r, 1) * 2.0**-lift) * _power_of_two(bits, x.dtype)
+
+
 def _split_log(x: Scalar) -> tuple[Scalar, Scalar]:
     """n and the rest, with log(x) = n ln 2 + rest."""
     dtype, integer, mantissa_bits = x.dtype, _integer_like(x.dtype), MANTISSA_BITS[x.dtype]
