@@ -19,7 +19,6 @@ The engine sums a gradient over broadcast dimensions and converts its dtype, so 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -31,6 +30,7 @@ from numtorch.core.dispatch_keys import ALL_KEYS, AUTOGRAD, local
 from numtorch.core.dispatcher import Kernel
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.schema import Argument, Kind, Schema
+from numtorch.kernels.jit.forking import cached_property
 
 Formula = Callable[..., Any]
 Derivative = Formula | Mapping[Any, Formula]
@@ -80,15 +80,15 @@ class Recorder:
         header = f"def {self._schema.name}({self._schema.names}):"
         return codegen.generate(f"autograd {self._schema.name}", [header, *indent(self._kernel_lines())], namespace)
 
-    @functools.cached_property
+    @cached_property
     def _schema(self) -> Schema:
         return self._read_schema()
 
-    @functools.cached_property
+    @cached_property
     def _arguments(self) -> dict[str, Argument]:
         return {argument.name: argument for argument in self._schema.arguments}
 
-    @functools.cached_property
+    @cached_property
     def _formulas(self) -> list[_Formula]:
         given = (
             self._derivative
@@ -104,12 +104,12 @@ class Recorder:
             for names, function in given.items()
         ]
 
-    @functools.cached_property
+    @cached_property
     def _inputs(self) -> list[str]:
         """The differentiable arguments, in the order of the node's edges."""
         return [name for name in self._arguments if any(name in formula.inputs for formula in self._formulas)]
 
-    @functools.cached_property
+    @cached_property
     def _saves(self) -> list[str]:
         wanted = (name for formula in self._formulas for name in formula.parameters)
         return [name for name in dict.fromkeys(wanted) if name not in ("grad", "grads", "needs")]
@@ -218,7 +218,7 @@ class Recorder:
         attach = [f"output._edge = (node, {'number' if several else 0}, output._spec)", f"output._keys |= {AUTOGRAD}"]
         return lines + (["for number, output in enumerate(result):", *indent(attach)] if several else attach)
 
-    @functools.cached_property
+    @cached_property
     def _node_class(self) -> type[Node]:
         holds_tensors = any(map(self._is_tensor, self._saves))
         lines = ["if self._saved is None: raise already_freed(self)"] * holds_tensors

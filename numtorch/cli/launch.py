@@ -21,6 +21,7 @@ from numtorch import cuda
 from numtorch.distributed import DistError, DistNetworkError, PrefixStore, Store, TCPStore, _environment
 from numtorch.distributed._monitor import ALL_LEFT, Monitor
 from numtorch.distributed._rendezvous import LOOPBACK
+from numtorch.kernels.cpu import resources
 from numtorch.multiprocessing._spawn import end_with_parent, ending
 
 _GRACE = 5  # seconds for ranks to report a failure in their own words, and then from SIGTERM to SIGKILL
@@ -65,7 +66,7 @@ class Settings:
 
 
 def _process_count(text: str) -> int:
-    cores = len(os.sched_getaffinity(0))
+    cores = resources.core_count()
     count = int(text) if text.isdecimal() else cores * (text == "cpu")
     if text in ("gpu", "auto"):
         count = cuda.device_count() or cores * (text == "auto")

@@ -6,7 +6,6 @@ Views and in-place ops need no nodes here. A view is an offset and strides, and 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -16,6 +15,7 @@ from numtorch.core.device import Device
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType
+from numtorch.kernels.jit.forking import cached_property
 from numtorch.kernels.recording import Kernel
 from numtorch.kernels.scalar import Program
 from numtorch.kernels.space import Fold
@@ -111,15 +111,15 @@ class Step:
     def renamed(self, rename: Renaming) -> Self:
         raise NotImplementedError
 
-    @functools.cached_property
+    @cached_property
     def reads(self) -> dict[Buffer, None]:
         return _buffers(self.places()[0])
 
-    @functools.cached_property
+    @cached_property
     def writes(self) -> dict[Buffer, None]:
         return _buffers(self.places()[1])
 
-    @functools.cached_property
+    @cached_property
     def touches(self) -> dict[Buffer, None]:
         return self.reads | self.writes
 

@@ -33,10 +33,7 @@ class CachingCPUAllocator(Allocator):
 
     def allocate(self, nbytes: int) -> Storage:
         storage = _new(Storage)  # filled in here, because every op comes this way and `__init__` is one more call
-        try:
-            storage._owner, storage._address = self._take(nbytes)
-        except MemoryError:
-            raise RuntimeError(f"not enough memory: tried to allocate {nbytes} bytes on the CPU") from None
+        storage._owner, storage._address = self._take(nbytes)
         storage._nbytes = nbytes
         storage._version = 0
         storage.device = CPU

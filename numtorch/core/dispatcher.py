@@ -12,6 +12,7 @@ from typing import Any
 
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.schema import Schema
+from numtorch.kernels.jit.forking import cached_property
 
 Kernel = Callable[..., Any]
 # Makes the kernel for a key that wraps others, given the kernel that those others resolve to.
@@ -60,7 +61,7 @@ class OperatorEntry:
         self._own: dict[DispatchKey, tuple[str, Any]] = {}
         OPERATORS[self.full_name] = self
 
-    @functools.cached_property
+    @cached_property
     def schema(self) -> Schema:
         return self._read_schema()
 

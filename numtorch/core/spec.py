@@ -9,18 +9,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
 
 from numtorch import dtypes
 from numtorch.core import shapes
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import Device
 from numtorch.core.dispatch_keys import AUTOGRAD, CONJUGATE
+from numtorch.core.plan_cache import planned as planned
 from numtorch.core.shapes import Shape, Size
 from numtorch.dtypes import Category, DType
-from numtorch.kernels.cpu import pool
 
-F = TypeVar("F", bound=Callable[..., Any])
 _LIMIT = 2**63
 CONJ, NEG = 1, 2  # the bits of `Spec.math_bits`
 
@@ -108,14 +106,6 @@ make_spec: Callable[..., Spec] = functools.lru_cache(maxsize=1 << 14)(Spec)
 @functools.lru_cache(maxsize=1 << 12)
 def contiguous_spec(shape: Shape, dtype: DType, device: Device) -> Spec:
     return make_spec(shape, shapes.contiguous_strides(shape), dtype, device)
-
-
-def planned(plan: F) -> F:
-    """Cache a function of specs and plain settings. Ops do their checks in one, so a repeated call skips them."""
-    cached = functools.lru_cache(maxsize=1 << 10)(plan)
-    dtypes.ON_DEFAULT_CHANGE.append(cached.cache_clear)
-    pool.ON_RESIZE.append(cached.cache_clear)
-    return cast(F, cached)
 
 
 def check_same_device(op: str, *specs: Spec | None) -> None:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from numtorch.kernels.cpu import resources
+
 # The address of a store that a launcher serves. Where MASTER_ADDR and MASTER_PORT name it, rank 0 need not.
 LAUNCHERS_STORE = "NUMTORCH_LAUNCHER_STORE"
 PASSES_LOCAL_RANK = "NUMTORCH_LAUNCHER_PASSES_LOCAL_RANK"  # from `distributed.launch` to the launcher
@@ -36,5 +38,5 @@ def variables_of(place: Place) -> dict[str, str]:
     """Those that scripts read. Unless they are told otherwise, ranks share the cores that they may run on."""
     variables = dict(zip(("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"), map(str, place), strict=True))
     if place.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-        variables["OMP_NUM_THREADS"] = str(max(1, len(os.sched_getaffinity(0)) // place.local_size))
+        variables["OMP_NUM_THREADS"] = str(max(1, resources.core_count() // place.local_size))
     return variables

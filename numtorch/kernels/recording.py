@@ -54,6 +54,12 @@ class _PerThread(threading.local):
 
 
 local = _PerThread()
+prepared_bytes = 0  # roughly, of all the launches that were ever prepared. A plan's cache weighs it by the increase.
+
+
+def count_prepared(table_bytes: int) -> None:
+    global prepared_bytes
+    prepared_bytes += table_bytes + 5000  # its signature and its description, as a rule
 
 
 def needs_values(what: str) -> None:

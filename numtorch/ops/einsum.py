@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch.core.shapes import Shape
+from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite, export
 
@@ -47,7 +48,7 @@ def _sizes(inputs: list[Labels], shapes: tuple[Shape, ...]) -> dict[int, int]:
     return sizes
 
 
-@functools.lru_cache(maxsize=1 << 10)
+@planned
 def _parse(equation: str, shapes: tuple[Shape, ...]) -> _Plan:
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")

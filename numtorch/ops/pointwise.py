@@ -28,6 +28,7 @@ from numtorch.core.iterator import TensorIterator, common_dtype, dtype_of
 from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import allocate
 from numtorch.dtypes import Category, DType
+from numtorch.kernels.jit.forking import cached_property
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import Decorator, Exposure, Op, define, python_operator
@@ -73,7 +74,7 @@ class PointwiseKernel:
         self.functional = codegen.on_first_call(name, functools.partial(self._generate, writes=False))
         self.in_place = codegen.on_first_call(name + "_", functools.partial(self._generate, writes=True))
 
-    @functools.cached_property
+    @cached_property
     def _arguments(self) -> tuple[schema.Argument, ...]:
         return schema.parse(self.name, self.body).arguments
 

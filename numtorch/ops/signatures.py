@@ -5,7 +5,6 @@ A definition's own signature will not do: it has internal annotations, and lacks
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Iterable
 from inspect import Parameter, Signature, signature
@@ -15,6 +14,7 @@ from typing import Any
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.entry_points import spread_argument
 from numtorch.core.schema import REQUIRED, Argument
+from numtorch.kernels.jit.forking import cached_property
 from numtorch.ops.return_types import FIELDS
 
 _INTS, _DEVICE = "int | Sequence[int]", "device | str | int"
@@ -42,7 +42,7 @@ class _LazySignature(Signature):
     def __init__(self, make: Callable[..., Signature], *arguments: Any) -> None:
         self._make, self._arguments = make, arguments
 
-    @functools.cached_property
+    @cached_property
     def _made(self) -> Signature:
         return self._make(*self._arguments)
 

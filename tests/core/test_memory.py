@@ -1,6 +1,8 @@
 import gc
 import mmap
+import os
 import sys
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -8,9 +10,10 @@ import pytest
 from processes import run_python
 
 import numtorch
+from numtorch.core import plan_cache
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import CPU
-from numtorch.kernels.cpu import heap
+from numtorch.kernels.cpu import heap, resources
 
 
 @pytest.fixture(autouse=True)
@@ -141,3 +144,107 @@ def test_a_read_only_array_is_not_written_to(tmp_path):
     for write in (tensor.zero_, tensor.exp_, tensor.data.normal_, lambda: tensor.__setitem__([0], 1.0)):
         with pytest.raises(RuntimeError, match="read-only"):
             write()
+
+
+RESIDENT = """
+        import os, time, numtorch
+        from numtorch.kernels.cpu import heap
+
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+        numtorch.ones(1 << 20)
+        start = resident()
+"""
+
+
+def test_idle_blocks_go_before_the_process_grows_and_with_age():
+    program = """
+        for count in (1600, 200, 25, 3):  # the same 200 MB, in blocks of other sizes
+            held = [numtorch.ones((50 << 20) // count) for _ in range(count)]
+            print(resident() - start)
+            del held
+        if not (child := os.fork()):  # which has no sweeper, and needs one of its own
+            numtorch.ones(20 << 20)
+        for _ in range(600):
+            time.sleep(0.1 * (heap.usage().idle_bytes > heap.ALWAYS_KEPT))
+        time.sleep(0.5)
+        print(resident() - start, flush=True)
+        child and os.wait()
+    """
+    *peaks, child, parent = map(int, run_python(RESIDENT + program).split())
+    assert len(peaks) == 4 and all(150 < peak < 260 for peak in peaks)
+    assert max(child, parent) < 40
+
+
+def test_a_loop_that_alternates_between_sizes_stops_taking_fresh_memory():
+    program = """
+        import resource
+
+        for step in range(6):
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            weights = numtorch.ones(30 << 20)
+            for size in (1 << 18, 3 << 16):
+                held = [numtorch.ones(size) for _ in range(60)]
+                del held
+            del weights
+            print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults)
+    """
+    first, *_, last = map(int, run_python(RESIDENT + program).split())
+    assert last < first / 50
+
+
+def test_scratch_that_does_not_fit_says_so():
+    keys = numtorch.zeros(1, 1, 16).expand(1, 2**44, 16)
+    with pytest.raises(RuntimeError, match=r"not enough memory: tried to allocate \d+ bytes"):
+        numtorch.nn.functional.scaled_dot_product_attention(numtorch.zeros(1, 8, 16), keys, keys)
+
+
+@pytest.mark.parametrize("op", ["stack", "cat", "unbind"])
+def test_plans_of_ever_longer_lists_are_not_all_kept(op, monkeypatch):
+    monkeypatch.setattr(plan_cache, "MAX_BYTES", 1 << 19)
+    one = numtorch.zeros(1)
+
+    def run(count):
+        numtorch.zeros(count).unbind() if op == "unbind" else getattr(numtorch, op)([one] * count)
+
+    run(99)
+    tracemalloc.start()
+    try:
+        for count in range(100, 300):
+            run(count)
+        assert tracemalloc.get_traced_memory()[0] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("files", "megabytes", "cores"),
+    [
+        ({"proc/self/cgroup": "0::/", "memory.max": "max", "cpu.max": "max 100000"}, None, 8),
+        ({"proc/self/cgroup": "0::/", "memory.max": 300 << 20, "cpu.max": "250000 100000"}, 300, 3),
+        ({"proc/self/cgroup": "0::/a/b", "a/b/memory.max": "max", "a/memory.high": 2 << 20, "a/cpu.max": "1 9"}, 2, 1),
+        (  # version 1, in a container that sees only its own group
+            {
+                "proc/self/cgroup": "5:memory:/docker/c\n3:cpu,cpuacct:/docker/c",
+                "memory/memory.limit_in_bytes": 64 << 20,
+                "cpu,cpuacct/cpu.cfs_quota_us": 200000,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+            },
+            64,
+            2,
+        ),
+        ({"proc/self/cgroup": "3:cpu:/", "cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, None, 8),
+        ({}, None, 8),
+    ],
+)
+def test_limits_follow_the_container(files, megabytes, cores, tmp_path, monkeypatch):
+    files = {name if name.startswith("proc") else f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    files |= {f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 8},{n % 8 + 8}" for n in range(16)}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(resources, "ROOT", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    assert resources.core_count() == cores
+    assert resources.memory_bytes() == (megabytes << 20 if megabytes else os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)

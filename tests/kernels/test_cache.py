@@ -109,3 +109,45 @@ def test_a_terminal_is_told_of_compilation(warm):
     assert b"numtorch: compiling kernel 1" in os.read(reader, 4096)
     os.close(reader)
     os.close(terminal)
+
+
+def test_the_least_recently_used_entries_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMTORCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
+    (tmp_path / "notes.txt").write_text("x" * 20_000)
+    for number in range(40):
+        cache.write(str(number), bytes(968))
+        os.utime(tmp_path / f"{number}.kernel", (number, number))
+        os.utime(tmp_path / "0.kernel", (number, 0))
+        assert len(cache.entries()) <= 10
+    assert {"0", "38", "39"} < {entry.stem for entry in cache.entries()} and (tmp_path / "notes.txt").exists()
+
+
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    program = """
+        import os, signal, sys, threading, time
+        import numtorch
+        import logging
+
+        signal.alarm(500), sys.setswitchinterval(1e-4)
+        threading.Thread(target=lambda: numtorch.ones(5).exp().sum()).start()
+        for pause in (0.001, 0.003, 0.1):
+            time.sleep(pause)
+            if not os.fork():
+                signal.alarm(400)
+                os._exit(int(numtorch.ones(5).sum()))
+        print(*(os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(3)))
+    """
+    assert finish(start_python(program, NUMTORCH_CACHE_DIR=tmp_path)) == ("5 5 5", "")
+
+
+def test_a_python_without_the_gil_is_refused():
+    program = """
+        import sys
+        sys._is_gil_enabled = lambda: False
+        try:
+            import numtorch
+        except ImportError as error:
+            print(error)
+    """
+    assert "needs the GIL" in run_python(program)

@@ -151,6 +151,7 @@ def test_workers_start_on_demand_and_then_sleep():
 def test_the_thread_count_follows_the_environment_and_affinity():
     program = "import numtorch; print(numtorch.get_num_threads())"
     assert run_python(program, OMP_NUM_THREADS="3,1") == "3"
+    assert run_python(program, OMP_NUM_THREADS=3, MKL_NUM_THREADS=5) == "5"
     if hasattr(os, "sched_setaffinity"):
         pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
         assert run_python(pin + program, OMP_NUM_THREADS="") == "1"

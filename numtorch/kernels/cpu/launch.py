@@ -65,7 +65,7 @@ def _launch(prepared: int, argument_array: int, count: int) -> int:
     if scratch_bytes:
         scratch = heap.take(as_pointer(plan[HEAP], WORDS), team * scratch_bytes)
         if not scratch:
-            return libc.PyErr_NoMemory()
+            return 0
     if plan[IS_BRIEF]:
         status = call_address(plan[KERNEL], address_of(cells), words, 0, scratch)
     else:
@@ -127,6 +127,7 @@ def prepare(
     header = [0, blocks, scratch_bytes, is_brief, len(conversions), pool.STATE, heap.STATE]
     prepared = Prepared(array("q", [*header, *conversions, *words]))
     prepared.name, prepared.writes, prepared.code = kernel.__name__, writes, (kernel, signature)
+    recording.count_prepared(len(prepared))
     if recording.local.recorder is None:
         prepared.address()
     return _launcher()(prepared)

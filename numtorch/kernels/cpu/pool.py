@@ -15,7 +15,7 @@ import os
 import time
 from collections.abc import Callable
 
-from numtorch.kernels.cpu import libc
+from numtorch.kernels.cpu import libc, resources
 from numtorch.kernels.jit import cpython, loader
 from numtorch.kernels.jit.lang import (
     ONE,
@@ -166,10 +166,11 @@ def set_num_threads(count: int, /) -> None:
 
 
 def _default_threads() -> int:
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if outermost.isdecimal() and int(outermost) > 0:
-        return int(outermost)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for variable in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):  # in PyTorch's order
+        outermost = os.environ.get(variable, "").partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost) > 0:
+            return int(outermost)
+    return resources.core_count()
 
 
 _forget_workers()

@@ -89,7 +89,7 @@ def _play(tape: int, object_array: int, count: int) -> int:
     most = threads[pool.THREADS]
     scratch = heap.take(as_pointer(words[_HEAP], WORDS), most * words[_SCRATCH_BYTES] + 8 * (count + _FIRST_BASE))
     if not scratch:
-        return libc.PyErr_NoMemory()
+        return 0
     bases = as_pointer(scratch + most * words[_SCRATCH_BYTES], WORDS)
     bases[0] = 0
     for i in range(count):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import os
 import threading
@@ -13,6 +12,7 @@ from typing import Any
 from numtorch.kernels.cuda import driver
 from numtorch.kernels.cuda.driver import Status, api, call
 from numtorch.kernels.cuda.memory import CachingAllocator, Lease, PrivatePool, format_bytes
+from numtorch.kernels.jit.forking import cached_property
 
 MAX_PARAMETERS = 512  # cells of 8 bytes: the 4 KiB that a kernel may take
 STREAMS_PER_PRIORITY = 32
@@ -38,7 +38,7 @@ class Gpu:
     def attribute(self, name: str) -> int:
         return call("cuDeviceGetAttribute", getattr(api.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_" + name), self.handle)
 
-    @functools.cached_property
+    @cached_property
     def context(self) -> Any:
         return call("cuDevicePrimaryCtxRetain", self.handle)  # the one that other libraries use too
 

@@ -21,6 +21,7 @@ from numtorch.kernels.cuda import driver
 from numtorch.kernels.cuda.gpu import MAX_PARAMETERS, Gpu, local
 from numtorch.kernels.jit import loader
 from numtorch.kernels.jit.staging import Array, Slot, leaves, map_leaves
+from numtorch.kernels.recording import count_prepared
 from numtorch.kernels.space import Launch, do_nothing
 
 THREADS = 256  # in every block
@@ -108,6 +109,7 @@ def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks:
     function, gpu = _function(target, kernel, map_leaves(slot, arguments)), target.gpu
     if gpu is None:
         return do_nothing
+    count_prepared(0)
     return launcher(gpu, function, kernel.__name__, passed, known, blocks)
 
 

@@ -15,20 +15,25 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from numtorch.kernels.jit import forking
+
 if TYPE_CHECKING:
     from numtorch.kernels.jit.target import Target
 
+MAX_BYTES = 512 << 20
 _SUFFIX = ".kernel"
 _RECORDS = "processors"  # a folder apart, so that a process finds them without listing every entry
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 _warned: set[Path] = set()
+_room: dict[Path, int] = {}  # bytes that this process may write before it counts the entries again
 
 
 def folder() -> Path:
     if chosen := os.environ.get("NUMTORCH_CACHE_DIR"):
         return Path(chosen).expanduser()
-    import platformdirs
+    with forking.lock:
+        import platformdirs
 
     return platformdirs.user_cache_path("numtorch")
 
@@ -93,9 +98,26 @@ def read(name: str) -> bytes | None:
     return _read(folder() / (name + _SUFFIX))
 
 
+def _make_room(needed: int) -> None:
+    """Delete the entries that were least recently used, if the folder would outgrow `MAX_BYTES`."""
+    if (room := _room.get(folder(), 0) - needed) < 0:
+        found = []
+        for path in entries():
+            with contextlib.suppress(FileNotFoundError):  # another process may be doing the same
+                status = path.stat()
+                found.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+        room = MAX_BYTES - needed - sum(size for _, size, _ in found)
+        for _, size, path in sorted(found) if room < 0 else ():
+            if room < MAX_BYTES // 4:  # so that the folder is not listed at each write
+                path.unlink(missing_ok=True)
+                room += size
+    _room[folder()] = room
+
+
 def write(name: str, code: bytes) -> None:
     try:
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make_room(_CHECKSUM_BYTES + len(code))
         _write(folder() / (name + _SUFFIX), code)
     except OSError as error:
         if folder() not in _warned:

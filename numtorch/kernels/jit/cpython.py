@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from numtorch.kernels.jit import loader
+
+if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the heap, the launcher and the plans' caches rely on it
+    raise ImportError("numtorch needs the GIL, so run this free-threaded Python with PYTHON_GIL=1, or use another.")
 
 METH_O, METH_FASTCALL = 0x08, 0x80
 

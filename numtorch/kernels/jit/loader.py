@@ -5,14 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.kernels.jit import cache, progress, target
+from numtorch.kernels.jit import cache, forking, progress, target
 from numtorch.kernels.jit.arguments import Group
 
 ENTRY = "entry"
@@ -22,17 +20,14 @@ LOADED: dict[tuple[Callable[..., Any], Group | None], int] = {}
 # How many of them were "compiled" and how many were "cached".
 ORIGINS: Counter[str] = Counter()
 
-_lock = threading.RLock()
 _library_numbers = itertools.count()
-# A child must not inherit a compiler that another thread was in the middle of using.
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def address(function: Callable[..., Any], signature: Group | None = None) -> int:
     """The address of the kernel's entry point. It stays valid until the process ends."""
     found = LOADED.get((function, signature))
     if found is None:
-        with _lock:
+        with forking.lock:
             found = LOADED[function, signature] = LOADED.get((function, signature)) or _load(function, signature)
     return found
 
@@ -71,7 +66,7 @@ def _compile(function: Callable[..., Any], signature: Group | None, processor: t
 def cubin(function: Callable[..., Any], signature: tuple[Any, ...], threads: int, arch: str) -> bytes:
     """A CUDA kernel's machine code, for blocks of `threads`."""
     name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}{threads}", f"{arch} {_cuda_tools()}")
-    with _lock:
+    with forking.lock:
         if (code := cache.read(name)) is not None:
             ORIGINS["cached"] += 1
             return code

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.jit import cache
+from numtorch.kernels.jit import cache, forking
 
 # Set by `numtorch warmup` for the processes that it starts: NUMTORCH_CPU may then name one that this machine is not.
 REHEARSING = "NUMTORCH_WARMUP_REHEARSES"
@@ -70,9 +70,10 @@ def _shaped(cpu: str, present: Collection[str]) -> Target:
 
 @functools.cache
 def _detected() -> tuple[str, str, dict[str, bool]]:
-    import llvmlite.binding as llvm
+    with forking.lock:
+        import llvmlite.binding as llvm
 
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+        return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
 
 
 def native() -> Target:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,7 +42,7 @@ class Filter(NamedTuple):
         return self.make(arange(self.new_size, dtype=dtype, device=device), self.size, *self.settings)
 
 
-@functools.lru_cache(maxsize=64)
+@planned
 def _listed_taps(filter: Filter, dtype: DType, is_adjoint: bool) -> tuple[Tensor, Tensor, Tensor]:
     """As the CPU's kernel takes them."""
     sources, weights = (table.T for table in filter.tables(dtype, CPU))

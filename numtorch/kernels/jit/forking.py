@@ -1,0 +1,29 @@
+"""What lets one thread fork while another loads or compiles a kernel."""
+
+from __future__ import annotations
+
+# Hooks run before a fork in the reverse order of their registration. That of `logging` takes a lock which Numba needs,
+# so it must run after ours, and be registered first.
+import logging  # noqa: F401
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+# A child must not inherit a compiler, or an import of one, that another thread was in the middle of.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class cached_property(Generic[T]):
+    """That of `functools` holds a lock on Python 3.11, which a child would inherit and wait on for ever."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
