@@ -39,7 +39,7 @@ def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | float | co
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
 def adjoint(input: Tensor) -> Tensor:
-    """The conjugate transpose of the matrices in the last two dimensions. For real ones it is a view."""
+    """The conjugate transpose of the matrices in the last two dimensions, as a view."""
 def affine_grid_generator(theta: Tensor, size: int | Sequence[int], align_corners: bool) -> Tensor:
     """The places, x first, to which the matrices `theta` send the elements of a batch of shape `size`."""
 def alias_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -219,11 +219,11 @@ def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Ten
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each way to choose `r` of a vector's elements, in the order of `itertools`."""
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
+    """The complex conjugate, as a view. A real tensor is returned as it is."""
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`conj`, which is never lazy here."""
+    """The complex conjugate, as a copy. A real tensor is returned as it is."""
 def conj_physical_(input: Tensor) -> Tensor:
-    """`conj`, in place."""
+    """`conj_physical`, in place."""
 def constant_pad_nd(input: Tensor, pad: int | Sequence[int], value: Tensor | float | complex = 0) -> Tensor:
     """`nn.functional.pad` in the mode "constant"."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
@@ -558,11 +558,13 @@ def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def is_complex(input: Tensor) -> bool:
     """Whether the tensor's dtype is a complex one."""
 def is_conj(input: Tensor) -> bool:
-    """False: no conjugation or negation is ever pending."""
+    """Whether this is a conjugate view."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the tensor's dtype is a real floating-point one."""
 def is_inference(self: Tensor) -> bool:
-    """Always False: a tensor from `inference_mode` is an ordinary one here, and may enter a graph later."""
+    """Whether this tensor's memory was made in `inference_mode`."""
+def is_neg(input: Tensor) -> bool:
+    """Whether this is a negative view, as the imaginary part of a conjugate view is."""
 def is_nonzero(input: Tensor) -> bool:
     """Whether the one element is not zero."""
 def is_same_size(input: Tensor, other: Tensor) -> bool:
@@ -945,7 +947,9 @@ def reshape(input: Tensor, *shape: int) -> Tensor:
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
     """In place: `resize_` to the shape of another tensor."""
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself: no conjugation or negation is ever pending."""
+    """An ordinary copy of a conjugate view. Any other tensor is returned as it is."""
+def resolve_neg(input: Tensor) -> Tensor:
+    """An ordinary copy of a negative view. Any other tensor is returned as it is."""
 def result_type(tensor1: Tensor | float | complex, tensor2: Tensor | float | complex) -> dtype:
     """The dtype of arithmetic on these two."""
 def rms_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
@@ -1107,7 +1111,9 @@ def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def tanh_(input: Tensor) -> Tensor:
     """In place: The hyperbolic tangent, within 4 ulp."""
 def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-    """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor."""
+    """A new leaf with a copy of `data`: a number, nested sequences of numbers, an array or a tensor.
+
+    A storage is not copied, but shared."""
 def tensor_split(input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None, axis: int | None = None) -> tuple[Tensor, ...]:
     """Views along `dim`: so many, of which the first are longer by one if need be; or those between the indices."""
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Tensor | None = None) -> Tensor:
@@ -1198,8 +1204,12 @@ def unique_consecutive(input: Tensor, return_inverse: bool = False, return_count
     """`unique` without sorting: one of each run of equal elements or slices."""
 def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
     """The coordinates, a tensor for each dimension, of these places in a flattened tensor of `shape`."""
+def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
+    """`chunk`, for pieces that are then written to, and a whole that is not."""
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
-    """`split`. Autograd follows writes to these pieces as it does to any view."""
+    """`split`, for pieces that are then written to, and a whole that is not."""
+def unsafe_split_with_sizes(input: Tensor, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
+    """`split_with_sizes`, for pieces that are then written to, and a whole that is not."""
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
 @overload
@@ -1274,7 +1284,6 @@ fix_ = trunc_
 ger = outer
 greater = gt
 greater_equal = ge
-is_neg = is_conj
 less = lt
 less_equal = le
 moveaxis = movedim
@@ -1283,11 +1292,8 @@ native_channel_shuffle = channel_shuffle
 negative = neg
 negative_ = neg_
 not_equal = ne
-resolve_neg = resolve_conj
 row_stack = vstack
 subtract = sub
 swapaxes = transpose
 swapdims = transpose
 trapz = trapezoid
-unsafe_chunk = chunk
-unsafe_split_with_sizes = split_with_sizes

@@ -116,10 +116,10 @@ def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sin(pi x) / (pi x), and 1 at zero."""
 @overload
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
-    """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+    """exp(input) over its sum along `dim`, after conversion to `dtype`."""
 @overload
 def softmax(input: Tensor, *, axis: int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-    """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+    """exp(input) over its sum along `dim`, after conversion to `dtype`."""
 def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """sin(input) / input"""
 def xlog1py(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:

@@ -16,6 +16,7 @@ from numtorch.autograd import recording as recording
 from numtorch.autograd import renaming as renaming
 from numtorch.autograd import saved as saved
 from numtorch.autograd import saved_hooks as saved_hooks
+from numtorch.autograd import saving_rules as saving_rules
 from numtorch.autograd import streams as streams
 from numtorch.autograd import tensor_methods as tensor_methods
 from numtorch.autograd import variable as variable

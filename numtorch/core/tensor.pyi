@@ -34,13 +34,16 @@ class Tensor(_NamedLikeTypes):
     """A strided view of a storage."""
     _spec: Any
     _storage: Any
+    _offset: Any
     _ptr: Any
+    _cached_ptr: Any
     _keys: Any
     _edge: Any
     _grad: Tensor | None
     _base: Tensor | None
     _base_edge: Any
     _accumulator: Any
+    _detached_at: Any
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
     def __hash__(self) -> int: ...
     def __abs__(self, /) -> Tensor:
@@ -212,7 +215,7 @@ class Tensor(_NamedLikeTypes):
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Self:
         """In place: beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
     def adjoint(self) -> Tensor:
-        """The conjugate transpose of the matrices in the last two dimensions. For real ones it is a view."""
+        """The conjugate transpose of the matrices in the last two dimensions, as a view."""
     def all(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """Whether every element is non-zero."""
     def allclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -348,11 +351,11 @@ class Tensor(_NamedLikeTypes):
     def clone(self, *, memory_format: memory_format | None = None) -> Tensor:
         """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
     def conj(self) -> Tensor:
-        """The complex conjugate. Unlike PyTorch's it is a copy, not a lazy view. A real tensor is returned as it is."""
+        """The complex conjugate, as a view. A real tensor is returned as it is."""
     def conj_physical(self, *, out: Tensor | None = None) -> Tensor:
-        """`conj`, which is never lazy here."""
+        """The complex conjugate, as a copy. A real tensor is returned as it is."""
     def conj_physical_(self) -> Self:
-        """`conj`, in place."""
+        """`conj_physical`, in place."""
     def contiguous(self, memory_format: memory_format = ...) -> Tensor:
         """This tensor if it `is_contiguous`, else a copy that is."""
     def copy_(self, src: Tensor | float | complex, non_blocking: bool = False) -> Self:
@@ -636,13 +639,15 @@ class Tensor(_NamedLikeTypes):
     def is_complex(self) -> bool:
         """Whether the dtype is a complex one."""
     def is_conj(self) -> bool:
-        """False: no conjugation or negation is ever pending."""
+        """Whether this is a conjugate view."""
     def is_contiguous(self, memory_format: memory_format = ...) -> bool:
         """Whether the elements lie side by side, in row-major order or in that of `memory_format`."""
     def is_floating_point(self) -> bool:
         """Whether the dtype is a real floating-point one."""
     def is_inference(self) -> bool:
-        """Always False: a tensor from `inference_mode` is an ordinary one here, and may enter a graph later."""
+        """Whether this tensor's memory was made in `inference_mode`."""
+    def is_neg(self) -> bool:
+        """Whether this is a negative view, as the imaginary part of a conjugate view is."""
     def is_nonzero(self) -> bool:
         """Whether the one element is not zero."""
     def is_pinned(self) -> bool:
@@ -929,7 +934,7 @@ class Tensor(_NamedLikeTypes):
     def numel(self) -> int:
         """The number of elements."""
     def numpy(self, *, force: bool = False) -> numpy.ndarray:
-        """An array over the tensor's own memory. With `force`, of a detached tensor that is moved to the CPU."""
+        """An array over the tensor's own memory. With `force`, of a detached tensor that is resolved and on the CPU."""
     def orgqr(self, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`linalg.householder_product`."""
     def ormqr(self, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -1030,20 +1035,18 @@ class Tensor(_NamedLikeTypes):
         """`reshape`, under an old name."""
     @overload
     def resize_(self, size: int | Sequence[int], *, memory_format: memory_format | None = None) -> Self:
-        """In place: Give the tensor a new contiguous shape. New elements are uninitialised.
-
-        If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old."""
+        """In place: Give the tensor a new contiguous shape. New elements are uninitialised. Its storage grows if it must."""
     @overload
     def resize_(self, *size: int, memory_format: memory_format | None = None) -> Self:
-        """In place: Give the tensor a new contiguous shape. New elements are uninitialised.
-
-        If it outgrows its storage it moves to a new one, and its earlier views stay behind on the old."""
+        """In place: Give the tensor a new contiguous shape. New elements are uninitialised. Its storage grows if it must."""
     def resize_as(self, tensor: Tensor) -> Tensor:
         """`reshape_as`, under an old name."""
     def resize_as_(self, the_template: Tensor, *, memory_format: memory_format | None = None) -> Self:
         """In place: `resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
-        """The tensor itself: no conjugation or negation is ever pending."""
+        """An ordinary copy of a conjugate view. Any other tensor is returned as it is."""
+    def resolve_neg(self) -> Tensor:
+        """An ordinary copy of a negative view. Any other tensor is returned as it is."""
     def retain_grad(self) -> None:
         """Have `backward` fill this tensor's `grad`, although it is no leaf."""
     def roll(self, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
@@ -1091,7 +1094,7 @@ class Tensor(_NamedLikeTypes):
     def sgn_(self) -> Self:
         """`sgn`, in place."""
     def share_memory_(self) -> Self:
-        """Move this tensor's storage, with all its views, to shared memory. NumPy arrays over it stay behind."""
+        """Move this tensor's storage, with all its views, to shared memory."""
     def short(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def sigmoid(self, *, out: Tensor | None = None) -> Tensor:
@@ -1128,10 +1131,10 @@ class Tensor(_NamedLikeTypes):
         """`linalg.slogdet`."""
     @overload
     def softmax(self, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
-        """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+        """exp(input) over its sum along `dim`, after conversion to `dtype`."""
     @overload
     def softmax(self, *, axis: int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
-        """exp(input) over its sum along `dim`, after conversion to `dtype`. Results below the normal range may be zero."""
+        """exp(input) over its sum along `dim`, after conversion to `dtype`."""
     def sort(self, dim: int = -1, descending: bool = False, *, stable: bool | None = None, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.sort:
         """The sorted values along `dim`, and where they stood. NaN counts as greatest. Every sort is stable."""
     def sparse_dim(self) -> int:
@@ -1295,8 +1298,12 @@ class Tensor(_NamedLikeTypes):
     @overload
     def unique_consecutive(self, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None, *, axis: int | None = None) -> Any:
         """`unique` without sorting: one of each run of equal elements or slices."""
+    def unsafe_chunk(self, chunks: int, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
+        """`chunk`, for pieces that are then written to, and a whole that is not."""
     def unsafe_split(self, split_size: int, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
-        """`split`. Autograd follows writes to these pieces as it does to any view."""
+        """`split`, for pieces that are then written to, and a whole that is not."""
+    def unsafe_split_with_sizes(self, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
+        """`split_with_sizes`, for pieces that are then written to, and a whole that is not."""
     def unsqueeze(self, dim: int) -> Tensor:
         """Insert a dimension of size 1."""
     def unsqueeze_(self, dim: int) -> Self:
@@ -1355,7 +1362,6 @@ class Tensor(_NamedLikeTypes):
     greater_ = gt_
     greater_equal = ge
     greater_equal_ = ge_
-    is_neg = is_conj
     less = lt
     less_ = lt_
     less_equal = le
@@ -1369,15 +1375,12 @@ class Tensor(_NamedLikeTypes):
     nelement = numel
     not_equal = ne
     not_equal_ = ne_
-    resolve_neg = resolve_conj
     subtract = sub
     subtract_ = sub_
     swapaxes = transpose
     swapaxes_ = transpose_
     swapdims = transpose
     swapdims_ = transpose_
-    unsafe_chunk = chunk
-    unsafe_split_with_sizes = split_with_sizes
     @property
     def H(self) -> Tensor:
         """The conjugate transpose of a matrix."""
@@ -1447,7 +1450,7 @@ class Tensor(_NamedLikeTypes):
     def itemsize(self) -> int: ...
     @property
     def mH(self) -> Tensor:
-        """The conjugate transpose of the matrices in the last two dimensions. For real ones it is a view."""
+        """The conjugate transpose of the matrices in the last two dimensions, as a view."""
     @property
     def mT(self) -> Tensor:
         """The last two dimensions swapped."""
@@ -1474,6 +1477,7 @@ class Tensor(_NamedLikeTypes):
     def shape(self) -> Size: ...
 allocate: Any
 wrap: Any
+wrap_at: Any
 view_of: Any
 tensor_method: Any
 tensor_method_named: Any

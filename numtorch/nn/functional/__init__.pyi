@@ -187,7 +187,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     """`input` above zero, and `negative_slope * input` below."""
 def leaky_relu_(input: Tensor, negative_slope: Tensor | float | complex = 0.01) -> Tensor:
     """In place: input where it is positive, else negative_slope * input."""
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
 def linear_cross_entropy(input: Tensor, linear_weight: Tensor, target: Tensor, *, linear_bias: Tensor | None = None, weight: Tensor | None = None, reduction: str = 'mean', ignore_index: int | None = None, label_smoothing: float = 0.0, options: LinearCrossEntropyOptions | None = None) -> Tensor:
     """`cross_entropy` of `linear(input, linear_weight, linear_bias)`. The weight is [classes, *space, features].
