@@ -361,3 +361,10 @@ def test_scripted_and_traced_modules_share_only_tensors():
             traced.state_dict(keep_vars=True).values(), model.state_dict(keep_vars=True).values(), strict=True
         )
     )
+
+
+def test_scripting_compiled_and_lazy_modules():
+    compiled, x = numtorch.compile(numtorch.nn.Dropout(), backend="eager"), numtorch.ones(100)
+    assert numtorch.jit.script(compiled).eval()(x).equal(x) and compiled.training
+    with pytest.raises(RuntimeError, match="lazy"):
+        numtorch.jit.script(numtorch.nn.LazyLinear(1))

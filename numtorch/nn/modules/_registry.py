@@ -63,6 +63,9 @@ class Attributes(_MutableMapping, dict[str, Any]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
 
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self.copy())
+
     def __len__(self) -> int:
         return len(self.copy())
 
