@@ -150,3 +150,26 @@ def test_the_file_system_strategy_lifts_the_limit_on_shared_tensors():
         print(len([numtorch.empty(1).share_memory_() for _ in range(150)]))
     """
     assert run_python(source) == "150"
+
+
+@pytest.mark.parametrize("first", ["numtorch", "concurrent.futures.process"])
+def test_the_standard_library_shares_tensors_and_their_subclasses(first):
+    program = f"""
+        import os, sys, {first}
+        del os.memfd_create, os.preadv  # as on a Python that was built for an old libc
+        import numtorch
+        print("multiprocessing" in sys.modules)
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        class Marked(numtorch.Tensor): ...
+
+        def fill(target):
+            target.fill_(7)
+
+        table, marked, raw = numtorch.zeros(2, 3), numtorch.zeros(1).as_subclass(Marked), numtorch.ByteTensor([0])
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
+            list(pool.map(fill, [*table, marked, raw.untyped_storage()]))
+        print(table.sum().item(), marked.item(), raw.item())
+    """
+    assert run_python(program).split() == [str(first != "numtorch"), "42.0", "7.0", "7"]

@@ -57,7 +57,7 @@ def keep_constants(op: OperatorEntry, when: Condition | None = None) -> None:
                     if (edge := edges.pop()) and start < edge[0]._sequence_number < sys.maxsize and edge[0] not in seen:
                         seen.add(node := edge[0])
                         edges += node._edges
-                        node.__class__ = _never_freed(type(node)) if node._holds_tensors else type(node)
+                        node.__class__ = _never_freed(node.__class__) if node._holds_tensors else node.__class__
             return result
 
         return kernel

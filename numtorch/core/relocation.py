@@ -41,6 +41,8 @@ def _forget(reference: weakref.ref[Storage]) -> None:
     _moved.discard(reference)
     if not _moved:
         _read_addresses_through(_CACHED)
+        if _moved:  # another thread came between
+            _read_addresses_through(_CHECKED)
 
 
 def _references(holder: Any, field: str) -> int:

@@ -18,7 +18,11 @@ class Storage:
     _is_read_only = False
     _is_inference: bool  # unset, unless it was made in inference mode
 
-    def __init__(self, owner: object, address: int, nbytes: int, device: Device) -> None:
+    def __init__(self, owner: Any = 0, address: int | None = None, nbytes: int = 0, device: Any = None) -> None:
+        """Users give a size or a sequence of bytes, and a `device`."""
+        if address is None:
+            made = self._made_from(owner, device)  # type: ignore[attr-defined]
+            owner, address, nbytes, device = made._owner, made._address, made._nbytes, made.device
         self._owner = owner
         self._address = address
         self._nbytes = nbytes

@@ -164,7 +164,7 @@ class Tensor:
         __getitem__ = __setitem__ = __iter__ = __float__ = __int__ = __index__ = _operator
 
 
-Tensor._ptr = Tensor._cached_ptr  # type: ignore[misc]
+Tensor._ptr = Tensor._cached_ptr
 
 
 def allocate(spec: Spec) -> Tensor:

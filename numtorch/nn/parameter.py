@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from numtorch.core.tensor import Tensor, wrap
+from numtorch.core.tensor import Tensor, wrap_at
 from numtorch.ops.creation import empty
 from numtorch.ops.subclasses import disabled_torch_function
 
@@ -24,7 +24,7 @@ class Parameter(Tensor):
         data = _given_or_empty("Parameter", data)
         if hasattr(data, "_as_parameter"):  # a shard must stay one
             return data._as_parameter(requires_grad)
-        return wrap(data._spec, data._storage, data._ptr, cls).requires_grad_(requires_grad)
+        return wrap_at(data._spec, data._storage, data._offset, cls).requires_grad_(requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         """The values alone: no gradient, and no attributes."""

@@ -328,6 +328,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
             target, mask = target.narrow(dim, 0, 1), mask.any(dim, True)
         masked_fill_(target, mask, value)
         return input
+    value = value.clone() if isinstance(value, Tensor) and overlap.shares_memory(input, value) else value
     return _masked_fill.in_place(input, mask, value)  # type: ignore[attr-defined]
 
 

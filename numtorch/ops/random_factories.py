@@ -32,7 +32,11 @@ def _dtype(dtype: DType | None, out: Tensor | None) -> DType | None:
 
 
 def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool, pin_memory: bool) -> Tensor:
-    return as_leaf(result if out is None else write_out(op, result, out), requires_grad, pin_memory and out is None)
+    return as_leaf(
+        result if out is None else write_out(op, result, out, (), result.dtype),
+        requires_grad,
+        pin_memory and out is None,
+    )
 
 
 @composite()
@@ -243,7 +247,8 @@ def normal(
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         if (size, dtype, layout, device) != (None,) * 4 or requires_grad or pin_memory:
             raise TypeError("normal(): with a tensor for 'mean' or 'std', the only options are 'generator' and 'out'")
-        return _deliver("normal", _normal(mean, std, generator), out, False, False)
+        result = _normal(mean, std, generator)
+        return result if out is None else write_out("normal", result, out)
     if size is None:
         raise TypeError("normal(): with numbers for 'mean' and 'std', 'size' is needed")
     result = allocate(fresh_spec("normal", size, _dtype(dtype, out), layout, device))

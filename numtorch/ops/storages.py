@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import mmap
+import operator
 import os
 from typing import Any
 
@@ -47,6 +49,12 @@ def resize_storage(op: str, tensor: Tensor, nbytes: int) -> None:
     relocation.move(tensor, memory._storage)
 
 
+def _new_storage(content: Any, device: DeviceLike | None, dtype: DType = dtypes.uint8) -> Storage:
+    """From a number of elements, or a sequence of them."""
+    make = FUNCTIONS["tensor" if hasattr(content, "__len__") else "empty"]
+    return make(list(content) if hasattr(content, "__len__") else content, dtype=dtype, device=device).untyped_storage()
+
+
 class _Methods:
     """Those of typed and untyped storages alike."""
 
@@ -74,6 +82,19 @@ class _Methods:
 
     def clone(self) -> Any:
         return self._over(self._elements().clone())
+
+    def __copy__(self) -> Any:
+        return self.clone()
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Any:
+        return self._over(copy.deepcopy(self._elements(), memo))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.methodcaller("untyped_storage" if isinstance(self, Storage) else "storage"), (self._elements(),)
+
+    def _new_shared(self, size: int, *, device: DeviceLike | None = None) -> Any:
+        """Collate functions make their batches in one of these."""
+        return self._over(self._elements().new_empty(size, device=device).share_memory_())
 
     def copy_(self, source: Any, non_blocking: bool = False) -> Any:
         self._elements().copy_(source._elements(), non_blocking)
@@ -122,7 +143,17 @@ class _Methods:
 class TypedStorage(_Methods):
     """A storage and the dtype of its elements."""
 
-    def __init__(self, *, wrap_storage: Storage, dtype: DType) -> None:
+    def __init__(
+        self,
+        content: Any = 0,
+        /,
+        *,
+        wrap_storage: Storage | None = None,
+        dtype: DType | None = None,
+        device: DeviceLike | None = None,
+    ) -> None:
+        dtype = dtype or dtypes.get_default_dtype()
+        wrap_storage = _new_storage(content, device, dtype) if wrap_storage is None else wrap_storage
         self._untyped_storage, self.dtype, self.device = wrap_storage, dtype, wrap_storage.device
 
     def _elements(self) -> Tensor:
@@ -159,6 +190,10 @@ class StorageType(type):
     def __call__(cls, *arguments: Any) -> TypedStorage:
         return FUNCTIONS[cls.__name__.replace("Storage", "Tensor")](*arguments).storage()
 
+    def from_file(cls, filename: str | os.PathLike[str], shared: bool = False, size: int = 0) -> TypedStorage:
+        """`UntypedStorage.from_file`, for `size` elements."""
+        return TypedStorage(wrap_storage=_map_file(filename, shared, size * cls.dtype.itemsize), dtype=cls.dtype)
+
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, TypedStorage) and instance.dtype is cls.dtype
 
@@ -175,13 +210,18 @@ def storage(self: Tensor) -> TypedStorage:
     return TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
 
 
+@tensor_method
+def _typed_storage(self: Tensor) -> TypedStorage:
+    return storage(self)
+
+
 @export
 def is_storage(obj: object, /) -> bool:
     """Whether `obj` is a storage, typed or not."""
     return isinstance(obj, Storage | TypedStorage)
 
 
-def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> Storage:
+def _map_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0) -> Storage:
     """The start of a file, mapped into memory. If `shared`, writes go to the file, which is first made long enough."""
     with open(filename, "a+b" if shared else "rb") as file:
         if (length := os.fstat(file.fileno()).st_size) < nbytes:
@@ -196,7 +236,17 @@ def from_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
     return frombuffer(mapped, dtype=dtypes.uint8).untyped_storage()
 
 
-for _name, _member in {**vars(_Methods), "from_file": staticmethod(from_file), "untyped": lambda self: self}.items():
+@export
+def from_file(
+    filename: str | os.PathLike[str], shared: bool | None = None, size: int = 0, *, dtype: DType | None = None
+) -> Tensor:
+    """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
+    dtype = dtype or dtypes.get_default_dtype()
+    return elements_of(_map_file(filename, bool(shared), size * dtype.itemsize), dtype)
+
+
+_STATIC = {"from_file": staticmethod(_map_file), "_made_from": staticmethod(_new_storage)}
+for _name, _member in {**vars(_Methods), **_STATIC, "untyped": lambda self: self}.items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
         setattr(Storage, _name, _member)
 

@@ -11,6 +11,22 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 MOST_MEGABYTES = 350
+# These Pythons are conda's, which lack the functions of `os` that need a recent libc.
+PROCESSES = """
+import torch
+import torch.multiprocessing as mp
+from torch.utils.data import DataLoader
+
+def fill(rank, shared):
+    shared[rank] = rank + 1
+
+if __name__ == "__main__":
+    shared = torch.zeros(2).share_memory_()
+    mp.spawn(fill, (shared,), nprocs=2)
+    print(shared.tolist())
+    for method in ("fork", "spawn"):
+        print([batch.tolist() for batch in DataLoader(range(4), 2, num_workers=2, multiprocessing_context=method)])
+"""
 
 
 def run(*command, **options):
@@ -51,6 +67,9 @@ def test_installs_and_trains(version, source, tmp_path):
     output = run("numtorch", "run", script, "--steps", "40", "--log-every", "10", **bare)
     losses = [float(loss) for loss in re.findall(r" loss +([\d.]+)", output)]
     assert losses[-1] < losses[0] - 1
+
+    (tmp_path / "processes.py").write_text(PROCESSES)
+    assert run("numtorch", "run", "processes.py", **bare).splitlines() == ["[1.0, 2.0]", *["[[0, 1], [2, 3]]"] * 2]
 
     megabytes = int(run("du", "-s", "--block-size=1MB", programs.parent).split()[0])
     print(f"Python {version}, {source.__name__}: {megabytes} MB")

@@ -226,3 +226,15 @@ def test_workers_in_fresh_interpreters(method, request):
         print([y.tolist() for _, y in loader], x.neg_().is_shared(), next(iter(loader))[1].tolist())
     """
     assert run_python(source) == "[[1, 2], [3, 4], [5]] True [-1, -2]"
+
+
+def test_tensors_of_a_batch_that_overlap_still_do():
+    def collate(rows):
+        tokens, table = numtorch.tensor(rows), numtorch.arange(200).view(2, 100)
+        return tokens[1:], tokens[:-1], tokens[:0], table[:, 0], table[:, 1], (tokens * 1j).conj()
+
+    loader = numtorch.utils.data.DataLoader(range(4), 4, num_workers=1, collate_fn=collate)
+    ((targets, inputs, nothing, first, second, conjugate),) = loader
+    inputs[1] = 9
+    assert (targets.tolist(), nothing.tolist(), first.tolist(), second.tolist()) == ([9, 2, 3], [], [0, 100], [1, 101])
+    assert conjugate.tolist() == [0, -1j, -2j, -3j]

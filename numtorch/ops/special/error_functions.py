@@ -60,7 +60,7 @@ def special_erfcx(input: Scalar) -> Scalar:
     return where(input < 0, 2 * _exp_of_square(input, 1) - tail, tail)
 
 
-@real_function(lambda grad, input: grad * erfinv(input).square().exp() * (_ROOT_PI / 2))
+@real_function(lambda grad, input: grad * input.erfinv().square().exp() * (_ROOT_PI / 2))
 def erfinv(input: Scalar) -> Scalar:
     """The inverse of `erf`."""
     return _inverse_erf(input, 1 - abs(input))

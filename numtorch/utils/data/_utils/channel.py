@@ -101,7 +101,7 @@ class _Unpickler(pickle.Unpickler):
         start, length, runs_length = _HEADER.unpack(file.read_into(bytearray(_HEADER.size), 0))
         pickles = file.read_into(bytearray(length + runs_length), start)
         super().__init__(io.BytesIO(pickles))
-        places = {}
+        places: dict[int, Any] = {}
         for place, nbytes, members in pickle.loads(pickles[length:]):
             run = allocate(_bytes(nbytes))
             file.read_into(memory_of(run), place)
