@@ -10,13 +10,16 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable
 
 from numtorch.compiler._fusion.indexing import correspondence
-from numtorch.compiler._fusion.loops import fused, is_sound, only
+from numtorch.compiler._fusion.loops import fused, is_sound
 from numtorch.compiler._fusion.schedule import Schedule, without_dead_steps
 from numtorch.compiler._steps import Buffer, Finished, Loop, Opaque, Step, View
 from numtorch.core.device import CPU
-from numtorch.kernels.cpu import gemm, walk
+from numtorch.kernels.cpu import gemm
 
-MAX_OPERANDS, MAX_INSTRUCTIONS = 32, 400  # beyond these, registers spill and compiling takes long
+MAX_OPERANDS = 32  # beyond it, registers spill
+# The most `walk.cost` of a loop, in each round. A fusion takes time in proportion to its loop, so a long chain is first
+# joined into short loops. Past the last figure memory no longer sets the pace, and compiling takes long.
+ROUNDS = 8, 40, 40
 CHEAP = 2  # in `walk.cost`: arithmetic that hides behind the loads of its operands
 SMALL = 2048  # elements; here a launch costs more than a poor way through memory
 SHORT_ROW = 32
@@ -29,7 +32,7 @@ def _scattered(loop: Loop) -> int:
 
 
 def _is_worthwhile(loop: Loop, first: Loop, second: Loop) -> bool:
-    if len([*loop.views]) > MAX_OPERANDS or len(loop.program.instructions) > MAX_INSTRUCTIONS:
+    if len([*loop.views]) > MAX_OPERANDS:
         return False
     if loop.count <= SMALL or loop.device is not CPU:
         return True
@@ -41,9 +44,15 @@ def _bytes_read(loop: Loop) -> int:
     return sum(view.nbytes(loop.sizes) for view in loop.inputs)
 
 
+def _fit_together(schedule: Schedule, first: Loop, second: Loop) -> bool:
+    return schedule.cost(first) + schedule.cost(second) <= schedule.most_cost
+
+
 def _merge(schedule: Schedule, first: Loop, view: View, second: Loop, own: View) -> Loop | None:
+    if second.fold or not _fit_together(schedule, first, second):
+        return None
     how = correspondence(second.sizes, own, first.sizes, view)
-    if second.fold or how is None or not how.is_one_to_one or (place := schedule.meeting_place(first, second)) is None:
+    if how is None or not how.is_one_to_one or (place := schedule.meeting_place(first, second)) is None:
         return None
     loop = fused(first, second, how, keeps_outputs=True)
     if loop is None or not _is_worthwhile(loop, first, second):
@@ -56,15 +65,15 @@ def _merge(schedule: Schedule, first: Loop, view: View, second: Loop, own: View)
 
 
 def _inline(schedule: Schedule, first: Loop, view: View, second: Loop, own: View) -> Loop | None:
-    how, part = correspondence(second.sizes, own, first.sizes, view), only(first, lambda each: each is view.buffer)
-    if how is None or any(each in first.writes for each in part.reads):
+    how, part = correspondence(second.sizes, own, first.sizes, view), schedule.part(first, view.buffer)
+    if how is None or any(each in first.writes for each in part.reads) or not _fit_together(schedule, part, second):
         return None
     if schedule.is_written_between(first, second, [*part.reads, *first.writes]):
         return None
     is_last_use = view.buffer not in schedule.kept and schedule.readers(view.buffer, first) == [second]
     uses = sum(each.buffer is view.buffer for each in second.inputs) * second.count
     is_repeated = uses > first.count or not is_last_use or len(first.outputs) > 1
-    is_cheap = walk.cost(part.program) <= CHEAP and _bytes_read(part) <= 1.25 * view.nbytes(first.sizes) + 64
+    is_cheap = schedule.cost(part) <= CHEAP and _bytes_read(part) <= 1.25 * view.nbytes(first.sizes) + 64
     is_broadcast = second.count > first.count and any(each.op in ("div", "sqrt") for each in part.program.instructions)
     if is_repeated and (not is_cheap or is_broadcast):
         return None
@@ -135,9 +144,9 @@ def _repeat(way: Callable[[Schedule, Loop], Loop | None], schedule: Schedule) ->
 
 def fuse(steps: Iterable[Step], kept: Collection[Buffer], given: Collection[Buffer] = ()) -> list[Step]:
     schedule = Schedule(steps, kept, given)
-    # A second round finds the loops whose other readers have gone into the same loop by now.
-    for way in _with_producer, _with_producer:
-        _repeat(way, schedule)
+    # A later round also finds the loops whose other readers have gone into the same loop by now.
+    for schedule.most_cost in ROUNDS:
+        _repeat(_with_producer, schedule)
     for loop in schedule.loops():
         if not loop.fold:
             _as_epilogue(schedule, loop)

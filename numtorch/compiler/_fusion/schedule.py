@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from numtorch.compiler._fusion.loops import only
 from numtorch.compiler._steps import Buffer, Loop, Step
+from numtorch.kernels.cpu import walk
 
 
 class Schedule:
     def __init__(self, steps: Iterable[Step], kept: Collection[Buffer], given: Collection[Buffer] = ()) -> None:
         """What is written to the `kept` buffers is seen afterwards, and to the `given` ones even after a failure."""
         self.kept, self._given = kept, given
+        self.most_cost = 0  # of a loop that fusion makes
+        self.cost = functools.cache(lambda loop: walk.cost(loop.program))
+        self.part = functools.cache(lambda loop, buffer: only(loop, lambda each: each is buffer))
         self.places: dict[Step, int] = {}
         self._touching: dict[Buffer, dict[Step, None]] = defaultdict(dict)
         for place, step in enumerate(steps):
