@@ -29,6 +29,7 @@ _USES_CUDA_GRAPHS = {
     "max-autotune-no-cudagraphs": False,
 }
 _OPTIONS = {"triton": "uses_triton", "triton.cudagraphs": "uses_cuda_graphs"}
+_MOST_PROGRAMS = 16  # sets of options that are remembered for one function
 _PROGRAMS: weakref.WeakKeyDictionary[Any, dict[Any, Program]] = weakref.WeakKeyDictionary()
 _ALIVE: weakref.WeakSet[Program] = weakref.WeakSet()
 
@@ -94,6 +95,8 @@ def _program_for(target: Any, options: Options) -> Program:
     backend = options.backend if isinstance(options.backend, tuple) else id(options.backend)
     key = getattr(target, "__func__", None), options.fullgraph, options.dynamic, backend
     programs = _PROGRAMS.setdefault(owner, {})
+    if key not in programs and len(programs) >= _MOST_PROGRAMS:
+        programs.clear()  # each lives on in what `compile` returned
     return programs.get(key) or programs.setdefault(key, new_program(target, options))
 
 

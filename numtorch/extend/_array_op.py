@@ -10,7 +10,8 @@ from numtorch.core.dispatcher import OPERATORS, registry_name
 from numtorch.core.schema import Argument, Schema
 from numtorch.core.spec import check_same_device
 from numtorch.core.tensor import Tensor
-from numtorch.extend._pointwise import NAMESPACE, op_name
+from numtorch.extend._pointwise import op_name
+from numtorch.extend._recipes import NAMESPACE
 from numtorch.library import CustomOpDef
 from numtorch.ops.host import HOST_OPS
 

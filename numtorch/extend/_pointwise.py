@@ -9,18 +9,11 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from numtorch.core import codegen
-from numtorch.core.dispatcher import OPERATORS, registry_name
-from numtorch.dtypes import Category
-from numtorch.extend import _slopes
-from numtorch.extend._values import Value
-from numtorch.kernels.scalar import Scalar, constant
-from numtorch.ops.define import define
-from numtorch.ops.pointwise import COMMON, INT_TO_FLOAT, PointwiseKernel, Promotion
+from numtorch.extend._reads import Reads, is_constant
+from numtorch.extend._recipes import Call, Recipes
+from numtorch.extend._values import record
 
-NAMESPACE = "extend"
-Settings = tuple[tuple[str, str, Any], ...]  # with their reprs, because 1 == 1.0 == True and 0.0 == -0.0
-Body = Callable[..., Scalar]  # (settings, *elements)
+MOST_SETTINGS = 64  # whose calls are remembered
 
 
 def op_name(function: Any) -> str:
@@ -29,42 +22,54 @@ def op_name(function: Any) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else "kernel"
 
 
-def _define(name: str, body: Body, arity: int, promotion: Promotion) -> Any:
-    """The op `name(*operands, settings)`. Each of its gradients is such an op too, defined when it is first needed."""
-    operands = [f"operand{number}" for number in range(arity)]
-    listed, annotated = ", ".join(operands), ", ".join(f"{each}: Scalar" for each in operands)
-    lines = [f"def {name}({annotated}, settings: Any) -> Scalar:", f"    return body(settings, {listed})"]
-    definition = codegen.generate(f"{name} body", lines, {"body": body})
+class Pointwise:
+    """A user's function. It is run again, on symbols, whenever something that it reads may have changed."""
 
-    @functools.cache
-    def gradient_op(number: int) -> Any:
-        def gradient(settings: Settings, *elements: Scalar) -> Scalar:
-            return _slopes.gradient(functools.partial(body, settings), number, *elements)
+    def __init__(self, function: Callable[..., Any], arity: int, integers: bool) -> None:
+        self._function, self._arity, self.name = function, arity, op_name(function)
+        self._signature, self._defaults = inspect.signature(function), self.defaults()
+        self.recipes = Recipes(self.name, arity, integers)
+        self._reads: Reads | None = None
+        self._calls: dict[str, Call] = {}
 
-        return _define(f"{name}_gradient{number}", gradient, arity + 1, promotion)
+    def split(self, args: Any, kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The operands, and the settings that were given."""
+        if self._defaults is not self.defaults():
+            self._signature, self._defaults = inspect.signature(self._function), self.defaults()
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        for key, value in bound.kwargs.items():
+            if not isinstance(value, Hashable):
+                kind = type(value).__name__
+                raise TypeError(f"{self.name}(): the setting {key!r} must be hashable, and a {kind} is not")
+        return bound.args, {key: value for key, value in bound.kwargs.items() if key in kwargs}
 
-    def formula(number: int) -> Any:
-        parameters = f"grad, {listed}, settings"
-        lines = [f"def formula({parameters}):", f"    return gradient_op({number})({parameters})"]
-        return codegen.generate(f"{name} formula {number}", lines, {"gradient_op": gradient_op})
+    def defaults(self) -> Any:
+        return getattr(self._function, "__defaults__", None)
 
-    OPERATORS.pop(registry_name(NAMESPACE, name), None)  # as when a notebook's cell is run again
-    return define(
-        definition,
-        PointwiseKernel(name, definition, promotion, tuple(Category)).functional,
-        {operand: formula(number) for number, operand in enumerate(operands)},
-        {"function": False, "method": False, "out": True},
-        is_flat=True,
-        synonyms={"Scalar": "Tensor | Number"},
-        namespace=NAMESPACE,
-    )
+    def call_for(self, settings: dict[str, Any]) -> Call:
+        key, reads = repr(settings) if settings else "", self._reads  # as text, because 1 == 1.0 == True
+        is_current = reads is not None and reads.are_unchanged()
+        if is_current and (found := self._calls.get(key)) is not None:
+            return found
+        found = self.recipes.call_for(*record(self.name, self._function, self._arity, settings))
+        if not is_current or len(self._calls) >= MOST_SETTINGS:
+            self._calls = {}
+        if not is_current and (reads is None or reads.is_complete):
+            self._reads = Reads(self._function)
+        if all(map(is_constant, settings.values())):
+            self._calls[key] = found
+        return found
+
+    def may_read(self, holder: Any) -> bool:
+        return self._reads is None or not self._reads.is_complete or id(holder) in self._reads.holders
 
 
 def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool = False) -> Any:
     """Turn a function of single elements into an op on tensors that runs as one vectorised loop, on any device.
 
     Positional parameters take tensors or numbers, which broadcast and are promoted. Keyword-only ones are settings:
-    plain Python values, each of which gets its own kernel. Derivatives of any order follow from the expression.
+    plain Python values, on which the function may loop or branch. Derivatives of any order follow from the expression.
     Integers and bools are computed as the default float, unless `integers` is true. The op also takes `out=`.
     """
     if function is None:
@@ -75,25 +80,14 @@ def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool =
     if not arity or arity + kinds.count(inspect.Parameter.KEYWORD_ONLY) < len(kinds) or "out" in signature.parameters:
         raise TypeError(f"{name}(): a pointwise function needs a positional parameter, and no *args, **kwargs or out")
 
-    def body(settings: Settings, *elements: Scalar) -> Scalar:
-        common = elements[0].dtype
-        result = function(*(Value(each, common) for each in elements), **{key: value for key, _, value in settings})
-        if not isinstance(result, Value | int | float | complex):
-            raise TypeError(f"{name}(): a pointwise function must return one value, not {type(result).__name__}")
-        return result._scalar if isinstance(result, Value) else constant(result, common)
-
-    op, has_settings = _define(name, body, arity, COMMON if integers else INT_TO_FLOAT), len(kinds) > arity
+    own = Pointwise(function, arity, integers)
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if len(args) == arity and not (kwargs or has_settings):
-            return op(*args, (), out=out)
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        for key, value in bound.kwargs.items():
-            if not isinstance(value, Hashable):
-                raise TypeError(f"{name}(): the setting {key!r} must be hashable, and a {type(value).__name__} is not")
-        return op(*bound.args, tuple((key, repr(value), value) for key, value in bound.kwargs.items()), out=out)
+        if kwargs or len(args) != arity:
+            args, kwargs = own.split(args, kwargs)
+        recipe, numbers = own.call_for(kwargs)
+        return recipe.apply(*args, *numbers, out=out) if numbers else recipe.op(*args, recipe, out=out)
 
-    call._op = op._op  # type: ignore[attr-defined]
+    vars(call).update(_op=own.recipes.op_with(0)._op, _pointwise=own)
     return call

@@ -1,12 +1,15 @@
-"""What a user's pointwise function is given in the place of tensors: one element of each, as an expression."""
+"""What a user's pointwise function is given in the place of tensors: one element of each.
+
+What it does with them is recorded for no particular dtype, with its numbers set apart, and evaluated for each dtype.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.core.entry_points import as_number
@@ -14,11 +17,11 @@ from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
-_MOST_MULTIPLICATIONS = 16
+_MULTIPLIED = range(-16, 17)  # the exponents of the powers that are worked out as products
 
 
 def _power(base: Any, exponent: Any) -> Scalar:
-    if isinstance(exponent, Scalar) or exponent not in range(-_MOST_MULTIPLICATIONS, _MOST_MULTIPLICATIONS + 1):
+    if isinstance(exponent, Scalar) or exponent not in _MULTIPLIED:
         return scalar.power(*scalar.expression.unify(base, exponent))
     product = (
         functools.reduce(operator.mul, [base] * abs(int(exponent))) if exponent else scalar.constant(1, base.dtype)
@@ -83,46 +86,123 @@ FUNCTIONS: dict[str, Callable[..., Scalar]] = {
 }
 
 
+class _Number(NamedTuple):
+    """Which of the expression's numbers."""
+
+    place: int
+    kind: type
+
+
+class _Fixed(NamedTuple):
+    """A constant that decides what code is made."""
+
+    text: str  # because 1 == 1.0 == True
+    value: Any
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Scalar]
+    operands: tuple[Any, ...]  # an int stands for an input, or past those for an earlier step
+    names: tuple[str, ...]  # of the last operands
+
+
+Form = tuple[tuple[_Step, ...], Any]  # the steps, and the operand that is the result
+
+
+def _where(condition: Scalar, input: Any, other: Any) -> Scalar:
+    if condition.dtype is not dtypes.bool:
+        raise TypeError(f"where(): the condition must be a bool, not {condition.dtype}")
+    return scalar.where(condition, input, other)
+
+
+def _even_at_a_tie(extreme: Callable[..., Scalar], a: Any, b: Any) -> Scalar:
+    """For a gradient, of which each side then gets half."""
+    a, b = scalar.expression.unify(a, b)
+    return scalar.where(a == b, a * 0.5 + b * 0.5, extreme(a, b)) if a.dtype.is_floating_point else extreme(a, b)
+
+
+def _evaluated(step: _Step, operands: list[Any], common: DType) -> Scalar:
+    """A bool or a real part joins arithmetic in the wider dtype beside it."""
+    condition = [operands.pop(0)] if step.function is _where else []
+    if condition and not isinstance(operands[0], Scalar):
+        operands[0] = scalar.constant(operands[0], common)
+    found = [each.dtype for each in operands if isinstance(each, Scalar)]
+    if set(found) == {dtypes.bool} and any(type(each) in (int, float, complex) for each in operands):
+        found.append(common)
+    dtype = functools.reduce(dtypes.promote_types, found or [common])
+    if any(isinstance(x, float | complex) and dtypes.OF_NUMBER[type(x)]._category > dtype._category for x in operands):
+        raise TypeError(f"a pointwise function that computes in {dtype} cannot use a constant of a wider kind")
+    operands = [*condition, *(each.to(dtype) if isinstance(each, Scalar) else each for each in operands)]
+    count = len(operands) - len(step.names)
+    return step.function(*operands[:count], **dict(zip(step.names, operands[count:], strict=True)))
+
+
+def evaluate(form: Form, elements: Sequence[Scalar], numbers: Sequence[Any], splits_ties: bool) -> Scalar:
+    values, common = list(elements), elements[0].dtype
+
+    def value_of(operand: Any) -> Any:
+        if type(operand) is int:
+            return values[operand]
+        return operand.value if type(operand) is _Fixed else numbers[operand.place]
+
+    for step in form[0]:
+        if splits_ties and step.function in (FUNCTIONS["maximum"], FUNCTIONS["minimum"]):
+            step = step._replace(function=functools.partial(_even_at_a_tie, step.function))
+        values.append(_evaluated(step, [*map(value_of, step.operands)], common))
+    result = value_of(form[1])
+    return result if isinstance(result, Scalar) else scalar.constant(result, common)
+
+
+class _Recording:
+    def __init__(self, arity: int) -> None:
+        self._arity = arity
+        self.steps: list[_Step] = []
+        self.numbers: list[Any] = []
+
+    def operand(self, value: Any, is_exponent: bool = False) -> Any:
+        if isinstance(value, Value):
+            return value._place
+        number = _number(value)
+        is_huge = type(number) is int and abs(number) >= 2**63
+        if type(number) not in (int, float) or is_huge or (is_exponent and number in _MULTIPLIED):
+            return _Fixed(repr(number), number)
+        self.numbers.append(number)
+        return _Number(len(self.numbers) - 1, type(number))
+
+    def add(self, function: Callable[..., Scalar], *args: Any, **kwargs: Any) -> Value:
+        given = enumerate((*args, *kwargs.values()))
+        operands = tuple(self.operand(each, function is _power and place == 1) for place, each in given)
+        self.steps.append(_Step(function, operands, tuple(kwargs)))
+        return Value(self, self._arity + len(self.steps) - 1)
+
+
+def record(name: str, function: Callable[..., Any], arity: int, settings: dict[str, Any]) -> tuple[Form, list[Any]]:
+    recording = _Recording(arity)
+    result = function(*(Value(recording, place) for place in range(arity)), **settings)
+    if not isinstance(result, Value | int | float | complex):
+        raise TypeError(f"{name}(): a pointwise function must return one value, not {type(result).__name__}")
+    return (tuple(recording.steps), recording.operand(result)), recording.numbers
+
+
 class Value:
     """It has Python's operators, and the functions in `FUNCTIONS`, as methods and through `__torch_function__`."""
 
-    __slots__ = ("_scalar", "_common")
+    __slots__ = ("_recording", "_place")
 
-    def __init__(self, value: Scalar, common: DType) -> None:
-        self._scalar, self._common = value, common
+    def __init__(self, recording: _Recording, place: int) -> None:
+        self._recording, self._place = recording, place
 
     def _apply(self, function: Callable[..., Scalar], *args: Any, **kwargs: Any) -> Value:
-        """A bool or a real part joins arithmetic in the wider dtype beside it."""
-        operands = [each._scalar if isinstance(each, Value) else _number(each) for each in (*args, *kwargs.values())]
-        found = [each.dtype for each in operands if isinstance(each, Scalar)]
-        found += (
-            [self._common]
-            * any(isinstance(x, int | float | complex) and type(x) is not bool for x in operands)
-            * (set(found) == {dtypes.bool})
-        )
-        dtype = functools.reduce(dtypes.promote_types, found or [self._common])
-        if any(
-            isinstance(x, float | complex) and dtypes.OF_NUMBER[type(x)]._category > dtype._category for x in operands
-        ):
-            raise TypeError(f"a pointwise function that computes in {dtype} cannot use a constant of a wider kind")
-        operands = [each.to(dtype) if isinstance(each, Scalar) else each for each in operands]
-        return Value(
-            function(*operands[: len(args)], **dict(zip(kwargs, operands[len(args) :], strict=True))), self._common
-        )
+        return self._recording.add(function, *args, **kwargs)
 
     def _where(self, input: Any, other: Any) -> Value:
-        if self._scalar.dtype is not dtypes.bool:
-            raise TypeError(f"where(): the condition must be a bool, not {self._scalar.dtype}")
-        input = (
-            input if isinstance(input, Value) else Value(scalar.constant(_number(input), self._common), self._common)
-        )
-        return self._apply(functools.partial(scalar.where, self._scalar), input, other)
+        return self._apply(_where, self, input, other)
 
     def where(self, condition: Value, other: Any) -> Value:
         return condition._where(self, other)
 
-    real = property(lambda self: Value(self._scalar.real, self._common))
-    imag = property(lambda self: Value(self._scalar.imag, self._common))
+    real = property(lambda self: self._apply(FUNCTIONS["real"], self))
+    imag = property(lambda self: self._apply(FUNCTIONS["imag"], self))
 
     def __getattr__(self, name: str) -> Any:
         if name not in FUNCTIONS:

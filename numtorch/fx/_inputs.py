@@ -38,18 +38,21 @@ def _specialised(given: Callable[[], Proxy], value: Any, name: str) -> Any:
     """What the function gets for a concrete value. The graph checks that later calls pass the same."""
     if isinstance(value, PHBase):
         return given()
-    if _has_marker(value):
+    message = f"{name} was fixed to {value!r} when the graph was traced, but has another value now"
+    if _has_marker(value) or (type(value) in (tuple, list, dict) and value):
         whole = given()
+        numtorch._assert(whole.tracer.create_proxy("call_function", len, (whole,), {}) == len(value), message)
         keys = value if isinstance(value, dict) else range(len(value))
         items = [_specialised(lambda key=key: whole[key], value[key], name) for key in keys]  # type: ignore[misc]
         if isinstance(value, dict):
             return dict(zip(value, items, strict=True))
         return getattr(value, "_make", type(value))(items)
-    message = f"{name} was fixed to {value!r} when the graph was traced, but has another value now"
     if value is None:
         proxy = given()
         proxy.tracer.create_proxy("call_function", _assert_is_none, (proxy, message), {})
-    elif isinstance(value, int | float | str) and value == value:
+    elif (
+        isinstance(value, int | float | str | tuple | list | dict | numtorch.dtype | numtorch.device) and value == value
+    ):
         numtorch._assert(given() == value, message)
     else:
         warnings.warn(f"the graph cannot check that {name} stays the {type(value).__name__} given here", stacklevel=2)

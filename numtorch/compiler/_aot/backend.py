@@ -18,7 +18,7 @@ from numtorch.fx import GraphModule
 from numtorch.kernels.cpu import pool
 from numtorch.kernels.recording import NeedsValues
 
-MOST_PLANS = 64
+MOST_PLANS, MOST_BYTES = 64, 256 << 20  # for each graph
 Run = Callable[..., Sequence[Tensor]]
 _ALL: weakref.WeakSet[Compiled] = weakref.WeakSet()
 
@@ -33,6 +33,7 @@ class Compiled:
 
     def forget_plans(self) -> None:
         self.plans: OrderedDict[Any, Plan | None] = OrderedDict()
+        self._room = MOST_PLANS
         self._sighted: set[Any] = set()
         self.run: Run = self._run_by_sizes if self._is_dynamic else self._run_first
 
@@ -45,7 +46,9 @@ class Compiled:
                     self._declined(str(error), not isinstance(error, NeedsValues))
                     plan = None
                 self.plans[key] = plan
-                if len(self.plans) > MOST_PLANS:
+                largest = max((each.nbytes for each in self.plans.values() if each), default=1)
+                self._room = max(min(MOST_PLANS, MOST_BYTES // largest), 1)
+                while len(self.plans) > self._room:
                     self.plans.popitem(last=False)
             return self._graph if (plan := self.plans[key]) is None else plan.run
 
@@ -60,7 +63,7 @@ class Compiled:
         if key in self._sighted or key in self.plans or not self.plans:
             self._sighted.discard(key)
             return self._plan(key, inputs)(*inputs)
-        if len(self._sighted) >= MOST_PLANS:  # with more sizes than that, plans would be dropped before their next use
+        if len(self._sighted) >= self._room:  # with more sizes than that, plans would be dropped before their next use
             self._sighted.clear()
         self._sighted.add(key)
         return self._graph(*inputs)

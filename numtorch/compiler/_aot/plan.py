@@ -25,6 +25,7 @@ from numtorch.core.generator import default_generator, generator_or_default
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.recording import NeedsValues
 
+_STEP_BYTES = 10 << 10  # of Python objects, as tracemalloc finds for a transformer's layer
 MOST_VARIANTS = 64  # past it, a new pattern of gradients is left to the eager graph
 compiling = threading.RLock()
 
@@ -98,10 +99,18 @@ class Plan:
             if (buffer := joint.given[number]).nbytes and buffer in self._deciding:
                 self._snapshots[number] = buffer.like()
                 steps = [copy_of(buffer, self._snapshots[number]), *steps]
+        buffers = {buffer for step in joint.forward for buffer in step.touches}
+        self._constant_bytes = sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
         self._hidden = [*(buffer for buffer in self._saved if buffer not in joint.given), *self._snapshots.values()]
         results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]
         self._executables.append(build(steps, joint.given, results, settings))
         self.run = self._generate(visible)
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly, of the memory that it holds."""
+        steps = len(self.joint.forward) + len(self._whole.steps if self._whole else ()) * max(len(self.variants), 1)
+        return _STEP_BYTES * (steps + 1) + self._constant_bytes
 
     def run_eagerly(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         rest = iter(tensors)

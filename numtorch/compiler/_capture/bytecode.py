@@ -11,6 +11,7 @@ import functools
 import inspect
 import operator
 import sys
+import weakref
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
@@ -305,8 +306,14 @@ def _sees_closing(listed: list[Any], place: int) -> bool:
     return listed[place].opname != "RERAISE"
 
 
-@functools.lru_cache(maxsize=4096)
+_DECODED: weakref.WeakKeyDictionary[CodeType, tuple[Instruction, ...]] = weakref.WeakKeyDictionary()
+
+
 def decode(code: CodeType) -> tuple[Instruction, ...]:
+    return _DECODED.get(code) or _DECODED.setdefault(code, _decoded(code))
+
+
+def _decoded(code: CodeType) -> tuple[Instruction, ...]:
     if code.co_flags & _ASYNCHRONOUS:
         raise Uninterpretable("it is asynchronous")
     bytecode: Any = dis.Bytecode(code)

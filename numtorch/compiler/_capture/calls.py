@@ -262,6 +262,23 @@ def of_builtin(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[
     raise CannotTrace(f"{name}() is called")
 
 
+def of_pointwise(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """An `extend.pointwise`. The guards ask it for its expression, and the numbers in that may become symbols."""
+    guards, given = tracer.guards, {name: each for name, each in kwargs.items() if name != "out"}
+    operands, settings = tracer.natively(function.split, args, given)
+    settings = containers.plain(tracer, settings)
+    with paused():
+        recipe, numbers = tracer.natively(function.call_for, settings)
+    if any(function.may_read(known.value) for known in tracer.heap.changed()):
+        raise CannotTrace(f"{function.name}() may read what the graph has changed")
+    source = guards.fetch("{}.call_for({})", function, settings, path=f"{function.name}({settings})")
+    guards.require("{}.recipe is {}", source, recipe, meaning=f"{function.name}() computes the same")
+    if function.defaults():
+        guards.require("{}.defaults() is {}", function, function.defaults())
+    numbers = tracer.heap.admit(numbers, guards.attribute(source, "numbers"))
+    return tracer.apply_op(function.name, recipe.apply, recipe.apply, (*operands, *numbers), {"out": kwargs.get("out")})
+
+
 def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(special := tracer.classes.method(kind, "__call__"), FunctionType):
         return tracer.call(special, (kind, *args), kwargs)

@@ -25,6 +25,7 @@ from numtorch.compiler._fusion.pipeline import Settings
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.fx import GraphModule
 
+MOST_PLACES = 1024  # a recursion with a break in it has one for each path. Past these, it runs in Python.
 # Under these keys each op is to be seen, so nothing is compiled.
 _WATCHING = int(DispatchKey.Python | DispatchKey.Function | DispatchKey.User | DispatchKey.Tracer)
 
@@ -71,6 +72,8 @@ class Program:
 
     def _place(self, layouts: tuple[Layout, ...]) -> Place:
         if (place := self.places.get(layouts)) is None:
+            if len(self.places) >= MOST_PLACES:
+                return Place(layouts, History(False), is_full=True)
             place = self.places.setdefault(layouts, Place(layouts, History(self.options.dynamic)))
         return place
 

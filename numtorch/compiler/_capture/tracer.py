@@ -134,6 +134,8 @@ class Tracer(World):
                 return handler(self, *args, **kwargs)
             function = polyfills.REPLACEMENTS.get(function, function)
         if rules.is_op(function):
+            if kind is FunctionType and "_pointwise" in vars(function):
+                return calls.of_pointwise(self, function._pointwise, args, kwargs)
             name = getattr(function, "__name__", "")
             is_plain_method = name[:2] != "__" and not hasattr(function, "_op") and vars(Tensor).get(name) is function
             is_method = is_plain_method and bool(args) and isinstance(args[0], Tensor)
@@ -222,7 +224,7 @@ class Tracer(World):
         self.classes.require_tensor_methods()
         args, kwargs = self.op_arguments((tuple(args), kwargs))
         result = self.tensors.apply(name, target, function, args, kwargs)
-        if not isinstance(function, FunctionType | BuiltinFunctionType):
+        if not isinstance(function, FunctionType | BuiltinFunctionType | MethodType):
             functions.after_users_op(self, args, kwargs, result)
         self.note_op()
         return result
