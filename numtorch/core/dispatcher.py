@@ -26,6 +26,7 @@ BUILT_IN = "aten"
 OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
 _fallbacks: dict[DispatchKey, BoxedKernel] = {}
 _observers: list[Observer] = []
+ON_NEW_KERNEL: list[Callable[[], None]] = []  # called when an op that has run gets or loses a kernel
 
 
 def fallthrough(below: Kernel) -> Kernel:
@@ -65,11 +66,16 @@ class OperatorEntry:
     def schema(self) -> Schema:
         return self._read_schema()
 
+    def _forget_kernels(self) -> None:
+        for callback in ON_NEW_KERNEL if self.table else ():
+            callback()
+        self.table.clear()
+
     def _set(self, key: DispatchKey, registration: tuple[str, Any] | None) -> Callable[[], Any]:
         before = self._own.pop(key, None)
         if registration:
             self._own[key] = registration
-        self.table.clear()
+        self._forget_kernels()
         return functools.partial(self._set, key, before)
 
     def register(self, key: DispatchKey, kernel: Kernel) -> Callable[[], Any]:
@@ -85,7 +91,7 @@ class OperatorEntry:
     def set_default(self, kernel: Kernel | None, is_composite: bool) -> Callable[[], Any]:
         undo = functools.partial(self.set_default, self.default_kernel, self.is_composite)
         self.default_kernel, self.is_composite = kernel, is_composite
-        self.table.clear()
+        self._forget_kernels()
         return undo
 
     def lookup(self, keys: int) -> Kernel:
