@@ -62,7 +62,8 @@ class Pointwise:
         return found
 
     def may_read(self, holder: Any) -> bool:
-        return self._reads is None or not self._reads.is_complete or id(holder) in self._reads.holders
+        reads = Reads(self._function)
+        return not reads.is_complete or id(holder) in reads.holders
 
 
 def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool = False) -> Any:
@@ -80,11 +81,11 @@ def pointwise(function: Callable[..., Any] | None = None, /, *, integers: bool =
     if not arity or arity + kinds.count(inspect.Parameter.KEYWORD_ONLY) < len(kinds) or "out" in signature.parameters:
         raise TypeError(f"{name}(): a pointwise function needs a positional parameter, and no *args, **kwargs or out")
 
-    own = Pointwise(function, arity, integers)
+    own, has_settings = Pointwise(function, arity, integers), len(kinds) > arity
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if kwargs or len(args) != arity:
+        if kwargs or has_settings or len(args) != arity:
             args, kwargs = own.split(args, kwargs)
         recipe, numbers = own.call_for(kwargs)
         return recipe.apply(*args, *numbers, out=out) if numbers else recipe.op(*args, recipe, out=out)

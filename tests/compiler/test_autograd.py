@@ -95,6 +95,16 @@ def test_writes_to_inputs_and_views_of_them():
     both(scenario)
 
 
+def test_data_that_is_replaced_between_the_passes():
+    def scenario(wrap):
+        x, y = randn(3, 3, grad=True), randn(3, 3, seed=1, grad=True)
+        loss = wrap(lambda x, y: (x * y).sum())(x, y)
+        x.data, y.data = randn(3, 3, seed=2), randn(3, 3, seed=3).t()
+        return numtorch.autograd.grad(loss, (x, y))
+
+    both(scenario, backend="aot_eager")
+
+
 def test_saved_tensors_are_freed():
     x = randn(4, 4, grad=True)
     given = x * 2

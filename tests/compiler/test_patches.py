@@ -142,3 +142,21 @@ def test_a_set_keeps_its_order():
     grown -= set(range(100)) - {1, 8}
     for held in {0, 8}, {8, 0}, frozenset([0, 8]), frozenset([8, 0]), grown:
         assert compiled(held) == [*held]
+
+
+def test_kernels_that_are_registered_later():
+    gains, x = [2], randn(3)
+    own, built_in = numtorch.library.Library("patched", "DEF"), numtorch.library.Library("aten", "IMPL")
+    own.define("scale(Tensor x) -> Tensor")
+    own.impl("scale", lambda x: x * gains[0], "CompositeImplicitAutograd")
+    scale = numtorch.ops.patched.scale
+    compiled = numtorch.compile(lambda x: scale(x).sinh(), backend="aot_eager", fullgraph=True)
+    try:
+        for gains[0] in 2, 3, 4:
+            assert_same(compiled(x), (x * gains[0]).sinh())
+        own.impl("scale", lambda x: x * 5, "CPU")
+        assert_same(compiled(x), (x * 5).sinh())
+        built_in.impl("sinh", lambda x: x + 1, "CPU")
+        assert_same(compiled(x), x * 5 + 1)
+    finally:
+        own._destroy(), built_in._destroy()

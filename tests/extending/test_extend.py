@@ -1,6 +1,7 @@
 """Users' kernels. A pointwise function also runs unfused on PyTorch's tensors, which is the oracle."""
 
 import math
+import types
 
 import numba
 import pytest
@@ -175,3 +176,67 @@ def test_the_host_fallback_warns_once(device):
     with pytest.warns(UserWarning, match="on the CPU") as caught:
         results = [op(numtorch.ones(2)) for _ in range(2)]
     assert (len(caught), results[1].is_cuda, results[1].tolist()) == (1, True, [2, 2])
+
+
+GAIN = 2.0
+
+
+def _shifted(x):
+    return x + GAIN
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda op: op, numtorch.compile(backend="aot_eager", fullgraph=True)], ids=["eager", "compiled"]
+)
+@pytest.mark.parametrize("holder", ["a global", "a cell", "a dict", "a module", "a setting"])
+def test_a_pointwise_function_reads_current_numbers(holder, wrap, monkeypatch):
+    gain, table, module = 2.0, {}, types.ModuleType("settings")
+    function = {
+        "a global": lambda x: _shifted(x) * GAIN,
+        "a cell": lambda x: (x + gain) * gain,
+        "a dict": lambda x: (x + table["gain"]) * table["gain"],
+        "a module": lambda x: (x + module.gain) * module.gain,
+        "a setting": lambda x, *, by: (x + by) * by,
+    }[holder]
+    fused, x = extend.pointwise(function), numtorch.ones(3, requires_grad=True)
+    op, results = wrap((lambda x: fused(x, by=gain)) if holder == "a setting" else fused), []
+    for step in range(6 if holder == "a setting" else 12):
+        gain = table["gain"] = module.gain = 2.0 + step
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        results.append((op(x), gain))
+    assert len(fused._pointwise.recipes._ops) == 2  # one with the first number in its kernel, and one for all others
+    for result, then in results:
+        assert result.tolist() == [(1 + then) * then] * 3
+        assert numtorch.autograd.grad(result.sum(), x)[0].tolist() == [then] * 3
+
+
+def test_a_pointwise_function_whose_expression_changes():
+    activation, power = numtorch.relu, 2
+
+    @extend.pointwise(integers=True)
+    def function(x):
+        return activation(x) ** power + offset
+
+    x = numtorch.tensor([-2, 3])
+    for activation, power, offset in (numtorch.relu, 2, 1), (numtorch.abs, 2, 1), (abs, 3, 1), (abs, 3, 2):
+        assert function(x).equal(activation(x) ** power + offset)
+    for offset in 0.5, 1.5:
+        assert function(x.double()).equal(x.double().abs() ** 3 + offset)
+        with pytest.raises(TypeError, match="wider kind"):
+            function(x)
+
+
+def test_a_compiled_function_that_sets_what_a_pointwise_one_reads():
+    table = {}
+    scaled = extend.pointwise(lambda x: x * table["gain"])
+
+    @numtorch.compile(backend="aot_eager")
+    def function(x, gain):
+        table["gain"] = gain
+        return scaled(x)
+
+    assert [function(numtorch.ones(()), gain).item() for gain in (2.0, 3.0, 4.0)] == [2, 3, 4]
+
+
+def test_a_tie_shares_its_gradient():
+    check("torch.maximum(x, y) + 3 * torch.minimum(x, y)", X, X)

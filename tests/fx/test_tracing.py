@@ -185,6 +185,21 @@ def test_a_marker_inside_a_concrete_value():
     assert traced({"x": 4, "on": True}) == 5
 
 
+@pytest.mark.parametrize("other", [(1, 3), (1, 2, 3)])
+def test_a_concrete_container_is_checked(other):
+    traced = fx.symbolic_trace(lambda x, steps: x + sum(steps), {"steps": (1, 2)})
+    assert traced(1, (1, 2)) == 4
+    with pytest.raises(AssertionError, match="steps was fixed"):
+        traced(1, other)
+
+
+def test_pytree_finds_the_nodes_among_arguments():
+    *_, node, _ = fx.symbolic_trace(lambda a, b: numtorch.cat([a, b], dim=0)).graph.nodes
+    leaves, spec = numtorch.utils._pytree.tree_flatten((node.args, node.kwargs))
+    assert leaves == [*node.all_input_nodes, 0]
+    assert spec.unflatten(leaves) == (node.args, node.kwargs)
+
+
 def test_a_transformer_subclass_rewrites_calls():
     class Swap(fx.Transformer):
         def call_function(self, target, args, kwargs):

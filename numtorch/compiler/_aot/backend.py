@@ -13,6 +13,7 @@ from typing import Any
 
 from numtorch.compiler._aot.plan import Plan, compiling
 from numtorch.compiler._fusion.pipeline import Settings
+from numtorch.core import dispatcher
 from numtorch.core.tensor import Tensor
 from numtorch.fx import GraphModule
 from numtorch.kernels.cpu import pool
@@ -75,3 +76,4 @@ def _forget_all_plans() -> None:
 
 
 pool.ON_RESIZE.append(_forget_all_plans)
+dispatcher.ON_NEW_KERNEL.append(_forget_all_plans)

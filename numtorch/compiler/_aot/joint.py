@@ -43,6 +43,11 @@ class Backward(NamedTuple):
     needed: list[Buffer]  # from the forward pass
 
 
+def _origin(saved: Any) -> Any:
+    """What leads from a `SavedTensor`, or from a leaf that a Function saved, to an input."""
+    return saved[-1] if type(saved) is tuple and len(saved) == 6 else getattr(saved, "_tensor", None)
+
+
 class Joint:
     """It keeps the autograd graph of its trace, so that a backward pass can be traced for whatever gradients arrive."""
 
@@ -75,6 +80,16 @@ class Joint:
         fed = {edge[:2] for node in self._nodes for edge in node._edges if edge}
         self.feeding = {number for number, edge in enumerate(self._edges) if edge[:2] in fed}  # other roots
         self.latest_first = sorted(range(len(self._edges)), key=lambda number: -self._edges[number][0]._sequence_number)
+
+        origins = {
+            id(_origin(each)) for node in self._nodes if type(node._saved) in (tuple, list) for each in node._saved
+        }
+        # Eager mode saves these inputs as they are, and so sees if their `data` is replaced between the passes.
+        self.followed = {
+            buffer: each._spec
+            for buffer, each, edge in zip(self.given, inputs, before, strict=True)
+            if id(each) in origins or (edge and id(edge) in origins)
+        }
 
         self._versions = Versions()
         self.forward = without_mutation(recorder.steps, set(self.given), self._versions)

@@ -54,6 +54,17 @@ def _input_again(node: Node, kept: tuple[Any, ...]) -> Tensor:
     return saved.with_history(spec, memory._storage, memory._ptr, kept[1], node)
 
 
+def _laid_out_as(spec: Spec, tensor: Tensor) -> Tensor:
+    """For an input whose `data` has been replaced since the forward pass."""
+    if (tensor.shape, tensor.dtype, tensor.device) != (spec.shape, spec.dtype, spec.device):
+        raise RuntimeError(f"a tensor of {spec} that is needed for a gradient now has the data {tensor._spec}")
+    return (
+        tensor
+        if (tensor.stride(), tensor._spec.math_bits) == (spec.strides, spec.math_bits)
+        else allocate(spec).copy_(tensor)
+    )
+
+
 class CompiledFunctionBackward(Node):
     """`_saved` has what the backward pass reads; then the inputs and the generators' states, to run the graph again."""
 
@@ -92,6 +103,9 @@ class CompiledFunctionBackward(Node):
             raise saved.already_freed(self)
         kept = [self._saved[0][place] for place in variant.reads]
         tensors = [each if type(each) is Tensor else saved.restore(self, each) for each in kept]
+        for place, tensor in zip(variant.reads, tensors, strict=True):
+            if (spec := plan.followed[place]) and tensor._spec is not spec:
+                tensors[variant.reads.index(place)] = _laid_out_as(spec, tensor)
         given = [each for each in gradients if each is not None]
         if plan.guards and root is not None:  # a custom backward may write to a gradient, which is needed again
             given = [allocate(each._spec).copy_(each) if each._spec.is_dense else each for each in given]

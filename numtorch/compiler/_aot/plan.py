@@ -101,6 +101,7 @@ class Plan:
                 steps = [copy_of(buffer, self._snapshots[number]), *steps]
         buffers = {buffer for step in joint.forward for buffer in step.touches}
         self._constant_bytes = sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
+        self.followed = [joint.followed.get(each) for each in self._saved]  # the specs that they must still have
         self._hidden = [*(buffer for buffer in self._saved if buffer not in joint.given), *self._snapshots.values()]
         results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]
         self._executables.append(build(steps, joint.given, results, settings))
@@ -189,7 +190,10 @@ class Plan:
         joint = self.joint
         names = hidden | {buffer: f"input{number}" for number, buffer in enumerate(joint.given)}
         # What the program can write to is saved with its version.
-        kept = [saved.save_source(names[each], "None") if each in visible else names[each] for each in self._saved]
+        kept = [
+            saved.save_source(names[each], "None", each in joint.followed) if each in visible else names[each]
+            for each in self._saved
+        ]
         inputs = []
         for number in range(len(joint.given)):
             edge, name = f"edge{number}" if number in joint.differentiable else "None", Name("input", number)

@@ -24,8 +24,12 @@ from numtorch.compiler._capture import attributes, containers, functions, helper
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
+from numtorch.compiler._steps import places_in
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
 from numtorch.core import device
+from numtorch.core.dispatch_keys import DispatchKey, local
+from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
+from numtorch.core.overloads import OpOverloadPacket
 from numtorch.core.shapes import Size
 from numtorch.core.tensor import Tensor
 
@@ -267,16 +271,38 @@ def of_pointwise(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dic
     guards, given = tracer.guards, {name: each for name, each in kwargs.items() if name != "out"}
     operands, settings = tracer.natively(function.split, args, given)
     settings = containers.plain(tracer, settings)
-    with paused():
-        recipe, numbers = tracer.natively(function.call_for, settings)
     if any(function.may_read(known.value) for known in tracer.heap.changed()):
         raise CannotTrace(f"{function.name}() may read what the graph has changed")
+    with paused():
+        recipe, numbers = tracer.natively(function.call_for, settings)
     source = guards.fetch("{}.call_for({})", function, settings, path=f"{function.name}({settings})")
     guards.require("{}.recipe is {}", source, recipe, meaning=f"{function.name}() computes the same")
     if function.defaults():
         guards.require("{}.defaults() is {}", function, function.defaults())
     numbers = tracer.heap.admit(numbers, guards.attribute(source, "numbers"))
     return tracer.apply_op(function.name, recipe.apply, recipe.apply, (*operands, *numbers), {"out": kwargs.get("out")})
+
+
+def _registrations(op: OperatorEntry) -> tuple[Any, ...]:
+    return op.default_kernel, *op._own.values()
+
+
+def users_composite(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The kernel and its arguments, for a user's op that only calls other ops. It is traced like any function."""
+    entries = function._entries() if isinstance(function, OpOverloadPacket) else [function._op]
+    op = next((each for each in entries if each.namespace != BUILT_IN and each.schema.accepts(args, kwargs)), None)
+    if op is None:
+        return None
+    tracer.guards.require("{}({}) == {}", _registrations, op, _registrations(op), meaning=f"{op.name} has its kernels")
+    keys = functools.reduce(operator.or_, (each._keys for each in places_in((args, kwargs))), local.keys.included)
+    for key in DispatchKey.Autograd, DispatchKey.Autocast:
+        kind, kernel = op.handler(key)
+        is_users = kind == "kernel" or (kind == "boxed kernel" and kernel.__qualname__.startswith("Library."))
+        if is_users and keys & local.keys.allowed & key:
+            raise CannotTrace(f"{op.full_name} has a kernel of its own for {key.name}")
+    if not op.is_composite or any(key.is_backend for key in op._own):
+        return None
+    return op.default_kernel.__wrapped__, *op.schema.split(op.schema.bind(args, kwargs))
 
 
 def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

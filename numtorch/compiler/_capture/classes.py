@@ -35,7 +35,8 @@ class TensorMethods:
     """All of them, because ops call each other through them. They are compared only after the class has changed."""
 
     def __init__(self) -> None:
-        self._members = {name: each for name, each in vars(Tensor).items() if hasattr(type(each), "__get__")}
+        public = ((name, each) for name, each in vars(Tensor).items() if name[:1] != "_" or name[:2] == "__")
+        self._members = {name: each for name, each in public if hasattr(type(each), "__get__")}
         self._tag = -1
 
     def are_unchanged(self) -> bool:

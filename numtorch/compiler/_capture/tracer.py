@@ -136,6 +136,8 @@ class Tracer(World):
         if rules.is_op(function):
             if kind is FunctionType and "_pointwise" in vars(function):
                 return calls.of_pointwise(self, function._pointwise, args, kwargs)
+            if kind is not FunctionType and (composite := calls.users_composite(self, function, args, kwargs)):
+                return self.call(*composite)
             name = getattr(function, "__name__", "")
             is_plain_method = name[:2] != "__" and not hasattr(function, "_op") and vars(Tensor).get(name) is function
             is_method = is_plain_method and bool(args) and isinstance(args[0], Tensor)
