@@ -69,7 +69,8 @@ def restore(node: Node, saved: Any) -> Any:
             origin = maker._leaf()
         else:
             origin = maker._hooks.get(hooks.NEW_DATA, {}).get(origin[1]) if maker._hooks else None
-    if origin is not None:
+    # What a hook unpacked has the edge of the tensor that it stands for, but never had its memory.
+    if origin is not None and (origin._storage is storage or origin._storage._succeeds(storage)):
         spec, storage, offset = origin._spec, origin._storage, origin._offset
     if storage._version != version:
         check_version(node, spec, storage, version)

@@ -91,7 +91,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
     if edge is not None and not data._spec.is_differentiable:
         raise RuntimeError(f"a tensor that requires grad cannot take data of {data.dtype}")
     if data._storage._root() is not self._storage._root():
-        self._storage, self._base = data._storage._with_own_version(self._storage._version), None
+        self._storage, self._base = data._storage._as_successor(self._storage), None
     self._spec, self._offset, self._cached_ptr = data._spec, data._offset, data._cached_ptr
     self._keys = data._spec.keys | (self._keys & AUTOGRAD)
     if edge is not None and type(edge[0]) is not AccumulateGrad:

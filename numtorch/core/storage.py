@@ -29,9 +29,19 @@ class Storage:
         self._version = 0
         self.device = device
 
-    def _with_own_version(self, version: int = 0) -> Storage:
+    def _with_own_version(self) -> Storage:
         """The same bytes, counted apart. `Tensor.data` writes through this, unseen by autograd."""
-        return StorageAlias(self._root(), version, self._is_read_only)
+        return StorageAlias(self._root(), 0, self._is_read_only)
+
+    def _as_successor(self, former: Storage) -> Storage:
+        """These bytes, for a tensor that had `former` until its `data` was replaced. Its version goes on."""
+        alias = StorageAlias(self._root(), former._version, self._is_read_only)
+        earlier = [each for each in getattr(former, "_predecessors", ()) if each() is not None]
+        alias._predecessors = [*earlier, weakref.ref(former)]
+        return alias
+
+    def _succeeds(self, other: Storage) -> bool:
+        return any(each() is other for each in getattr(self, "_predecessors", ()))
 
     def _root(self) -> Storage:
         return self
@@ -70,8 +80,9 @@ class ReadOnlyStorage(BorrowedStorage):
 class StorageAlias(Storage):
     """The bytes of another storage, wherever those move, with a version of its own."""
 
-    __slots__ = ("_is_read_only",)
+    __slots__ = ("_is_read_only", "_predecessors")
     _owner: Storage
+    _predecessors: list[weakref.ref[Storage]]  # unset, unless it is from `_as_successor`
 
     def __init__(self, root: Storage, version: int, is_read_only: bool) -> None:
         self._owner = root

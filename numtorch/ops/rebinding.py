@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.autograd import enable_grad, is_grad_enabled
+from numtorch.autograd import inference_mode, is_grad_enabled
 from numtorch.autograd.views import move_history
 from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
 from numtorch.core.schema import Dims, Sizes
@@ -23,7 +23,7 @@ def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
             raise RuntimeError(f"{op}(): a leaf Variable that requires grad is being used in an in-place operation")
         input.data = take(input.detach())
     else:
-        with enable_grad():  # else the history would be that of the old shape
+        with inference_mode(False):  # with grad mode on, else the history would be that of the old shape
             view = take(input)
         input._spec, input._offset, input._cached_ptr = view._spec, view._offset, view._cached_ptr
         move_history(input, view._edge)

@@ -106,6 +106,13 @@ def test_inference_tensors_say_so():
     compare(run)
 
 
+def test_transposing_in_inference_mode_keeps_a_history():
+    y = numtorch.ones(2, 3, requires_grad=True) * 2
+    with numtorch.inference_mode():
+        y.t_()
+    assert y.requires_grad and y.shape == (3, 2)
+
+
 @pytest.mark.parametrize("call", ["y.sum().backward(inputs=[y])", "lib.autograd.grad(y.sum(), y)"])
 def test_which_hooks_run_where_a_pass_stops(call):
     def run(lib):

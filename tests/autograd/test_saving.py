@@ -68,6 +68,14 @@ def test_linear_ops_can_be_crossed_twice(line):
     compare(run, sample(1, 2, 3, grad=True), strides=False)
 
 
+def test_what_a_hook_unpacked_is_what_a_second_derivative_reads():
+    def run(lib, x):
+        with lib.autograd.graph.saved_tensors_hooks(lambda saved: saved * 2, lambda packed: packed):
+            return x**3
+
+    compare(run, sample(2, grad=True), order=2)
+
+
 def test_a_pack_hook_must_not_write_to_its_tensor():
     def run(lib, x):
         with lib.autograd.graph.saved_tensors_hooks(lambda saved: saved.mul_(2), lambda packed: packed / 2):
