@@ -4,6 +4,7 @@ import pytest
 from versus_eager import both, explained, randn
 
 import numtorch
+import numtorch.nn.functional as F
 from numtorch.autograd import grad
 
 
@@ -103,7 +104,36 @@ def test_second_derivatives_after_a_large_write(is_read):
         return slope, grad(slope.square().sum(), x), average
 
     both(scenario, backend="aot_eager")
-    kernels = explained(
-        numtorch.compile(function, backend="aot_eager"), randn(20_000, grad=True), randn(20_000)
-    ).kernels
-    assert any("i0 < 80000" in each for each in kernels) == is_read  # a copy of its bytes
+
+
+def test_second_derivatives_need_only_what_eager_mode_saves():
+    def scenario(wrap):
+        x = randn(3, 3, grad=True)
+        result = wrap(lambda x: ((x + 1).sin().exp() @ (x * 2).tanh()).square())(given := x * 2)
+        given += result
+        (slope,) = grad(given.sum(), x, create_graph=True)
+        (curvature,) = grad(slope.square().sum(), x, create_graph=True)
+        return slope, curvature, grad(curvature.sum(), x)
+
+    both(scenario)
+
+
+LAYERS = {
+    "norms": lambda x, w: F.layer_norm(F.batch_norm(x, None, None, training=True), (4,), w[0]),
+    "convolution": lambda x, w: F.max_pool1d(F.conv1d(x[None], w[..., None]).relu_(), 2),
+    "attention": lambda x, w: F.scaled_dot_product_attention(*[each[None, None] for each in (x, w, x * w)]),
+    "lookups": lambda x, w: F.cross_entropy(F.embedding(x.argmax(0), w) * x, w.argmax(1)),
+    "a write to a view": lambda x, w: (x * w).index_put_((x.argmax(0)[:1],), w[0]).t()[1:].exp_(),
+    "a factorisation": lambda x, w: numtorch.linalg.solve(x, w),
+    "conjugates": lambda x, w: (numtorch.complex(x, w).conj() * numtorch.complex(w, x).exp()).abs(),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_second_derivatives_of(name):
+    def scenario(wrap):
+        inputs = [randn(4, 4, seed=seed, grad=True, dtype=numtorch.float64) for seed in (0, 1)]
+        slopes = grad(wrap(LAYERS[name])(*inputs).sin().sum(), inputs, create_graph=True)
+        return slopes, grad(sum(each.square().sum() for each in slopes), inputs)
+
+    both(scenario, backend="aot_eager")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch.autograd import engine
@@ -12,11 +12,13 @@ from numtorch.autograd.views import edge_of
 from numtorch.compiler import _modes
 from numtorch.compiler._aot.mutation import Versions, without_mutation
 from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._aot.replica import Memory, Replica
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below
 from numtorch.compiler._fusion.schedule import without_dead_steps
-from numtorch.compiler._steps import Buffer, Placed, Step, moved
+from numtorch.compiler._steps import At, Buffer, Placed, Step, moved
 from numtorch.core.dispatch_keys import AUTOCAST, local_keys
 from numtorch.core.spec import Spec
+from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
 from numtorch.kernels.recording import NeedsValues
 
@@ -41,11 +43,6 @@ class Backward(NamedTuple):
     tangents: list[Buffer]
     gradients: list[Placed | None]  # for each differentiable input
     needed: list[Buffer]  # from the forward pass
-
-
-def _origin(saved: Any) -> Any:
-    """What leads from a `SavedTensor`, or from a leaf that a Function saved, to an input."""
-    return saved[-1] if type(saved) is tuple and len(saved) == 6 else getattr(saved, "_tensor", None)
 
 
 class Joint:
@@ -81,21 +78,38 @@ class Joint:
         self.feeding = {number for number, edge in enumerate(self._edges) if edge[:2] in fed}  # other roots
         self.latest_first = sorted(range(len(self._edges)), key=lambda number: -self._edges[number][0]._sequence_number)
 
-        origins = {
-            id(_origin(each)) for node in self._nodes if type(node._saved) in (tuple, list) for each in node._saved
-        }
-        # Eager mode saves these inputs as they are, and so sees if their `data` is replaced between the passes.
-        self.followed = {
-            buffer: each._spec
-            for buffer, each, edge in zip(self.given, inputs, before, strict=True)
-            if id(each) in origins or (edge and id(edge) in origins)
-        }
+        self._inputs = [*inputs, *self._targets]
 
         self._versions = Versions()
         self.forward = without_mutation(recorder.steps, set(self.given), self._versions)
         placed = [recorder.place(name.find(inputs, outputs)) for name in self.made]
         self.results: list[Placed] = moved(placed, self._versions.__getitem__)
         self._known = {*self.given, *(buffer for step in self.forward for buffer in step.touches)}
+        self.kept: dict[Buffer, None] = {}  # what eager mode saves
+        self.followed: dict[Buffer, Spec] = {}  # the inputs among that whose `data` it finds anew in the backward pass
+        self._find_kept(inputs)
+
+    def buffer_of(self, storage: Storage) -> Buffer | None:
+        """The one that holds its content after the forward pass, if that pass wrote it or was given it."""
+        at = self.recorder.locate(storage._address)
+        return self._versions[at.buffer] if isinstance(at, At) and self._versions[at.buffer] in self._known else None
+
+    def replica(self, memory: Callable[[Storage, bool], Memory]) -> tuple[list[Edge], list[Edge]]:
+        """The edges of the roots and of the differentiable inputs, in a copy of the autograd graph."""
+        copy = Replica(self._nodes, self._targets, self._inputs, memory)
+        return copy.of(self._edges), copy.of(self._targets)
+
+    def _find_kept(self, inputs: Sequence[Tensor]) -> None:
+        specs = {buffer: each._spec for buffer, each in zip(self.given, inputs, strict=True)}
+
+        def noting(storage: Storage, is_followed: bool) -> Memory:
+            if (buffer := self.buffer_of(storage)) is not None:
+                self.kept[buffer] = None
+                if is_followed and buffer in specs:
+                    self.followed[buffer] = specs[buffer]
+            return Memory(storage, 0, storage._version, None)
+
+        self.replica(noting)
 
     def _name_tensors(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Where outputs share memory, their base is made too: autograd follows a later write to one through it."""
@@ -146,11 +160,3 @@ class Joint:
             return holders <= spent & self._leading_to(ends)
         holding, blocked = self._leading_to(holders), self._leading_to(spent)
         return all(edge[0] in blocked for edge in self._edges if edge[0] in holding)
-
-    def deciding(self, needed: Iterable[Buffer]) -> set[Buffer]:
-        """The buffers on whose values these depend, or a check does."""
-        found = set(needed)
-        for step in reversed(self.forward):
-            if step.may_fail or not found.isdisjoint(step.writes):
-                found.update(step.reads)
-        return found

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 
 from numtorch.compiler._aot.mutation import Versions
 from numtorch.compiler._steps import Buffer, Loop, Step
@@ -97,17 +97,24 @@ def partition(
     return [buffer for buffer in seen if buffer in wanted and buffer not in repeated], repeated
 
 
+def repeats_for(buffers: Iterable[Buffer], repeated: dict[Buffer, Loop], versions: Versions) -> Iterator[Step]:
+    """The loops that give those of the buffers that are not there yet. They write where `versions` then says."""
+    pending = list(buffers)[::-1]
+    while pending:
+        if pending[-1] not in repeated or pending[-1] in versions:
+            pending.pop()
+        elif missing := [each for each in repeated[pending[-1]].reads if each in repeated and each not in versions]:
+            pending.append(missing[0])
+        else:
+            loop = repeated[pending.pop()]
+            versions.update({buffer: buffer.like() for buffer in loop.writes})
+            yield loop.renamed(versions.__getitem__)
+
+
 def with_repeats(backward: Iterable[Step], repeated: dict[Buffer, Loop], versions: Versions) -> list[Step]:
-    """Each repeated loop stands just before its first reader, and writes to buffers that `versions` then names."""
+    """Each repeated loop stands just before its first reader."""
     result: list[Step] = []
     for step in backward:
-        pending = [step]
-        while pending:
-            if missing := [each for each in pending[-1].reads if each in repeated and each not in versions]:
-                pending.append(repeated[missing[0]])
-                continue
-            ready = pending.pop()
-            if pending:
-                versions.update({buffer: buffer.like() for buffer in ready.writes})
-            result.append(ready.renamed(versions.__getitem__))
+        result += repeats_for(step.reads, repeated, versions)
+        result.append(step.renamed(versions.__getitem__))
     return result

@@ -8,21 +8,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numtorch.autograd import saved, views
-from numtorch.compiler import _modes
-from numtorch.compiler._aot.joint import Backward, Joint, Name
+from numtorch.autograd.node import Edge
+from numtorch.compiler._aot.joint import Backward, Joint
 from numtorch.compiler._aot.mutation import Versions
 from numtorch.compiler._aot.node import CompiledFunctionBackward
-from numtorch.compiler._aot.partition import partition, with_repeats
-from numtorch.compiler._aot.recorder import copy_of
+from numtorch.compiler._aot.partition import partition, repeats_for, with_repeats
+from numtorch.compiler._aot.replica import Memory
 from numtorch.compiler._fusion.constants import fold_constants
 from numtorch.compiler._fusion.emit import bytes_spec
 from numtorch.compiler._fusion.pipeline import Executable, Settings, build
 from numtorch.compiler._generated import generate
-from numtorch.compiler._steps import Buffer, Loop, Placed, moved
+from numtorch.compiler._steps import Buffer, Loop, Placed, Step, moved
 from numtorch.core import codegen
 from numtorch.core.dispatch_keys import AUTOGRAD
-from numtorch.core.generator import default_generator, generator_or_default
-from numtorch.core.tensor import Tensor
+from numtorch.core.generator import default_generator
+from numtorch.core.storage import Storage
+from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.recording import NeedsValues
 
 _STEP_BYTES = 10 << 10  # of Python objects, as tracemalloc finds for a transformer's layer
@@ -70,39 +71,34 @@ class Plan:
         guards: Sequence[Callable[[], str | None]],
     ) -> None:
         """While none of the `guards` fails, custom Functions' derivatives do what they do now."""
-        self._graph, self._settings, self.modes, self.guards = graph, settings, _modes.current(), guards
+        self._graph, self._settings, self.guards = graph, settings, guards
         self._numbers = [None if isinstance(each, Tensor) else each for each in examples]
         self.joint = joint = Joint(graph, examples)
         self.variants: dict[tuple[Any, ...], Variant] = {}
         self._executables: list[Executable] = []
         self._repeated: dict[Buffer, Loop] = {}
         self._saved: list[Buffer] = []
-        self._snapshots: dict[int, Buffer] = {}
+        self._recomputing: tuple[Callable[..., list[Any]], Sequence[int]] | None = None
         specs = (edge[2].like() for edge in joint.roots.values())
         self._whole_key = ((), None, *specs, *[True] * len(joint.differentiable))
         self._whole = self._trace(self._whole_key) if joint.roots else None
 
         steps, backward = joint.forward, self._whole or Backward([], [], [], [])
         visible = {*joint.given, *(each.buffer for each in joint.results)}
-        # To run the graph again takes these inputs as they were.
-        self._deciding = {*joint.given} if guards else joint.deciding(backward.needed)
+        needed = dict.fromkeys(backward.needed) | joint.kept
         if settings.fuses:
             escaping = [
                 *(buffer for step in backward.steps for buffer in step.writes),
                 *(each.buffer for each in backward.gradients if each),
             ]
-            steps = fold_constants(steps, {*visible, *escaping}, backward.needed, settings.uses_triton)
-            self._saved, self._repeated = partition(steps, backward.steps, dict.fromkeys(backward.needed), visible)
+            steps = fold_constants(steps, {*visible, *escaping}, needed, settings.uses_triton)
+            self._saved, self._repeated = partition(steps, backward.steps, needed, visible)
         else:
-            self._saved = [buffer for buffer in backward.needed if buffer.constant is None]
-        for number in joint.mutated if joint.roots else ():
-            if (buffer := joint.given[number]).nbytes and buffer in self._deciding:
-                self._snapshots[number] = buffer.like()
-                steps = [copy_of(buffer, self._snapshots[number]), *steps]
+            self._saved = [buffer for buffer in needed if buffer.constant is None]
         buffers = {buffer for step in joint.forward for buffer in step.touches}
         self._constant_bytes = sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
         self.followed = [joint.followed.get(each) for each in self._saved]  # the specs that they must still have
-        self._hidden = [*(buffer for buffer in self._saved if buffer not in joint.given), *self._snapshots.values()]
+        self._hidden = [buffer for buffer in self._saved if buffer not in joint.given]
         results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]
         self._executables.append(build(steps, joint.given, results, settings))
         self.run = self._generate(visible)
@@ -113,9 +109,29 @@ class Plan:
         steps = len(self.joint.forward) + len(self._whole.steps if self._whole else ()) * max(len(self.variants), 1)
         return _STEP_BYTES * (steps + 1) + self._constant_bytes
 
-    def run_eagerly(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        rest = iter(tensors)
-        return self._graph(*[next(rest) if each is None else each for each in self._numbers])
+    def replica(self, kept: Sequence[Any], restore: Callable[[int], Tensor]) -> tuple[list[Edge], list[Edge]]:
+        """As `Joint.replica`, from what a call has kept. `restore` gives the tensor in a place of that."""
+        repeated = [buffer for buffer in self.joint.kept if buffer in self._repeated]
+        with compiling:
+            if self._recomputing is None:
+                steps = [*repeats_for(repeated, self._repeated, versions := Versions())]
+                results = [Placed(versions[buffer], 0, bytes_spec(buffer)) for buffer in repeated]
+                executable, reads = self._build(steps, [], results)
+                self._recomputing = executable.run, reads
+        run, reads = self._recomputing
+        found = dict(zip(self._saved, kept, strict=True))
+        found.update(zip(repeated, run(*[restore(place) for place in reads]), strict=True))
+
+        def memory(storage: Storage, is_followed: bool) -> Memory:
+            if (buffer := self.joint.buffer_of(storage)) is None:  # nothing was written there
+                each = allocate(bytes_spec(Buffer(storage._nbytes, storage.device)))
+            else:
+                each = found[buffer] if buffer.constant is None else buffer.constant
+            _, real, offset, version, _, origin = saved.save(each, None) if isinstance(each, Tensor) else each
+            return Memory(real, offset, version, origin if is_followed else None)
+
+        with compiling:  # a trace may have cut the graph for now
+            return self.joint.replica(memory)
 
     def kernels(self) -> list[str]:
         """Those of the forward pass, then those of the backward pass from all outputs."""
@@ -150,11 +166,17 @@ class Plan:
             return None, ()
         steps = with_repeats(backward.steps, self._repeated, versions := Versions())
         gradients = moved(backward.gradients, versions.__getitem__)
-        touched = {buffer for step in steps for buffer in step.touches} | {each.buffer for each in gradients if each}
+        executable, reads = self._build(steps, backward.tangents, gradients)
+        self._executables.append(executable)
+        return executable.run, reads
+
+    def _build(
+        self, steps: Sequence[Step], tangents: Sequence[Buffer], results: Sequence[Placed | None]
+    ) -> tuple[Executable, list[int]]:
+        """It takes the saved tensors in these places, and then the tangents."""
+        touched = {buffer for step in steps for buffer in step.touches} | {each.buffer for each in results if each}
         reads = [place for place, buffer in enumerate(self._saved) if buffer in touched]
-        given = [*(self._saved[place] for place in reads), *backward.tangents]
-        self._executables.append(build(steps, given, gradients, self._settings))
-        return self._executables[-1].run, reads
+        return build(steps, [*(self._saved[place] for place in reads), *tangents], results, self._settings), reads
 
     def _generate(self, visible: set[Buffer]) -> Callable[..., Sequence[Tensor]]:
         joint, numbers = self.joint, itertools.count()
@@ -167,22 +189,16 @@ class Plan:
             others = ", ".join(name for number, name in enumerate(inputs) if number not in joint.mutated)
             lines.append(f"if not can_write([{written}], [{others}]): return graph({', '.join(parameters)})")
         call = f"[{', '.join([*map(str, joint.made), *hidden.values()])}] = forward({', '.join(inputs)})"
-        if joint.recorder.may_draw:
-            lines += ["with generator._lock:", "    states = [(each, each.__getstate__()) for each in generators]"]
-            lines.append(f"    {call}")
-        else:
-            lines += ["states = ()", call]
+        lines.append(f"with generator._lock: {call}" if joint.recorder.may_draw else call)
         lines += [f"input{number}._storage._version += 1" for number in joint.bumped]
         lines += self._node_lines(hidden, visible) if joint.roots else ()
         lines += [f"attach_view({view}, {base})" for view, base in joint.bases.items()]
         lines.append(f"return {_tuple_of(joint.returned)}")
 
-        devices = {buffer.device for step in joint.forward for buffer in step.touches} if joint.roots else set()
         namespace = {
             "forward": self._executables[0].run, "graph": self._graph, "plan": self, "can_write": _can_write,
             "Backward": CompiledFunctionBackward, "attach_view": _attach_view,
             "edge_of": views.edge_of, "move_history": views.move_history, "generator": default_generator,
-            "generators": [generator_or_default("compile", None, each) for each in devices],
         }  # fmt: skip
         return generate("compiled", [f"def compiled({', '.join(parameters)}):", *codegen.indent(lines)], namespace)
 
@@ -194,19 +210,10 @@ class Plan:
             saved.save_source(names[each], "None", each in joint.followed) if each in visible else names[each]
             for each in self._saved
         ]
-        inputs = []
-        for number in range(len(joint.given)):
-            edge, name = f"edge{number}" if number in joint.differentiable else "None", Name("input", number)
-            if number in joint.differentiable:
-                yield f"{edge} = {name}._edge if {name}._base is None else edge_of({name})"
-            if copy := hidden.get(self._snapshots.get(number)):  # type: ignore[arg-type]
-                inputs.append(f"({name}._spec, {copy}._storage, {copy}._offset, 0, {edge}, None)")
-            elif joint.given[number] in self._deciding:
-                inputs.append(saved.save_source(str(name), edge))
-            else:
-                inputs.append(f"({name}._spec, {edge})")
-        edges = _tuple_of(f"edge{number}" for number in joint.differentiable)
-        yield f"node = Backward({edges}, ({_tuple_of(kept)}, {_tuple_of(inputs)}, states), {len(joint.roots)})"
+        edges = _tuple_of(
+            f"input{n}._edge if input{n}._base is None else edge_of(input{n})" for n in joint.differentiable
+        )
+        yield f"node = Backward({edges}, {_tuple_of(kept)}, {len(joint.roots)})"
         yield "node._plan, node._holds_tensors = plan, False"
         for number, name in enumerate(joint.roots):
             edge = f"(node, {number}, {name}._spec)"

@@ -94,6 +94,8 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
     found, real = on_class(tracer, type(tensor), name), tracer.tensors.reals.get(id(tensor))
     if type(found) is MissingMember:
         found = ABSENT
+    if real is not None and tracer.heap.source_of(tensor) is None and (found is ABSENT or name in ("grad", "is_leaf")):
+        raise CannotTrace(f"a derivative reads the attribute '{name}' of a tensor")
     if name in ("grad", "is_leaf") and real is not None and (name == "grad" or not tensor._version):
         source: Any = tracer.heap.source_of(tensor)
         return tracer.heap.admit(getattr(real, name), tracer.guards.attribute(source, name))
@@ -104,7 +106,8 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
         raise CannotTrace(f"the {name} of a tensor is read")
     if name != "__class__" and (type(found) in _FIELDS or _is_tensors_own_property(found, name)):
         return tracer.apply_op(name, getattr, getattr, (tensor, name), {})
-    if real is not None and (name in vars(real) or not rules.is_op(found)) and not _is_data_descriptor(tracer, found):
+    is_input = real is not None and tracer.heap.source_of(tensor) is not None
+    if is_input and (name in vars(real) or not rules.is_op(found)) and not _is_data_descriptor(tracer, found):
         own = tracer.heap.entry(tracer.heap.attributes_of(tensor, real), name)
         if own is not ABSENT:
             return own

@@ -159,6 +159,7 @@ def after_users_op(tracer: Tracer, args: Any, kwargs: dict[str, Any], result: An
             options["ctx"].needs_input_grad = ctx.needs_input_grad
             options |= {"keyword_only_inputs": named} if named else {}
             _only_computing(inner, kind, None, lambda: inner.call(setup, (), options))
+            tracer.op_arguments(vars(options["ctx"]))  # so that no tensor is hidden in an object
             tracer.unsteady.discard(kind)  # the forward pass needs the guards too
             if any(id(known.value) in inner.heap.foreign for known in tracer.heap.changed()):
                 raise CannotTrace(f"{kind.__name__} may read what the graph has changed")
