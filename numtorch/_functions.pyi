@@ -971,7 +971,7 @@ def rot90(input: Tensor, k: int = 1, dims: int | Sequence[int] = (0, 1)) -> Tens
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Round to so many decimal places, ties to even."""
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Round to so many decimal places, ties to even."""
+    """`round`, in place."""
 def rrelu(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:
     """`leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
 def rrelu_(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:

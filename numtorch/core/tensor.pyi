@@ -1056,7 +1056,7 @@ class Tensor(_NamedLikeTypes):
     def round(self, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
         """Round to so many decimal places, ties to even."""
     def round_(self, *, decimals: int = 0) -> Self:
-        """Round to so many decimal places, ties to even."""
+        """`round`, in place."""
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
         """1 / sqrt(input)"""
     def rsqrt_(self) -> Self:

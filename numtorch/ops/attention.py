@@ -17,7 +17,7 @@ from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.dropout import dropout
 from numtorch.ops.fused import address, can_fuse, require_floating, widened
-from numtorch.ops.softmax import softmax
+from numtorch.ops.softmax import safe_softmax
 
 _OP = "scaled_dot_product_attention"
 FEWEST_FUSED_QUERIES = 4  # fewer would leave most of the kernel's lanes idle
@@ -55,11 +55,7 @@ def _probabilities(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: b
     scores = (query * scale) @ key.mT
     if is_causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=dtypes.bool).triu(1), -math.inf)
-    if mask is None:
-        return softmax(scores, -1)
-    scores = scores + mask
-    sees_nothing = (scores == -math.inf).all(-1, True)
-    return softmax(scores.masked_fill(sees_nothing, 0), -1).masked_fill(sees_nothing, 0)
+    return safe_softmax(scores if mask is None else scores + mask)
 
 
 def _laid_out_like(spec: Spec, features: int) -> Spec:

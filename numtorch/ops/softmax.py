@@ -12,6 +12,7 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.column_softmax import plan_column_softmax
+from numtorch.kernels.cpu.softmax import plan_safe_softmax
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import can_fuse, require_floating
@@ -57,6 +58,26 @@ def _softmax(input: Tensor, dim: int) -> Tensor:
 @primitive(lambda grad, result, dim: _gradient(grad, result, dim, True))
 def _log_softmax(input: Tensor, dim: int) -> Tensor:
     return _fused(input, dim, True)
+
+
+@planned
+def _plan_safe(spec: Spec) -> Launch:
+    return plan_safe_softmax(spec.dtype, math.prod(spec.shape[:-1]), spec.shape[-1])
+
+
+@primitive(lambda grad, result: _gradient(grad, result, -1, False))
+def _safe_softmax(input: Tensor) -> Tensor:
+    result = allocate(input._spec)
+    _plan_safe(input._spec)(result._ptr, input._ptr)
+    return result
+
+
+def safe_softmax(input: Tensor) -> Tensor:
+    """Along the last dimension. A row of -inf gives zeros."""
+    if input.is_cpu and can_fuse(input._spec):
+        return _safe_softmax(input.contiguous())
+    is_void = (input == -math.inf).all(-1, True)
+    return softmax(input.masked_fill(is_void, 0), -1).masked_fill(is_void, 0)
 
 
 def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:

@@ -13,7 +13,7 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.ops.arithmetic import conj as conjugate
 from numtorch.ops.arithmetic import where, zero_gradient
 from numtorch.ops.define import composite, python_operator
-from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL, REAL_NUMBERS, pointwise
+from numtorch.ops.pointwise import FLOATS, INT_TO_FLOAT, REAL, REAL_NUMBERS, Coefficient, pointwise
 
 
 def _check_neg(op: str, input: Spec) -> None:
@@ -160,15 +160,30 @@ def frac(input: Scalar) -> Scalar:
     return input - scalar.trunc(input)
 
 
-@pointwise(zero_gradient, accepts=REAL_NUMBERS)
-def round(input: Scalar, *, decimals: int = 0) -> Scalar:
+@pointwise(zero_gradient, accepts=REAL_NUMBERS, node="RoundBackward0")
+def _round(input: Scalar) -> Scalar:
+    return scalar.rint(input) if input.dtype.is_floating_point else input
+
+
+@pointwise(zero_gradient, accepts=FLOATS, node="RoundBackward1")
+def _round_decimals(input: Scalar, scale: Coefficient, is_coarse: bool) -> Scalar:
+    return scalar.rint(input / scale) * scale if is_coarse else scalar.rint(input * scale) / scale
+
+
+def _scaling(decimals: int) -> tuple[float, bool]:
+    return 10.0 ** min(builtins.abs(decimals), 308), decimals < 0
+
+
+@composite(out=True)
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to so many decimal places, ties to even."""
-    if not input.dtype.is_floating_point:
-        if decimals:
-            raise NotImplementedError(f"round(): decimals={decimals} is not implemented for {input.dtype}")
-        return input
-    scale = 10.0 ** builtins.abs(decimals)
-    return scalar.rint(input * scale) / scale if decimals >= 0 else scalar.rint(input / scale) * scale
+    return _round_decimals(input, *_scaling(decimals)) if decimals else _round(input)
+
+
+@composite()
+def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """`round`, in place."""
+    return _round_decimals.in_place(input, *_scaling(decimals)) if decimals else _round.in_place(input)  # type: ignore[attr-defined]
 
 
 @composite()

@@ -224,3 +224,9 @@ def test_logits_may_be_edited_after_cross_entropy():
         return loss
 
     compare(run, sample(3, 5, dtype="float64", grad=True), torch.tensor([0, 2, 4]), order=3)
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+def test_scores_that_are_all_minus_infinity_give_zeros(queries):
+    key = torch.tensor([[[[-math.inf]] * 2, [[1.0], [-math.inf]]]])
+    compare(functional("scaled_dot_product_attention"), torch.ones(1, 2, queries, 1), key, sample(1, 2, 2, 1))

@@ -1,11 +1,12 @@
 """Convolution, pooling and resizing: what the op database leaves out."""
 
+import math
 import pickle
 
 import pytest
 import torch
 from cases import check, check_error, lines
-from oracle import sample
+from oracle import compare, sample
 
 import numtorch
 from numtorch.ops import fused
@@ -119,3 +120,17 @@ def test_generated_functions_have_their_names():
         assert pickle.loads(pickle.dumps(function)) is function
     pics = numtorch.ones(1, 1, 3, 3, requires_grad=True)
     assert numtorch.conv2d(pics, pics).grad_fn.name() == "ConvolutionBackward0"
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("options", [{}, {"align_corners": True}, {"antialias": True}])
+def test_bytes_are_resized_in_pytorchs_fixed_point(mode, options):
+    image = torch.randint(256, (1, 3, 37, 150), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    for size in (50, 211), (9, 4), (37, 64):
+        compare(lambda lib, x, size: lib.nn.functional.interpolate(x, size, mode=mode, **options), image, size)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "nearest"])
+def test_grid_sample_passes_on_a_place_that_is_not_finite(mode):
+    grid = torch.tensor([[[[math.nan, 0], [0, math.inf], [0.3, 1e30], [0.1, 0.2]]]])
+    compare(lambda lib, *both: lib.nn.functional.grid_sample(*both, mode, "zeros", False), sample(1, 2, 3, 3), grid)

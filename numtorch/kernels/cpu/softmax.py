@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.rows import (
@@ -22,6 +24,7 @@ from numtorch.kernels.jit.lang import (
     Pointer,
     Vector,
     address_of,
+    at_least,
     elementwise,
     first,
     lanes,
@@ -30,6 +33,7 @@ from numtorch.kernels.jit.lang import (
     routine,
     splat,
     store_first,
+    where,
 )
 from numtorch.kernels.scalar import maths
 from numtorch.kernels.space import Launch
@@ -37,16 +41,21 @@ from numtorch.kernels.space import Launch
 _shifted_exp = elementwise(lambda x, _, peak: maths.exp_of_nonpositive(x - peak))
 
 
-def softmax(block: int, rows: Rows, result: Pointer, input: Pointer) -> None:
-    n, width = rows.length, lanes(input, TWO)
+@routine
+def _store_softmax(y: Pointer, x: Pointer, n: int, peak: Vector) -> None:
+    for i in range(0, n, lanes(x, TWO)):
+        store_first(y + i, n - i, gradual_exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
+    total = row_sum(itself, y, y, n, peak)
+    scale = where(total == 0, total, 1 / total)
+    for i in range(0, n, lanes(x, TWO)):
+        store_first(y + i, n - i, load_first(y + i, n - i, 0, TWO) * scale)
+
+
+def softmax(block: int, rows: Rows, result: Pointer, input: Pointer, least_peak: float) -> None:
+    """A row of -inf gives NaN, or zeros if `least_peak` is finite."""
+    n = rows.length
     for row in rows_of(block, rows):
-        x, y = input + row * n, result + row * n
-        peak = row_max(x, n)
-        for i in range(0, n, width):
-            store_first(y + i, n - i, gradual_exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
-        scale = 1 / row_sum(itself, y, y, n, peak)
-        for i in range(0, n, width):
-            store_first(y + i, n - i, load_first(y + i, n - i, 0, TWO) * scale)
+        _store_softmax(result + row * n, input + row * n, n, at_least(row_max(input + row * n, n), least_peak))
 
 
 @routine
@@ -129,7 +138,13 @@ def cross_entropy_gradient(
 def plan_softmax(dtype: DType, count: int, length: int, is_log: bool, gradient: bool) -> Launch:
     """For `count` rows of `length`. Here and below, a launch takes the kernel's arguments from after `rows`."""
     kernel = ((softmax, log_softmax), (softmax_gradient, log_softmax_gradient))[gradient][is_log]
-    return plan_rows(kernel, divide_rows(count, length), *[pointer(dtype)] * (2 + gradient), outputs=1)
+    rest = [pointer(dtype)] if gradient else [] if is_log else [-math.inf]
+    return plan_rows(kernel, divide_rows(count, length), pointer(dtype), pointer(dtype), *rest, outputs=1)
+
+
+def plan_safe_softmax(dtype: DType, count: int, length: int) -> Launch:
+    lowest = dtypes.finfo(dtype).min
+    return plan_rows(softmax, divide_rows(count, length), pointer(dtype), pointer(dtype), lowest, outputs=1)
 
 
 def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) -> Launch:

@@ -90,7 +90,9 @@ def grid_sampler(
     if weights is None:  # the grid's gradient is zero, rather than missing
         result = picked.squeeze(1) + points[..., :0].sum(-1, True)
     else:
-        result = (picked * weights.masked_fill(~is_inside, 0).unsqueeze(-1)).sum(1)
+        if len(sizes) == 3:  # as in PyTorch, only an image passes on a place that is not finite, as NaN
+            weights = weights.masked_fill(~is_inside, 0)
+        result = (picked * weights.unsqueeze(-1)).sum(1)
     return result.mT.contiguous().view(batch, channels, *grid.shape[1:-1]).to(input.dtype)
 
 

@@ -72,6 +72,17 @@ def _nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Ten
     return places, numbers.new_ones(places.shape)
 
 
+def _in_fixed_point(numbers: Tensor, size: int, make: Any, *settings: Any) -> tuple[Tensor, Tensor]:
+    """For bytes, PyTorch rounds the weights of each old element to 16 bits, with one scale for all."""
+    indices, weights = make(numbers.double(), size, *settings)
+    if make is _interpolating:  # the taps beyond an edge are one weight, which the first of them takes
+        are_same = indices.unsqueeze(1) == indices
+        is_first = are_same.cumsum(1).diagonal().T == 1
+        weights = (are_same * weights).sum(1) * is_first
+    unit = ((2**15 - 0.5) / weights.max()).log2().floor().clamp(max=22).exp2()
+    return indices, ((weights * unit + 0.5 * weights.sign()).trunc() / unit).to(numbers.dtype)
+
+
 @planned
 def _plan(
     input: Spec, sizes: Shape, scales: tuple[float, ...] | None, kind: str, align_corners: bool, antialias: bool
@@ -87,9 +98,10 @@ def _plan(
         steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
     make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
     settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
-    return tuple(
-        Filter(size, count, make, (step, *settings)) for size, count, step in zip(have, sizes, steps, strict=True)
-    )
+    filters = [Filter(a, b, make, (step, *settings)) for a, b, step in zip(have, sizes, steps, strict=True)]
+    if input.dtype is dtypes.uint8 and make is not _nearest:
+        return tuple(each._replace(make=_in_fixed_point, settings=(make, *each.settings)) for each in filters)
+    return tuple(filters)
 
 
 @planned
@@ -122,7 +134,8 @@ def upsample(
     if filters[0].make is _nearest and not (input.is_meta or (spec.device is CPU and can_fuse(spec))):
         places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
         return in_format_of(input, input[(..., *places)], rank)
-    result = input if spec.dtype is dtypes.float64 else input.float()
+    has_fine_weights = spec.dtype is dtypes.uint8 and antialias  # whose sums float32 would round
+    result = input.double() if spec.dtype is dtypes.float64 or has_fine_weights else input.float()
     for dim in range(-1, -rank - 1, -1):
         if sizes[dim] == spec.shape[dim] and (kind == "linear" or antialias):
             continue

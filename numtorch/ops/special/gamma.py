@@ -10,9 +10,9 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor, tensor_method
-from numtorch.kernels.scalar import Scalar, copysign, exp, floating_function, floor, fma, log, rint, where
+from numtorch.kernels.scalar import Scalar, constant, copysign, exp, floating_function, floor, fma, log, rint, where
 from numtorch.ops.define import composite
-from numtorch.ops.pointwise import some_tensor
+from numtorch.ops.pointwise import Coefficient, some_tensor
 from numtorch.ops.special.common import real_function, special_function
 
 log_gamma, _tan = map(floating_function, ("lgamma", "tan"))
@@ -68,19 +68,28 @@ def _zeta(s: Scalar | int, q: Scalar, sign: Scalar | int, power: Callable[[Scala
     return where((q <= 0) & (q == floor(q)), math.inf, where(q < 0, positive + negative, positive))
 
 
-def _whole_power(x: Scalar, n: int) -> Scalar:
-    if n == 1:
-        return x
-    half = _whole_power(x * x, n // 2)
-    return half * x if n % 2 else half
+def _whole_power(x: Scalar, n: Scalar) -> Scalar:
+    """For an `n` below 256."""
+    result, bits = constant(1, x.dtype), n.to(dtypes.int64)
+    for bit in range(8):
+        result, x = where((bits & (1 << bit)) != 0, result * x, result), x * x
+    return result
 
 
-@real_function(
-    lambda grad, input, n: grad * input.polygamma(n + 1), node="PolygammaBackward0", function=False, method=False
-)
-def _polygamma(input: Scalar, n: int) -> Scalar:
-    total = _zeta(n + 1, input.to(dtypes.float64), (-1) ** (n + 1), lambda x: _whole_power(1 / x, n + 1))
-    return (total * ((-1) ** (n + 1) * (float(math.factorial(n)) if n <= 170 else math.inf))).to(input.dtype)
+_UNDER_POLYGAMMA: Any = {"node": "PolygammaBackward0", "function": False, "method": False}
+
+
+@real_function(lambda grad, input: grad * input.polygamma(2), **_UNDER_POLYGAMMA)
+def _trigamma(input: Scalar) -> Scalar:
+    return _zeta(2, input.to(dtypes.float64), 1, lambda x: (1 / x) * (1 / x)).to(input.dtype)
+
+
+@real_function(lambda grad, input, n: grad * input.polygamma(n + 1), **_UNDER_POLYGAMMA)
+def _polygamma(input: Scalar, n: Coefficient) -> Scalar:
+    s = n.to(dtypes.float64) + 1
+    sign, factorial = 1 - 4 * (0.5 * s - floor(0.5 * s)), rint(exp(log_gamma(s)))
+    total = _zeta(s, input.to(dtypes.float64), sign, lambda x: _whole_power(1 / x, s))
+    return (total * sign * where(s > 171, math.inf, factorial)).to(input.dtype)
 
 
 def _checked_order(n: int) -> int:
@@ -92,7 +101,7 @@ def _checked_order(n: int) -> int:
 @composite(out=True)
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The n-th derivative of `digamma`."""
-    return _polygamma(input, n) if _checked_order(n) else digamma(input)
+    return _polygamma(input, n) if _checked_order(n) > 1 else (digamma, _trigamma)[n](input)
 
 
 def _polygamma_method(self: Tensor, n: int) -> Tensor:
@@ -107,7 +116,8 @@ tensor_method(_polygamma_method)
 @composite()
 def polygamma_(input: Tensor, n: int) -> Tensor:
     """`polygamma`, in place."""
-    return _polygamma.in_place(input, n) if _checked_order(n) else input.digamma_()  # type: ignore[attr-defined]
+    op: Any = (digamma, _trigamma, _polygamma)[min(_checked_order(n), 2)]
+    return op.in_place(input, n) if n > 1 else op.in_place(input)
 
 
 def _no_gradient_by_exponent(grad: Tensor) -> Tensor:
