@@ -81,3 +81,33 @@ def test_a_cache_and_a_last_write_are_not_copied(monkeypatch):
         randn(5000, 4), randn(20_000), randn(3, 4), numtorch.tensor([1]), numtorch.tensor([0])
     )
     assert copied == [None, None]
+
+
+def test_inputs_that_share_memory():
+    def step(target, source, index):
+        return target.copy_(source + 1)[index]
+
+    def scenario(wrap):
+        function, total = wrap(step), numtorch.zeros(20_000)
+        with pytest.raises(IndexError):
+            function(total, total.view(-1), numtorch.tensor([50_000]))
+        return total
+
+    both(scenario, backend="aot_eager")
+
+
+def test_a_number_that_comes_to_overflow():
+    def step(total, small, value, log):
+        total.add_(1)
+        log.append(value)
+        small.fill_(value)
+
+    def scenario(wrap):
+        function, total, small, log = wrap(step), numtorch.zeros(20_000), numtorch.zeros(2, dtype=numtorch.int8), []
+        for value in 1, 2, 3:
+            function(total, small, value, log)
+        with pytest.raises(RuntimeError, match="overflow"):
+            function(total, small, 300, log)
+        return total, small, log
+
+    both(scenario, backend="aot_eager")

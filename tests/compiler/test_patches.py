@@ -39,7 +39,7 @@ def _classes():
         def __instancecheck__(cls, value):
             return Meta.accepts
 
-    return types.SimpleNamespace(**locals(), thing=Thing(), Asking=Meta("Asking", (), {}))
+    return types.SimpleNamespace(**locals(), thing=Thing(), layer=nn.Tanh(), Asking=Meta("Asking", (), {}))
 
 
 def _set(owner, name, value):
@@ -68,6 +68,11 @@ PATCHES = {
     "a subclass's method": (lambda x, c: x.sin(), _set(nn.Parameter, "sin", lambda self: self.cos())),
     "a subclass's fallback": (lambda x, c: getattr(x, "gain", 1), _set(nn.Parameter, "__getattr__", lambda a, b: 4)),
     "a function": (lambda x, c: numtorch.sin(x), _set(numtorch, "sin", numtorch.cos)),
+    "an op's defaults": (
+        lambda x, c: F.normalize(x, dim=0),
+        _set(F.normalize, "__defaults__", (1.0, *F.normalize.__defaults__[1:])),
+    ),
+    "a layer's code": (lambda x, c: c.layer(x), _set(nn.Tanh.forward, "__code__", (lambda self, x: x).__code__)),
     "a property": (lambda x, c: c.thing.gain, _set("Thing", "gain", property(lambda self: 5))),
     "a base's property": (lambda x, c: c.thing.gain, _set("Base", "gain", property(lambda self: 5))),
     "a fallback": (lambda x, c: getattr(c.thing, "shift", 1), _set("Base", "__getattr__", lambda a, b: 4)),

@@ -99,7 +99,7 @@ class CompiledFunctionBackward(Node):
         creates_graph, start = is_grad_enabled(), next_sequence_number()
         roots, ends = self._plan.replica(self._saved or (), self._restored)
         for node in nodes_below(roots, start) if hasattr(self, "_streams") else ():
-            node._streams = self._streams
+            node._streams = self._streams  # type: ignore[attr-defined]
         targets = [end for end, edge in zip(ends, edges, strict=False) if edge] if root is None else [roots[root]]
         arrived = [(edge, each) for edge, each in zip(roots, gradients, strict=True) if each is not None]
         with cut_at([roots[each] for each in cuts], roots, start):

@@ -39,7 +39,7 @@ class Variant(NamedTuple):
     spends: bool
 
 
-def _can_write(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+def can_write(written: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
     """Whether these inputs are writable, and apart from all inputs but themselves, as they were when traced."""
     spans = [(each._ptr, each._spec.nbytes, True) for each in written]
     spans += [(each._ptr, each._spec.nbytes, False) for each in others]
@@ -78,7 +78,7 @@ class Plan:
         self._executables: list[Executable] = []
         self._repeated: dict[Buffer, Loop] = {}
         self._saved: list[Buffer] = []
-        self._recomputing: tuple[Callable[..., list[Any]], Sequence[int]] | None = None
+        self._recomputing: tuple[Callable[..., list[Any]], list[int]] | None = None
         specs = (edge[2].like() for edge in joint.roots.values())
         self._whole_key = ((), None, *specs, *[True] * len(joint.differentiable))
         self._whole = self._trace(self._whole_key) if joint.roots else None
@@ -196,7 +196,7 @@ class Plan:
         lines.append(f"return {_tuple_of(joint.returned)}")
 
         namespace = {
-            "forward": self._executables[0].run, "graph": self._graph, "plan": self, "can_write": _can_write,
+            "forward": self._executables[0].run, "graph": self._graph, "plan": self, "can_write": can_write,
             "Backward": CompiledFunctionBackward, "attach_view": _attach_view,
             "edge_of": views.edge_of, "move_history": views.move_history, "generator": default_generator,
         }  # fmt: skip

@@ -107,7 +107,7 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
     if name != "__class__" and (type(found) in _FIELDS or _is_tensors_own_property(found, name)):
         return tracer.apply_op(name, getattr, getattr, (tensor, name), {})
     is_input = real is not None and tracer.heap.source_of(tensor) is not None
-    if is_input and (name in vars(real) or not rules.is_op(found)) and not _is_data_descriptor(tracer, found):
+    if is_input and not _is_data_descriptor(tracer, found):
         own = tracer.heap.entry(tracer.heap.attributes_of(tensor, real), name)
         if own is not ABSENT:
             return own

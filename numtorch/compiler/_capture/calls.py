@@ -302,7 +302,7 @@ def users_composite(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: 
             raise CannotTrace(f"{op.full_name} has a kernel of its own for {key.name}")
     if not op.is_composite or any(key.is_backend for key in op._own):
         return None
-    return op.default_kernel.__wrapped__, *op.schema.split(op.schema.bind(args, kwargs))
+    return vars(op.default_kernel)["__wrapped__"], *op.schema.split(op.schema.bind(args, kwargs))
 
 
 def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

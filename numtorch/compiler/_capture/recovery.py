@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from numtorch.autograd.grad_mode import no_grad
 from numtorch.autograd.views import move_history
+from numtorch.compiler._aot.plan import can_write
 from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._capture.helpers import Marker
 from numtorch.compiler._modes import Modes
@@ -35,6 +36,7 @@ class Writes:
     def __init__(self) -> None:
         self.unrepeatable: set[Buffer] = set()  # a second run would meet other values there than the first did
         self.at_risk: set[Buffer] = set()  # and a step may fail after that
+        self.precede_a_check = self._has_written = False
         self._read: set[Buffer] = set()
 
     def note(
@@ -47,7 +49,9 @@ class Writes:
         for step in steps:
             self._read.update(each for each in step.reads if not (is_overwriting and each is operands[0]))
             self.unrepeatable.update(each for each in step.sure_writes if each in self._read and each in inputs)
+            self._has_written |= any(each in inputs for each in step.sure_writes)
             if step.may_fail:
+                self.precede_a_check |= self._has_written
                 self.at_risk |= self.unrepeatable
 
 
@@ -68,7 +72,12 @@ def _content(tensor: Tensor, is_at_risk: bool) -> bytes | Tensor | None:
 class Snapshot:
     """The inputs that a graph writes to, and the generators if it draws."""
 
-    def __init__(self, draws: bool, kept: Sequence[Kept], *written: Tensor) -> None:
+    def __init__(
+        self, draws: bool, kept: Sequence[Kept], written: Sequence[Tensor], others: Sequence[Tensor] | None = None
+    ) -> None:
+        """The `others` are inputs that may share memory with those written, which the trace could not know."""
+        if others is not None and not can_write(written, others):
+            kept = [Kept(is_repeatable=False, is_at_risk=True)] * len(written)
         generators = (default_generator, *gpu_generators.values()) if draws else ()
         self._states = [(each, each.__getstate__()) for each in generators]
         self._kept, self._written = kept, written

@@ -142,11 +142,15 @@ class Trace:
         ):
             risky = writes.unrepeatable if "try" in self.tracer.handlers_over_ops else writes.at_risk
             kept = [Kept(each not in writes.unrepeatable, each in risky) for each in tensors.written.values()]
-            given = [guards.constant(kept, "kept").name, *(each.name for each in tensors.written)]
-            before = guards.new_name("before")
-            lines.append(f"{before} = {guards.constant(Snapshot).name}({draws}, {', '.join(given)})")
+            is_unsure = writes.precede_a_check and any(how.is_repeatable for how in kept)
+            others = [each for each in tensors.sources() if each not in tensors.written]
+            given = (", ".join(each.name for each in sources) for sources in [tensors.written, *[others] * is_unsure])
+            before, snapshot = guards.new_name("before"), guards.constant(Snapshot).name
+            lines.append(
+                f"{before} = {snapshot}({draws}, {guards.constant(kept, 'kept').name}, [{'], ['.join(given)}])"
+            )
         else:
-            before = guards.constant(Snapshot(False, []), "unchanged").name
+            before = guards.constant(Snapshot(False, (), ()), "unchanged").name
         recover = f"{guards.constant(recovery, 'recover').name}(error, {before})"
         return [*lines, f"try: {call}", f"except Exception as error: return {recover}"]
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from numtorch import dtypes
 from numtorch.autograd.node import AccumulateGrad
 from numtorch.compiler import _modes
 from numtorch.compiler._aot.recorder import Recorder
@@ -43,6 +44,14 @@ def is_same_spec(a: Spec, b: Spec) -> bool:
 
 def _is_trained_leaf(tensor: Tensor) -> bool:
     return tensor._edge is not None and type(tensor._edge[0]) is AccumulateGrad
+
+
+def _ask_whether_numbers_fit(arguments: Sequence[Any], tensors: Sequence[Any]) -> None:
+    """For the guards on the answers. An op may refuse a number that overflows, and a trace must find that out."""
+    for dtype in {each.dtype for each in tensors if isinstance(each, Tensor)} - {dtypes.bool}:
+        limits = (dtypes.finfo if dtype.is_floating_point or dtype.is_complex else dtypes.iinfo)(dtype)
+        for number in (each for each in arguments if isinstance(each, SymbolicNumber)):
+            bool(limits.min <= number <= limits.max)
 
 
 class Tensors:
@@ -168,7 +177,7 @@ class Tensors:
         if any(id(each) in self.reals and each._spec is not before[id(each)] for each in tensors):
             raise CannotTrace(f"{name}() changes the shape of an input")
         if self._is_recording:
-            self._note_writes(name, arguments, tensors, first_step)
+            self._note_writes(name, arguments, result, tensors, first_step)
         for each in leaves(result):
             if isinstance(each, Tensor) and _is_trained_leaf(each) and id(each) not in self.reals:
                 raise CannotTrace(f"{name}() makes a leaf that requires grad")
@@ -182,8 +191,10 @@ class Tensors:
             self.record(target, arguments, result)
         return result
 
-    def _note_writes(self, name: str, arguments: Any, tensors: Sequence[Tensor], first_step: int) -> None:
+    def _note_writes(self, name: str, arguments: Any, result: Any, tensors: Sequence[Tensor], first_step: int) -> None:
         operands = [self.recorder.place(each).buffer for each in tensors]
+        if self.writes.unrepeatable:
+            _ask_whether_numbers_fit(leaves(arguments), [*tensors, *leaves(result)])
         self.writes.note(name, arguments, operands, self._by_buffer, self.recorder.steps[first_step:])
         written = self.recorder.written_since(first_step)
         for buffer in (each for each in operands if each in written and each in self._by_buffer):
@@ -192,6 +203,10 @@ class Tensors:
             self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
             if real.requires_grad:
                 self._guards.require("{}.is_leaf" if real.is_leaf else "not {}.is_leaf", source)
+
+    def sources(self) -> list[Source]:
+        """Of the graph's input tensors."""
+        return [source for key, (_, source) in self._sources.items() if key in self._nodes]
 
     def output(self, tensor: Tensor) -> int:
         """Its place among the graph's results."""

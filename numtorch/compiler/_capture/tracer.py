@@ -138,6 +138,8 @@ class Tracer(World):
                 return calls.of_pointwise(self, function._pointwise, args, kwargs)
             if kind is not FunctionType and (composite := calls.users_composite(self, function, args, kwargs)):
                 return self.call(*composite)
+            if kind is FunctionType and function.__defaults__ and not hasattr(function, "_op"):
+                self.guards.require("{0}.__defaults__ is {1}", function, function.__defaults__)
             name = getattr(function, "__name__", "")
             is_plain_method = name[:2] != "__" and not hasattr(function, "_op") and vars(Tensor).get(name) is function
             is_method = is_plain_method and bool(args) and isinstance(args[0], Tensor)
@@ -162,7 +164,7 @@ class Tracer(World):
             decode(function.__code__)
         except Uninterpretable as error:
             raise CannotTrace(f"{function.__qualname__}() is not traced, because {error}") from None
-        if self.is_constant(function) and not rules.is_library(function):  # a notebook's reload replaces methods' code
+        if self.is_constant(function) and not calls.is_the_interpreters(function):  # a notebook's reload replaces code
             self.heap.require_code(function, self.heap.source_of(function) or self.guards.constant(function))
         variables = self.natively(bind, function, args, kwargs)
         variables = [self._default(function, each) if type(each) is Default else each for each in variables]
@@ -177,7 +179,7 @@ class Tracer(World):
 
     def _default(self, function: FunctionType, default: Default) -> Any:
         value = getattr(function, default.attribute)[default.key]
-        if id(function) in self.made or (rules.is_library(function) and rules.is_atom(value)):
+        if id(function) in self.made or calls.is_the_interpreters(function):
             return value
         self.note_if_constant(function)
         source: Any = self.heap.source_of(function)
