@@ -20,74 +20,76 @@ def _version_tag(kind: type) -> ctypes.c_uint:
 
 
 def _tags_work() -> bool:
-    probe: Any = type("Probe", (), {"value": 0})
-    tag, seen = _version_tag(probe), set()
+    base: Any = type("Base", (), {"value": 0})
+    derived: Any = type("Derived", (base,), {})
+    tag, seen = _version_tag(derived), set()
     for _ in range(3):
-        probe.value += 1
-        seen.add(probe.value and tag.value)
+        base.value += 1
+        seen.add(derived.value and tag.value)
     return len(seen - {0}) == 3
 
 
-_TAG = _version_tag(Tensor) if _tags_work() else ctypes.c_uint()
+_TAGS_WORK = _tags_work()
 
 
-class TensorMethods:
-    """All of them, because ops call each other through them. They are compared only after the class has changed."""
+class _Assumed:
+    """What a trace assumes of a class. It is compared again only after the class or a base has changed."""
 
-    def __init__(self) -> None:
-        public = ((name, each) for name, each in vars(Tensor).items() if name[:1] != "_" or name[:2] == "__")
-        self._members = {name: each for name, each in public if hasattr(type(each), "__get__")}
-        self._tag = -1
+    def __init__(self, kind: type) -> None:
+        self._kind, self._bases = kind, kind.__mro__
+        self.members: dict[tuple[int, str], Any] = {}  # by the place of a base, and a name; ABSENT for what it lacks
+        self.tag, self.checked_at = _version_tag(kind) if _TAGS_WORK else ctypes.c_uint(), -1
 
-    def are_unchanged(self) -> bool:
-        if (tag := _TAG.value) != self._tag:
-            now = vars(Tensor)
-            if any(now.get(name) is not each for name, each in self._members.items()):
-                return False
-            self._tag = tag or -1
+    def holds(self) -> bool:
+        type.__getattribute__(self._kind, "__init__")  # a lookup gives it a tag
+        tag, namespaces = self.tag.value, [*map(vars, self._bases)]
+        if self._kind.__mro__ is not self._bases or any(
+            namespaces[place].get(name, ABSENT) is not member for (place, name), member in self.members.items()
+        ):
+            return False
+        self.checked_at = tag or -1
         return True
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._members
-
-
-_latest = [TensorMethods()]  # shared by traces
 
 
 class Classes:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
-        self._lacking: dict[int, list[str]] = {}  # a class's one guard reads its list, which grows with the trace
+        self._assumed: dict[int, _Assumed] = {}
         self._namespaces: dict[int, Source] = {}
-        if not _latest[0].are_unchanged():
-            _latest[0] = TensorMethods()
-        self._of_tensor = _latest[0]
-        self._check = self._of_tensor.are_unchanged
+        self._has_tensor_methods = False
+
+    def _of(self, kind: type) -> _Assumed:
+        """It has one guard, though what is assumed grows with the trace."""
+        if id(kind) not in self._assumed:
+            assumed = self._assumed[id(kind)] = _Assumed(kind)
+            self._guards.require(
+                "{0}.value == {1}.checked_at or {1}.holds()",
+                self._guards.constant(assumed.tag, f"tag of {kind.__name__}"),
+                self._guards.constant(assumed, f"assumed of {kind.__name__}"),
+                meaning=f"{kind.__name__} has the same bases and methods",
+            )
+        return self._assumed[id(kind)]
 
     def require_tensor_methods(self) -> None:
-        self._guards.require("{}()", self._check, meaning="Tensor has the same methods")
+        """All public ones, because ops call each other through them."""
+        if not self._has_tensor_methods:
+            self._has_tensor_methods = True
+            public = ((name, each) for name, each in vars(Tensor).items() if name[:1] != "_" or name[:2] == "__")
+            self._of(Tensor).members |= {(0, name): each for name, each in public if hasattr(type(each), "__get__")}
 
     def bases(self, kind: type) -> tuple[type, ...]:
-        if not (rules.is_immutable(kind) or kind is Tensor):
-            self._guards.require("{}.__mro__ is {}", kind, kind.__mro__, meaning=f"{kind.__name__} has the same bases")
+        if not rules.is_immutable(kind):
+            self._of(kind)
         return kind.__mro__
-
-    def _require_lacking(self, kind: type, name: str) -> None:
-        if id(kind) not in self._lacking:
-            names = self._lacking[id(kind)] = []
-            meaning = f"{kind.__name__} has gained no attribute that was looked for"
-            self._guards.require("{}({})", vars(kind).keys().isdisjoint, names, meaning=meaning)
-        if name not in self._lacking[id(kind)]:
-            self._lacking[id(kind)].append(name)
 
     def find(self, kind: type, name: str, after: type | None = None) -> tuple[Any, Any]:
         """What is under the name, before any binding, and in which class. The value itself gets no guard."""
         bases = self.bases(kind)
-        for owner in bases[0 if after is None else bases.index(after) + 1 :]:
-            if name in vars(owner):
+        for place in range(0 if after is None else bases.index(after) + 1, len(bases)):
+            if name in vars(owner := bases[place]):
                 return vars(owner)[name], owner
             if not rules.is_immutable(owner):
-                self._require_lacking(owner, name)
+                self._of(kind).members[place, name] = ABSENT
         return ABSENT, None
 
     def source(self, owner: type, name: str) -> Source:
@@ -98,10 +100,8 @@ class Classes:
     def member(self, kind: type, name: str, after: type | None = None) -> tuple[Any, Any]:
         """As `find`, and it must stay the same object."""
         found, owner = self.find(kind, name, after)
-        if owner is Tensor and name in self._of_tensor:
-            self.require_tensor_methods()
-        elif found is not ABSENT and not rules.is_immutable(owner):
-            self._guards.require("{} is {}", self.source(owner, name), found)
+        if found is not ABSENT and not rules.is_immutable(owner):
+            self._of(kind).members[kind.__mro__.index(owner), name] = found
         return found, owner
 
     def method(self, value: Any, name: str) -> Any:

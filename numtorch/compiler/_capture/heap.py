@@ -281,7 +281,7 @@ class Heap:
     def _require_keys(self, source: Source, keys: list[Any], is_of_subclass: bool) -> None:
         listed, kinds = "dict.keys({0})" if is_of_subclass else "{0}", [*map(type, keys)]
         if not keys:
-            self.guards.require(f"not [*{listed}]", source)
+            self.guards.require(f"not {listed}", source)
         elif set(kinds) <= {str, int}:
             self.guards.require(f"[*map(type, {listed})] == {{2}} and [*{listed}] == {{1}}", source, keys, kinds)
         else:
