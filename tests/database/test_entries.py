@@ -122,6 +122,27 @@ def test_out(info, dtype, count):
     compare_each(info, some(chosen, count), call=call, ignoring=["strides"])
 
 
+@pytest.mark.filterwarnings("ignore:.*was resized")
+@share(8, lambda info, dtype: info.supports_out and "empty" not in info.name, ["float64"])
+def test_out_views(info, dtype, count):
+    """A view with gaps keeps its neighbours. One that must grow takes its base along."""
+    side = Side(numtorch)
+
+    def call(sample, **out):
+        args, kwargs = side.arguments(sample)
+        numtorch.manual_seed(0)
+        return side.function(info)(*args, **kwargs, **out)
+
+    for sample in some([each for each in samples(info, dtype, None) if not each.kwargs.get("as_tuple")], count):
+        results = leaves(result := call(sample))
+        pairs, bases = [x.new_ones((*x.shape, 2)) for x in results], [x.new_ones(1) for x in results]
+        for outs in [pair[..., 1] for pair in pairs], [base[1:] for base in bases]:
+            call(sample, out=outs if isinstance(result, list | tuple) else outs[0])
+            numtorch.testing.assert_close(outs, results, rtol=0, atol=0, equal_nan=True)
+        assert all((pair[..., 0] == 1).all() for pair in pairs) and all(base.item() == 1 for base in bases)
+        assert all(out.untyped_storage() is base.untyped_storage() for out, base in zip(outs, bases, strict=True))
+
+
 class _WithMathBits(Side):
     """Complex inputs are conjugate views, and real ones negative views, with the sample's values."""
 
