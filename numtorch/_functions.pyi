@@ -447,7 +447,7 @@ def frobenius_norm(input: Tensor, *, axis: int | Sequence[int], keepdim: bool = 
     """The 2-norm over one or two dimensions."""
 def from_dlpack(ext_tensor: Any, *, device: device | str | int | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of a capsule or an object with `__dlpack__`. `copy` demands a copy, or forbids one."""
-def from_file(filename: str | os.PathLike[str], shared: bool | None = None, size: int = 0, *, dtype: dtype | None = None) -> Tensor:
+def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: dtype | None = None) -> Tensor:
     """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
 def from_numpy(ndarray: numpy.ndarray) -> Tensor:
     """A tensor over the array's own memory. Writes to either show in the other."""

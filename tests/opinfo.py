@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import random
 import re
 import tomllib
@@ -243,7 +244,9 @@ def compare(info, sample, *, call=None, order=0, ours=None, reference=None, igno
 
         for label in (each for each in got if each not in (*ignoring, *KNOWN.get(info.full_name, ()))):
             where = f"{label} of {sample.summary()}"
-            if not tensors_in(want[label]):
+            if label == "conjugate views":  # a plain tensor can do all that one of these can
+                assert all(map(operator.le, got[label], want[label])), where
+            elif not tensors_in(want[label]):
                 assert repr(got[label]) == repr(want[label]), f"{where}: {got[label]}, not {want[label]}"
             elif not is_random:
                 try:

@@ -15,9 +15,15 @@ from numtorch.core.tensor import Tensor
 Condition = Callable[..., bool]  # of the op's arguments
 
 
-def wrap_autograd(op: OperatorEntry, wrapper: Callable[[Kernel], Kernel]) -> None:
-    inner = op.handler(DispatchKey.Autograd)[1]
-    op.register_wrapper(DispatchKey.Autograd, lambda below: wrapper(inner(below) if inner else below))
+class AutogradWrapper:
+    """Puts `outer` around `inner`, which is the op's `Recorder`, or None for a composite."""
+
+    def __init__(self, op: OperatorEntry, outer: Callable[[Kernel], Kernel]) -> None:
+        self._outer, self.inner = outer, op.handler(DispatchKey.Autograd)[1]
+        op.register_wrapper(DispatchKey.Autograd, self)
+
+    def __call__(self, below: Kernel) -> Kernel:
+        return self._outer(self.inner(below) if self.inner else below)
 
 
 def _is_recorded(value: Any) -> bool:
@@ -37,7 +43,7 @@ def save_copies(op: OperatorEntry, names: list[str]) -> None:
 
         return kernel
 
-    wrap_autograd(op, wrapper)
+    AutogradWrapper(op, wrapper)
 
 
 @functools.cache
@@ -62,4 +68,4 @@ def keep_constants(op: OperatorEntry, when: Condition | None = None) -> None:
 
         return kernel
 
-    wrap_autograd(op, wrapper)
+    AutogradWrapper(op, wrapper)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.autograd.saving_rules import keep_constants, save_copies, wrap_autograd
+from numtorch.autograd.saving_rules import AutogradWrapper, keep_constants, save_copies
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import OPERATORS, Kernel
 from numtorch.core.entry_points import NUMBERS
@@ -36,7 +36,7 @@ def install() -> None:
     """Once all ops are defined."""
     for name, arguments in _COPIED.items():
         save_copies(OPERATORS[name], arguments)
-    wrap_autograd(OPERATORS["true_divide"], _copying_divisors_of_numbers)
+    AutogradWrapper(OPERATORS["true_divide"], _copying_divisors_of_numbers)
     for name in _LINEAR.split():
         keep_constants(OPERATORS[name])
     keep_constants(OPERATORS["lerp"], lambda input, end, weight: not isinstance(weight, Tensor))

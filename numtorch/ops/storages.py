@@ -237,9 +237,7 @@ def _map_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
 
 
 @export
-def from_file(
-    filename: str | os.PathLike[str], shared: bool | None = None, size: int = 0, *, dtype: DType | None = None
-) -> Tensor:
+def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: DType | None = None) -> Tensor:
     """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
     dtype = dtype or dtypes.get_default_dtype()
     return elements_of(_map_file(filename, bool(shared), size * dtype.itemsize), dtype)

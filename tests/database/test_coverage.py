@@ -16,6 +16,7 @@ import numtorch
 from numtorch.autograd import observers
 from numtorch.autograd.recording import Recorder
 from numtorch.autograd.renaming import Renaming
+from numtorch.autograd.saving_rules import AutogradWrapper
 from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS
 
@@ -29,6 +30,7 @@ F.linear_cross_entropy(x, y, index, options=torch.nn.LinearCrossEntropyOptions()
 torch.rnn_tanh_cell(x, y[:, :3], y, x[:, :3])
 F.embedding_bag(index[None, :1], x, scale_grad_by_freq=True)
 torch.autograd.grad(F.interpolate(cube, 7, mode="linear").square().sum(), cube, create_graph=True)
+torch.complex(x, y).conj().imag  |  torch.complex(x, y).conj_physical()
 F.fold(x, (2, 2), 1)  |  F.mse_loss(x, y)  |  F.mse_loss(x, y, reduction="none")
 """
 # Both libraries refuse to differentiate these.
@@ -76,7 +78,8 @@ def test_every_differentiable_op_has_a_gradient_check():
         with pytest.raises(NotImplementedError, match="second derivative"):
             slope.sum().backward()
     handlers = {name: op.handler(DispatchKey.Autograd)[1] for name, op in OPERATORS.items() if op.namespace == BUILT_IN}
-    handlers = {name: each.inner if isinstance(each, Renaming) else each for name, each in handlers.items()}
+    for wrapper in (Renaming, AutogradWrapper):
+        handlers = {name: each.inner if isinstance(each, wrapper) else each for name, each in handlers.items()}
     recorders = {name: each for name, each in handlers.items() if isinstance(each, Recorder) and each._derivative}
     checked = {id(each._derivative) for each in recorders.values() if each._node_class in ran}
     assert len(checked) > 100

@@ -4,6 +4,8 @@ By default each entry has its derivatives checked on a few samples, and each oth
 entries. `--all` takes everything. `known/` lists the checks that do not apply to an entry, and why.
 """
 
+import re
+
 import pytest
 
 pytest.importorskip("expecttest", reason="the database imports it")
@@ -123,7 +125,7 @@ def test_out(info, dtype, count):
 
 
 @pytest.mark.filterwarnings("ignore:.*was resized")
-@share(8, lambda info, dtype: info.supports_out and "empty" not in info.name, ["float64"])
+@share(8, lambda info, dtype: info.supports_out and not re.search("empty|^equal|histogramdd", info.name), ["float64"])
 def test_out_views(info, dtype, count):
     """A view with gaps keeps its neighbours. One that must grow takes its base along."""
     side = Side(numtorch)

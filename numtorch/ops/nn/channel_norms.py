@@ -65,6 +65,8 @@ def _by_channel(
     eps: float,
 ) -> tuple[Tensor, Statistics]:
     has_kernel = _check(op, input, weight, bias, running_mean, running_var)[1] and fused.enabled
+    if running_mean is not None and running_var is not None:  # the kernel takes these past the dispatcher
+        has_kernel = has_kernel and not (running_mean._spec.math_bits or running_var._spec.math_bits)
     if (running_mean is None) != (running_var is None) and over_batch is not None:
         raise ValueError(f"{op}(): give both running_mean and running_var, or neither")
     if over_batch is None and (running_mean is None or running_var is None):
