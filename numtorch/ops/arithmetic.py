@@ -349,7 +349,7 @@ def addcmul(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficie
     {
         "input": lambda grad: grad,
         "tensor1": lambda grad, tensor2, value: grad * conj(value / tensor2),
-        "tensor2": lambda grad, tensor1, tensor2, value: -grad * conj(value * tensor1 / (tensor2 * tensor2)),
+        "tensor2": lambda grad, tensor1, tensor2, value: -grad * conj(value * tensor1 / tensor2 / tensor2),
     },
     accepts=INEXACT,
 )

@@ -11,6 +11,7 @@ from numtorch.core.spec import check_same_device
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, Number
 from numtorch.ops.define import composite
+from numtorch.ops.fused import in_float32
 from numtorch.ops.joining import cat
 
 
@@ -110,6 +111,8 @@ def _doubled_areas(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim:
 @composite(method=False, aliases=("trapz",))
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
     """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
+    if y.dtype in dtypes.HALVES:
+        return in_float32(lambda y, x: trapezoid(y, x, dx=dx, dim=dim), y, x)
     areas, dim, factor = _doubled_areas("trapezoid", y, x, dx, dim)
     return areas.sum(dim) * factor if y.shape[dim] else y.new_zeros(y.shape[:dim] + y.shape[dim + 1 :])
 
@@ -117,6 +120,8 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, d
 @composite(method=False)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
     """`trapezoid` up to each sample but the first."""
+    if y.dtype in dtypes.HALVES:
+        return in_float32(lambda y, x: cumulative_trapezoid(y, x, dx=dx, dim=dim), y, x)
     areas, dim, factor = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim) * factor
 

@@ -11,6 +11,8 @@ from numtorch.dtypes import Category
 from numtorch.ops.arithmetic import conj
 from numtorch.ops.complex_numbers import complex
 from numtorch.ops.define import composite
+from numtorch.ops.fused import widened
+from numtorch.ops.scaling import units_of
 from numtorch.ops.value_checks import expect
 
 
@@ -36,13 +38,16 @@ def cov(
     count = rows.shape[1]
     fweights = _checked("fweights", fweights, count, Category.INTEGER)
     aweights = _checked("aweights", aweights, count, Category.FLOATING)
-    dtype = None
+    given = rows.dtype if rows._spec.is_differentiable or aweights is not None else dtypes.get_default_dtype()
+    dtype = given if aweights is None else dtypes.promote_types(given, aweights.dtype)
+    rows, aweights = rows.to(dtypes.compute_dtype(dtype)), widened(aweights)
+    units = units_of(rows, 1)
+    rows = rows / units
     if aweights is not None and aweights.requires_grad:  # their gradient is a difference of nearly equal terms
-        dtype = dtypes.promote_types(rows.dtype, aweights.dtype)
         aweights = aweights.to(aweights._spec.accumulator(aweights.dtype))
     weights = fweights if aweights is None else aweights if fweights is None else fweights * aweights
     if weights is None:
-        centred = weighted = rows - rows.sum(1, True) / count
+        centred = weighted = rows - rows.mean(1, True)
         freedom: Any = max(count - correction, 0)
         if not freedom:
             warnings.warn("cov(): there are no degrees of freedom, so the result is not finite", stacklevel=3)
@@ -54,14 +59,15 @@ def cov(
         weighted = centred * weights
         lost = correction if aweights is None or not correction else correction * (weights * aweights).sum() / total
         freedom = (total - lost).clamp(0)
-    result = (centred @ conj(weighted).t() / freedom).squeeze()
-    return result.to(dtype or result.dtype)
+    return (centred @ conj(weighted).t() / freedom * units * units.t()).squeeze().to(dtype)
 
 
 @composite()
 def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation coefficients of variables in rows."""
-    covariances = cov(input)
+    if input.dtype in dtypes.HALVES:
+        return corrcoef(input.float()).to(input.dtype)
+    covariances = cov(input / units_of(input, -1) if input._spec.is_differentiable else input)
     if not covariances.ndim:
         return covariances / covariances
     deviations = covariances.diagonal().real.sqrt()

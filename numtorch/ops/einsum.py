@@ -11,10 +11,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtorch import dtypes
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import planned
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite, export
+from numtorch.ops.fused import in_float32
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # A letter's place among the letters. The dimensions under an ellipsis count back from -1, so that they broadcast.
@@ -135,9 +137,18 @@ def _cost(plan: _Plan, terms: list[_Term], pair: tuple[int, int]) -> tuple[bool,
     return not a & b, size((a | b) & _needed_beyond(plan, terms, *pair)) - size(a) - size(b), size(a | b)
 
 
+def _has_steps(plan: _Plan, operands: Sequence[Tensor]) -> bool:
+    """Whether a sum feeds a product. A GPU's chains of products stay in halves, which its tensor cores need."""
+    summed = plan.order[len(plan.output) :]
+    is_alone = any(sum(label in labels for labels in plan.inputs) == 1 for label in summed)
+    return (len(operands) > 1 and is_alone) or (len(operands) > 2 and operands[0].is_cpu)
+
+
 @composite()
 def _einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:
     plan = _parse(equation, tuple(operand._spec.shape for operand in operands))
+    if operands[0]._spec.dtype in dtypes.HALVES and _has_steps(plan, operands):
+        return in_float32(lambda *wide: _einsum(equation, wide), *operands)
     terms = [_distinct(operand, labels, plan.sizes) for operand, labels in zip(operands, plan.inputs, strict=True)]
     # A sum widens small integers, which a matrix product with another operand could not then take.
     is_product = any(sum(label in term.labels for term in terms) > 1 for label in plan.order[len(plan.output) :])

@@ -6,6 +6,8 @@ and the kernel is tested against it. Likewise its gradient kernel gives way to t
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numtorch import dtypes
@@ -30,6 +32,14 @@ def require_floating(op: str, spec: Spec) -> None:
 def widened(tensor: MaybeTensor) -> MaybeTensor:
     """Halves are computed in float32 throughout, and rounded once at the end."""
     return tensor.float() if tensor is not None and tensor._spec.dtype in dtypes.HALVES else tensor
+
+
+def in_float32(op: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    """Run a composite of several steps on widened halves, and round only its result."""
+    tensors = [each for each in arguments if isinstance(each, Tensor) and each._spec.is_differentiable]
+    dtype = functools.reduce(dtypes.promote_types, [each.dtype for each in [x for x in tensors if x.ndim] or tensors])
+    result = op(*[widened(each) if isinstance(each, Tensor) else each for each in arguments])
+    return result.to(dtype) if dtype in dtypes.HALVES else result
 
 
 def laid_out(tensor: Tensor, spec: Spec) -> Tensor:

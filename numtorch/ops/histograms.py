@@ -12,6 +12,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.scalar.scaling import unit_for
 from numtorch.ops.arithmetic import no_derivative, where
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.mapping import mapped
@@ -22,8 +23,11 @@ from numtorch.ops.value_checks import expect
 
 
 def _tally(places: Tensor, weights: Tensor | None, bins: int, dtype: DType) -> Tensor:
-    """Counts are summed as integers, because a float32 stops growing at 2**24."""
-    amounts = places.new_ones((), dtype=dtypes.int64).expand(places.shape) if weights is None else weights.to(dtype)
+    """Counts are summed as integers, and weights as `sum` would, because a float32 stops growing at 2**24."""
+    if weights is None:
+        amounts = places.new_ones((), dtype=dtypes.int64).expand(places.shape)
+    else:
+        amounts = weights.to(weights._spec.accumulator(dtype))
     return amounts.new_zeros(bins).index_add_(0, places, amounts).to(dtype)
 
 
@@ -68,6 +72,8 @@ def _even_bin(x: Scalar, low: Scalar, high: Scalar, bins: Scalar) -> Scalar:
     compute = dtypes.compute_dtype(x.dtype) if x.dtype.is_floating_point else dtypes.float64
     x, low, high = x.to(compute), low.to(compute), high.to(compute)
     is_inside = (x >= low) & (x <= high)
+    factor = 1 / unit_for(scalar.at_least(abs(low), abs(high)))  # or the width of the range may overflow
+    x, low, high = x * factor, low * factor, high * factor
     place = (x - low) * bins.to(compute) / (high - low)
     place = scalar.where(place > 0, scalar.at_most(place, bins.to(compute)), 0).to(dtypes.int64)
     return scalar.where(is_inside, scalar.at_most(place, bins - 1), bins)

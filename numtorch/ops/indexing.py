@@ -14,7 +14,6 @@ from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.ops.arithmetic import scaled, where
 from numtorch.ops.define import composite, primitive, unsupported
-from numtorch.ops.fused import widened
 from numtorch.ops.lookups import Lookup, plan_aligned, plan_outer, plan_subscript, read, write
 from numtorch.ops.overflow import check_fits
 
@@ -74,7 +73,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
             f"index_add_(): expected a source of shape {list(lookup.picked.shape)}, got {list(source.shape)}"
         )
     check_fits("index_add_", alpha, input.dtype)
-    return write(lookup, input, indices, source if alpha == 1 else (source * alpha).to(source.dtype), True)
+    return write(lookup, input, indices, source, True, alpha)
 
 
 @composite(out=True)
@@ -188,9 +187,7 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
 
 
 def _embedding_gradient(grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int) -> Tensor:
-    """A GPU sums halves in float32, as PyTorch does there: in bfloat16, a sum of ones stops growing at 256."""
-    terms = grad if grad.is_cpu else widened(grad)
-    rows = _index_put_(terms.new_zeros(weight_spec.shape), (0,), [indices], terms, True).to(grad.dtype)
+    rows = _index_put_(grad.new_zeros(weight_spec.shape), (0,), [indices], grad, True)
     if padding_idx >= 0:
         rows[padding_idx] = 0
     return rows

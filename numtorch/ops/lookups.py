@@ -19,14 +19,16 @@ from numtorch.core.iterator import Displaced, TensorIterator
 from numtorch.core.shapes import Shape, wrap_dim
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu import indexed
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import SKIPPED, Failure, Launch, Operand, coalesced
+from numtorch.ops.accumulation import Combine, accumulate_wide, plan_combining, wider_dtype
 from numtorch.ops.copying import as_bits
+from numtorch.ops.fused import widened
 from numtorch.ops.views import viewed_spec
 
-Combine = Callable[[Scalar, Scalar], Scalar]
 _SUMMED_DTYPES = dtypes.float32, dtypes.float64, dtypes.int64
 
 
@@ -194,6 +196,8 @@ def _plan_scatter(lookup: Lookup, values: Spec, accumulate: bool | Combine) -> t
     """The check of the indices, and the write. If the values do not fit, the map loop says why."""
     picked, index = lookup.picked, lookup.index
     check_same_dtype(lookup.op, picked, values)
+    if wider_dtype(picked, accumulate):
+        return None
     is_plain = accumulate is False or (accumulate is True and picked.dtype in _SUMMED_DTYPES)
     if not (index and is_plain and values.device is CPU and shapes.expands_to(values.shape, picked.shape)):
         return None
@@ -218,24 +222,22 @@ def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
 
 @planned
 def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: bool | Combine) -> Launch:
-    check_same_dtype(op, picked, values)
-    if callable(accumulate):
-        wide = dtypes.compute_dtype(picked.dtype)
-        launch = TensorIterator(op, offsets, values, Displaced(picked, 0)).plan_map(
-            lambda _, new, old: accumulate(old.to(wide), new.to(wide)).to(picked.dtype), Displaced(picked, 0)
-        )
-        return lambda target, *inputs: launch(target, *inputs, target)
-    if not accumulate:
-        picked, values = as_bits(picked), as_bits(values)
-    return TensorIterator(op, offsets, values).plan_map(lambda _, new: new, Displaced(picked, 0, accumulate))
+    if accumulate:
+        return plan_combining(op, picked, offsets, values, accumulate)
+    return TensorIterator(op, offsets, as_bits(values)).plan_map(lambda _, new: new, Displaced(as_bits(picked), 0))
 
 
 def write(
-    lookup: Lookup, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool | Combine
+    lookup: Lookup,
+    input: Tensor,
+    indices: Sequence[Tensor],
+    values: Tensor,
+    accumulate: bool | Combine,
+    alpha: Number = 1,
 ) -> Tensor:
     """The CPU writes in order: of repeated indices the last wins, and sums are the same on any number of threads.
 
-    That order also lets it accumulate with any function. A GPU can only add.
+    That order also lets it accumulate with any function. A GPU can only add. `alpha` multiplies the terms of a sum.
     """
     if input._spec.repeats and lookup.op in ("index_put_", "index_fill_") and not accumulate:
         overlap.warn_of_repeats(lookup.op)
@@ -243,6 +245,8 @@ def write(
         overlap.check_writable(lookup.op, input._spec)
     if overlap.shares_memory(input, values):
         values = values.clone()
+    if alpha != 1 and values._spec.dtype not in dtypes.HALVES:
+        values, alpha = (values * alpha).to(values.dtype), 1
     if launches := _plan_scatter(lookup, values._spec, accumulate):
         (check, move), (index,) = launches, indices
         index = index.clone() if overlap.shares_memory(input, index) else index
@@ -255,5 +259,9 @@ def write(
     launch = _plan_write(lookup.op, lookup.picked, lookup.offsets, values._spec, accumulate)
     offsets = _offsets(lookup, indices)
     overlap.begin_write(lookup.op, input)
-    launch(input._ptr, offsets._ptr, values._ptr)
+    if accumulate and (dtype := wider_dtype(lookup.picked, accumulate)) and not input.is_meta:
+        terms = values if alpha == 1 else widened(values) * alpha
+        accumulate_wide(lookup.op, input, lookup.picked, offsets, terms, accumulate, dtype)
+    else:
+        launch(input._ptr, offsets._ptr, values._ptr)
     return input

@@ -80,15 +80,15 @@ def _plan_classes(op: str, target: Spec, count: int) -> tuple[Spec, Spec, Launch
 def _picked(
     op: str, log_p: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted losses, the weight of each, and whether each counts."""
+    """The weighted losses and the weight of each, in float32 for halves; and whether each counts."""
     dim = int(log_p.ndim > 1)
     target = target.long() if dim else target.long().reshape(())
     *specs, launch = _plan_classes(op, target._spec, log_p.shape[dim])
     classes, counts = map(allocate, specs)
     if launch(classes._ptr, counts._ptr, target._ptr, ignore_index, log_p.shape[dim]):
         raise _bad_target(op, target, log_p.shape[dim], ignore_index)
-    chosen = log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
-    weights = counts.to(log_p.dtype) if weight is None else weight[classes] * counts
+    chosen = widened(log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim))
+    weights = counts.to(chosen.dtype) if weight is None else widened(weight)[classes] * counts
     return where(counts, -chosen * weights, 0), weights, counts
 
 
@@ -99,7 +99,7 @@ def nll_loss(
     """Minus the log-probability of each target class. The mean is weighted, and leaves out `ignore_index`."""
     _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
     losses, weights, _ = _picked("nll_loss", input, target, weight, ignore_index)
-    return reduced("nll_loss", losses, reduction, weights.sum())
+    return reduced("nll_loss", losses, reduction, weights.sum()).to(input.dtype)
 
 
 @planned

@@ -18,6 +18,8 @@ from numtorch.kernels.cpu import layer_norm as cpu
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import address, can_fuse, require_floating, widened
+from numtorch.ops.scaling import reciprocal_deviation
+from numtorch.ops.statistics import root_mean_square
 
 
 @planned
@@ -38,7 +40,7 @@ def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
 
 def _standardised(input: Tensor, dims: range, eps: float) -> tuple[Tensor, Tensor]:
     centred = input - input.mean(dims, True)
-    scale = ((centred * centred).mean(dims, True) + eps).rsqrt()
+    scale = reciprocal_deviation(root_mean_square(centred, dims), eps)
     return centred * scale, scale
 
 
@@ -144,7 +146,9 @@ def _plan_rms_backward(spec: Spec, rank: int) -> tuple[Spec, Launch]:
 
 
 def _reciprocal_rms(input: Tensor, rank: int, eps: float) -> Tensor:
-    return ((input * input).mean(range(-rank, 0), True) + eps).rsqrt()
+    if input.is_complex():  # PyTorch squares these, and not their magnitudes
+        return ((input * input).mean(range(-rank, 0), True) + eps).rsqrt()
+    return reciprocal_deviation(root_mean_square(input, range(-rank, 0)), eps)
 
 
 def _rms_gradients(grad: Tensor, input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float) -> Any:

@@ -13,6 +13,7 @@ from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor
 from numtorch.ops.arithmetic import conj
 from numtorch.ops.define import composite, export
+from numtorch.ops.fused import widened
 from numtorch.ops.joining import stack
 
 
@@ -94,7 +95,7 @@ def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     if not x._spec.is_differentiable:
         raise RuntimeError(f"linalg.vecdot(): expected a floating point or complex dtype, got {x.dtype}")
     wrap_dim("linalg.vecdot", dim, max(x.ndim, y.ndim))
-    return x.vdot(y) if x.ndim == 1 and x.shape == y.shape else (conj(x) * y).sum(dim)
+    return x.vdot(y) if x.ndim == 1 and x.shape == y.shape else (conj(widened(x)) * widened(y)).sum(dim).to(x.dtype)
 
 
 def _cheapest_cuts(sizes: list[int]) -> dict[tuple[int, int], tuple[int, int]]:

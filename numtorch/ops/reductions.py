@@ -16,11 +16,13 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
-from numtorch.kernels.scalar import Scalar, constant
+from numtorch.kernels.scalar import Scalar, constant, make_complex
+from numtorch.kernels.scalar.scaling import is_roomy
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.clamping import maximum, minimum
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import widened
 from numtorch.ops.return_types import named_results
 
 
@@ -95,14 +97,30 @@ def sum_to_size(input: Tensor, size: Sizes) -> Tensor:
     return total.view(size) if extra else total
 
 
+def _averaging(given: DType, result: DType, wide: DType) -> Reduction:
+    """If the sum may overflow, a second one of shrunken terms runs beside it, as the imaginary part."""
+    plain, shrink = accumulation(0, Scalar.__add__, result, wide), 2.0**-40
+    if wide.is_complex or is_roomy(given, wide) or is_roomy(result, wide):
+        return plain._replace(finish=lambda total, count: (total / count.to(wide)).to(result))
+
+    def finish(total: Scalar, count: Scalar) -> Scalar:
+        quotient, shrunken = (part / count.to(wide) for part in total.parts)
+        return scalar.where(abs(quotient) < math.inf, quotient, shrunken / shrink).to(result)
+
+    return Reduction(
+        lambda: constant(0, wide.to_complex()),
+        lambda x: make_complex(plain.term(x), plain.term(x) * shrink),
+        Scalar.__add__,
+        finish,
+    )
+
+
 @planned
 def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[tuple[Spec, Launch], int]:
     result = dtype or input.dtype
     if result._category < Category.FLOATING:
         raise RuntimeError(f"mean(): expected a floating point or complex dtype, got {result}")
-    reduction = accumulation(0, Scalar.__add__, result, input.accumulator(result))._replace(
-        finish=lambda total, count: (total / count.to(total.dtype)).to(result)
-    )
+    reduction = _averaging(input.dtype, result, input.accumulator(result))
     dims = reduced_dims("mean", input.ndim, dim)
     return TensorIterator("mean", input, int).plan_reduce(reduction, dims, keepdim), reduced_count(input, dims)
 
@@ -128,6 +146,7 @@ def _plan_prod(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | Non
 
 def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
     """The product of the other elements, without dividing by a zero. Exact up to the second derivative."""
+    input = input.to(input._spec.accumulator(input.dtype))  # the whole product may be out of range where these are not
     is_zero = input == 0
     nonzero, zeroed = where(is_zero, 1, input), where(is_zero, input, 0)
     other_zeros = sum(is_zero, dim, True) - is_zero.long()
@@ -194,7 +213,7 @@ def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tup
 def shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
     extreme = unreduced(result, input._spec, dim)
     ties = (input == extreme) | (input.isnan() & extreme.isnan())
-    return unreduced(grad, input._spec, dim) / sum(ties, dim, True) * ties
+    return (unreduced(widened(grad), input._spec, dim) / sum(ties, dim, True)).to(grad.dtype) * ties
 
 
 @primitive(shared_among_ties, is_flat=True, out=True)

@@ -17,6 +17,7 @@ from numtorch.kernels.space import Launch, do_nothing
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.copying import copied
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import widened
 from numtorch.ops.logarithms import logaddexp_scalar
 from numtorch.ops.mapping import mapped, positions_along
 from numtorch.ops.reductions import accumulation, total_dtype
@@ -73,6 +74,8 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
 
     Only the first two zeros matter: the products from a third on have no first or second derivative.
     """
+    if grad.dtype in dtypes.HALVES:
+        grad = grad.to(grad._spec.accumulator(grad.dtype))
     input = conj(input.to(grad.dtype))
     is_zero = input == 0
     zeros, nonzero = cumsum(is_zero, dim), where(is_zero, 1, input)
@@ -142,7 +145,9 @@ def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
     """The sum from the end of grad / exp(result), times exp(input). In logarithms, so each sign goes by itself."""
     wide = dtypes.compute_dtype(input.dtype)
-    grad, input, result = conj(grad.to(wide)), input.to(wide), result.to(wide)
+    if wide is not input.dtype:  # the exponential would magnify the result's rounding
+        result = logcumsumexp(widened(input), dim)
+    grad, input = conj(grad.to(wide)), input.to(wide)
 
     def share(weights: Tensor, counts: Tensor) -> Tensor:
         logarithms = where(counts, where(counts, weights, 1).log() - result, dtypes.finfo(wide.to_real()).min)

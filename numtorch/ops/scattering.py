@@ -14,11 +14,13 @@ from numtorch.core.spec import Spec, check_same_dtype, planned
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Number
 from numtorch.kernels import scalar
+from numtorch.ops.accumulation import Combine
 from numtorch.ops.arithmetic import where
 from numtorch.ops.define import composite, primitive
+from numtorch.ops.fused import widened
 from numtorch.ops.indexing import gather
 from numtorch.ops.joining import cat
-from numtorch.ops.lookups import Combine, Lookup, plan_aligned, write
+from numtorch.ops.lookups import Lookup, plan_aligned, write
 from numtorch.ops.overflow import check_fits
 from numtorch.ops.ranges import arange
 
@@ -65,11 +67,11 @@ def _combine_in_runs(input: Tensor, dim: int, index: Tensor, src: Tensor, combin
     check_same_dtype("scatter_reduce_", input._spec, src._spec)
     function, count = _ON_TENSORS[combine], input.numel()
     places, order = gather(arange(count, device=input.device).view(input.shape), dim, index).flatten().sort()
-    totals = src.flatten()[order]
+    totals = widened(src.flatten()[order])
     for step in (1 << level for level in range(((index.shape or (1,))[dim] - 1).bit_length())):
         totals[step:] = where(places[step:] == places[:-step], function(totals[:-step], totals[step:]), totals[step:])
     flat = cat([input.flatten(), input.new_empty(1)])  # the last element takes what is no total
-    totals = function(flat[places], totals)
+    totals = function(flat[places], totals).to(input.dtype)
     places[:-1].masked_fill_(places[:-1] == places[1:], count)
     return input.copy_(flat.put_(places, totals)[:count].view(input.shape))
 
@@ -171,7 +173,7 @@ def _combined_gradients(
 ) -> tuple[Tensor, Tensor]:
     if not index.numel():
         return grad, grad.new_zeros(src.shape)
-    values = _corner(src, index)
+    grad, input, result, values = map(widened, (grad, input, result, _corner(src, index)))
     if reduce == "prod":
         to_input = grad * scatter_reduce_(grad.new_ones(grad.shape), dim, index, values, "prod").conj()
         to_values = gather(grad * input.conj() if include_self else grad, dim, index)
@@ -207,6 +209,8 @@ def scatter_reduce_(
         src = src.clone()
     if reduce in _COMBINES:
         return _scatter_reduce_(input, dim, index, src, reduce, include_self)
+    if reduce == "mean" and input.dtype in dtypes.HALVES:  # whose sum may overflow
+        return input.copy_(scatter_reduce_(input.float(), dim, index, src.float(), reduce, include_self=include_self))
     scatter_add_(input if include_self else scatter_(input, dim, index, 0), dim, index, src)
     if reduce == "sum":
         return input

@@ -1,8 +1,7 @@
-"""Reductions that measure spread and size: variances, norms and `logsumexp`."""
+"""Reductions that measure spread, and others beyond the basic ones: variances, sums that skip NaN, and `logsumexp`."""
 
 from __future__ import annotations
 
-import math
 import warnings
 from typing import Any
 
@@ -15,15 +14,15 @@ from numtorch.core.spec import Spec, planned
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
-from numtorch.kernels.scalar import Scalar, constant
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.scalar.scaling import sum_of_squares
 from numtorch.kernels.space import Launch
 from numtorch.ops.arithmetic import conj, where
 from numtorch.ops.define import composite, primitive
-from numtorch.ops.linalg.norms import linalg_matrix_norm
+from numtorch.ops.fused import widened
 from numtorch.ops.reductions import (
     accumulation,
     amax,
-    amin,
     mean,
     plan_mean,
     reduced_count,
@@ -34,37 +33,87 @@ from numtorch.ops.reductions import (
     total_dtype,
     unreduced,
 )
-
-
-def _squared_magnitude(x: Scalar) -> Scalar:
-    return x.real * x.real + x.imag * x.imag if x.dtype.is_complex else x * x
+from numtorch.ops.scaling import over_length
 
 
 @planned
-def _plan_variance(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[tuple[Spec, Launch], tuple[Spec, Launch]]:
-    """Two passes: the mean, then the squared distances from it."""
-    if input.dtype._category < Category.FLOATING:
-        raise RuntimeError(f"var(): expected a floating point or complex dtype, got {input.dtype}")
-    wide, dims = input.accumulator(input.dtype), reduced_dims("var", input.ndim, dim)
-    centre = plan_mean(input, dim, True, wide)[0]
+def _plan_spread(
+    input: Spec, dim: Shape | None, keepdim: bool, centre: Spec | None, is_root: bool
+) -> tuple[Spec, Launch]:
+    """The squared distances from the centres, or from zero, over a number."""
+    wide = input.accumulator(input.dtype)
+    squares, result = sum_of_squares(input.dtype, wide), input.dtype.to_real()
     reduction = Reduction(
-        lambda: constant(0, wide.to_real()),
-        lambda x, mean: _squared_magnitude(x.to(wide) - mean),
-        Scalar.__add__,
-        lambda total, freedom: (total / freedom.to(total.dtype)).to(input.dtype.to_real()),
+        squares.start,
+        (lambda x, mean: squares.term(x.to(wide) - mean)) if centre else squares.term,
+        squares.combine,
+        lambda total, freedom: (squares.root_mean if is_root else squares.mean)(total, freedom.to(squares.wide)).to(
+            result
+        ),
     )
-    return centre, TensorIterator("var", input, centre[0], float).plan_reduce(reduction, dims, keepdim)
+    iterator = TensorIterator("var", input, *filter(None, [centre]), float)
+    return iterator.plan_reduce(reduction, reduced_dims("var", input.ndim, dim), keepdim)
+
+
+def _spread(input: Tensor, dim: Shape | None, keepdim: bool, freedom: float, is_root: bool) -> Tensor:
+    """Two passes: the mean, then the squared distances from it."""
+    spec = input._spec
+    plan, count = plan_mean(spec, dim, True, spec.accumulator(spec.dtype))
+    centre = run_plan(plan, input._ptr, count)
+    return run_plan(_plan_spread(spec, dim, keepdim, centre._spec, is_root), input._ptr, centre._ptr, freedom)
+
+
+def _centred(input: Tensor, dim: Shape | None) -> Tensor:
+    return input - mean(input, dim, True, dtype=dtypes.compute_dtype(input.dtype))
 
 
 def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, freedom: float) -> Tensor:
-    return 2 * unreduced(grad, input._spec, dim) / freedom * (input - mean(input, dim, True))
+    return 2 * unreduced(widened(grad), input._spec, dim) / freedom * _centred(input, dim)
 
 
 @primitive(_variance_gradient, is_flat=True)
 def _var(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
-    centre_plan, plan = _plan_variance(input._spec, dim, keepdim)
-    centre = run_plan(centre_plan, input._ptr, reduced_count(input._spec, dim))
-    return run_plan(plan, input._ptr, centre._ptr, freedom)
+    return _spread(input, dim, keepdim, freedom, False)
+
+
+def _deviation_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None, freedom: float) -> Tensor:
+    if input.dtype in dtypes.HALVES:  # whose result may have few digits, or none
+        grad, result = grad.float(), _std(input.float(), dim, True, freedom)
+    return over_length(
+        _centred(input, dim), unreduced(result, input._spec, dim), unreduced(grad, input._spec, dim) / freedom
+    )
+
+
+@primitive(_deviation_gradient, is_flat=True)
+def _std(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
+    return _spread(input, dim, keepdim, freedom, True)
+
+
+@primitive(
+    lambda grad, input, result, dim: over_length(input, result, grad / reduced_count(input._spec, dim)),
+    name="_root_mean_square",
+)
+def root_mean_square(input: Tensor, dim: Dims) -> Tensor:
+    """Over dimensions that are kept."""
+    spec = input._spec
+    return run_plan(_plan_spread(spec, dim, True, None, True), input._ptr, float(reduced_count(spec, dim)))
+
+
+def _dims_and_freedom(
+    op: str, input: Tensor, dim: Any, unbiased: bool | None, correction: float | None
+) -> tuple[Shape | None, float]:
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"{op}(): expected a floating point or complex dtype, got {input.dtype}")
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{op}(): give 'unbiased' or 'correction', not both")
+    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
+    correction = float(unbiased is not False) if correction is None else correction
+    freedom = reduced_count(input._spec, reduced_dims(op, input.ndim, dims)) - correction
+    if freedom <= 0:
+        warnings.warn(f"{op}(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=4)
+    return dims, max(freedom, 0)
 
 
 @composite(out=True)
@@ -77,16 +126,8 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    if unbiased is not None and correction is not None:
-        raise TypeError("var(): give 'unbiased' or 'correction', not both")
-    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
-    correction = float(unbiased is not False) if correction is None else correction
-    freedom = reduced_count(input._spec, reduced_dims("var", input.ndim, dims)) - correction
-    if freedom <= 0:
-        warnings.warn(f"var(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3)
-    return _var(input, dims, keepdim, max(freedom, 0))
+    dims, freedom = _dims_and_freedom("var", input, dim, unbiased, correction)
+    return _var(input, dims, keepdim, freedom)
 
 
 @composite(out=True)
@@ -99,7 +140,8 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Where it is zero, so is its gradient."""
-    return _std(var(input, dim, unbiased, keepdim, correction=correction))
+    dims, freedom = _dims_and_freedom("std", input, dim, unbiased, correction)
+    return _std(input, dims, keepdim, freedom)
 
 
 def _mean_beside(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
@@ -133,101 +175,6 @@ def std_mean(
     return std(input, dim, unbiased, keepdim, correction=correction), _mean_beside(input, dim, keepdim)
 
 
-@primitive(lambda grad, result: grad / where(result == 0, math.inf, 2 * result))
-def _std(variance: Tensor) -> Tensor:
-    return variance.sqrt()
-
-
-@planned
-def _plan_euclidean(input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
-    wide = input.accumulator(input.dtype)
-    reduction = Reduction(
-        lambda: constant(0, wide.to_real()),
-        lambda x: _squared_magnitude(x.to(wide)),
-        Scalar.__add__,
-        lambda total: scalar.sqrt(total).to(input.dtype.to_real()),
-    )
-    return TensorIterator("norm", input).plan_reduce(reduction, reduced_dims("norm", input.ndim, dim), keepdim)
-
-
-def _euclidean_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
-    return input * unreduced(grad / where(result == 0, math.inf, result), input._spec, dim)
-
-
-@primitive(_euclidean_gradient, node="LinalgVectorNormBackward0", is_flat=True)
-def _euclidean_norm(input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
-    return run_plan(_plan_euclidean(input._spec, dim, keepdim), input._ptr)
-
-
-def _matrix_dims(input: Tensor, dim: Shape | None) -> Shape:
-    if dim is None and input.ndim != 2:
-        raise RuntimeError(f"norm(): the nuclear norm needs a matrix, or two dims, got shape {list(input.shape)}")
-    return dim or (0, 1)
-
-
-@composite(out=True)
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Dims | None = None,
-    keepdim: bool = False,
-    *,
-    dtype: DType | None = None,
-) -> Tensor:
-    """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm, and "nuc" the nuclear norm."""
-    if input.dtype._category < Category.FLOATING:
-        raise RuntimeError(f"norm(): expected a floating point or complex dtype, got {input.dtype}")
-    if dtype and dtypes.promote_types(input.dtype, dtype) is not dtype:
-        raise RuntimeError(f"norm(): dtype={dtype} cannot hold the values of {input.dtype}")
-    input = input.to(dtype) if dtype else input
-    if p is None or p in ("fro", 2):
-        return _euclidean_norm(input, dim, keepdim)
-    if p == "nuc":
-        return linalg_matrix_norm(input, p, _matrix_dims(input, dim), keepdim)
-    if isinstance(p, str):
-        raise RuntimeError(f"norm(): p must be a number, 'fro' or 'nuc', got {p!r}")
-    if (p < 0 or p == math.inf) and not reduced_count(input._spec, reduced_dims("norm", input.ndim, dim)):
-        raise RuntimeError(f"norm(): p={p} has no value over no elements, in shape {list(input.shape)}")
-    if math.isinf(p):
-        return (amax if p > 0 else amin)(input.abs(), dim, keepdim)
-    if p in (0, 1):
-        return sum(input.abs() if p else input.abs().sign(), dim, keepdim)
-    if input.dtype in dtypes.HALVES:  # whose powers overflow long before their norm does
-        return norm(input.float(), p, dim, keepdim).to(input.dtype)
-    # Zeros are kept out of both powers, whose slopes there may be infinite.
-    powers = where(input == 0, 0 if p > 0 else math.inf, where(input == 0, 1, input.abs()) ** p)
-    total = sum(powers, dim, keepdim)
-    return where(total == 0, 0 if p > 0 else math.inf, where(total == 0, 1, total) ** (1 / p))
-
-
-@composite()
-def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
-    """The p-norm of input - other."""
-    return norm(input - other, p)
-
-
-def _shrinkage(op: str, input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    if p <= 0 or maxnorm < 0:
-        raise RuntimeError(f"{op}(): expected p > 0 and maxnorm >= 0, got {p} and {maxnorm}")
-    if input.ndim < 2:
-        raise RuntimeError(f"{op}(): expected at least 2 dimensions, got shape {list(input.shape)}")
-    dim = shapes.wrap_dim(op, dim, input.ndim)
-    norms = norm(input, p, [d for d in range(input.ndim) if d != dim], True, dtype=dtypes.compute_dtype(input.dtype))
-    return where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
-
-
-@composite(out=True)
-def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`."""
-    return (input * _shrinkage("renorm", input, p, dim, maxnorm)).to(input.dtype).contiguous()
-
-
-@composite()
-def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """`renorm`, in place."""
-    return input.mul_(_shrinkage("renorm_", input.clone() if input.requires_grad else input, p, dim, maxnorm))
-
-
 @planned
 def _plan_nansum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
     if input.dtype.is_complex:
@@ -255,11 +202,14 @@ def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dt
     result = dtype or input.dtype
     if min(input.dtype._category, result._category) < Category.FLOATING:
         raise RuntimeError(f"nanmean(): expected floating point dtypes, got {input.dtype} and dtype={dtype}")
-    total = nansum(input, dim, keepdim, dtype=dtypes.compute_dtype(result))
+    total = nansum(input, dim, keepdim, dtype=input._spec.accumulator(result))
     return (total / sum(input == input, dim, keepdim)).to(result)
 
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape) -> Tensor:
+    if input.dtype in dtypes.HALVES:  # the exponential would magnify the result's rounding
+        input = input.float()
+        result = logsumexp(input, dim)
     return unreduced(grad, input._spec, dim) * conj((input - unreduced(result, input._spec, dim)).exp())
 
 
@@ -270,7 +220,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
         input = input.to(dtypes.get_default_dtype())
     if not input.numel():
         return sum(input.exp(), dim, keepdim).log()
-    shift = amax(input.real, dim, True)
+    shift = widened(amax(input.real, dim, True))
     shift = where(shift.isinf(), 0, shift)
     total = sum((input - shift).exp(), dim, keepdim).log()
-    return total + shift.reshape(total.shape)
+    return (total + shift.reshape(total.shape)).to(input.dtype)

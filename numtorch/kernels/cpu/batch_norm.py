@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.rescaling import is_finite, is_sound, rescaled_moments, rescaled_product
 from numtorch.kernels.cpu.rows import distance, moment, row_sum, squared_distance
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
@@ -90,7 +91,10 @@ def _sum(totals: Pointer, term: Any, x: Pointer, other: Pointer, count: int, lin
 
 @routine
 def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, layout: Layout) -> None:
-    """y = (x - centre) * slope + shift + other * gain, leaving out the part of an operand that is null."""
+    """y = ((x - centre) * slope + shift + other) * gain. Without `other` there is no gain, and without `x` no slope.
+
+    The gain comes last, because its product with the slope may underflow.
+    """
     row, span, step = layout.channels * layout.inner, count * layout.inner, int(layout.inner < LONG)
     for at in range(0, layout.outer * row, row):
         for i in range(0, span, lanes(y, TWO)):
@@ -100,7 +104,7 @@ def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, l
                 centred = load_first(x + (at + i), left, 0, TWO) - load(lined.centre + j, TWO)
                 value = fma(centred, load(lined.slope + j, TWO), value)
             if address_of(other):
-                value = fma(load_first(other + (at + i), left, 0, TWO), load(lined.gain + j, TWO), value)
+                value = (load_first(other + (at + i), left, 0, TWO) + value) * load(lined.gain + j, TWO)
             store_first(y + (at + i), left, value)
 
 
@@ -124,12 +128,17 @@ def batch_norm(
         _sum(squares, squared_distance, x, x, count, lined, layout)
     for i in range(count):
         c = start + i
-        scale[c] = 1 / math.sqrt((squares[i] / n if is_training else running_var[c]) + eps)
+        variance = squares[i] / n if is_training else running_var[c]
+        scale[c] = 1 / math.sqrt(variance + eps)
+        if is_training and not is_sound(scale[c]):
+            own, row = x + i * layout.inner, layout.channels * layout.inner
+            mean[c], variance, scale[c] = rescaled_moments(own, layout.outer, row, layout.inner, eps, 1)
+            _line_up(lined.centre, i, mean[c], layout)
         _line_up(lined.slope, i, scale[c] * weight[c] if address_of(weight) else scale[c], layout)
         _line_up(lined.shift, i, bias[c] if address_of(bias) else 0.0, layout)
         if is_training and address_of(running_mean):
             running_mean[c] = running_mean[c] * (1 - momentum) + mean[c] * momentum
-            running_var[c] = running_var[c] * (1 - momentum) + squares[i] / (n - 1) * momentum
+            running_var[c] = running_var[c] * (1 - momentum) + variance * momentum * n / (n - 1)
     _combine(result + start * layout.inner, x, null, count, lined, layout)
 
 
@@ -146,11 +155,15 @@ def batch_norm_gradient(
     _sum(moments, moment, input + at, grad + at, count, lined, layout)
     for i in range(count):
         c = start + i
-        weight_grad[c], bias_grad[c] = moments[i] * scale[c], sums[i]
+        along = moments[i] * scale[c]
+        if not is_finite(along):
+            x, g, row = input + c * layout.inner, grad + c * layout.inner, layout.channels * layout.inner
+            along = rescaled_product(x, g, layout.outer, row, layout.inner, mean[c], scale[c])
+        weight_grad[c], bias_grad[c] = along, sums[i]
         gain = scale[c] * weight[c] if address_of(weight) else scale[c]
         _line_up(lined.gain, i, gain, layout)
-        _line_up(lined.slope, i, -gain * scale[c] * moments[i] * scale[c] / n, layout)
-        _line_up(lined.shift, i, -gain * sums[i] / n if is_training else 0.0, layout)
+        _line_up(lined.slope, i, -along * scale[c] / n, layout)
+        _line_up(lined.shift, i, -sums[i] / n if is_training else 0.0, layout)
     if address_of(input_grad):
         _combine(input_grad + at, input + at if is_training else null, grad + at, count, lined, layout)
 

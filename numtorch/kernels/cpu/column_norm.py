@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import heap
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.rescaling import is_finite, is_sound, rescaled_moments, rescaled_product
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Fixed, pointer
 from numtorch.kernels.jit.lang import (
     TWO,
@@ -40,12 +41,16 @@ class Layout(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """result = (x - centre) * slope + shift + grad * gain, with one of each for a sample's every channel."""
+    """result = ((x - centre) * slope + shift + grad * gain) * scale, with one of each for a sample's every channel.
+
+    Only a gradient has the last two. Its scale comes last, because the product with the slope may underflow.
+    """
 
     centre: Pointer
     slope: Pointer
     shift: Pointer
     gain: Pointer
+    scale: Pointer
 
 
 @routine
@@ -58,8 +63,8 @@ def _part(block: int, layout: Layout) -> tuple[int, int, int]:
 
 @routine
 def _coefficients(buffer: Pointer, sample: int, layout: Layout) -> Coefficients:
-    n, own = layout.channels, buffer + 4 * sample * layout.channels
-    return Coefficients(own, own + n, own + 2 * n, own + 3 * n)
+    n, own = layout.channels, buffer + 5 * sample * layout.channels
+    return Coefficients(own, own + n, own + 2 * n, own + 3 * n, own + 4 * n)
 
 
 def sum_parts(block: int, sums: Pointer, input: Pointer, grad: Pointer, layout: Layout, is_gradient: int) -> None:
@@ -102,8 +107,9 @@ def _moments(sums: Pointer, first: int, layout: Layout) -> tuple[float, float]:
 
 
 def combine(
-    sample: int, buffer: Pointer, sums: Pointer, means: Pointer, scales: Pointer, weight: Pointer, bias: Pointer,
-    running_mean: Pointer, running_var: Pointer, is_training: int, momentum: float, eps: float, layout: Layout,
+    sample: int, buffer: Pointer, sums: Pointer, input: Pointer, means: Pointer, scales: Pointer, weight: Pointer,
+    bias: Pointer, running_mean: Pointer, running_var: Pointer, is_training: int, momentum: float, eps: float,
+    layout: Layout,
 ) -> None:  # fmt: skip
     own, groups, count = (
         _coefficients(buffer, sample, layout),
@@ -115,12 +121,15 @@ def combine(
         if is_training:
             mean, squares = _moments(sums + 3 * sample * layout.parts * layout.channels, first, layout)
             variance = squares / count
+            scale = 1 / math.sqrt(variance + eps)
+            if not is_sound(scale):
+                x = input + (sample * layout.rows * layout.channels + first)
+                mean, variance, scale = rescaled_moments(x, layout.rows, layout.channels, layout.members, eps, 1)
             if address_of(running_mean):
                 running_mean[group] = running_mean[group] * (1 - momentum) + mean * momentum
-                running_var[group] = running_var[group] * (1 - momentum) + squares / (count - 1) * momentum
+                running_var[group] = running_var[group] * (1 - momentum) + variance * momentum * count / (count - 1)
         else:
-            mean, variance = running_mean[group], running_var[group]
-        scale = 1 / math.sqrt(variance + eps)
+            mean, scale = running_mean[group], 1 / math.sqrt(running_var[group] + eps)
         means[sample * groups + group], scales[sample * groups + group] = mean, scale
         for c in range(first, first + layout.members):
             own.centre[c], own.slope[c] = mean, scale * weight[c] if address_of(weight) else scale
@@ -128,8 +137,8 @@ def combine(
 
 
 def combine_gradients(
-    sample: int, buffer: Pointer, sums: Pointer, weight_grads: Pointer, bias_grads: Pointer, means: Pointer,
-    scales: Pointer, weight: Pointer, is_training: int, layout: Layout,
+    sample: int, buffer: Pointer, sums: Pointer, weight_grads: Pointer, bias_grads: Pointer, input: Pointer,
+    grad: Pointer, means: Pointer, scales: Pointer, weight: Pointer, is_training: int, layout: Layout,
 ) -> None:  # fmt: skip
     n, own, count = layout.channels, _coefficients(buffer, sample, layout), layout.rows * layout.members
     for first in range(0, n, layout.members):
@@ -139,10 +148,13 @@ def combine_gradients(
             moment = total = 0.0
             for at in range(3 * sample * layout.parts * n + c, 3 * (sample + 1) * layout.parts * n, 3 * n):
                 moment, total = moment + sums[at + n] + (sums[at] - mean) * sums[at + 2 * n], total + sums[at + 2 * n]
-            weight_grads[sample * n + c], bias_grads[sample * n + c] = moment * scale, total
-            gain = scale * weight[c] if address_of(weight) else scale
-            own.centre[c], own.gain[c] = mean, gain
-            shift, slope = shift - gain * total / count, slope - gain * moment * scale * scale / count
+            along, start = moment * scale, sample * layout.rows * n + c
+            if not is_finite(along):
+                along = rescaled_product(input + start, grad + start, layout.rows, n, 1, mean, scale)
+            weight_grads[sample * n + c], bias_grads[sample * n + c] = along, total
+            gain = weight[c] if address_of(weight) else 1.0
+            own.centre[c], own.gain[c], own.scale[c] = mean, gain, scale
+            shift, slope = shift - gain * total / count, slope - gain * along * scale / count
         for c in range(first, first + layout.members):
             own.shift[c], own.slope[c] = (shift, slope) if is_training else (0.0, 0.0)
 
@@ -159,6 +171,7 @@ def apply(block: int, result: Pointer, input: Pointer, grad: Pointer, buffer: Po
                 value = fma(centred, load_first(own.slope + i, left, 0, TWO), value)
             if address_of(grad):
                 value = fma(load_first(grad + (row + i), left, 0, TWO), load_first(own.gain + i, left, 0, TWO), value)
+                value *= load_first(own.scale + i, left, 0, TWO)
             store_first(result + (row + i), left, value)
 
 
@@ -168,7 +181,7 @@ def plan_column_norm(dtype: DType, samples: int, rows: int, channels: int, membe
     layout, real = Layout(rows, channels, members, part, ceil_div(rows, part)), pointer(dtype)
     blocks, work = samples * layout.parts, samples * rows * channels
     summing = prepare(sum_parts, BLOCK, real, real, real, layout, Fixed(is_gradient), blocks=blocks, work=2 * work)
-    arguments = (*[real] * 7, INT) if is_gradient else (*[real] * 8, INT, FLOAT, FLOAT)
+    arguments = (*[real] * 9, INT, *(() if is_gradient else (FLOAT, FLOAT)))
     combining = prepare(
         combine_gradients if is_gradient else combine,
         BLOCK,
@@ -178,7 +191,7 @@ def plan_column_norm(dtype: DType, samples: int, rows: int, channels: int, membe
         work=8 * blocks * channels,
     )
     applying = prepare(apply, BLOCK, *[real] * 4, layout, blocks=blocks, work=work)
-    allocate, sums_at = heap.allocator(), 4 * samples * channels * dtype.itemsize
+    allocate, sums_at = heap.allocator(), 5 * samples * channels * dtype.itemsize
     nbytes = sums_at + 3 * blocks * channels * dtype.itemsize
 
     def forward(result: int, means: int, scales: int, input: int, weight: int, bias: int, *rest: float) -> int:
@@ -186,9 +199,8 @@ def plan_column_norm(dtype: DType, samples: int, rows: int, channels: int, membe
         _owner, buffer = allocate(nbytes)
         if is_training:
             summing(buffer + sums_at, input, 0)
-        combining(
-            buffer, buffer + sums_at, means, scales, weight, bias, running_mean, running_var, is_training, momentum, eps
-        )
+        running = running_mean, running_var
+        combining(buffer, buffer + sums_at, input, means, scales, weight, bias, *running, is_training, momentum, eps)
         return applying(result, input, 0, buffer)
 
     def backward(
@@ -197,7 +209,7 @@ def plan_column_norm(dtype: DType, samples: int, rows: int, channels: int, membe
     ) -> int:  # fmt: skip
         _owner, buffer = allocate(nbytes)
         summing(buffer + sums_at, input, grad)
-        combining(buffer, buffer + sums_at, weight_grad, bias_grad, means, scales, weight, is_training)
+        combining(buffer, buffer + sums_at, weight_grad, bias_grad, input, grad, means, scales, weight, is_training)
         return input_grad and applying(input_grad, input if is_training else 0, grad, buffer)
 
     return backward if is_gradient else forward

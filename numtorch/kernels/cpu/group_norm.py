@@ -6,6 +6,7 @@ A row is one group of one sample. A null weight or bias is an absent one.
 from __future__ import annotations
 
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu.rescaling import is_finite, rescaled_product
 from numtorch.kernels.cpu.rows import Rows, divide_rows, itself, moment, plan_rows, row_moments, row_sum, rows_of
 from numtorch.kernels.jit.arguments import FLOAT, pointer
 from numtorch.kernels.jit.lang import TWO, Pointer, address_of, first, fma, lanes, load_first, splat, store_first
@@ -19,7 +20,7 @@ def group_norm(
     """Keeps each row's mean and reciprocal standard deviation."""
     for row in rows_of(block, rows):
         x, y, start = input + row * rows.length, result + row * rows.length, row % groups * members
-        mean, scale = row_moments(x, rows.length, eps)
+        mean, scale = row_moments(x, rows.length, eps, 1)
         means[row], scales[row] = first(mean), first(scale)
         for channel in range(start, start + members):
             gain = scale * weight[channel] if address_of(weight) else scale
@@ -42,14 +43,16 @@ def group_norm_gradient(
             g, gain = grad + number * inner, weight[start + member] if address_of(weight) else 1.0
             bias_grads[number] = first(row_sum(itself, g, g, inner, mean))
             weight_grads[number] = first(row_sum(moment, input + number * inner, g, inner, mean)) * scale
+            if not is_finite(weight_grads[number]):
+                weight_grads[number] = rescaled_product(input + number * inner, g, 1, 0, inner, means[row], scale)
             shift, slope = shift + bias_grads[number] * gain, slope + weight_grads[number] * gain
-        shift, slope = -shift * scale / rows.length, -slope * scale * scale / rows.length
+        shift, slope = -shift / rows.length, -slope * scale / rows.length
         for member in range(members if address_of(input_grad) else 0):
-            at, gain = (row * members + member) * inner, weight[start + member] * scale if address_of(weight) else scale
+            at, gain = (row * members + member) * inner, weight[start + member] if address_of(weight) else 1.0
             for i in range(at, at + inner, lanes(input, TWO)):
                 left = at + inner - i
                 value = fma(load_first(input + i, left, 0, TWO) - mean, slope, shift)
-                store_first(input_grad + i, left, fma(load_first(grad + i, left, 0, TWO), gain, value))
+                store_first(input_grad + i, left, fma(load_first(grad + i, left, 0, TWO), gain, value) * scale)
 
 
 def plan_group_norm(dtype: DType, samples: int, groups: int, members: int, inner: int, is_gradient: bool) -> Launch:

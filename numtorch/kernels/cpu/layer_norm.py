@@ -13,9 +13,7 @@ from numtorch.kernels.cpu.rows import (
     divide_rows,
     plan_rows,
     row_moments,
-    row_sum,
     rows_of,
-    squared_distance,
 )
 from numtorch.kernels.jit.arguments import FLOAT, Fixed, pointer
 from numtorch.kernels.jit.lang import (
@@ -33,7 +31,6 @@ from numtorch.kernels.jit.lang import (
     load_first,
     routine,
     splat,
-    sqrt,
     store_first,
 )
 from numtorch.kernels.space import Launch
@@ -52,11 +49,7 @@ def layer_norm(
     n = rows.length
     for row in rows_of(block, rows):
         x, y = input + row * n, result + row * n
-        if centres:
-            mean, scale = row_moments(x, n, eps)
-        else:
-            mean = splat(0, x, SINGLE)
-            scale = 1 / sqrt(row_sum(squared_distance, x, x, n, mean) / n + eps)
+        mean, scale = row_moments(x, n, eps, centres)
         stats[2 * row], stats[2 * row + 1] = first(mean), first(scale)
         for i in range(0, n, lanes(x, TWO)):
             value = _weighted((load_first(x + i, n - i, 0, TWO) - mean) * scale, weight, i, n)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.rescaling import is_sound, rescaled_moments
 from numtorch.kernels.jit.arguments import BLOCK
 from numtorch.kernels.jit.lang import (
     SINGLE,
@@ -16,6 +17,7 @@ from numtorch.kernels.jit.lang import (
     add,
     at_least,
     elementwise,
+    first,
     fold,
     lane_numbers,
     lanes,
@@ -97,8 +99,14 @@ moment = elementwise(lambda x, other, centre: (x - centre) * other)
 
 
 @routine
-def row_moments(x: Pointer, length: int, eps: float) -> tuple[Vector, Vector]:
-    """The mean, and the reciprocal standard deviation."""
-    origin = load(x, SINGLE)  # summing distances from it keeps the digits that a large mean would take
-    mean = origin + row_sum(distance, x, x, length, origin) / length
-    return mean, 1 / sqrt(row_sum(squared_distance, x, x, length, mean) / length + eps)
+def row_moments(x: Pointer, length: int, eps: float, centres: int) -> tuple[Vector, Vector]:
+    """The mean, or zero unless it `centres`; and the reciprocal standard deviation."""
+    mean = splat(0, x, SINGLE)
+    if centres:
+        origin = load(x, SINGLE)  # summing distances from it keeps the digits that a large mean would take
+        mean = origin + row_sum(distance, x, x, length, origin) / length
+    scale = 1 / sqrt(row_sum(squared_distance, x, x, length, mean) / length + eps)
+    if is_sound(first(scale)):
+        return mean, scale
+    true_mean, _, true_scale = rescaled_moments(x, 1, 0, length, eps, centres)
+    return splat(true_mean, x, SINGLE), splat(true_scale, x, SINGLE)

@@ -6,6 +6,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
+from numtorch.kernels import scalar
 from numtorch.kernels.cuda.launch import THREADS, Known, Passed, Target, array, by_alignment, prepare
 from numtorch.kernels.cuda.rows import (
     UNROLL,
@@ -25,13 +26,31 @@ from numtorch.kernels.cuda.rows import (
 from numtorch.kernels.cuda.walk import Lanes, grid_position, lesser, like
 from numtorch.kernels.jit.staging import Array, load, load_lanes, moved, staged, store
 from numtorch.kernels.scalar import Scalar, constant, fma, small_divmod, where
+from numtorch.kernels.scalar.scaling import unit_for
 from numtorch.kernels.space import Launch, ceil_div
 
 ENOUGH_THREADS = 1 << 17
 FEWEST_ROWS, MOST_ROWS = 16, 1024  # that one thread sums
+SHRINK = 2.0**-24  # keeps a sum over a row in range
 
-_distance = staged(lambda _, x, centre: (x - centre,))
-_squared_distance = staged(lambda _, x, centre: ((x - centre) * (x - centre),))
+
+@staged
+def _distance(_: Scalar, x: Scalar, origin: Scalar) -> Lanes:
+    distance = x * SHRINK - origin * SHRINK
+    return distance, abs(distance)
+
+
+@staged
+def _mean_and_factor(totals: Lanes, origin: Scalar, length: Scalar, eps: Scalar) -> Lanes:
+    """The factor keeps squares in range. A team cannot turn back for a row that needs one, as it shares barriers."""
+    spread = scalar.at_most(totals[1] / length / SHRINK, dtypes.finfo(eps.dtype).max)
+    return (origin * SHRINK + totals[0] / length) / SHRINK, 1 / unit_for(scalar.at_least(spread, scalar.sqrt(abs(eps))))
+
+
+@staged
+def _squared_distance(_: Scalar, x: Scalar, mean: Scalar, factor: Scalar) -> Lanes:
+    distance = (x - mean) * factor
+    return (distance * distance,)
 
 
 def _weighted(value: Scalar, weight: Scalar | None) -> Scalar:
@@ -49,8 +68,9 @@ def layer_norm(rows: Rows, result: Array, stats: Array, input: Array, weight: An
     row = own_row(rows)
     x, length = moved(input, row.start), length_of(row)
     origin = like(load(x, 0), eps)  # distances from it keep the digits that a large mean would take
-    mean = origin + fold_row(row, sums, _distance, (x,), (origin,))[0] / length
-    scale = 1 / sqrt(fold_row(row, sums, _squared_distance, (x,), (mean,))[0] / length + eps)
+    mean, factor = _mean_and_factor(fold_row(row, sums, _distance, (x,), (origin,)), origin, length, eps)
+    variance = fold_row(row, sums, _squared_distance, (x,), (mean, factor))[0] / length
+    scale = factor / sqrt(variance + eps * factor * factor)
     put(row, stats, 2 * row.number, mean)
     put(row, stats, 2 * row.number + 1, scale)
     map_row(row, moved(result, row.start), _normalised, (x, weight, bias), (mean, scale))

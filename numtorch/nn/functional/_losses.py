@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import warnings
 
+from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.ops import losses
+from numtorch.ops.fused import in_float32
 from numtorch.ops.nn import elementwise_losses as elementwise
 
 
@@ -144,6 +146,8 @@ def kl_div(
     reduction = _reduction(size_average, reduce, reduction)
     if reduction != "batchmean":
         return elementwise.kl_div(input, target, reduction, log_target=log_target)
+    if input.dtype in dtypes.HALVES:  # whose sum may overflow
+        return in_float32(kl_div, input, target, None, None, reduction, log_target)
     total = elementwise.kl_div(input, target, "sum", log_target=log_target)
     return total / input.shape[0] if input.ndim else total
 

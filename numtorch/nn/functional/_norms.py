@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.ops.arithmetic import div
+from numtorch.ops.fused import in_float32, widened
 from numtorch.ops.nn import channel_norms
 from numtorch.ops.nn.pooling import avg_pool2d
 from numtorch.ops.padding import constant_pad_nd
@@ -15,7 +17,9 @@ def normalize(
     input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """`input` divided by its p-norm along `dim`, or by `eps` where that is larger."""
-    return div(input, input.norm(p, dim, keepdim=True).clamp(min=eps), out=out)
+    wide = widened(input)
+    result = div(wide, wide.norm(p, dim, keepdim=True).clamp(min=eps), out=out)
+    return result if wide is input or out is not None else result.to(input.dtype)
 
 
 def _require_several(op: str, input: Tensor, count: int) -> None:
@@ -73,5 +77,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm(): expected 3 dimensions or more, got shape {list(input.shape)}")
     if not input.numel():
         return input
+    if input.dtype in dtypes.HALVES:
+        return in_float32(local_response_norm, input, size, alpha, beta, k)
     squares = constant_pad_nd((input * input).flatten(2), (0, 0, size // 2, (size - 1) // 2))
     return input / (avg_pool2d(squares, (size, 1), 1).view(input.shape) * alpha + k) ** beta

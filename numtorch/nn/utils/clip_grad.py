@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from numtorch import dtypes
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.ops.creation import zeros
+from numtorch.ops.fused import widened
 from numtorch.ops.joining import stack
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -22,6 +24,26 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [tensor._grad for tensor in _listed(parameters) if tensor._grad is not None]
 
 
+def _wide_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool) -> Tensor:
+    """In float32 for halves: a norm that overflowed would scale every gradient to zero."""
+    if not tensors:
+        return zeros(())
+    if hasattr(tensors[0], "_norms_of"):  # shards, whose norms take one collective in all
+        norms = tensors[0]._norms_of(tensors, order)
+    else:
+        norms = [x.norm(order, dtype=dtypes.float32 if x._spec.dtype in dtypes.HALVES else None) for x in tensors]
+    device = norms[0]._spec.device
+    total = stack([norm if norm._spec.device is device else norm.to(device) for norm in norms]).norm(order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(f"the total norm of order {order} is {total.item()}, which is non-finite")
+    return total
+
+
+def _rounded(total: Tensor, tensors: list[Tensor]) -> Tensor:
+    is_half = tensors and tensors[0].dtype in dtypes.HALVES and all(x.dtype is tensors[0].dtype for x in tensors)
+    return total.to(tensors[0].dtype) if is_half else total
+
+
 @no_grad()
 def get_total_norm(
     tensors: Tensor | Iterable[Tensor],
@@ -30,18 +52,8 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of the tensors as one vector, on the first one's device."""
-    order = float(norm_type)
-    if not (listed := _listed(tensors)):
-        return zeros(())
-    if hasattr(listed[0], "_norms_of"):  # shards, whose norms take one collective in all
-        norms = listed[0]._norms_of(listed, order)
-    else:
-        norms = [tensor.norm(order) for tensor in listed]
-    device = norms[0]._spec.device
-    total = stack([norm if norm._spec.device is device else norm.to(device) for norm in norms]).norm(order)
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(f"the total norm of order {order} is {total.item()}, which is non-finite")
-    return total
+    listed = _listed(tensors)
+    return _rounded(_wide_norm(listed, float(norm_type), error_if_nonfinite), listed)
 
 
 @no_grad()
@@ -49,7 +61,7 @@ def clip_grads_with_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scale the gradients down by `max_norm / total_norm`, if that is below 1."""
-    scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+    scale = (float(max_norm) / (widened(total_norm) + 1e-6)).clamp(max=1.0)
     if not (scale.is_cpu and scale.item() == 1):  # elsewhere, reading it would wait for the device
         for gradient in _gradients(parameters):
             gradient.mul_(scale if scale._spec.device is gradient._spec.device else scale.to(gradient.device))
@@ -67,9 +79,10 @@ def clip_grad_norm_(
     tensors = _listed(parameters)
     if not tensors and isinstance(parameters, Iterator):
         warnings.warn("clip_grad_norm_(): the iterator of parameters is empty, or was used up before", stacklevel=3)
-    total = get_total_norm(_gradients(tensors), norm_type, error_if_nonfinite)
+    gradients = _gradients(tensors)
+    total = _wide_norm(gradients, float(norm_type), error_if_nonfinite)
     clip_grads_with_norm_(tensors, max_norm, total)
-    return total
+    return _rounded(total, gradients)
 
 
 def clip_grad_norm(*args: Any, **kwargs: Any) -> Tensor:

@@ -16,19 +16,22 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.ops.define import Op, primitive
 from numtorch.ops.fused import widened
 from numtorch.ops.pointwise import pointwise
+from numtorch.ops.scaling import reciprocal_deviation
 
 
 @pointwise(
     {
-        "input": lambda grad, scale: grad * scale,
-        "mean": lambda grad, scale: -grad * scale,
-        "scale": lambda grad, input, mean: grad * (input - mean),
+        "input": lambda grad, scale, gain: grad * gain * scale,
+        "mean": lambda grad, scale, gain: -grad * gain * scale,
+        "scale": lambda grad, input, mean, gain: grad * gain * (input - mean),
+        "gain": lambda grad, input, mean, scale: _centre_and_scale(input, mean, scale, grad, 0),
         "shift": lambda grad: grad,
     },
     in_place=False,
 )
-def _centre_and_scale(input: Scalar, mean: Scalar, scale: Scalar, shift: Scalar) -> Scalar:
-    return scalar.fma(input - mean, scale, shift)
+def _centre_and_scale(input: Scalar, mean: Scalar, scale: Scalar, gain: Scalar, shift: Scalar) -> Scalar:
+    """The input is standardised first, so that no step leaves the range."""
+    return scalar.fma((input - mean) * scale, gain, shift)
 
 
 def grouped_by(input: Tensor, groups: int) -> Tensor:
@@ -44,9 +47,10 @@ def _spanned(grouped: Tensor, over_batch: bool) -> tuple[int, ...]:
 
 
 def moments_of(grouped: Tensor, over_batch: bool) -> tuple[Tensor, Tensor]:
+    """The means and the standard deviations, whose squares may be out of range."""
     dims = _spanned(grouped, over_batch)
     mean = grouped.mean(dims, True)
-    return mean, grouped.var(dims, correction=0, keepdim=True) if grouped.numel() else grouped.sum(dims, True)
+    return mean, grouped.std(dims, correction=0, keepdim=True) if grouped.numel() else grouped.sum(dims, True)
 
 
 def gradients_in_ops(
@@ -61,20 +65,20 @@ def gradients_in_ops(
 ) -> Any:
     grouped, slopes = grouped_by(input, mean.shape[1]), grouped_by(grad, mean.shape[1])
     if over_batch is not None and is_grad_enabled():
-        mean, variance = moments_of(grouped, over_batch)
-        scale = (variance + eps).rsqrt()
+        mean, deviation = moments_of(grouped, over_batch)
+        scale = reciprocal_deviation(deviation, eps)
     space = tuple(range(3, grouped.ndim))
-    products = _centre_and_scale(grouped, mean, slopes, 0)
+    products = _centre_and_scale(grouped, mean, scale, slopes, 0)
     sums, moments = (slopes.sum(space, True), products.sum(space, True)) if space else (slopes, products)
-    moments, gain = moments * scale, scale if weight is None else scale * _per_channel(weight, grouped)
+    gain = scale if weight is None else scale * _per_channel(weight, grouped)
     result = None
     if needs[0] and over_batch is None:
         result = (slopes * gain).flatten(1, 2)
     elif needs[0]:
         dims = _spanned(grouped, over_batch is True)
         count = -math.prod(grouped.shape[dim] for dim in dims)
-        tilt, shift = (moments * gain).sum(dims, True) * scale / count, (sums * gain).sum(dims, True) / count
-        result = _centre_and_scale(grouped, mean, tilt, shift).addcmul(slopes, gain).flatten(1, 2)
+        tilt, shift = (moments * gain).sum(dims, True) / count, (sums * gain).sum(dims, True) / count
+        result = _centre_and_scale(grouped, mean, scale, tilt, shift).addcmul(slopes, gain).flatten(1, 2)
     return result, moments.sum(0).flatten() if needs[1] else None, sums.sum(0).flatten() if needs[2] else None
 
 
@@ -91,8 +95,8 @@ def _define(name: str) -> Op:
     ) -> Tensor:
         """`mean` and `scale` are the input's own, over the batch or per sample; or with None, are constants."""
         grouped = grouped_by(input, mean.shape[1])
-        gain = scale if weight is None else scale * _per_channel(weight, grouped)
-        result = _centre_and_scale(grouped, mean, gain, 0 if bias is None else _per_channel(bias, grouped))
+        gain = 1 if weight is None else _per_channel(weight, grouped)
+        result = _centre_and_scale(grouped, mean, scale, gain, 0 if bias is None else _per_channel(bias, grouped))
         return result.flatten(1, 2).to(input.dtype).contiguous(suggested_format(input._spec)).detach()
 
     return normalise

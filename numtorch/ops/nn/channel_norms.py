@@ -14,6 +14,7 @@ from numtorch.ops.define import composite
 from numtorch.ops.fused import require_floating, widened
 from numtorch.ops.nn import channel_norm_fused as kernels
 from numtorch.ops.nn.channel_norm_formulas import _native_batch_norm, _native_group_norm, grouped_by, moments_of
+from numtorch.ops.scaling import reciprocal_deviation
 
 Statistics = Any  # unpacks into the means and the scales
 
@@ -45,12 +46,12 @@ def _track(running: Tensor | None, value: Tensor, momentum: float) -> None:
 def _batch_moments(
     input: Tensor, over_batch: bool, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    mean, variance = moments_of(grouped_by(input.detach(), input.shape[1]), over_batch)
+    mean, deviation = moments_of(grouped_by(input.detach(), input.shape[1]), over_batch)
     if input.numel() and (running_mean is not None or running_var is not None):
         count = input.numel() // mean.numel()
         _track(running_mean, mean.mean(0), momentum)
-        _track(running_var, variance.mean(0) * (count / (count - 1) if count > 1 else math.nan), momentum)
-    return mean, variance
+        _track(running_var, deviation.square().mean(0) * (count / (count - 1) if count > 1 else math.nan), momentum)
+    return mean, deviation
 
 
 def _by_channel(
@@ -77,15 +78,13 @@ def _by_channel(
     if has_kernel and running_mean is None:
         return _by_group(input, input.shape[1], weight, bias, eps, True)
     if over_batch is not None:
-        mean, variance = _batch_moments(input, over_batch, running_mean, running_var, momentum)
+        mean, deviation = _batch_moments(input, over_batch, running_mean, running_var, momentum)
+        scale = reciprocal_deviation(deviation, eps)
     else:
         assert running_mean is not None and running_var is not None
         shape = (1, input.shape[1], *[1] * (input.ndim - 1))
-        mean, variance = (
-            widened(running_mean.detach().clone()).view(shape),
-            widened(running_var.detach()).reshape(shape),
-        )
-    scale = (variance + eps).rsqrt()
+        mean = widened(running_mean.detach().clone()).view(shape)
+        scale = (widened(running_var.detach()).reshape(shape) + eps).rsqrt()
     return _native_batch_norm(input, weight, bias, mean, scale, over_batch, eps), (mean, scale)
 
 
@@ -134,8 +133,8 @@ def batch_norm_update_stats(
 ) -> tuple[Tensor, Tensor]:
     """Update the running statistics as `batch_norm` does. Returns each channel's mean and biased variance."""
     dtype = _check("batch_norm_update_stats", input, running_mean, running_var)[0]
-    mean, variance = _batch_moments(input, True, running_mean, running_var, momentum)
-    return mean.flatten().to(dtype), variance.flatten().to(dtype)
+    mean, deviation = _batch_moments(input, True, running_mean, running_var, momentum)
+    return mean.flatten().to(dtype), deviation.square().flatten().to(dtype)
 
 
 @composite(method=False)
@@ -163,8 +162,8 @@ def _by_group(
     if has_kernel and fused.enabled:
         stats = allocate(kernels.plan_groups(input._spec, groups).stats)
         return kernels._fused_group_norm(input, weight, bias, stats, eps), stats
-    mean, variance = moments_of(grouped_by(input.detach(), groups), False)
-    scale = (variance + eps).rsqrt()
+    mean, deviation = moments_of(grouped_by(input.detach(), groups), False)
+    scale = reciprocal_deviation(deviation, eps)
     return _native_group_norm(input, weight, bias, mean, scale, False, eps), (mean, scale)
 
 
@@ -191,6 +190,6 @@ def native_group_norm(
         raise RuntimeError(f"native_group_norm(): N={N}, C={C} and HxW={HxW} do not describe {list(input.shape)}")
     result, (mean, scale) = _by_group(input, group, weight, bias, eps, has_kernel)
     if input.requires_grad and is_grad_enabled():
-        mean, variance = moments_of(grouped_by(input, group), False)
-        scale = (variance + eps).rsqrt()
+        mean, deviation = moments_of(grouped_by(input, group), False)
+        scale = reciprocal_deviation(deviation, eps)
     return result, mean.view(N, group).to(dtype), scale.view(N, group).to(dtype)

@@ -10,13 +10,17 @@ from numtorch.autograd import is_grad_enabled
 from numtorch.core import shapes
 from numtorch.core.iterator import Reduction, TensorIterator
 from numtorch.core.spec import Spec, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.scalar.scaling import sum_of_squares
 from numtorch.kernels.space import Launch
 from numtorch.ops.define import composite, primitive
 from numtorch.ops.fused import require_floating, widened
+from numtorch.ops.mapping import mapped, number_on
 from numtorch.ops.ranges import arange
+from numtorch.ops.reductions import run_plan
+from numtorch.ops.scaling import units_of
 
 MOST_ROWS_WITHOUT_PRODUCT = 25
 _PRODUCT_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
@@ -46,47 +50,56 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (unit(x1) * unit(x2)).sum(dim).to(dtype)
 
 
-def _power(x: Scalar, p: float) -> Scalar:
-    return (
-        x
-        if p == 1
-        else x * x
-        if p == 2
-        else scalar.sqrt(x)
-        if p == 0.5
-        else scalar.power(x, scalar.constant(p, x.dtype))
-    )
+def _own_kernel(p: float) -> float | None:
+    """Any other order is an operand of the kernels that they share."""
+    return p if p in (0, 1, 2, math.inf) else None
 
 
 @planned
-def _plan_distances(rows: Spec, columns: Spec, p: float) -> tuple[Spec, Launch]:
-    def term(a: Scalar, b: Scalar) -> Scalar:
-        return abs(a - b) if p == math.inf else _power(abs(a - b), p) if p else (a != b).to(a.dtype)
+def _plan_distances(p: float | None, *operands: Spec) -> tuple[Spec, Launch]:
+    """With no `p`, it and a unit for the gaps are operands, and the root is not taken."""
+    dtype, wide = operands[0].dtype, operands[0].accumulator(operands[0].dtype)
 
-    reduction = Reduction(
-        lambda: scalar.constant(0, rows.dtype),
-        term,
-        scalar.maximum if p == math.inf else Scalar.__add__,
-        lambda total: total if p in (0, math.inf) else _power(total, 1 / p),
-    )
-    iterator = TensorIterator("cdist", rows, columns)
+    def term(a: Scalar, b: Scalar, *unit_and_order: Scalar) -> Scalar:
+        if unit_and_order:
+            return scalar.power(abs(a - b) / unit_and_order[0], unit_and_order[1]).to(wide)
+        return (abs(a - b) if p else a != b).to(wide)
+
+    combine = scalar.maximum if p == math.inf else Scalar.__add__
+    reduction = Reduction(lambda: scalar.constant(0, wide), term, combine, lambda total: total.to(dtype))
+    if p == 2:
+        squares = sum_of_squares(dtype, wide)
+        reduction = Reduction(
+            squares.start,
+            lambda a, b: squares.term(a - b),
+            squares.combine,
+            lambda x: squares.root_mean(x, 1).to(dtype),
+        )
+    iterator = TensorIterator("cdist", *operands)
     return iterator.plan_reduce(reduction, (len(iterator.shape) - 1,), False)
 
 
-@planned
-def _plan_slopes(p: float, over: int, *operands: Spec) -> tuple[Spec, Launch]:
-    def term(grad: Scalar, distance: Scalar, a: Scalar, b: Scalar) -> Scalar:
-        gap = abs(a - b)
-        slope = (
-            grad
-            if p == 1
-            else scalar.where(gap == distance, grad, 0)
-            if p == math.inf
-            else grad * _power(gap / distance, p - 1)
-        )
-        return scalar.where((gap == 0) | (distance == 0), 0, scalar.where(a < b, -slope, slope))
+def _distances(p: float | None, *operands: Tensor) -> Tensor:
+    return run_plan(_plan_distances(p, *[each._spec for each in operands]), *[each._ptr for each in operands])
 
-    reduction = Reduction(lambda: scalar.constant(0, operands[0].dtype), term, Scalar.__add__, lambda total: total)
+
+def _as_unit(peak: Scalar) -> Scalar:
+    return scalar.where((peak > 0) & (peak < math.inf), peak, 1)
+
+
+@planned
+def _plan_slopes(p: float | None, over: int, *operands: Spec) -> tuple[Spec, Launch]:
+    dtype, wide = operands[0].dtype, operands[0].accumulator(operands[0].dtype)
+
+    def term(grad: Scalar, distance: Scalar, a: Scalar, b: Scalar, *order: Scalar) -> Scalar:
+        gap, slope = abs(a - b), grad
+        if p == math.inf:
+            slope = scalar.where(gap == distance, grad, 0)
+        elif p != 1:
+            slope = grad * (scalar.power(gap / distance, order[0] - 1) if order else gap / distance)
+        return scalar.where((gap == 0) | (distance == 0), 0, scalar.where(a < b, -slope, slope)).to(wide)
+
+    reduction = Reduction(lambda: scalar.constant(0, wide), term, Scalar.__add__, lambda total: total.to(dtype))
     iterator = TensorIterator("cdist", *operands)
     return iterator.plan_reduce(reduction, (len(iterator.shape) + over,), True)
 
@@ -99,11 +112,11 @@ def _slopes(grad: Tensor, result: Tensor, mine: Tensor, theirs: Tensor, p: float
         gaps, result = mine - theirs, result.unsqueeze(-1)
         ratios = gaps.abs().masked_fill(gaps == 0, 1) / result.masked_fill(result == 0, 1)
         return grad.unsqueeze(-1) * gaps.sign() * (ratios == 1 if p == math.inf else ratios ** (p - 1))
-    operands = grad.unsqueeze(-1), result.unsqueeze(-1), mine, theirs
-    spec, launch = _plan_slopes(p, over, *[each._spec for each in operands])
-    slopes = allocate(spec)
-    launch(slopes._ptr, *[each._ptr for each in operands])
-    return slopes
+    operands = [grad.unsqueeze(-1), result.unsqueeze(-1), mine, theirs]
+    if _own_kernel(p) is None:
+        operands.append(number_on(mine, p))
+    plan = _plan_slopes(_own_kernel(p), over, *[each._spec for each in operands])
+    return run_plan(plan, *[each._ptr for each in operands])
 
 
 @primitive(
@@ -114,15 +127,18 @@ def _slopes(grad: Tensor, result: Tensor, mine: Tensor, theirs: Tensor, p: float
 )
 def _cdist(rows: Tensor, columns: Tensor, p: float) -> Tensor:
     """Between [..., P, 1, M] and [..., 1, R, M]."""
-    spec, launch = _plan_distances(rows._spec, columns._spec, p)
-    result = allocate(spec)
-    launch(result._ptr, rows._ptr, columns._ptr)
-    return result
+    if _own_kernel(p) is not None:
+        return _distances(p, rows, columns)
+    units = mapped("cdist", _as_unit, _distances(math.inf, rows, columns))  # each pair's greatest gap
+    return _distances(None, rows, columns, units.unsqueeze(-1), number_on(rows, p)) ** (1 / p) * units
 
 
 def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    unit = units_of(x1, (-2, -1)).maximum(units_of(x2, (-2, -1)))
+    x1, x2 = x1 / unit, x2 / unit
     squares = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1).unsqueeze(-2) + (-2 * x1) @ x2.mT
-    return squares.masked_fill(squares <= 0, 1).sqrt().masked_fill(squares <= 0, 0)
+    is_zero = squares <= 0
+    return squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0) * unit
 
 
 @composite(method=False)

@@ -14,10 +14,11 @@ from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.scalar.scaling import sum_of_squares
 from numtorch.kernels.space import Failure, Launch
 from numtorch.ops.activations import log_sigmoid, softplus
 from numtorch.ops.define import Op, composite, primitive
-from numtorch.ops.fused import FUNCTIONAL, require_floating, widened
+from numtorch.ops.fused import FUNCTIONAL, in_float32, require_floating, widened
 from numtorch.ops.losses import reduced
 from numtorch.ops.pointwise import FLOATS, Coefficient, pointwise
 from numtorch.ops.reductions import run_plan
@@ -64,14 +65,13 @@ def _mse_loss(input: Scalar, target: Scalar) -> Scalar:
 
 @planned
 def _plan_squared_total(input: Spec, target: Spec) -> tuple[Spec, Launch]:
-    compute, wide = dtypes.compute_dtype(input.dtype), input.accumulator(input.dtype)
+    compute, squares = dtypes.compute_dtype(input.dtype), sum_of_squares(input.dtype, input.accumulator(input.dtype))
 
     def term(given: Scalar, wanted: Scalar) -> Scalar:
-        difference = given.to(compute) - wanted.to(compute)
-        return (difference * difference).to(wide)
+        return squares.term(given.to(compute) - wanted.to(compute))
 
     reduction = Reduction(
-        lambda: scalar.constant(0, wide), term, operator.add, lambda total, by: (total / by.to(wide)).to(input.dtype)
+        squares.start, term, squares.combine, lambda total, by: squares.mean(total, by.to(squares.wide)).to(input.dtype)
     )
     return TensorIterator("mse_loss", input, target, int).plan_reduce(reduction, tuple(range(input.ndim)), False)
 
@@ -100,12 +100,16 @@ def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Ten
     is_alike = spec.shape == other.shape and spec.dtype is other.dtype and spec.dtype.is_floating_point
     if is_alike and weight is None and reduction in ("mean", "sum"):
         return _squared_total(input, target, spec.numel if reduction == "mean" else 1)
+    if spec.dtype in dtypes.HALVES:
+        return in_float32(mse_loss, input, target, reduction, weight)
     return _weighted_mean("mse_loss", _difference("mse_loss", input, target, weight, _mse_loss), reduction, weight)
 
 
 @composite(**FUNCTIONAL)
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The absolute differences."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(l1_loss, input, target, reduction, weight)
     return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
 
 
@@ -119,6 +123,8 @@ def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """Half the squared difference up to `delta`, and a straight line from there."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(huber_loss, input, target, reduction, delta, weight)
     if delta <= 0:
         raise RuntimeError(f"huber_loss(): delta must be positive, got {delta}")
     losses = _huber(_difference("huber_loss", input, target, weight), delta, 1.0)
@@ -128,6 +134,8 @@ def huber_loss(
 @composite(**FUNCTIONAL)
 def smooth_l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """`huber_loss` over `beta`, so that the straight part has a slope of one."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(smooth_l1_loss, input, target, reduction, beta)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss(): beta must not be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target, None)
@@ -177,8 +185,8 @@ def binary_cross_entropy(
     _check_same_shape(op, input, target)
     check_same_dtype(op, input._spec, target._spec)
     require_floating(op, input._spec)
-    losses = _binary_cross_entropy(input, target)
-    return reduced(op, losses if weight is None else (losses * weight.expand(input.shape)).to(input.dtype), reduction)
+    losses = _binary_cross_entropy(widened(input), widened(target))
+    return reduced(op, losses if weight is None else losses * weight.expand(input.shape), reduction).to(input.dtype)
 
 
 def _logit_curvature(grad: Tensor, gradient: Tensor, input: Tensor) -> Tensor:
@@ -234,6 +242,8 @@ def binary_cross_entropy_with_logits(
 @composite(**FUNCTIONAL)
 def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """log(1 + exp(-target * input))"""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(soft_margin_loss, input, target, reduction)
     return reduced("soft_margin_loss", -log_sigmoid(input * target).to(input.dtype), reduction)
 
 
@@ -242,6 +252,8 @@ def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The binary cross entropy of sigmoid(input), averaged over the classes in the last dimension."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(multilabel_soft_margin_loss, input, target, weight, reduction)
     losses = -(target * log_sigmoid(input) + (1 - target) * log_sigmoid(-input))
     return reduced("multilabel_soft_margin_loss", (losses if weight is None else losses * weight).mean(-1), reduction)
 
@@ -251,6 +263,8 @@ def kl_div(input: Tensor, target: Tensor, reduction: str | int = "mean", *, log_
     """target * (log(target) - input), which is 0 where the target is. With `log_target`, its logarithm is given."""
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div(): expected floating point tensors, got {input.dtype} and {target.dtype}")
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(lambda *wide: kl_div(*wide, reduction, log_target=log_target), input, target)
     if log_target:
         return reduced("kl_div", target.exp() * (target - input), reduction)
     return reduced("kl_div", target.xlogy(target) - target * input, reduction)
@@ -261,6 +275,8 @@ def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: str | int
 ) -> Tensor:
     """Minus the log-likelihood of a Poisson count. `full` adds Stirling's approximation of log(target!)."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(poisson_nll_loss, input, target, log_input, full, eps, reduction)
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
@@ -276,6 +292,8 @@ def gaussian_nll_loss(
 
     `var` counts as `eps` at the least. It may be a number, lack the last dimension, or have size 1 in one dimension.
     """
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(gaussian_nll_loss, input, target, var, full, eps, reduction)
     op = "gaussian_nll_loss"
     variance = var if isinstance(var, Tensor) else input.new_full((), var).expand(input.shape)
     if not variance.is_meta and (variance < 0).any():

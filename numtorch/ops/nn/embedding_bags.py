@@ -19,15 +19,15 @@ MODES = ("sum", "mean", "max")
 @composite(function=True, method=False)
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     """Scale down to `max_norm` those rows that `indices` name and that are longer."""
-    rows = embedding(input, indices)
+    rows = widened(embedding(input, indices))
     norms = rows.norm(norm_type, -1, keepdim=True)
-    input[indices] = rows * (max_norm / (norms + 1e-7)).masked_fill(norms <= max_norm, 1)
+    input[indices] = (rows * (max_norm / (norms + 1e-7)).masked_fill(norms <= max_norm, 1)).to(input.dtype)
     return input
 
 
 def _over_frequency(grad: Tensor, indices: Tensor, rows: int) -> Tensor:
     flat = indices.flatten()
-    return grad / flat.new_zeros(rows).index_add_(0, flat, flat.new_ones(len(flat)))[indices].unsqueeze(-1)
+    return widened(grad) / flat.new_zeros(rows).index_add_(0, flat, flat.new_ones(len(flat)))[indices].unsqueeze(-1)
 
 
 @primitive(_over_frequency)

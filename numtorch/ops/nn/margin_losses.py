@@ -5,10 +5,11 @@ from __future__ import annotations
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite
-from numtorch.ops.fused import FUNCTIONAL, require_floating
+from numtorch.ops.fused import FUNCTIONAL, in_float32, require_floating
 from numtorch.ops.joining import cat
 from numtorch.ops.losses import check_reduction, reduced
 from numtorch.ops.nn.distances import pairwise_distance
+from numtorch.ops.scaling import reciprocal_deviation
 
 
 def check_same_rank(op: str, *tensors: Tensor) -> None:
@@ -22,6 +23,8 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str | int = "mean"
 ) -> Tensor:
     """max(0, margin - target * (input1 - input2))"""
+    if input1._spec.dtype in dtypes.HALVES:
+        return in_float32(margin_ranking_loss, input1, input2, target, margin, reduction)
     check_same_rank("margin_ranking_loss", input1, input2, target)
     return reduced("margin_ranking_loss", (target * (input2 - input1) + margin).clamp(min=0), reduction)
 
@@ -29,6 +32,8 @@ def margin_ranking_loss(
 @composite(method=False)
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: str | int = "mean") -> Tensor:
     """`input` where the target is 1, and max(0, margin - input) where it is -1."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(hinge_embedding_loss, input, target, margin, reduction)
     losses = (margin - input).clamp(min=0).where(target != 1, 0) + input.where(target != -1, 0)
     return reduced("hinge_embedding_loss", losses, reduction)
 
@@ -38,13 +43,16 @@ def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str | int = "mean"
 ) -> Tensor:
     """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1."""
+    if input1._spec.dtype in dtypes.HALVES:
+        return in_float32(cosine_embedding_loss, input1, input2, target, margin, reduction)
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         raise RuntimeError(
             "cosine_embedding_loss(): expected two vectors and a number, or batches of them, got shapes "
             f"{list(input1.shape)}, {list(input2.shape)} and {list(target.shape)}"
         )
-    first, second = ((each * each).sum(-1) + 1e-12 for each in (input1, input2))
-    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    vectors = (each if each._spec.is_differentiable else each * 1.0 for each in (input1, input2))
+    first, second = (each * reciprocal_deviation(each.norm(2, -1, True), 1e-12) for each in vectors)
+    cosine = (first * second).sum(-1)
     losses = (1 - cosine).where(target == 1, (cosine - margin).clamp(min=0).where(target == -1, 0))
     return reduced("cosine_embedding_loss", losses, reduction)
 
@@ -61,6 +69,8 @@ def triplet_margin_loss(
     reduction: str | int = "mean",
 ) -> Tensor:
     """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the last may be from the positive."""
+    if anchor._spec.dtype in dtypes.HALVES:
+        return in_float32(triplet_margin_loss, anchor, positive, negative, margin, p, eps, swap, reduction)
     check_same_rank("triplet_margin_loss", anchor, positive, negative)
     near, far = pairwise_distance(anchor, positive, p, eps), pairwise_distance(anchor, negative, p, eps)
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
@@ -87,6 +97,8 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The sum of max(0, margin - input[target] + input[i]) ** p for the other classes i, over the number of classes."""
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(multi_margin_loss, input, target, p, margin, weight, reduction)
     op = "multi_margin_loss"
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"{op}(): p must be 1 or 2, and the weight a vector")
@@ -108,6 +120,8 @@ def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean
 
     A row of targets ends at its first -1.
     """
+    if input._spec.dtype in dtypes.HALVES:
+        return in_float32(multilabel_margin_loss, input, target, reduction)
     op = "multilabel_margin_loss"
     scores = _rows(op, input, target, reduction)
     if target.shape != input.shape and not (input.ndim < 2 > target.ndim and target.numel() == input.numel()):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.ops.define import composite
+from numtorch.ops.fused import in_float32
 
 
 @composite(method=False)
@@ -19,4 +21,6 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
 @composite(function=True)
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """`v`, with its slices along `dim` stretched to the lengths `g`."""
+    if v.dtype in dtypes.HALVES:
+        return in_float32(_weight_norm, v, g, dim)
     return v * (g / norm_except_dim(v, 2, dim))
