@@ -35,8 +35,9 @@ def losses(output):
     return [float(loss) for loss in re.findall(r"^step +\d+  loss (\S+)", output, re.MULTILINE)]
 
 
-def test_the_first_50_losses_are_pytorchs(on_pytorch):
-    arguments = "--steps", 50, "--log-every", 1, "--sample-length", 0
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_the_first_50_losses_are_pytorchs(on_pytorch, dropout):
+    arguments = "--steps", 50, "--dropout", dropout, "--log-every", 1, "--sample-length", 0
     got, want = losses(on_numtorch(*arguments)), losses(on_pytorch(*arguments))
     assert len(got) == 50
     assert got[-1] < got[0] - 1

@@ -1,6 +1,6 @@
 """The switch for the CPU's fastest convolutions. numtorch does not use oneDNN, but answers to its name.
 
-enabled: whether large float32 convolutions may use Winograd's algorithm, which rounds more than the direct sum.
+enabled: whether large float32 convolutions may use Winograd's algorithm, where a check shows it to be accurate.
 """
 
 from __future__ import annotations

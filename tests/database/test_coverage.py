@@ -73,10 +73,11 @@ def test_every_differentiable_op_has_a_gradient_check():
             check_error(line + ".sum().backward()")
         leaf = numtorch.randn(3, dtype=numtorch.float64, requires_grad=True)
         assert numtorch.autograd.gradcheck(numtorch.Tensor.pin_memory, leaf)  # PyTorch's CPU build cannot pin
-        # PyTorch draws other numbers, so tests/distributions checks this slope. It has no derivative of its own.
-        (slope,) = numtorch.autograd.grad(numtorch._standard_gamma(leaf.exp()).sum(), leaf, create_graph=True)
-        with pytest.raises(NotImplementedError, match="second derivative"):
-            slope.sum().backward()
+        # tests/distributions checks these draws' slopes, which have no derivative of their own.
+        for draw in (numtorch._standard_gamma, numtorch._sample_dirichlet):
+            (slope,) = numtorch.autograd.grad(draw(leaf.exp())[0], leaf, create_graph=True)
+            with pytest.raises(NotImplementedError, match="second derivative"):
+                slope.sum().backward()
     handlers = {name: op.handler(DispatchKey.Autograd)[1] for name, op in OPERATORS.items() if op.namespace == BUILT_IN}
     for wrapper in (Renaming, AutogradWrapper):
         handlers = {name: each.inner if isinstance(each, wrapper) else each for name, each in handlers.items()}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -24,11 +23,12 @@ from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.generator import default_generator
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate
+from numtorch.kernels.jit import forking
 from numtorch.kernels.recording import NeedsValues
 
 _STEP_BYTES = 10 << 10  # of Python objects, as tracemalloc finds for a transformer's layer
 MOST_VARIANTS = 64  # past it, a new pattern of gradients is left to the eager graph
-compiling = threading.RLock()
+compiling = forking.fork_safe_lock()
 
 
 class Variant(NamedTuple):

@@ -48,9 +48,10 @@ def _is_trained_leaf(tensor: Tensor) -> bool:
 
 def _ask_whether_numbers_fit(arguments: Sequence[Any], tensors: Sequence[Any]) -> None:
     """For the guards on the answers. An op may refuse a number that overflows, and a trace must find that out."""
+    numbers: list[Any] = [each for each in arguments if isinstance(each, SymbolicNumber)]
     for dtype in {each.dtype for each in tensors if isinstance(each, Tensor)} - {dtypes.bool}:
         limits = (dtypes.finfo if dtype.is_floating_point or dtype.is_complex else dtypes.iinfo)(dtype)
-        for number in (each for each in arguments if isinstance(each, SymbolicNumber)):
+        for number in numbers:
             bool(limits.min <= number <= limits.max)
 
 

@@ -12,9 +12,18 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-# A child must not inherit a compiler, or an import of one, that another thread was in the middle of.
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+def fork_safe_lock() -> threading.RLock:
+    """A fork waits for it, so that no child inherits work that another thread was in the middle of.
+
+    A fork takes the newest lock first, so a thread must take them in that order too.
+    """
+    new = threading.RLock()
+    os.register_at_fork(before=new.acquire, after_in_parent=new.release, after_in_child=new._at_fork_reinit)  # type: ignore[attr-defined]
+    return new
+
+
+lock = fork_safe_lock()  # held while a compiler is imported or runs
 
 
 class cached_property(Generic[T]):
