@@ -86,8 +86,8 @@ class Joint:
         self.results: list[Placed] = moved(placed, self._versions.__getitem__)
         self._known = {*self.given, *(buffer for step in self.forward for buffer in step.touches)}
         self.kept: dict[Buffer, None] = {}  # what eager mode saves
-        self.followed: dict[Buffer, Spec] = {}  # the inputs among that whose `data` it finds anew in the backward pass
-        self._find_kept(inputs)
+        self.followed: set[Buffer] = set()  # the inputs among that whose `data` it finds anew in the backward pass
+        self.held = self._find_kept()  # what a `ctx` has as attributes, which the program may write to
 
     def buffer_of(self, storage: Storage) -> Buffer | None:
         """The one that holds its content after the forward pass, if that pass wrote it or was given it."""
@@ -99,17 +99,22 @@ class Joint:
         copy = Replica(self._nodes, self._targets, self._inputs, memory)
         return copy.of(self._edges), copy.of(self._targets)
 
-    def _find_kept(self, inputs: Sequence[Tensor]) -> None:
-        specs = {buffer: each._spec for buffer, each in zip(self.given, inputs, strict=True)}
-
+    def _find_kept(self) -> set[Buffer | None]:
         def noting(storage: Storage, is_followed: bool) -> Memory:
             if (buffer := self.buffer_of(storage)) is not None:
                 self.kept[buffer] = None
-                if is_followed and buffer in specs:
-                    self.followed[buffer] = specs[buffer]
+                if is_followed and buffer in self.given:
+                    self.followed.add(buffer)
             return Memory(storage, 0, storage._version, None)
 
-        self.replica(noting)
+        return {*map(self.buffer_of, Replica(self._nodes, self._targets, self._inputs, noting).held)}
+
+    def is_like_last_op(self, with_inputs: bool) -> bool:
+        """Whether the graph has the results of its last op and no others, and if that is asked, its inputs too."""
+        last = self._edges[0][0]
+        if [edge[:2] for edge in self._edges] != [(last, number) for number in range(last._result_count)]:
+            return False
+        return not with_inputs or [edge and edge[:2] for edge in last._edges] == [edge[:2] for edge in self._targets]
 
     def _name_tensors(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Where outputs share memory, their base is made too: autograd follows a later write to one through it."""

@@ -6,7 +6,7 @@ whole gradient is worked out first. The graph is then *cut* there, so that only 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numtorch.autograd import engine, hooks, saved
@@ -14,7 +14,6 @@ from numtorch.autograd.grad_mode import is_grad_enabled
 from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
 from numtorch.autograd.views import edge_of
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below, redirect
-from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.cpu.tape import LaunchFailed
 
@@ -28,22 +27,26 @@ class _CutGradients(list[Any]):
     cuts: tuple[int, ...] = ()
 
 
-def _laid_out_as(spec: Spec, tensor: Tensor) -> Tensor:
-    """For an input whose `data` has been replaced since the forward pass."""
-    if (tensor.shape, tensor.dtype, tensor.device) != (spec.shape, spec.dtype, spec.device):
-        raise RuntimeError(f"a tensor of {spec} that is needed for a gradient now has the data {tensor._spec}")
-    return (
-        tensor
-        if (tensor.stride(), tensor._spec.math_bits) == (spec.strides, spec.math_bits)
-        else allocate(spec).copy_(tensor)
-    )
-
-
 class CompiledFunctionBackward(Node):
     """`_saved` has the plan's saved buffers: as a `SavedTensor` where the program can write to one."""
 
     __slots__ = ("_plan", "_holds_tensors")
     _plan: Plan
+
+    def register_prehook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
+        self._require_last_op("register_prehook", with_inputs=False)
+        return super().register_prehook(hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
+        self._require_last_op("register_hook", with_inputs=True)
+        return super().register_hook(hook)
+
+    def _require_last_op(self, method: str, with_inputs: bool) -> None:
+        if not self._plan.joint.is_like_last_op(with_inputs):
+            raise RuntimeError(
+                f"{method}(): this grad_fn stands for a whole compiled graph, so the hook would not see one op's "
+                "gradients. Use Tensor.register_hook, or run the op under compiler.disable."
+            )
 
     def _shown(self, gradients: Gradients, targets: Sequence[Edge]) -> Gradients:
         joint, asked = self._plan.joint, {index for node, index, _ in targets if node is self}
@@ -75,7 +78,8 @@ class CompiledFunctionBackward(Node):
             return self._through_eager_graph(gradients, edges, cuts, root)
         if variant.reads and self._saved is None:
             raise saved.already_freed(self)
-        tensors = [*map(self._restored, variant.reads)]
+        if (tensors := self._unchanged(variant.reads)) is None:
+            return self._through_eager_graph(gradients, edges, cuts, root)  # each op there follows a change, or raises
         given = [each for each in gradients if each is not None]
         if plan.guards and root is not None:  # a custom backward may write to a gradient, which is needed again
             given = [allocate(each._spec).copy_(each) if each._spec.is_dense else each for each in given]
@@ -84,11 +88,25 @@ class CompiledFunctionBackward(Node):
         except LaunchFailed:
             return self._through_eager_graph(gradients, edges, cuts, root)  # which says what is wrong
 
-    def _restored(self, place: int) -> Tensor:
-        if type(kept := self._saved[place]) is Tensor:
-            return kept
-        tensor, spec = saved.restore(self, kept), self._plan.followed[place]
-        return tensor if spec is None or tensor._spec is spec else _laid_out_as(spec, tensor)
+    def _unchanged(self, places: Sequence[int]) -> list[Tensor] | None:
+        """The saved tensors, unless one has been written to or given other `data` since the forward pass."""
+        tensors = []
+        for place in places:
+            tensor = kept = self._saved[place]
+            if type(kept) is not Tensor:
+                spec, storage, offset, version, _, _ = kept
+                if storage._version != version:
+                    return None
+                tensor = saved.restore(self, kept)
+                if tensor._storage is not storage or tensor._spec is not spec or tensor._offset != offset:
+                    return None
+            tensors.append(tensor)
+        return tensors
+
+    def _original(self, place: int) -> Tensor:
+        """What the forward pass read, though the input may have other `data` now."""
+        kept = self._saved[place]
+        return kept if type(kept) is Tensor else saved.restore(self, (*kept[:-1], None))
 
     def _through_eager_graph(
         self, gradients: Gradients, edges: Sequence[Edge | None], cuts: Sequence[int], root: int | None
@@ -97,7 +115,7 @@ class CompiledFunctionBackward(Node):
         if self._saved is None and self._plan.joint.kept:
             raise saved.already_freed(self)
         creates_graph, start = is_grad_enabled(), next_sequence_number()
-        roots, ends = self._plan.replica(self._saved or (), self._restored)
+        roots, ends = self._plan.replica(self._saved or (), self._original)
         for node in nodes_below(roots, start) if hasattr(self, "_streams") else ():
             node._streams = self._streams  # type: ignore[attr-defined]
         targets = [end for end, edge in zip(ends, edges, strict=False) if edge] if root is None else [roots[root]]

@@ -57,17 +57,23 @@ def _sink_side(network: Network) -> Collection[Hashable]:
 
 
 def partition(
-    forward: Sequence[Step], backward: Sequence[Step], needed: Collection[Buffer], visible: Collection[Buffer]
+    forward: Sequence[Step],
+    backward: Sequence[Step],
+    needed: Collection[Buffer],
+    visible: Collection[Buffer],
+    held: Collection[Buffer | None],
 ) -> tuple[list[Buffer], dict[Buffer, Loop]]:
     """The buffers to save, and the loops that give the others of those that are `needed`.
 
     The program can write to a `visible` buffer between the passes. Only if eager mode needs it may it be saved, or such
-    a write would become an error.
+    a write would become an error. Such a write is allowed if eager mode has only `held` it, so no map is
+    repeated from one of those.
     """
     free = {each for step in backward for each in (step.writes if isinstance(step, Loop) else step.touches)}
     free = {each for each in needed if each in free or each in visible}
     stored = {each for step in forward if not isinstance(step, Loop) for each in step.touches}
-    repeatable = _repeatable(forward)
+    unsteady = {each for each in visible if each in held}
+    repeatable = {buffer: loop for buffer, loop in _repeatable(forward).items() if unsteady.isdisjoint(loop.reads)}
     network: Network = defaultdict(lambda: defaultdict(float))
 
     def connect(start: Hashable, end: Hashable, capacity: float = math.inf) -> None:

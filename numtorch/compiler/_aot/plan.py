@@ -92,12 +92,11 @@ class Plan:
                 *(each.buffer for each in backward.gradients if each),
             ]
             steps = fold_constants(steps, {*visible, *escaping}, needed, settings.uses_triton)
-            self._saved, self._repeated = partition(steps, backward.steps, needed, visible)
+            self._saved, self._repeated = partition(steps, backward.steps, needed, visible, joint.held)
         else:
             self._saved = [buffer for buffer in needed if buffer.constant is None]
         buffers = {buffer for step in joint.forward for buffer in step.touches}
         self._constant_bytes = sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
-        self.followed = [joint.followed.get(each) for each in self._saved]  # the specs that they must still have
         self._hidden = [buffer for buffer in self._saved if buffer not in joint.given]
         results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]
         self._executables.append(build(steps, joint.given, results, settings))
@@ -110,7 +109,7 @@ class Plan:
         return _STEP_BYTES * (steps + 1) + self._constant_bytes
 
     def replica(self, kept: Sequence[Any], restore: Callable[[int], Tensor]) -> tuple[list[Edge], list[Edge]]:
-        """As `Joint.replica`, from what a call has kept. `restore` gives the tensor in a place of that."""
+        """As `Joint.replica`, from what a call has kept. `restore` gives what the forward pass had in a place."""
         repeated = [buffer for buffer in self.joint.kept if buffer in self._repeated]
         with compiling:
             if self._recomputing is None:

@@ -44,6 +44,7 @@ class Replica:
         `memory` is told whether the storage is that of an input that was saved as it is.
         """
         self._memory, self._inputs = memory, {*map(id, inputs)}
+        self.held: list[Storage] = []  # of tensors that nodes hold as attributes, with no check of their versions
         self.copies: dict[Node, Node] = {edge[0]: Input(()) for edge in ends}
         for node in nodes:
             self.of(node)
@@ -53,9 +54,10 @@ class Replica:
         if isinstance(value, Node):
             return self.copies.get(value) or self._node(value)
         if isinstance(value, Tensor):
-            storage, offset, _, _ = self._memory(value._storage, False)
-            address = storage._address + offset + value._offset
-            return saved.with_history(value._spec, storage, address, self.of(value._edge), None)  # type: ignore[arg-type]
+            self.held.append(value._storage)
+            storage, offset, _, origin = self._memory(value._storage, id(value) in self._inputs)
+            now = value._spec, storage, offset + value._offset, storage._version, self.of(value._edge), origin
+            return saved.restore(None, now)  # type: ignore[arg-type]
         if isinstance(value, saved.Deferred):  # a leaf that a Function saved
             leaf: Tensor = value._tensor  # type: ignore[attr-defined]
             return self._saved(*saved.save(leaf, leaf._edge, follows_data=True))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import abc
 import collections
 import functools
+import inspect
 import itertools
 import math
 import operator
+import sys
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -200,6 +202,10 @@ def _weak_reference(tracer: Tracer, value: Any) -> Any:
     return tracer.natively(weakref.ref, value)
 
 
+def _reading_frames(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    raise CannotTrace("it looks at Python's frames", is_final=True)  # a break would show it the interpreter's
+
+
 def _join(tracer: Tracer, separator: str, items: Any) -> Any:
     return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
 
@@ -211,6 +217,7 @@ HANDLERS: dict[Any, Handler] = {
     **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},
     **{each: functools.partial(_iterating, each) for each in _ITERATING},
     **{kind: functools.partial(_container, kind) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
+    **dict.fromkeys((sys._getframe, inspect.currentframe, inspect.stack), _reading_frames),
     helpers.load_global: _load_global, helpers.import_name: _import_name, helpers.make_function: _make_function,
     helpers.globals_of: lambda tracer, function: tracer.heap.globals_of(function).value,
     helpers.throw: _throw, helpers.throw_from: _throw,

@@ -7,6 +7,7 @@ is generated to resume them.
 from __future__ import annotations
 
 import dataclasses
+import gc
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -78,6 +79,7 @@ class Program:
         return place
 
     def run(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values: Sequence[Any]
         place, values = self._start, (_entry, target, args, kwargs)
         while True:
             error, reached = None, IN_PYTHON
@@ -92,7 +94,7 @@ class Program:
                     raise error
                 return target(*args, **kwargs)
             frames = frames_of(place.layouts, values)
-            del values
+            values = found = ()  # only the frames hold them, so that each is freed when eager mode frees it
             machine = Machine(world := World(), frames)
             depth = len(frames) if reached is IN_PYTHON else len(frames) + 1
             if error is not None and not machine.unwind(error):
@@ -117,7 +119,10 @@ class Program:
                         segment.modes.restore()
                     return IN_PYTHON, None, error
                 if type(outcome) is not str:
-                    return outcome[0], outcome[1], None
+                    try:
+                        return outcome[0], outcome[1], None
+                    finally:
+                        del outcome  # a trace's exceptions may keep this frame until the next collection
                 failed.append(outcome)
             if attempt and segments:
                 self._decline(self._where(place, f"this guard failed as soon as it was made: {failed[-1]}"), False)
@@ -145,7 +150,9 @@ class Program:
                 )
                 place.is_full = True
                 return ()
-            segment = self._trace(place, values)
+            segment, has_finalisers = self._trace(place, values)
+            if has_finalisers:
+                gc.collect()  # a trace has cycles, which hold the program's values
             if failed:
                 self.recompilations.append(str(self._where(place, f"this guard failed: {failed[0]}")))
             place.segments = (segment, *place.segments)
@@ -161,15 +168,19 @@ class Program:
     def _decline_graph(self, reason: str, is_error: bool) -> None:
         self._decline(self.home._replace(reason=reason), is_error)
 
-    def _trace(self, place: Place, values: Sequence[Any]) -> Segment:
-        """A trace changes nothing outside it. So where one fails, the next stops short of that instruction."""
+    def _trace(self, place: Place, values: Sequence[Any]) -> tuple[Segment, bool]:
+        """The segment, and whether the end of one of the values can be observed.
+
+        A trace changes nothing outside it. So where one fails, the next stops short of that instruction.
+        """
         stop, found, is_error = None, None, False
         while True:
             trace = Trace(place.layouts, values, place.history, self.options.fullgraph)
+            has_finalisers = bool(trace.finalisers.owners)
             try:
                 trace.run(stop)
                 segment = trace.segment(self._compile_graph, self._place)
-                return dataclasses.replace(segment, graph_break=found, is_error=is_error)
+                return dataclasses.replace(segment, graph_break=found, is_error=is_error), has_finalisers
             except CannotTrace as error:
                 why = location(trace.tracer, error.reason)
                 why = why if _state.is_users_file(why.filename) else self.home._replace(reason=why.reason)
@@ -177,7 +188,7 @@ class Program:
                     raise Unsupported(f"fullgraph=True, but at {why}") from None
                 if error.is_final or stop is not None or self.options.fullgraph:
                     self._decline(why, error.is_error)
-                    return trace.in_python()
+                    return trace.in_python(), has_finalisers
                 stop, found, is_error = trace.last_clean_step, why, error.is_error
             except Exception as error:
                 if not _state.config.suppress_errors or self.options.fullgraph:
@@ -185,7 +196,7 @@ class Program:
                 why = self._where(place, f"compiling raised {type(error).__name__}: {error}")
                 warnings.warn(f"numtorch.compile: {why}. It runs eagerly.", stacklevel=6)
                 self._decline(why, is_error=False)
-                return trace.in_python()
+                return trace.in_python(), has_finalisers
 
     def _compile_graph(self, graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
         """What runs it, and the attribute of that to call."""

@@ -11,6 +11,7 @@ from numtorch.compiler import _modes
 from numtorch.compiler._capture import functions, rules
 from numtorch.compiler._capture.bytecode import is_live
 from numtorch.compiler._capture.errors import CannotTrace, GraphBreak
+from numtorch.compiler._capture.finalisers import Finalisers
 from numtorch.compiler._capture.frames import Frame, Layout, frames_of
 from numtorch.compiler._capture.guards import Source, Unread
 from numtorch.compiler._capture.helpers import UNBOUND
@@ -65,6 +66,7 @@ class Trace:
         tracer.frame = tracer.frames[-1]
         tracer.sure = self._parameters if tracer.frames[0].place == 0 else ()
         tracer.require_modes()
+        self.finalisers = Finalisers(tracer)
         self.last_clean_step = 0  # the last one outside any `except` block
         self.result: Any = None
         self.modes = tracer.entry_modes
@@ -91,6 +93,7 @@ class Trace:
                 if outcome is not None:
                     self.result = outcome.value
                     break
+                self.finalisers.check()
             self.modes = _modes.current()
 
     def _live_values(self, frame: Frame) -> list[Any]:
