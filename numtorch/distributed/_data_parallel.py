@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch.autograd import engine, is_grad_enabled
+from numtorch.autograd.node import next_sequence_number
 from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._reducer import Hook, Reducer
@@ -27,6 +28,7 @@ class Replica:
             False,
         )
         self._has_buffers = any(True for _ in module.buffers())
+        self._start = 0  # the sequence number at which the latest forward pass began
 
     def _own(self, named: Any) -> list[tuple[str, Tensor]]:
         return [(name, each) for name, each in named if name not in self._ignored]
@@ -49,6 +51,7 @@ class Replica:
         self._reducer.hook, self._has_hook = hook, True
 
     def before_forward(self, wrapper: Any, inputs: Any, kwargs: Any) -> tuple[Any, Any]:
+        self._start = next_sequence_number()
         if is_grad_enabled() and not engine.is_running():
             self._reducer.include(self._trained())
         if self._has_buffers and wrapper.broadcast_buffers and wrapper.require_forward_param_sync:
@@ -62,12 +65,18 @@ class Replica:
         wrapper.require_forward_param_sync = syncs = is_grad_enabled() and wrapper.require_backward_grad_sync
         if syncs:
             reducer.is_armed = True
-            hook = functools.partial(_on_gradient, weakref.ref(wrapper), weakref.ref(reducer))
+            reducer.synced_spans.extend((self._start, next_sequence_number()))
+            reducer.syncs_now = functools.partial(_syncs, weakref.ref(wrapper))
+            hook = functools.partial(_on_gradient, weakref.ref(reducer))
             for each in results_in(output):
                 each.register_hook(hook)
         return output
 
 
-def _on_gradient(wrapper: Any, reducer: Any, gradient: Tensor) -> None:
+def _syncs(wrapper: Any) -> bool:
+    return getattr(wrapper(), "require_backward_grad_sync", True)
+
+
+def _on_gradient(reducer: Any, gradient: Tensor) -> None:
     if (running := reducer()) is not None:
-        running.enter_results(getattr(wrapper(), "require_backward_grad_sync", True))
+        running.enter_results(running.syncs_now())

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from array import array
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -184,6 +186,9 @@ class Reducer:
         self.current: Pass | None = None
         self.used: set[Tensor] = set()  # since the last reduction
         self._entered: weakref.ref[engine.Task] | None = None
+        self._passed_over: weakref.ref[engine.Task] | None = None
+        self.synced_spans = array("q")  # the sequence numbers before and after each forward pass outside `no_sync`
+        self.syncs_now: Callable[[], bool] = lambda: True
         self._handles: dict[Tensor, RemovableHandle] = {}
         weakref.finalize(self, _remove_all, self._handles)
         self.include(names)
@@ -213,11 +218,20 @@ class Reducer:
             broadcast(order, group=self.group, group_src=0)
             self._arrange([self.parameters[place] for place in order.tolist()])
 
+    def _has_synced_nodes(self, task: engine.Task) -> bool:
+        """A loss may leave a forward pass by another way than its result, say as an attribute of a module."""
+        if not self.syncs_now() or (self._passed_over is not None and self._passed_over() is task):
+            return False
+        if any(bisect(self.synced_spans, node._sequence_number) % 2 for node in task._counts):
+            return True
+        self._passed_over = weakref.ref(task)
+        return False
+
     def _running(self, task: engine.Task) -> Pass | None:
         """The pass, if its gradients are to be reduced."""
         if self.current is None or self.current.task() is not task:  # an earlier one may have ended in an error
             is_entered = self._entered is not None and self._entered() is task
-            self.current = Pass(self, task) if self.is_armed or is_entered else None
+            self.current = Pass(self, task) if self.is_armed or is_entered or self._has_synced_nodes(task) else None
         return self.current
 
     def enter_results(self, syncs: bool) -> None:

@@ -26,6 +26,7 @@ class Net(nn.Module):
 
     def forward(self, x, skips=False, is_reentrant=None, hides=False):
         x = self.first(x).tanh()
+        self.penalty = x.square().sum()
         if not skips:
             x = self.second(x) if is_reentrant is None else checkpoint(self.second, x, use_reentrant=is_reentrant)
         loss = self.third(x).square().sum()
@@ -66,6 +67,14 @@ def a_retained_graph_in_an_odd_container(model, net, x, no_sync):
     loss.backward()
 
 
+def stored_losses(model, net, x, no_sync):
+    model(x).backward(retain_graph=True)
+    earlier = net.penalty
+    model(x * 2).backward(retain_graph=True)
+    net.penalty.backward()
+    earlier.backward()
+
+
 def a_gradient_penalty(model, net, x, no_sync):
     loss = model(x.requires_grad_())
     (slope,) = numtorch.autograd.grad(loss, x, create_graph=True)
@@ -100,7 +109,7 @@ def clearing_some_under_no_sync(model, net, x, no_sync):
 ORDERS = [
     named_inputs, some_inputs, only_the_batch, a_later_forward_under_no_sync, two_forwards_then_two_backwards,
     a_retained_graph_in_an_odd_container, a_gradient_penalty, checkpoints, freezing_and_unfreezing,
-    a_layer_that_runs_only_under_no_sync, clearing_some_under_no_sync,
+    a_layer_that_runs_only_under_no_sync, clearing_some_under_no_sync, stored_losses,
 ]  # fmt: skip
 WRAPPERS = {
     "ddp": lambda net: DDP(net, bucket_cap_mb=1e-5),
@@ -132,6 +141,15 @@ def test_the_gradients_are_the_mean(rank, size, name, wrapper):
         order(each, each, batch(number), contextlib.nullcontext)
     for got, *wanted in zip(net.parameters(), *(each.parameters() for each in alone), strict=True):
         assert_close(got.grad, None if wanted[0].grad is None else sum(each.grad for each in wanted) / size)
+
+
+@on_ranks(2)
+def test_one_rank_may_run_the_bare_module(rank, size):
+    model, alone, x = DDP(net := Net()), Net(), numtorch.ones(3)
+    model(x).backward()
+    if rank:
+        net.zero_grad(), net(x * 2).backward(), alone(x * 2).backward()
+        assert_close(net.first.weight.grad, alone.first.weight.grad)
 
 
 @on_ranks(2)
