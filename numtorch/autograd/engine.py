@@ -17,6 +17,7 @@ from numtorch.core import shapes
 from numtorch.core.dispatch_keys import AUTOGRAD, local
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
+from numtorch.dtypes import HALVES, DType
 
 _SHALLOW, _DEEPEST = 8, 4096  # of backward passes within each other; more could overflow the C stack
 
@@ -172,6 +173,7 @@ def execute(
     captured: dict[Node, Gradients | None] = {edge[0]: None for edge in targets or ()}
     buffers: dict[Node, Gradients] = {root: []}
     ready: list[tuple[int, int, Node]] = [(0, 0, root)]
+    widened: dict[Node, dict[int, DType]] = {}  # the buffers that hold sums of halves in float32
     arrivals = 0  # breaks ties in the queue
     tracker = streams.runtime and streams.StreamTracker()
     outer_task, task, is_watched = _local.task, Task(counts, pruned, captured), anomaly_mode.is_enabled
@@ -193,6 +195,9 @@ def execute(
             if inputs is not None:
                 if tracker:
                     tracker.enter(node)
+                if widened and node in widened:
+                    for index, dtype in widened.pop(node).items():
+                        inputs[index] = inputs[index].to(dtype)
                 if node._hooks is not None or node in captured:
                     inputs = node._shown(inputs, targets or ())
                     if node in captured:
@@ -219,6 +224,9 @@ def execute(
                         buffer = buffers[target] = [None] * target._result_count
                     if buffer[index] is None:
                         buffer[index] = outputs[number]
+                    elif spec.dtype in HALVES and (counts[target] > 1 or target in widened):  # not for a lone pair
+                        widened.setdefault(target, {})[index] = spec.dtype
+                        buffer[index] = buffer[index].float() + outputs[number]
                     else:
                         buffer[index] = _add(buffer, index, outputs, number, not (create_graph or tracker))
                     if tracker:
