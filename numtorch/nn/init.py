@@ -67,18 +67,17 @@ def trunc_normal_(
     mass = (math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))) / 2
     log_peak = -0.5 * ((min(max(mean, a), b) - mean) / std) ** 2
 
-    def propose() -> tuple[Tensor, Tensor]:
-        """Candidates, and which of them are rejected."""
-        values = empty_like(tensor)
+    def propose(values: Tensor) -> tuple[Tensor, Tensor]:
+        """`values` filled with candidates, and which of them are rejected."""
         if mass > _MASS_FOR_NORMAL_PROPOSALS:
             values.normal_(mean, std, generator=generator)
             return values, (values < a) | (values > b)
         log_density = -0.5 * ((values.uniform_(a, b, generator=generator) - mean) / std) ** 2
         return values, empty_like(tensor).uniform_(generator=generator).log() > log_density - log_peak
 
-    values, pending = propose()
+    values, pending = propose(tensor)  # the numbers drawn depend on its layout
     while pending.any():
-        candidates, rejected = propose()
+        candidates, rejected = propose(empty_like(tensor))
         values, pending = candidates.where(pending, values), pending & rejected
     return tensor.copy_(values)
 

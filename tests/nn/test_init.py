@@ -1,6 +1,7 @@
 """After the same seed, `nn.init` gives PyTorch's numbers and leaves its generator in the same place."""
 
 import pytest
+import torch
 from oracle import compare, compare_errors
 
 import numtorch
@@ -95,3 +96,21 @@ def test_meta_tensors_take_no_random_numbers():
 )
 def test_bad_arguments(source, shape):
     compare_errors(lambda lib: call(source, lib, shape))
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        *[(name, ()) for name in ("trunc_normal_", "normal_", "uniform_", "orthogonal_")],
+        *[(f"{who}_{law}_", ()) for who in ("xavier", "kaiming") for law in ("normal", "uniform")],
+        ("trunc_normal_", (0.0, 1.0, 1.0, 2.0)),
+        ("sparse_", (0.3,)),
+    ],
+)
+def test_seeded_values_in_a_view_with_gaps(name, args):
+    def filled(lib):
+        lib.manual_seed(3)
+        getattr(lib.nn.init, name)((base := lib.ones(9, 66))[:, ::2], *args)
+        return base.flatten().tolist()
+
+    assert filled(numtorch) == pytest.approx(filled(torch), abs=1e-5)
