@@ -16,6 +16,7 @@ from numtorch.ops import scans
 from numtorch.ops import softmax as softmaxes
 from numtorch.ops.arithmetic import where
 from numtorch.ops.linalg.norms import linalg_vector_norm
+from numtorch.ops.scaling import units_of
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "logaddexp", "logsumexp", "mean", "median",
@@ -101,7 +102,7 @@ def mean(
     """`mean` of the elements where `mask` is true."""
     if (dtype := dtype or input.dtype)._category < dtypes.Category.FLOATING:
         raise ValueError(f"mean(): expected a floating point or complex dtype, got {dtype}")
-    total = sum(input, dim, keepdim=keepdim, dtype=dtypes.compute_dtype(dtype), mask=mask)
+    total = sum(input, dim, keepdim=keepdim, dtype=input._spec.accumulator(dtype), mask=mask)
     return (total / sum(_selection(input, mask), dim, keepdim=keepdim)).to(dtype)
 
 
@@ -151,7 +152,7 @@ def normalize(
     return _filled(input, mask, 0) / norm(input, ord, dim, keepdim=True, dtype=dtype, mask=mask).clamp(min=eps)
 
 
-def _spread(name: str, finish: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+def _spread(name: str, is_root: bool) -> Callable[..., Tensor]:
     def function(
         input: Tensor,
         dim: _Dims = None,
@@ -166,15 +167,19 @@ def _spread(name: str, finish: Callable[[Tensor], Tensor]) -> Callable[..., Tens
             raise TypeError(f"{name}(): give 'unbiased' or 'correction', not both")
         dtype = dtype or input.dtype
         dtype = dtype if dtype._category >= dtypes.Category.FLOATING else dtypes.float32
-        values = input.to(dtypes.compute_dtype(dtype))
+        values = _filled(input.to(dtypes.compute_dtype(dtype)), mask, 0)
+        units = units_of(values, _dims(input, dim))
+        units = units if is_root else units.clamp(min=1)  # the square of a small one would flush the gradient to zero
+        values = values / units
         distances = values - mean(values, dim, keepdim=True, mask=mask)
         total = sum((distances * distances.conj()).real, dim, keepdim=keepdim, mask=mask)
         count = sum(_selection(input, mask), dim, keepdim=keepdim, dtype=total.dtype)
         freedom = count - (float(unbiased is not False) if correction is None else correction)
-        return finish((total / freedom.clamp(min=0)).to(values.dtype)).to(dtype)
+        variance, units = (total / freedom.clamp(min=0)).to(values.dtype), units.reshape(total.shape)
+        return (variance.sqrt() * units if is_root else variance * units * units).to(dtype)
 
     return _named(function, name)
 
 
-var = _spread("var", lambda variance: variance)
-std = _spread("std", lambda variance: variance.sqrt())
+var = _spread("var", False)
+std = _spread("std", True)

@@ -113,6 +113,8 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, d
     """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
     if y.dtype in dtypes.HALVES:
         return in_float32(lambda y, x: trapezoid(y, x, dx=dx, dim=dim), y, x)
+    if y.dtype is dtypes.float32 and (x is None or x.dtype is y.dtype):  # a sum may overflow before it is halved
+        return trapezoid(y.double(), x if x is None else x.double(), dx=dx, dim=dim).float()
     areas, dim, factor = _doubled_areas("trapezoid", y, x, dx, dim)
     return areas.sum(dim) * factor if y.shape[dim] else y.new_zeros(y.shape[:dim] + y.shape[dim + 1 :])
 
@@ -122,6 +124,8 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | Non
     """`trapezoid` up to each sample but the first."""
     if y.dtype in dtypes.HALVES:
         return in_float32(lambda y, x: cumulative_trapezoid(y, x, dx=dx, dim=dim), y, x)
+    if y.dtype is dtypes.float32 and (x is None or x.dtype is y.dtype):  # a sum may overflow before it is halved
+        return cumulative_trapezoid(y.double(), x if x is None else x.double(), dx=dx, dim=dim).float()
     areas, dim, factor = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim) * factor
 

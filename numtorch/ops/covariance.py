@@ -41,7 +41,7 @@ def cov(
     given = rows.dtype if rows._spec.is_differentiable or aweights is not None else dtypes.get_default_dtype()
     dtype = given if aweights is None else dtypes.promote_types(given, aweights.dtype)
     rows, aweights = rows.to(dtypes.compute_dtype(dtype)), widened(aweights)
-    units = units_of(rows, 1)
+    units = units_of(rows, 1).clamp(min=1)  # the square of a small unit would flush the gradient to zero
     rows = rows / units
     if aweights is not None and aweights.requires_grad:  # their gradient is a difference of nearly equal terms
         aweights = aweights.to(aweights._spec.accumulator(aweights.dtype))

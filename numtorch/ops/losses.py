@@ -34,7 +34,9 @@ def check_reduction(op: str, reduction: str | int) -> str:
 def reduced(op: str, losses: Tensor, reduction: str | int, total_weight: Tensor | None = None) -> Tensor:
     reduction = check_reduction(op, reduction)
     if reduction == "mean":
-        return losses.mean() if total_weight is None else losses.sum() / total_weight
+        if total_weight is None:
+            return losses.mean()
+        return (losses.sum(dtype=losses._spec.accumulator(losses.dtype)) / total_weight).to(losses.dtype)
     return losses.sum() if reduction == "sum" else losses
 
 

@@ -27,7 +27,7 @@ from numtorch.ops.reductions import (
     sum,
     unreduced,
 )
-from numtorch.ops.scaling import over_length
+from numtorch.ops.scaling import over_length, units_of
 
 
 @planned
@@ -112,23 +112,28 @@ def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
     return norm(input - other, p)
 
 
-def _shrinkage(op: str, input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+def _shrunk(op: str, input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     if p <= 0 or maxnorm < 0:
         raise RuntimeError(f"{op}(): expected p > 0 and maxnorm >= 0, got {p} and {maxnorm}")
     if input.ndim < 2:
         raise RuntimeError(f"{op}(): expected at least 2 dimensions, got shape {list(input.shape)}")
     dim = shapes.wrap_dim(op, dim, input.ndim)
-    norms = norm(input, p, [d for d in range(input.ndim) if d != dim], True, dtype=dtypes.compute_dtype(input.dtype))
-    return where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+    others = [d for d in range(input.ndim) if d != dim]
+    if input.dtype._category < Category.FLOATING:
+        raise RuntimeError(f"{op}(): expected a floating point or complex dtype, got {input.dtype}")
+    units = units_of(input, others).clamp(min=1)
+    scaled = input / units
+    norms = norm(scaled, p, others, True)
+    return where(norms * units > maxnorm, scaled * (maxnorm / (norms + 1e-7 / units)), input)
 
 
 @composite(out=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`."""
-    return (input * _shrinkage("renorm", input, p, dim, maxnorm)).to(input.dtype).contiguous()
+    return _shrunk("renorm", input, p, dim, maxnorm).to(input.dtype).contiguous()
 
 
 @composite()
 def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """`renorm`, in place."""
-    return input.mul_(_shrinkage("renorm_", input.clone() if input.requires_grad else input, p, dim, maxnorm))
+    return input.copy_(_shrunk("renorm_", input.clone() if input.requires_grad else input, p, dim, maxnorm))

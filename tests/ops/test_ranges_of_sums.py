@@ -257,3 +257,47 @@ def test_new_orders_of_distances_compile_nothing(monkeypatch):
     monkeypatch.setattr(loader, "_load", None)
     for p in (0.3, 2.75, 7):
         outcome(numtorch, lambda lib, x, p=p: lib.pdist(x, p), x)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_gradients_of_a_half_that_is_used_many_times_are_rounded_once(dtype, create_graph):
+    leaf, weights = tensor([1, 1], dtype).requires_grad_(), tensor(RANDOM.uniform(0.5, 1.5, 3001), dtype)
+    first, second = leaf.unbind()  # two results of one node
+    (grad,) = numtorch.autograd.grad(
+        numtorch.stack([second] + [first] * 3000), leaf, weights, create_graph=create_graph
+    )
+    assert grad.dtype is leaf.dtype
+    assert_near(grad, [doubles(weights)[1:].sum(), doubles(weights)[0]], 0.5)
+
+
+ENDS = 1e25, 1e-25
+TOP = (*ENDS, 2e38)
+COMPOSITES = {
+    "renorm": (lambda lib, x: x.renorm(2, 0, 100.0), TOP),
+    "cov": (lambda lib, x: lib.cov(x), [1e-25]),
+    "lp_pool": (lambda lib, x: lib.nn.functional.lp_pool1d(x, 2, 2), ENDS),
+    "masked.std": (lambda lib, x: lib.masked.std(x, 1, mask=x > x.min()), TOP),
+    "masked.var": (lambda lib, x: lib.masked.var(x, 1, mask=x > x.min()), [1e19, 1e-25]),
+    "masked.mean": (lambda lib, x: lib.masked.mean(x, 1, mask=x > x.min()), TOP),
+    "masked.norm": (lambda lib, x: lib.masked.norm(x, 2, 1, mask=x > x.min()), ENDS),
+    "local_response_norm": (lambda lib, x: lib.nn.functional.local_response_norm(x[None], 3), ENDS),
+    "weight_norm": (lambda lib, x: lib._weight_norm(x, x.new_ones(2, 1), 0), TOP),
+    "cosine_similarity": (lambda lib, x: lib.cosine_similarity(x[0], x[1], 0), [1e25, 2e38]),
+    "cosine_embedding_loss": (lambda lib, x: lib.cosine_embedding_loss(x[0], x[1], x.new_ones(())), [1e25, 2e38]),
+    "nll_loss": (lambda lib, x: lib.nn.functional.nll_loss(x.t(), lib.zeros(4, dtype=lib.int64)), TOP),
+    "trapezoid": (lambda lib, x: lib.trapezoid(x, dx=0.25), TOP),
+    "nanmean": (lambda lib, x: x.nanmean(), TOP),
+}
+
+
+@pytest.mark.parametrize(("name", "scale"), [(name, each) for name in COMPOSITES for each in COMPOSITES[name][1]])
+def test_composites_and_their_gradients_at_the_ends_of_float32(name, scale):
+    def outcomes(lib, x):
+        result = COMPOSITES[name][0](lib, x.requires_grad_())
+        return result, *lib.autograd.grad(result.sum(), x)
+
+    x = tensor(np.array([[0.5, 1.5, 1.1, 0.7], [1.4, 0.6, 0.9, 1.3]]) * scale, "float32")
+    for got, want in zip(outcomes(numtorch, x), outcomes(torch, torch.from_numpy(doubles(x))), strict=True):
+        assert got.dtype is numtorch.float32
+        assert_near(got, want.detach().numpy(), 32)

@@ -7,7 +7,7 @@ import math
 from numtorch import dtypes
 from numtorch.core.tensor import Tensor
 from numtorch.ops.arithmetic import div
-from numtorch.ops.fused import in_float32, widened
+from numtorch.ops.fused import widened
 from numtorch.ops.nn import channel_norms
 from numtorch.ops.nn.pooling import avg_pool2d
 from numtorch.ops.padding import constant_pad_nd
@@ -77,7 +77,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm(): expected 3 dimensions or more, got shape {list(input.shape)}")
     if not input.numel():
         return input
-    if input.dtype in dtypes.HALVES:
-        return in_float32(local_response_norm, input, size, alpha, beta, k)
+    if input.is_floating_point() and input.dtype is not dtypes.float64:  # in which the squares stay in range
+        return local_response_norm(input.double(), size, alpha, beta, k).to(input.dtype)
     squares = constant_pad_nd((input * input).flatten(2), (0, 0, size // 2, (size - 1) // 2))
     return input / (avg_pool2d(squares, (size, 1), 1).view(input.shape) * alpha + k) ** beta

@@ -9,7 +9,6 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.tensor import Tensor
-from numtorch.ops.fused import in_float32
 from numtorch.ops.nn import pooling, uneven_pooling
 from numtorch.ops.nn.windows import per_dim
 
@@ -129,8 +128,8 @@ def _lp_pool(rank: int) -> Function:
         if math.isinf(norm_type):
             sign = math.copysign(1, norm_type)
             return sign * maximum(sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode)
-        if input.dtype in dtypes.HALVES:
-            return in_float32(lp_pool, input, norm_type, kernel_size, stride, ceil_mode)
+        if input.is_floating_point() and input.dtype is not dtypes.float64:  # in which the powers stay in range
+            return lp_pool(input.double(), norm_type, kernel_size, stride, ceil_mode).to(input.dtype)
         taps = math.prod(_sizes(name, "kernel_size", kernel_size, rank))
         sums = average(input**norm_type, kernel_size, stride, 0, ceil_mode) * taps
         return sums.masked_fill(sums == 0, 0) ** (1 / norm_type)

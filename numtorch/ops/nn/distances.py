@@ -44,8 +44,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     def unit(vectors: Tensor) -> Tensor:
         sizes = (1,) * (len(shape) - vectors.ndim) + tuple(vectors.shape)
         vectors = widened(vectors.to(dtype)).expand((*sizes[:dim], *shape[dim : dim + 1], *sizes[dim + 1 :]))
+        units = units_of(vectors, dim)
+        vectors = vectors / units
         length = vectors.norm(2, dim, True)
-        return vectors / (length - length.detach() + length.detach().clamp(min=eps))  # with the true length's slope
+        return vectors / (length - length.detach() + length.detach().clamp(min=eps / units))  # with its true slope
 
     return (unit(x1) * unit(x2)).sum(dim).to(dtype)
 

@@ -9,7 +9,7 @@ from numtorch.ops.fused import FUNCTIONAL, in_float32, require_floating
 from numtorch.ops.joining import cat
 from numtorch.ops.losses import check_reduction, reduced
 from numtorch.ops.nn.distances import pairwise_distance
-from numtorch.ops.scaling import reciprocal_deviation
+from numtorch.ops.scaling import reciprocal_deviation, units_of
 
 
 def check_same_rank(op: str, *tensors: Tensor) -> None:
@@ -51,7 +51,8 @@ def cosine_embedding_loss(
             f"{list(input1.shape)}, {list(input2.shape)} and {list(target.shape)}"
         )
     vectors = (each if each._spec.is_differentiable else each * 1.0 for each in (input1, input2))
-    first, second = (each * reciprocal_deviation(each.norm(2, -1, True), 1e-12) for each in vectors)
+    scaled = (each / units_of(each, -1).clamp(min=1) for each in vectors)  # beside a huge length, 1e-12 is nothing
+    first, second = (each * reciprocal_deviation(each.norm(2, -1, True), 1e-12) for each in scaled)
     cosine = (first * second).sum(-1)
     losses = (1 - cosine).where(target == 1, (cosine - margin).clamp(min=0).where(target == -1, 0))
     return reduced("cosine_embedding_loss", losses, reduction)
