@@ -114,3 +114,15 @@ def test_a_hook_on_the_node_sees_the_last_op_or_is_refused():
     for register in y.grad_fn.register_hook, y.grad_fn.register_prehook:
         with pytest.raises(RuntimeError, match="whole compiled graph"):
             register(print)
+
+
+@pytest.mark.filterwarnings("ignore:.*backward.hook")
+def test_a_modules_older_hook_sees_its_last_op():
+    def scenario(wrap):
+        numtorch.manual_seed(0)
+        module, seen = numtorch.nn.Sequential(numtorch.nn.Linear(2, 4), numtorch.nn.Tanh()), []
+        module.register_backward_hook(lambda module, inputs, outputs: seen.append((inputs, outputs)))
+        wrap(module)(randn(3, 2, grad=True)).sum().backward()
+        return seen
+
+    both(scenario, fullgraph=False)

@@ -34,6 +34,7 @@ from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.core.overloads import OpOverloadPacket
 from numtorch.core.shapes import Size
 from numtorch.core.tensor import Tensor
+from numtorch.nn.modules._hooks import _hook_last_op
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
@@ -206,6 +207,10 @@ def _reading_frames(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
     raise CannotTrace("it looks at Python's frames", is_final=True)  # a break would show it the interpreter's
 
 
+def _hooking_last_op(tracer: Tracer, *args: Any) -> Any:
+    raise CannotTrace("a module's hook needs the node of its last op", is_final=True)
+
+
 def _join(tracer: Tracer, separator: str, items: Any) -> Any:
     return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
 
@@ -218,6 +223,7 @@ HANDLERS: dict[Any, Handler] = {
     **{each: functools.partial(_iterating, each) for each in _ITERATING},
     **{kind: functools.partial(_container, kind) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
     **dict.fromkeys((sys._getframe, inspect.currentframe, inspect.stack), _reading_frames),
+    _hook_last_op: _hooking_last_op,
     helpers.load_global: _load_global, helpers.import_name: _import_name, helpers.make_function: _make_function,
     helpers.globals_of: lambda tracer, function: tracer.heap.globals_of(function).value,
     helpers.throw: _throw, helpers.throw_from: _throw,

@@ -39,7 +39,7 @@ _INTERPRETED = (
     "jit", "onnx", "_C", "utils._pytree",
 )  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
-_HOOKING = ("_FullHooks", "_Gate", "_hook_last_op")
+_HOOKING = ("_FullHooks", "_Gate")
 _INTERPRETED_STANDARD = frozenset({
     "abc", "collections", "_collections_abc", "contextlib", "dataclasses", "enum", "functools", "types", "typing",
 })  # fmt: skip
