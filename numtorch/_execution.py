@@ -6,8 +6,8 @@ import importlib
 from types import ModuleType
 
 from numtorch.core.device import Device, DeviceLike, gpu_count
+from numtorch.kernels import switches
 from numtorch.kernels.cpu.pool import get_num_threads
-from numtorch.kernels.cuda import switches
 
 _DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 _warn_only = False

@@ -16,7 +16,7 @@ from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
 from numtorch.backends.cuda import is_built as _has_cuda_extra
-from numtorch.kernels.cuda import switches as _switches
+from numtorch.kernels import switches as _switches
 
 __all__ = ["flags", "is_available", "version"]
 

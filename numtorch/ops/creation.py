@@ -10,7 +10,7 @@ from numtorch.core.shapes import dense_strides
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, Number
-from numtorch.kernels.cuda import switches
+from numtorch.kernels import switches
 from numtorch.ops.copying import fill_uninitialised, filled
 from numtorch.ops.define import primitive
 from numtorch.ops.factory_options import as_leaf, fresh_spec, like_spec, new_spec

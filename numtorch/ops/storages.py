@@ -17,7 +17,7 @@ from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import BorrowedStorage, Loan, Storage, loans_of
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap_at
 from numtorch.dtypes import DType
-from numtorch.kernels.cuda import switches
+from numtorch.kernels import switches
 from numtorch.ops.construction import frombuffer
 from numtorch.ops.copying import allocate_pinned, fill_uninitialised, plan_copy
 from numtorch.ops.define import FUNCTIONS, export

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.errors import OutOfMemoryError
-from numtorch.kernels.cuda import cudnn, switches
+from numtorch.kernels import switches
+from numtorch.kernels.cuda import cudnn
 from numtorch.kernels.cuda.cudnn import Declined, Descriptor
 from numtorch.kernels.cuda.gpu import Event, Gpu
 from numtorch.kernels.cuda.launch import Target

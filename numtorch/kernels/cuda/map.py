@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.kernels import scalar
-from numtorch.kernels.cuda import switches, walk
+from numtorch.kernels import scalar, switches
+from numtorch.kernels.cuda import walk
 from numtorch.kernels.cuda.failures import Report, report, report_argument
 from numtorch.kernels.cuda.launch import THREADS, Known, Target, array, by_alignment, prepare
 from numtorch.kernels.cuda.sort import plan_sort

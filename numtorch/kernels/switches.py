@@ -1,4 +1,4 @@
-"""What programs may choose about a GPU's algorithms. Launches read these, and importing them loads nothing of CUDA."""
+"""What programs may choose about algorithms. Launches read these."""
 
 from __future__ import annotations
 
