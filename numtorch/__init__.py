@@ -10,6 +10,8 @@ from typing import Any as _Any
 
 from numtorch import autograd
 from numtorch import dtypes as _dtypes
+from numtorch.aten.define.decorators import FUNCTIONS as _FUNCTIONS
+from numtorch.aten.define.signatures import publish as _publish
 from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from numtorch.autograd.grad_mode import is_inference_mode_enabled
@@ -31,8 +33,6 @@ from numtorch.errors import AcceleratorError, OutOfMemoryError
 from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
-from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
-from numtorch.ops.signatures import publish as _publish
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata

@@ -1,10 +1,10 @@
 """Discrete Fourier transforms."""
 
-from numtorch.ops.fft.frequencies import fft_fftfreq as fftfreq
-from numtorch.ops.fft.frequencies import fft_fftshift as fftshift
-from numtorch.ops.fft.frequencies import fft_ifftshift as ifftshift
-from numtorch.ops.fft.frequencies import fft_rfftfreq as rfftfreq
-from numtorch.ops.fft.transforms import (
+from numtorch.aten.fft.frequencies import fft_fftfreq as fftfreq
+from numtorch.aten.fft.frequencies import fft_fftshift as fftshift
+from numtorch.aten.fft.frequencies import fft_ifftshift as ifftshift
+from numtorch.aten.fft.frequencies import fft_rfftfreq as rfftfreq
+from numtorch.aten.fft.transforms import (
     fft,
     fft2,
     fftn,

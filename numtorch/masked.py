@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.linalg.norms import linalg_vector_norm
+from numtorch.aten.nn import softmax as softmaxes
+from numtorch.aten.pointwise.arithmetic import where
+from numtorch.aten.reductions import scans
+from numtorch.aten.reductions.scaling import units_of
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType, Number
-from numtorch.ops import scans
-from numtorch.ops import softmax as softmaxes
-from numtorch.ops.arithmetic import where
-from numtorch.ops.linalg.norms import linalg_vector_norm
-from numtorch.ops.scaling import units_of
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "logaddexp", "logsumexp", "mean", "median",

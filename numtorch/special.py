@@ -1,7 +1,7 @@
 """Special functions: the ops named `special_*`, and SciPy's names for some top-level functions."""
 
+from numtorch.aten.define.decorators import FUNCTIONS as _FUNCTIONS
 from numtorch.core.dispatcher import OPERATORS as _OPERATORS
-from numtorch.ops.define import FUNCTIONS as _FUNCTIONS
 
 _SAME_NAME = (
     "digamma", "erf", "erfc", "erfinv", "exp2", "expm1", "i0", "log1p", "log_softmax", "logit", "logsumexp",

@@ -8,8 +8,8 @@ from numbers import Number
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.tensor import Tensor
-from numtorch.ops.construction import as_tensor
 
 __all__ = ["assert_close"]
 

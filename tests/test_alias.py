@@ -15,8 +15,8 @@ import torch
 from processes import run_python
 
 import numtorch
+from numtorch.aten.tensor.missing import MISSING
 from numtorch.compat import placeholders
-from numtorch.ops.missing import MISSING
 
 ENTRIES = [entry for modules in placeholders.PLACEHOLDERS.values() for entry in modules.items()]
 

@@ -27,7 +27,7 @@ implicit_reexport = false
 ignore_errors = true
 [mypy-program,{stubs}]
 ignore_errors = false
-[mypy-numpy.*,mpi4py.*,numtorch.kernels.*,numtorch.ops.*,numtorch.compiler.*]
+[mypy-numpy.*,mpi4py.*,numtorch.kernels.*,numtorch.aten.*,numtorch.compiler.*]
 follow_imports = skip
 follow_imports_for_stubs = true
 """
@@ -121,7 +121,7 @@ def test_ops_show_what_their_entry_points_take():
 
 def test_ops_and_methods_have_docstrings_and_public_types():
     for name, function in public_functions():
-        assert function.__doc__ or not function.__module__.startswith(("numtorch.ops", "numtorch.nn")), name
+        assert function.__doc__ or not function.__module__.startswith(("numtorch.aten", "numtorch.nn")), name
         assert not INTERNAL.search(str(inspect.signature(function))), name
 
 

@@ -156,4 +156,4 @@ def write(tables: Tables, path: str, heading: str) -> None:
 
 if __name__ == "__main__":
     write(tables, "numtorch/kernels/scalar/coefficients.py", "Coefficients for `maths`, lowest power first.")
-    write(special_tables, "numtorch/ops/special/coefficients.py", "Coefficients, lowest power first, and nodes.")
+    write(special_tables, "numtorch/aten/special/coefficients.py", "Coefficients, lowest power first, and nodes.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 import numtorch
-from numtorch.ops.host import HOST_OPS
+from numtorch.aten.define.host import HOST_OPS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "fft", "special", "signal.windows", "masked")

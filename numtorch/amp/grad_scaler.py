@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import full
+from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
 from numtorch.core.device import Device, gpu_count
 from numtorch.core.tensor import Tensor
-from numtorch.ops.creation import full
-from numtorch.ops.joining import stack
 
 __all__ = ["GradScaler"]
 

@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation. The formulas stand with their ops, in `numtorch.ops`."""
+"""Reverse-mode differentiation. The formulas stand with their ops, in `numtorch.aten`."""
 
 from numtorch.autograd import function, functional, graph, profiler
 from numtorch.autograd import tensor_methods as _tensor_methods  # noqa: F401

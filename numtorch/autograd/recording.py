@@ -47,7 +47,7 @@ def _parameters_of(function: Formula) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
-class Recorder:
+class AutogradKernel:
     """Generates one op's autograd code. Calling it with the kernel below gives the Autograd kernel.
 
     `writes` says that the op writes to its first argument. `is_flat` says that its kernels call no other op, so the

@@ -31,7 +31,7 @@ def _rename(result: Any, start: int, name: str | None) -> Any:
 
 
 class Renaming:
-    """A wrapper around `inner`, which is the op's `Recorder`, or None for a composite."""
+    """A wrapper around `inner`, which is the op's `AutogradKernel`, or None for a composite."""
 
     def __init__(self, op: OperatorEntry, naming: Naming) -> None:
         self._op, self._naming, self.inner = op, naming, op.handler(DispatchKey.Autograd)[1]

@@ -16,7 +16,7 @@ Condition = Callable[..., bool]  # of the op's arguments
 
 
 class AutogradWrapper:
-    """Puts `outer` around `inner`, which is the op's `Recorder`, or None for a composite."""
+    """Puts `outer` around `inner`, which is the op's `AutogradKernel`, or None for a composite."""
 
     def __init__(self, op: OperatorEntry, outer: Callable[[Kernel], Kernel]) -> None:
         self._outer, self.inner = outer, op.handler(DispatchKey.Autograd)[1]

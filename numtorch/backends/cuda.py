@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable as _Callable
 from importlib.util import find_spec as _find_spec
 
+from numtorch.aten.nn.attention import ENABLED_BACKENDS as _ENABLED_BACKENDS
 from numtorch.kernels import precision as _precision
-from numtorch.ops.attention import ENABLED_BACKENDS as _ENABLED_BACKENDS
 
 __all__ = [
     "cudnn_sdp_enabled",

@@ -10,7 +10,7 @@ import sys as _sys
 from collections.abc import Iterator as _Iterator
 from types import ModuleType as _ModuleType
 
-from numtorch.ops.nn import convolution_winograd as _winograd
+from numtorch.aten.cpu import convolution_winograd as _winograd
 
 __all__ = ["flags", "is_available"]
 

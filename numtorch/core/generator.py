@@ -15,8 +15,8 @@ from numtorch import dtypes
 from numtorch.core.device import CPU, Device, DeviceLike, as_device
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu import twister
-from numtorch.kernels.cpu.twister import NEXT, UNREAD, WORDS
+from numtorch.kernels.cpu import mt19937
+from numtorch.kernels.cpu.mt19937 import NEXT, UNREAD, WORDS
 
 _UNSEEDED = 67280421310721  # what a new PyTorch generator starts from
 # The seed, 1 + the unread words, "is seeded", the next word; the words; the spare normal, and whether there is one.
@@ -51,7 +51,7 @@ class Generator:
     def _open(self, device: Device) -> None:
         if device is not CPU:
             raise RuntimeError(f"Generator(): device '{device}' has no random numbers")
-        self._state = array("I", [0]) * twister.STATE_WORDS
+        self._state = array("I", [0]) * mt19937.STATE_WORDS
         self._address = self._state.buffer_info()[0]
 
     @property
@@ -69,7 +69,7 @@ class Generator:
         return self
 
     def _restart(self, seed: int) -> None:
-        self._restore(seed, twister.initial_words(seed), 0, 0, None, bytes(8))
+        self._restore(seed, mt19937.initial_words(seed), 0, 0, None, bytes(8))
 
     def seed(self) -> int:
         """Restart the stream from a seed that the operating system picks, and return that."""

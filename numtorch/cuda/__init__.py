@@ -1,5 +1,6 @@
 """NVIDIA GPUs: devices, streams, memory, random numbers and graphs. Importing this loads nothing of CUDA."""
 
+from numtorch.aten.tensor.legacy import public_types as _public_types
 from numtorch.cuda import amp
 from numtorch.cuda._devices import (
     current_device,
@@ -21,7 +22,6 @@ from numtorch.cuda.random import *
 from numtorch.cuda.streams import *
 from numtorch.errors import OutOfMemoryError
 from numtorch.errors import explain_missing_names as _explain_missing_names
-from numtorch.ops.legacy import public_types as _public_types
 
 globals().update(_public_types(is_cuda=True))
 

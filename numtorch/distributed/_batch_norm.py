@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
 from numtorch.autograd.function import Function, once_differentiable
 from numtorch.core.tensor import Tensor
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce
 from numtorch.distributed._world import get_world_size
 from numtorch.nn import functional as F
-from numtorch.ops.joining import stack
 
 
 def _but_channels(input: Tensor) -> list[int]:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.memory.buffers import memory_of
 from numtorch.core.device import CPU
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import Storage
@@ -26,7 +27,6 @@ from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._work import Transfer
 from numtorch.distributed._worker import Job, Worker
 from numtorch.dtypes import DType
-from numtorch.ops.host_memory import memory_of
 
 _TYPES = {
     dtypes.uint8: "UINT8_T", dtypes.int8: "INT8_T", dtypes.int16: "INT16_T", dtypes.int32: "INT32_T",

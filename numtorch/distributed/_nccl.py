@@ -14,6 +14,7 @@ from ctypes import c_int, c_size_t, c_void_p
 from typing import Any
 
 from numtorch import cuda, dtypes
+from numtorch.aten.factories.constants import zeros
 from numtorch.core.device import Device
 from numtorch.core.tensor import Tensor
 from numtorch.cuda import _devices
@@ -24,7 +25,6 @@ from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._work import Transfer
 from numtorch.distributed._worker import Worker
 from numtorch.errors import install_extra
-from numtorch.ops.creation import zeros
 
 _TYPES = {
     dtypes.int8: 0, dtypes.uint8: 1, dtypes.int32: 2, dtypes.int64: 4, dtypes.float16: 6, dtypes.float32: 7,

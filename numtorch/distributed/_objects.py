@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.memory.buffers import from_bytes, memory_of
+from numtorch.aten.tensor.construction import tensor
 from numtorch.core.device import CPU, Device, DeviceLike, as_device
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.tensor import Tensor, allocate
@@ -14,8 +16,6 @@ from numtorch.distributed import _collectives, _messages
 from numtorch.distributed._collectives import Group
 from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._staging import member_of, rank_in
-from numtorch.ops.construction import tensor
-from numtorch.ops.host_memory import from_bytes, memory_of
 
 
 def _room(nbytes: int, device: Device) -> Tensor:

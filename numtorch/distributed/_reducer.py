@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import engine, no_grad
 from numtorch.autograd.hooks import RemovableHandle
 from numtorch.core.tensor import Tensor, allocate, wrap
@@ -23,7 +24,6 @@ from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._replicas import in_runs
 from numtorch.futures import Future
-from numtorch.ops.construction import tensor
 
 Hook = Callable[["GradBucket"], Future[Any]]
 

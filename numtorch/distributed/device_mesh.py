@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import cuda, dtypes
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.device import CPU
 from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._group import ProcessGroup
-from numtorch.ops.construction import as_tensor
-from numtorch.ops.ranges import arange
 
 __all__ = ["DeviceMesh", "init_device_mesh"]
 

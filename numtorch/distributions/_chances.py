@@ -6,12 +6,12 @@ import math
 from typing import ClassVar
 
 from numtorch import dtypes
+from numtorch.aten.memory.views import broadcast_tensors
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
 from numtorch.dtypes import finfo
-from numtorch.ops.views import broadcast_tensors
 
 
 class Chances(Distribution):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch.aten.factories.ranges import eye
+from numtorch.aten.linalg.triangular import cholesky_inverse, linalg_cholesky, linalg_solve_triangular
+from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution
 from numtorch.distributions.utils import lazy_property
-from numtorch.ops.linalg.triangular import cholesky_inverse, linalg_cholesky, linalg_solve_triangular
-from numtorch.ops.ranges import eye
-from numtorch.ops.views import broadcast_shapes
 
 
 def half_log_det(factor: Tensor) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
+from numtorch.aten.factories.constants import zeros_like
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import forwarded
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import AbsTransform
-from numtorch.ops.construction import as_tensor
-from numtorch.ops.creation import zeros_like
 
 
 class Folded(TransformedDistribution):

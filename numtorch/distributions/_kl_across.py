@@ -7,6 +7,8 @@ import math
 import operator
 from collections.abc import Callable
 
+from numtorch.aten.memory.views import broadcast_shapes
+from numtorch.aten.pointwise.logarithms import xlogy
 from numtorch.core.tensor import Tensor
 from numtorch.distributions.bernoulli import Bernoulli
 from numtorch.distributions.beta import Beta
@@ -24,8 +26,6 @@ from numtorch.distributions.pareto import Pareto
 from numtorch.distributions.poisson import Poisson
 from numtorch.distributions.uniform import Uniform
 from numtorch.distributions.utils import euler_constant
-from numtorch.ops.logarithms import xlogy
-from numtorch.ops.views import broadcast_shapes
 
 
 def _uniform_mean_log(low: Tensor, high: Tensor) -> Tensor:

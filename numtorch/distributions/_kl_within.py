@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.aten.pointwise.activations import log_sigmoid
+from numtorch.aten.pointwise.logarithms import xlogy
 from numtorch.core.tensor import Tensor
 from numtorch.distributions._chances import BinaryChances, CategoricalChances
 from numtorch.distributions._covariance import whitened_square
@@ -31,8 +33,6 @@ from numtorch.distributions.one_hot_categorical import OneHotCategorical
 from numtorch.distributions.poisson import Poisson
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.utils import _sum_rightmost
-from numtorch.ops.activations import log_sigmoid
-from numtorch.ops.logarithms import xlogy
 
 
 def _rule(family: type) -> Callable[[Rule], Rule]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.nn.elementwise_losses import binary_cross_entropy_with_logits
+from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
@@ -11,8 +13,6 @@ from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.exp_family import ExponentialFamily
 from numtorch.distributions.utils import broadcast_all
-from numtorch.ops.activations import log_sigmoid
-from numtorch.ops.nn.elementwise_losses import binary_cross_entropy_with_logits
 
 
 class Bernoulli(BinaryChances, ExponentialFamily):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from numtorch.aten.shape.cat import stack
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.dirichlet import Dirichlet, _log_beta
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
 from numtorch.distributions.utils import broadcast_all
-from numtorch.ops.joining import stack
 
 
 class Beta(ExponentialFamily):

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 from numtorch import dtypes
+from numtorch.aten.linalg.spectral import linalg_eigvalsh
+from numtorch.aten.linalg.triangular import linalg_cholesky_ex
+from numtorch.aten.shape import cat as joining
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import finfo
-from numtorch.ops import joining
-from numtorch.ops.linalg.spectral import linalg_eigvalsh
-from numtorch.ops.linalg.triangular import linalg_cholesky_ex
 
 __all__ = [
     "Constraint", "MixtureSameFamilyConstraint", "boolean", "cat", "corr_cholesky", "dependent", "dependent_property",

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from numtorch.aten.pointwise.arithmetic import where
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
 from numtorch.distributions.utils import clamp_probs, lazy_property
-from numtorch.ops.arithmetic import where
 
 
 class ContinuousBernoulli(BinaryChances, ExponentialFamily):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.ranges import eye
+from numtorch.aten.pointwise.arithmetic import where
+from numtorch.aten.pointwise.logarithms import xlogy
+from numtorch.aten.random.gamma import _sample_dirichlet
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
-from numtorch.ops.arithmetic import where
-from numtorch.ops.gamma_draws import _sample_dirichlet
-from numtorch.ops.logarithms import xlogy
-from numtorch.ops.ranges import eye
 
 
 def _log_beta(concentration: Tensor) -> Tensor:

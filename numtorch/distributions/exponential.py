@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.constants import zeros_like
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
-from numtorch.ops.creation import zeros_like
 
 
 class Exponential(ExponentialFamily):

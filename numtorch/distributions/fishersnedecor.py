@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.random.gamma import _standard_gamma, kept_inside
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape
 from numtorch.distributions.utils import _moment_above
-from numtorch.ops.gamma_draws import _standard_gamma, kept_inside
 
 
 class FisherSnedecor(Distribution):

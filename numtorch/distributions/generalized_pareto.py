@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from numtorch.aten.pointwise.arithmetic import where
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape
-from numtorch.ops.arithmetic import where
 
 
 class GeneralizedPareto(LocationScale):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.constants import zeros_like
+from numtorch.aten.nn.elementwise_losses import binary_cross_entropy_with_logits
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
@@ -9,8 +11,6 @@ from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.utils import broadcast_all
 from numtorch.dtypes import finfo
-from numtorch.ops.creation import zeros_like
-from numtorch.ops.nn.elementwise_losses import binary_cross_entropy_with_logits
 
 
 class Geometric(BinaryChances):

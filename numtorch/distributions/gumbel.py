@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.factories.constants import full_like
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import forwarded
@@ -12,7 +13,6 @@ from numtorch.distributions.transforms import AffineTransform, ExpTransform
 from numtorch.distributions.uniform import Uniform
 from numtorch.distributions.utils import broadcast_all, euler_constant
 from numtorch.dtypes import finfo
-from numtorch.ops.creation import full_like
 
 
 class Gumbel(TransformedDistribution):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.factories.constants import zeros_like
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import AffineTransform, PowerTransform
 from numtorch.distributions.uniform import Uniform
 from numtorch.distributions.utils import broadcast_all, euler_constant
-from numtorch.ops.creation import zeros_like
 
 
 class Kumaraswamy(TransformedDistribution):

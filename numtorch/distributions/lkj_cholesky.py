@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.memory.views import broadcast_tensors
+from numtorch.aten.random.gamma import _sample_dirichlet
+from numtorch.aten.shape.cat import stack
+from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape
 from numtorch.distributions.utils import broadcast_all
-from numtorch.ops.gamma_draws import _sample_dirichlet
-from numtorch.ops.joining import stack
-from numtorch.ops.padding import constant_pad_nd
-from numtorch.ops.ranges import arange
-from numtorch.ops.views import broadcast_tensors
 
 
 class LKJCholesky(Distribution):

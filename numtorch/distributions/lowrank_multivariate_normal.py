@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.ranges import eye
+from numtorch.aten.linalg.triangular import linalg_cholesky, linalg_solve_triangular
+from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import _batch_mahalanobis, half_log_det
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.multivariate_normal import Gaussian, _batch_mv
 from numtorch.distributions.utils import lazy_property
-from numtorch.ops.linalg.triangular import linalg_cholesky, linalg_solve_triangular
-from numtorch.ops.ranges import eye
-from numtorch.ops.views import broadcast_shapes
 
 
 def _plus_identity(matrices: Tensor) -> Tensor:

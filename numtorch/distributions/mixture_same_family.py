@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.categorical import Categorical
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
-from numtorch.ops.views import broadcast_shapes
 
 
 class MixtureSameFamily(Distribution):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.factories.constants import ones_like
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CategoricalChances
 from numtorch.distributions.binomial import Binomial
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.utils import broadcast_all
-from numtorch.ops.creation import ones_like
 
 
 class Multinomial(CategoricalChances):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import Covariance, _batch_mahalanobis, half_log_det
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.normal import LOG_TAU
-from numtorch.ops.views import broadcast_shapes
 
 
 def _batch_mv(matrices: Tensor, vectors: Tensor) -> Tensor:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.ranges import eye
+from numtorch.aten.nn.cross_entropy import one_hot
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CategoricalChances
 from numtorch.distributions.distribution import Shape, forwarded
-from numtorch.ops.encoding import one_hot
-from numtorch.ops.ranges import eye
 
 
 class OneHotCategorical(CategoricalChances):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances
@@ -9,7 +10,6 @@ from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import SigmoidTransform
 from numtorch.distributions.utils import broadcast_all, probs_to_logits
-from numtorch.ops.activations import log_sigmoid
 
 
 class LogitRelaxedBernoulli(BinaryChances):

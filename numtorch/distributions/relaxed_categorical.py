@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CategoricalChances
@@ -11,7 +12,6 @@ from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import ExpTransform
 from numtorch.distributions.utils import clamp_probs
-from numtorch.ops.construction import as_tensor
 
 
 class ExpRelaxedCategorical(CategoricalChances):

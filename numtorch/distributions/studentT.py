@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.random.gamma import _standard_gamma
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.utils import _moment_above
-from numtorch.ops.gamma_draws import _standard_gamma
 
 
 class StudentT(LocationScale):

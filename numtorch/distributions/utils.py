@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import empty
+from numtorch.aten.memory.views import broadcast_tensors
+from numtorch.aten.shape.grids import tril_indices
+from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import enable_grad
 from numtorch.core.device import DeviceLike
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType, finfo
-from numtorch.ops.construction import tensor
-from numtorch.ops.creation import empty
-from numtorch.ops.enumerations import tril_indices
-from numtorch.ops.views import broadcast_tensors
 
 __all__ = [
     "broadcast_all", "logits_to_probs", "clamp_probs", "probs_to_logits", "lazy_property", "tril_matrix_to_vec",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from numtorch.aten.factories.constants import ones_like
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.exponential import Exponential
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import AffineTransform, PowerTransform
 from numtorch.distributions.utils import broadcast_all, euler_constant
-from numtorch.ops.creation import ones_like
 
 
 class Weibull(TransformedDistribution):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import warnings
 
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.memory.views import broadcast_shapes
+from numtorch.aten.pointwise.arithmetic import where
+from numtorch.aten.random.gamma import _standard_gamma
+from numtorch.aten.shape.grids import tril_indices
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import Covariance, half_log_det
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily
-from numtorch.ops.arithmetic import where
-from numtorch.ops.enumerations import tril_indices
-from numtorch.ops.gamma_draws import _standard_gamma
-from numtorch.ops.ranges import arange
-from numtorch.ops.views import broadcast_shapes
 
 _LOG_2 = math.log(2)
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.aten.define.host import HOST_OPS
 from numtorch.core.dispatcher import OPERATORS, registry_name
 from numtorch.core.schema import Argument, Schema
 from numtorch.core.spec import check_same_device
@@ -13,7 +14,6 @@ from numtorch.core.tensor import Tensor
 from numtorch.extend._pointwise import op_name
 from numtorch.extend._recipes import NAMESPACE
 from numtorch.library import CustomOpDef
-from numtorch.ops.host import HOST_OPS
 
 
 def _read_only(value: Any) -> Any:

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from numtorch.aten.define.decorators import define
+from numtorch.aten.define.pointwise import COMMON, INT_TO_FLOAT, PointwiseKernel, Promotion
 from numtorch.core import codegen
 from numtorch.core.dispatcher import OPERATORS, registry_name
 from numtorch.core.tensor import Tensor
@@ -13,8 +15,6 @@ from numtorch.dtypes import Category
 from numtorch.extend import _slopes
 from numtorch.extend._values import Form, evaluate
 from numtorch.kernels.scalar import Scalar
-from numtorch.ops.define import define
-from numtorch.ops.pointwise import COMMON, INT_TO_FLOAT, PointwiseKernel, Promotion
 
 NAMESPACE = "extend"
 MOST_FORMS = 64

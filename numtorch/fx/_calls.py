@@ -13,12 +13,12 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.core.overloads import OpOverload, OpOverloadPacket, exact_overload_of
 from numtorch.core.tensor import Tensor
 from numtorch.fx._names import public_members, public_path
 from numtorch.library._custom_op import CustomOpDef
 from numtorch.nn import functional
-from numtorch.ops.define import FUNCTIONS
 from numtorch.overrides import _interception
 
 ARITHMETIC = (

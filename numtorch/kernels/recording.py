@@ -43,7 +43,7 @@ class Kernel(Protocol):
     """What a recorder is told of a launch."""
 
     name: str
-    meaning: Any  # a `Map`, a `Reduce` or a `gemm.Plan`, where the compiler can look inside; else None
+    meaning: Any  # a `Map`, a `Reduce` or a `gemm.PlannedProduct`, where the compiler can look inside; else None
     writes: tuple[int, ...] | None  # the places of the arguments that it may write through; None for any
 
     def __call__(self, *arguments: Any) -> int: ...

@@ -6,7 +6,7 @@ import contextlib
 import enum
 from collections.abc import Iterator
 
-from numtorch.ops.attention import ENABLED_BACKENDS as _ENABLED
+from numtorch.aten.nn.attention import ENABLED_BACKENDS as _ENABLED
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from numtorch.aten.nn import convolution as _convolution
+from numtorch.aten.nn.windows import Window
 from numtorch.core.shapes import as_ints
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype
 from numtorch.core.tensor import Tensor
-from numtorch.ops.nn import convolution as _convolution
-from numtorch.ops.nn.windows import Window
 
 _Size = int | Sequence[int]
 

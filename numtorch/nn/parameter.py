@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numtorch.aten.factories.constants import empty
+from numtorch.aten.tensor.subclasses import disabled_torch_function
 from numtorch.core.tensor import Tensor, wrap_at
-from numtorch.ops.creation import empty
-from numtorch.ops.subclasses import disabled_torch_function
 
 
 def _given_or_empty(kind: str, data: Tensor | None) -> Tensor:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numtorch import cuda, dtypes
+from numtorch.aten.factories.constants import full, zeros_like
+from numtorch.aten.memory.views import view_as_real
+from numtorch.aten.optim.step import Rule, Values, _optimizer_step_, count_step_, recorded_step_
+from numtorch.aten.pointwise.formulas import Value
 from numtorch.core.device import CPU, Device
 from numtorch.core.generator import CAPTURES
 from numtorch.core.tensor import Tensor
-from numtorch.ops.creation import full, zeros_like
-from numtorch.ops.formulas import Value
-from numtorch.ops.optimizer_steps import Rule, Values, _optimizer_step_, count_step_, recorded_step_
-from numtorch.ops.views import view_as_real
 from numtorch.optim.optimizer import Group, Optimizer
 
 State = dict[str, Any]

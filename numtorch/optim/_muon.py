@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch.aten.factories.constants import zeros_like
 from numtorch.core.tensor import Tensor
-from numtorch.ops.creation import zeros_like
 from numtorch.optim._checks import check_choice, check_not_negative
 from numtorch.optim.optimizer import Group, Optimizer, ParamsT
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from numtorch.aten.optim.step import Values
+from numtorch.aten.pointwise.formulas import Value, fma, sqrt
 from numtorch.core.tensor import Tensor
-from numtorch.ops.formulas import Value, fma, sqrt
-from numtorch.ops.optimizer_steps import Values
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._elementwise import CountingOptimizer, State, Update, filled_like
 from numtorch.optim.optimizer import Group, ParamsT

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
-from numtorch.ops.construction import tensor
 from numtorch.optim._checks import check_choice
 from numtorch.optim.lr_scheduler._base import LRScheduler, Rate, per_group
 from numtorch.optim.optimizer import Optimizer

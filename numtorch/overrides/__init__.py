@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any, Self
 
+from numtorch.aten.tensor import subclasses as _subclasses
 from numtorch.core import dispatch_keys as _keys
 from numtorch.core import overloads as _overloads
-from numtorch.ops import subclasses as _subclasses
 from numtorch.overrides import _interception
 
 __all__ = [

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
+from numtorch.aten.define.decorators import FUNCTIONS
+from numtorch.aten.tensor.subclasses import intercept, plain_methods
 from numtorch.core import codegen
 from numtorch.nn import functional
-from numtorch.ops.define import FUNCTIONS
-from numtorch.ops.subclasses import intercept, plain_methods
 
 Watcher = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 

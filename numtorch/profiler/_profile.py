@@ -13,7 +13,7 @@ from typing import Any, Self
 from numtorch import cuda
 from numtorch.core.device import as_device
 from numtorch.profiler._events import OP, EventList, FunctionEvent
-from numtorch.profiler._recorder import Options, Recorder, Recording
+from numtorch.profiler._recorder import EventCollector, Options, Recording
 from numtorch.profiler._schedule import ProfilerAction
 from numtorch.profiler._summary import Summary
 
@@ -65,7 +65,7 @@ class profile:
         )
         self.schedule, self.on_trace_ready, self.acc_events = schedule, on_trace_ready, acc_events
         self.step_num, self.current_action = 0, ProfilerAction.NONE
-        self._recorder: Recorder | None = None
+        self._recorder: EventCollector | None = None
         self._finished: Recording | None = None
         self._step: FunctionEvent | None = None
         self._events: list[FunctionEvent] = []
@@ -121,7 +121,7 @@ class profile:
     def _begin_step(self, action: ProfilerAction) -> None:
         self.current_action = action
         if action in _RECORDING:
-            recorder = self._recorder or Recorder(self._options)
+            recorder = self._recorder or EventCollector(self._options)
             if self.schedule:
                 self._step = recorder.annotate("ProfilerStep*")
                 self._step.trace_name = f"ProfilerStep#{self.step_num}"

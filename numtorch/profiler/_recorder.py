@@ -76,7 +76,7 @@ def _calibrate() -> int:
         return perf_counter_ns() - start
 
     def watched() -> int:
-        recorder = Recorder(Options())
+        recorder = EventCollector(Options())
         sys.setprofile(recorder._hook)
         for _ in calls:
             nothing()
@@ -86,7 +86,7 @@ def _calibrate() -> int:
     return max(0, min(watched() for _ in range(5)) - min(unwatched() for _ in range(5))) // (2 * len(calls))
 
 
-class Recorder:
+class EventCollector:
     def __init__(self, options: Options) -> None:
         if sys.getprofile() is not None:
             raise RuntimeError("another profiler, such as cProfile, has set this thread's sys.setprofile()")

@@ -27,7 +27,7 @@ class Role(NamedTuple):
 
 # By function, by file or by folder; the narrowest counts.
 _ROLES = {
-    "profiler/_recorder.py:Recorder._unwatched.<locals>.compile_or_load": Role(JIT),
+    "profiler/_recorder.py:EventCollector._unwatched.<locals>.compile_or_load": Role(JIT),
     "profiler": Role(OVERHEAD),
     "autograd/profiler.py:record_function.__call__.<locals>.recorded": Role(PYTHON),
     "autograd/profiler.py": Role(OVERHEAD),

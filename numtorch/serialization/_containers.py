@@ -13,15 +13,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, BinaryIO
 
 from numtorch import dtypes
+from numtorch.aten.memory.buffers import memory_of
+from numtorch.aten.tensor.construction import frombuffer
+from numtorch.aten.tensor.storages import TypedStorage, elements_of
 from numtorch.core.device import CPU
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.ops.construction import frombuffer
-from numtorch.ops.host_memory import memory_of
-from numtorch.ops.storages import TypedStorage, elements_of
 from numtorch.serialization._errors import CheckpointError
-from numtorch.serialization._journal import Contents, Layout
+from numtorch.serialization._journal import Contents, Trailer
 from numtorch.serialization._names import BASICS
 from numtorch.serialization._unpicklers import Survey
 
@@ -174,7 +174,7 @@ class Archive(_Source):
         """A directory is found from the end, so in a file that was saved to several times it is the last one's."""
         while True:
             try:
-                archive = zipfile.ZipFile(io.BufferedReader(Contents(self._file, Layout(self._end))))
+                archive = zipfile.ZipFile(io.BufferedReader(Contents(self._file, Trailer(self._end))))
             except zipfile.BadZipFile:
                 raise CheckpointError("it is truncated or damaged: the archive's directory is not at its end") from None
             start = min((entry.header_offset for entry in archive.infolist()), default=0)

@@ -1,7 +1,7 @@
 """Rewriting a file in place, so that it holds all of its old contents or all of the new at every moment.
 
 The new bytes that would overwrite old ones are first written behind them. Meanwhile the file ends in a trailer, a
-`Layout`, which says where its contents lie. Changing the trailer commits the new contents. They are then moved to
+`Trailer`, which says where its contents lie. Changing the trailer commits the new contents. They are then moved to
 their place, and the rest is cut off. docs/checkpoints.md has the trailer's format.
 """
 
@@ -21,7 +21,7 @@ _CHUNK = 1 << 20  # also a multiple of any file system's block
 _COLLAPSE_RANGE, _WORTH_COLLAPSING = 8, 4 << 20
 
 
-class Layout(NamedTuple):
+class Trailer(NamedTuple):
     """The contents have `size` bytes. Those from `low` up to `high` lie `shift` bytes further on in the file."""
 
     size: int
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     shift: int = 0
 
 
-def layout_of(file: Any) -> Layout:
+def layout_of(file: Any) -> Trailer:
     """It moves the file's position."""
     file.seek(0, io.SEEK_END)
     if (end := file.tell()) % _TRAILER_ALIGNMENT == _TRAILER.size:
@@ -38,14 +38,14 @@ def layout_of(file: Any) -> Layout:
         if (trailer := file.read(_TRAILER.size)).endswith(_MAGIC):
             size, low, high, back, _ = _TRAILER.unpack(trailer)
             if 0 <= low <= high <= size <= end and high <= back <= end:
-                return Layout(size, low, high, end - back)
-    return Layout(end)
+                return Trailer(size, low, high, end - back)
+    return Trailer(end)
 
 
 class Contents(io.RawIOBase):
     """A file as its layout shows it. Of the file it needs only `seek`, `tell`, and `read` or `write`."""
 
-    def __init__(self, file: Any, layout: Layout, position: int = 0) -> None:
+    def __init__(self, file: Any, layout: Trailer, position: int = 0) -> None:
         self._file, self._layout, self._position = file, layout, position
 
     def readable(self) -> bool:
@@ -105,10 +105,10 @@ def _can_collapse(file: io.FileIO, end: int) -> bool:
     return _collapse(file, aligned(end, _CHUNK) + _CHUNK, _CHUNK) == errno.EINVAL
 
 
-def _commit(file: io.FileIO, layout: Layout, place: int) -> None:
+def _commit(file: io.FileIO, layout: Trailer, place: int) -> None:
     """The shift is counted from the file's end, so that it is still right after a collapse."""
     end = place + _TRAILER.size
-    Contents(file, Layout(end), place).write(_TRAILER.pack(*layout[:3], end - layout.shift, _MAGIC))
+    Contents(file, Trailer(end), place).write(_TRAILER.pack(*layout[:3], end - layout.shift, _MAGIC))
     os.fsync(file.fileno())
 
 
@@ -117,7 +117,7 @@ def _settle(file: io.FileIO) -> None:
     size, low, high, shift = layout_of(file)
     is_whole = low == 0 and high == size and shift >= _WORTH_COLLAPSING and not shift % _CHUNK
     if shift and not (is_whole and _collapse(file, 0, shift) == 0):
-        target = Contents(file, Layout(size), low)
+        target = Contents(file, Trailer(size), low)
         for start in range(low, high, _CHUNK):
             target.write(os.pread(file.fileno(), min(_CHUNK, high - start), start + shift))
     os.fsync(file.fileno())
@@ -137,15 +137,15 @@ def rewrite(
         file.truncate(old.size)  # drops what a killed save left
     used, limit = file.seek(0, io.SEEK_END), start + most
     if start == 0 and used >= _WORTH_COLLAPSING and _can_collapse(file, used):
-        new = Layout(limit, 0, limit, aligned(max(used, limit), _CHUNK))
+        new = Trailer(limit, 0, limit, aligned(max(used, limit), _CHUNK))
     else:
-        new = Layout(limit, start, max(start, min(used, limit)), max(used, limit) - start)
+        new = Trailer(limit, start, max(start, min(used, limit)), max(used, limit) - start)
     end = new.high + new.shift
     directory = b"" if old.shift else stand_in(io.BufferedReader(Contents(file, old)), end)
     place, is_committed = aligned(end + len(directory), _TRAILER_ALIGNMENT), False
     try:
         _commit(file, old, place)
-        Contents(file, Layout(place), end).write(directory)
+        Contents(file, Trailer(place), end).write(directory)
         output = io.BufferedWriter(Contents(file, new, start))
         try:
             write(output)

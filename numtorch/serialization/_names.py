@@ -8,13 +8,13 @@ import sys
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.tensor.legacy import TENSOR_TYPES
+from numtorch.aten.tensor.storages import STORAGE_TYPES
 from numtorch.core.device import Device
 from numtorch.core.shapes import Size
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.legacy import TENSOR_TYPES
-from numtorch.ops.storages import STORAGE_TYPES
 from numtorch.serialization import _rebuilding
 from numtorch.serialization._errors import CheckpointError
 
@@ -69,7 +69,7 @@ def public_name(value: Any, name: str | None = None) -> tuple[str, str] | None:
     if is_named_result(value):
         return "torch.return_types", name
     public = home.partition("._")[0]
-    is_internal = public.startswith(("numtorch.ops.", "numtorch.core."))
+    is_internal = public.startswith(("numtorch.aten.", "numtorch.core."))
     for module in [public] * (not is_internal) + ["numtorch" + namespace for namespace in _NAMESPACES]:
         for short in (name, name.removeprefix(module.rpartition(".")[2] + "_")):
             if vars(importlib.import_module(module)).get(short) is value:

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.tensor.storages import STORAGE_TYPES, TypedStorage
+from numtorch.aten.tensor.subclasses import skipping
 from numtorch.core.formats import Layout
 from numtorch.core.generator import Generator
 from numtorch.core.shapes import Size
@@ -19,8 +21,6 @@ from numtorch.core.spec import CONJ, NEG
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.storages import STORAGE_TYPES, TypedStorage
-from numtorch.ops.subclasses import skipping
 from numtorch.serialization import _containers, _files, _rebuilding
 from numtorch.serialization._names import is_named_result, public_name
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import Any, Self
 
+from numtorch.aten.tensor.subclasses import skipping
 from numtorch.core import dispatcher
 from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey, DispatchKeySet, local, local_keys
 from numtorch.core.overloads import as_call, overload_of
-from numtorch.ops.subclasses import skipping
 
 __all__ = ["TorchDispatchMode"]
 

@@ -3,7 +3,7 @@
 import sys
 import types
 
-from numtorch.ops.copying import deterministic_settings as _settings
+from numtorch.aten.memory.copying import deterministic_settings as _settings
 
 fill_uninitialized_memory: bool
 

@@ -14,7 +14,7 @@ from opinfo import ENTRIES, FEW, IN_SCOPE, KNOWN, Side, derivative_cases, observ
 
 import numtorch
 from numtorch.autograd import observers
-from numtorch.autograd.recording import Recorder
+from numtorch.autograd.recording import AutogradKernel
 from numtorch.autograd.renaming import Renaming
 from numtorch.autograd.saving_rules import AutogradWrapper
 from numtorch.core.dispatch_keys import DispatchKey
@@ -81,7 +81,7 @@ def test_every_differentiable_op_has_a_gradient_check():
     handlers = {name: op.handler(DispatchKey.Autograd)[1] for name, op in OPERATORS.items() if op.namespace == BUILT_IN}
     for wrapper in (Renaming, AutogradWrapper):
         handlers = {name: each.inner if isinstance(each, wrapper) else each for name, each in handlers.items()}
-    recorders = {name: each for name, each in handlers.items() if isinstance(each, Recorder) and each._derivative}
+    recorders = {name: each for name, each in handlers.items() if isinstance(each, AutogradKernel) and each._derivative}
     checked = {id(each._derivative) for each in recorders.values() if each._node_class in ran}
     assert len(checked) > 100
     unchecked = [name for name, each in recorders.items() if id(each._derivative) not in checked]

@@ -13,9 +13,9 @@ import torch
 from opinfo import ENTRIES, Side, leaves, tensors_in, with_gradients
 
 import numtorch
-from numtorch.compiler._aot.recorder import Recorder
+from numtorch.aten.define.mapping import mapped
+from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.kernels.cpu import launch
-from numtorch.ops.mapping import mapped
 
 # Values are tried in three runs. A loop may be unrolled for a few small sizes, so the first two may meet new kernels.
 RUNS = range(1, 10), range(10, 19), range(19, 25)
@@ -30,16 +30,16 @@ def varied(value, step):
 
 
 def record(function, args, kwargs):
-    recorder = Recorder()
+    recorder = StepRecorder()
 
-    def stand_in(value):
+    def fake(value):
         if type(value) in (list, tuple):
-            return type(value)(map(stand_in, value))
-        return recorder.stand_in(value) if isinstance(value, numtorch.Tensor) else value
+            return type(value)(map(fake, value))
+        return recorder.fake_tensor(value) if isinstance(value, numtorch.Tensor) else value
 
     # A value may be out of range, and some ops cannot be recorded.
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), recorder.recording():
-        args, kwargs = stand_in(args), {name: stand_in(value) for name, value in kwargs.items()}
+        args, kwargs = fake(args), {name: fake(value) for name, value in kwargs.items()}
         roots = [each for each in tensors_in(leaves(function(*args, **kwargs))) if each.requires_grad]
         wanted = [each for each in tensors_in((args, kwargs)) if each.requires_grad]
         numtorch.autograd.grad(roots, wanted, [recorder.empty(each._spec) for each in roots], allow_unused=True)

@@ -9,8 +9,8 @@ from gpus import need_two_gpus
 
 import numtorch
 from numtorch import cuda
+from numtorch.aten.random.philox import philox
 from numtorch.core.iterator import TensorIterator
-from numtorch.ops.philox import philox
 
 pytestmark = pytest.mark.cuda
 N = 100_000

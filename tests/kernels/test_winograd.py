@@ -10,7 +10,7 @@ from guard_pages import at_the_edge, check, functional
 from oracle import sample
 
 import numtorch
-from numtorch.ops.nn import convolution_winograd
+from numtorch.aten.cpu import convolution_winograd
 
 BOUND = 2.0**-16  # times the sum of the magnitudes of a result's products
 

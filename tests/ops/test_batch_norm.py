@@ -5,7 +5,7 @@ import torch
 from oracle import assert_same, carry, compare, sample
 
 import numtorch
-from numtorch.ops import fused
+from numtorch.aten.define import tuned
 
 SHAPES = [(5, 3), (300, 70), (4, 37, 3, 3), (3, 5, 16, 17), (2, 3, 2100), (130, 9, 2, 1), (1100, 37)]
 
@@ -43,7 +43,7 @@ def test_variants(options):
 
 @pytest.mark.parametrize("training", [True, False])
 def test_the_composite_agrees(training, monkeypatch):
-    monkeypatch.setattr(fused, "enabled", False)
+    monkeypatch.setattr(tuned, "enabled", False)
     check((4, 5, 3, 3), training)
 
 

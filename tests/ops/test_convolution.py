@@ -7,7 +7,7 @@ import torch
 from oracle import carry, compare, sample
 
 import numtorch
-from numtorch.ops import fused
+from numtorch.aten.define import tuned
 
 
 def check(images, weight, options, transposed=False, has_bias=True, dtype="float64", layout=lambda x: x):
@@ -78,7 +78,7 @@ def test_windows_that_cover_only_padding():
 
 
 def test_the_composite_agrees(monkeypatch):
-    monkeypatch.setattr(fused, "enabled", False)
+    monkeypatch.setattr(tuned, "enabled", False)
     check((2, 4, 7, 6), (6, 2, 3, 2), {"stride": 2, "padding": 1, "groups": 2})
 
 

@@ -6,8 +6,8 @@ import torch
 from oracle import to_array
 
 import numtorch
+from numtorch.aten.nn.dropout import _dropout
 from numtorch.nn.functional import dropout
-from numtorch.ops.dropout import _dropout
 
 pytestmark = pytest.mark.usefixtures("device")
 

@@ -11,7 +11,7 @@ import torch
 from oracle import assert_same, carry, compare_errors
 
 import numtorch
-from numtorch.ops.draws import PIECE
+from numtorch.aten.random.streams import PIECE
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2**32 + 5, 2**64 - 1, -1, -(2**63)])

@@ -8,7 +8,7 @@ import torch
 from oracle import DTYPES, assert_same, carry, compare, compare_errors, sample, to_array
 
 import numtorch
-from numtorch.ops.draws import PIECE
+from numtorch.aten.random.streams import PIECE
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INEXACT = [*FLOATS, "complex64", "complex128"]

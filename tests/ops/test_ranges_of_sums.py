@@ -8,9 +8,9 @@ import torch
 from oracle import to_array
 
 import numtorch
+from numtorch.aten.define import tuned
 from numtorch.kernels.jit import loader
 from numtorch.nn import functional as F
-from numtorch.ops import fused
 
 RANDOM = np.random.default_rng(0)
 
@@ -197,7 +197,7 @@ def check_layer(name, dtype, exponent, device):
 @pytest.mark.parametrize("is_fused", [True, False])
 @pytest.mark.parametrize("name", LAYERS)
 def test_norm_layers_ignore_the_scale(name, is_fused, dtype, exponent, monkeypatch):
-    monkeypatch.setattr(fused, "enabled", is_fused)
+    monkeypatch.setattr(tuned, "enabled", is_fused)
     check_layer(name, dtype, exponent, "cpu")
 
 

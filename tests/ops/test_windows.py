@@ -9,8 +9,8 @@ from cases import check, check_error, lines
 from oracle import compare, sample
 
 import numtorch
-from numtorch.ops import fused
-from numtorch.ops.nn import convolution_columns
+from numtorch.aten.define import tuned
+from numtorch.aten.nn import convolution_im2col
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -42,8 +42,8 @@ F.conv2d(pics, filters, shift, (2, 1), (1, 2), (1, 2), 2)
 F.conv_transpose2d(pics, filters, shift, (2, 3), (1, 0), (1, 2), 2, (2, 1))
 """)
 def test_convolution_in_tiles(line, tile, monkeypatch):
-    monkeypatch.setattr(fused, "enabled", False)
-    monkeypatch.setattr(convolution_columns, "CPU_TILE", tile)
+    monkeypatch.setattr(tuned, "enabled", False)
+    monkeypatch.setattr(convolution_im2col, "CPU_TILE", tile)
     run(line)
 
 

@@ -11,7 +11,7 @@ from numtorch.autograd.node import Edge, Node
 from numtorch.autograd.views import edge_of
 from numtorch.compiler import _modes
 from numtorch.compiler._aot.mutation import Versions, without_mutation
-from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.compiler._aot.replica import Memory, Replica
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below
 from numtorch.compiler._fusion.schedule import without_dead_steps
@@ -49,8 +49,8 @@ class Joint:
     """It keeps the autograd graph of its trace, so that a backward pass can be traced for whatever gradients arrive."""
 
     def __init__(self, graph: Callable[..., Sequence[Tensor]], examples: Sequence[Any]) -> None:
-        self.recorder = recorder = Recorder()
-        arguments = [recorder.stand_in(each) if isinstance(each, Tensor) else each for each in examples]
+        self.recorder = recorder = StepRecorder()
+        arguments = [recorder.fake_tensor(each) if isinstance(each, Tensor) else each for each in examples]
         inputs = [each for each in arguments if isinstance(each, Tensor)]
         self.given = [recorder.place(each).buffer for each in inputs]
         before = [each._edge for each in inputs]

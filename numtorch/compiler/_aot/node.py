@@ -15,7 +15,7 @@ from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
 from numtorch.autograd.views import edge_of
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below, redirect
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu.tape import LaunchFailed
+from numtorch.kernels.cpu.launch_list import LaunchFailed
 
 if TYPE_CHECKING:
     from numtorch.compiler._aot.plan import Plan

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.memory.buffers import from_bytes
 from numtorch.autograd.node import Node
 from numtorch.compiler._steps import At, Buffer, Callback, Loop, Opaque, Placed, Step, View, map_places, places_in
 from numtorch.core.device import CPU, META, Device, get_default_device
@@ -28,14 +29,13 @@ from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
 from numtorch.library._library import WRITTEN
-from numtorch.ops.host_memory import from_bytes
 from numtorch.utils._python_dispatch import TorchDispatchMode
 
 _FIRST_ADDRESS = 0x6E74 << 48  # no processor maps it, so a read that was overlooked cannot pass for a value
 _MARGIN = 1 << 20  # between buffers, so that an address a little outside one still names it
 
 
-class Recorder:
+class StepRecorder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.draws = self.calls_users = False
@@ -80,7 +80,7 @@ class Recorder:
         address = self.allocate(spec.nbytes, spec.device)
         return wrap(spec, Storage(None, address, spec.nbytes, spec.device), address)
 
-    def stand_in(self, real: Tensor) -> Tensor:
+    def fake_tensor(self, real: Tensor) -> Tensor:
         """A tensor like this one, with memory of its own. Its history ends at once."""
         fake = self.empty(real._spec)
         if real.requires_grad and real.is_leaf:
@@ -115,7 +115,11 @@ class Recorder:
         loop, draws = _as_loop(kernel, located), default_generator._address in arguments
         self.draws |= draws
         meaning = kernel.meaning
-        is_safe = draws or isinstance(meaning, gemm.Plan) or (isinstance(meaning, Map) and not meaning.program.can_fail)
+        is_safe = (
+            draws
+            or isinstance(meaning, gemm.PlannedProduct)
+            or (isinstance(meaning, Map) and not meaning.program.can_fail)
+        )
         self.steps.append(loop or Opaque(kernel.name, kernel, located, not is_safe))
 
 
@@ -167,7 +171,7 @@ def _is_python(op: OperatorEntry) -> bool:
 class _CallingBack(TorchDispatchMode):
     """Turns a primitive op that cannot be recorded into a step that calls it. Its rule for meta gives the results."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: StepRecorder) -> None:
         self._recorder = recorder
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,13 +6,13 @@ import types
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from numtorch.aten.tensor.missing import MissingMember
 from numtorch.compiler._aot.recorder import paused
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core.tensor import Tensor
-from numtorch.ops.missing import MissingMember
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer

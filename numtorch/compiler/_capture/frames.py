@@ -12,7 +12,7 @@ from numtorch.compiler._capture.bytecode import Handler, decode, variable_names
 from numtorch.compiler._capture.helpers import UNBOUND
 
 
-class Layout(NamedTuple):
+class FrameLayout(NamedTuple):
     """All of a frame but its values."""
 
     code: CodeType
@@ -34,8 +34,8 @@ class Frame:
         self.place = place  # of the next instruction
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.code, self.code.co_filename, self.place, len(self.stack))
+    def layout(self) -> FrameLayout:
+        return FrameLayout(self.code, self.code.co_filename, self.place, len(self.stack))
 
     @property
     def values(self) -> list[Any]:
@@ -58,7 +58,7 @@ class Frame:
             handler = self.instructions[handler.target].handler
 
 
-def frames_of(layouts: Sequence[Layout], values: Sequence[Any]) -> list[Frame]:
+def frames_of(layouts: Sequence[FrameLayout], values: Sequence[Any]) -> list[Frame]:
     frames, start = [], 0
     for code, _, place, depth in layouts:
         end = start + 1 + len(variable_names(code))

@@ -82,11 +82,11 @@ class Heap:
             self.guards.require("{} is {}", known, source)
         return self.foreign[id(value)]
 
-    def _note(self, value: Any, stand_in: Any, source: Source) -> Any:
-        self._first_seen[id(value)], self.origins[id(stand_in)] = (value, stand_in, source), (stand_in, source)
-        if stand_in is value:
+    def _note(self, value: Any, traced: Any, source: Source) -> Any:
+        self._first_seen[id(value)], self.origins[id(traced)] = (value, traced, source), (traced, source)
+        if traced is value:
             self.foreign[id(value)] = Foreign(value, source)
-        return stand_in
+        return traced
 
     def _admit(self, value: Any, source: Source) -> Any:
         guards, kind = self.guards, type(value)
@@ -106,9 +106,9 @@ class Heap:
         elif issubclass(kind, tuple) or kind in (MethodType, slice):
             return self._admit_parts(value, source)
         elif id(value) in self._first_seen:
-            _, stand_in, first = self._first_seen[id(value)]
+            _, traced, first = self._first_seen[id(value)]
             guards.require("{} is {}", source, first)
-            return stand_in
+            return traced
         elif issubclass(kind, Tensor):
             return self._note(value, self._admit_tensor(value, source), source)
         elif kind is FunctionType:
@@ -153,7 +153,7 @@ class Heap:
         return self.constant(function.__globals__, f"vars({function.__globals__.get('__name__', 'module')})")
 
     def attributes_of(self, value: Any, real: Any = None) -> Any:
-        """An object's `__dict__`. For a tensor's stand-in, `real` is the tensor."""
+        """An object's `__dict__`. For a fake tensor, `real` is the tensor."""
         name = dict_name(type(value))
         source, attributes = self.source_of(value), getattr(value if real is None else real, name)
         if source is None or id(attributes) in self.foreign:

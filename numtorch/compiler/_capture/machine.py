@@ -1,7 +1,7 @@
 """The bytecode interpreter. It moves values about and follows control. What values mean is up to its `World`.
 
 In the plain world they are Python's own, and that is how the part of a function at a graph break runs. In a trace's
-world, tensors are stand-ins and everything that is read gets a guard.
+world, tensors are fake and everything that is read gets a guard.
 """
 
 from __future__ import annotations

@@ -9,9 +9,9 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from numtorch.aten.tensor.construction import is_tensor
 from numtorch.compiler._capture.helpers import ABSENT, DONE
 from numtorch.core.tensor import Tensor
-from numtorch.ops.construction import is_tensor
 
 
 def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:

@@ -17,7 +17,7 @@ from numtorch.compiler import _state
 from numtorch.compiler._aot.backend import Compiled
 from numtorch.compiler._aot.plan import compiling
 from numtorch.compiler._capture.errors import CannotTrace, GraphBreak, Unsupported
-from numtorch.compiler._capture.frames import Layout, frames_of
+from numtorch.compiler._capture.frames import FrameLayout, frames_of
 from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine, World
 from numtorch.compiler._capture.recovery import IN_PYTHON
@@ -41,7 +41,7 @@ class Options(NamedTuple):
 class Place:
     """Where a trace can start: the function's entry, or the instruction after a break."""
 
-    layouts: tuple[Layout, ...]
+    layouts: tuple[FrameLayout, ...]
     history: History
     segments: tuple[Segment, ...] = ()
     is_full: bool = False
@@ -65,13 +65,15 @@ class Program:
         self.reset()
 
     def reset(self) -> None:
-        self.places: dict[tuple[Layout, ...], Place] = {}
+        self.places: dict[tuple[FrameLayout, ...], Place] = {}
         self.segments: list[Segment] = []
         self.recompilations: list[str] = []
         self.declined: list[GraphBreak] = []  # what runs eagerly though it is no break
-        self._start = Place((Layout(_entry.__code__, __file__, 0, 0),), History(self.options.dynamic, self._parameters))
+        self._start = Place(
+            (FrameLayout(_entry.__code__, __file__, 0, 0),), History(self.options.dynamic, self._parameters)
+        )
 
-    def _place(self, layouts: tuple[Layout, ...]) -> Place:
+    def _place(self, layouts: tuple[FrameLayout, ...]) -> Place:
         if (place := self.places.get(layouts)) is None:
             if len(self.places) >= MOST_PLACES:
                 return Place(layouts, History(False), is_full=True)

@@ -19,7 +19,7 @@ from numtorch.compiler._steps import Buffer, Step
 from numtorch.core.device import CPU
 from numtorch.core.generator import default_generator, gpu_generators
 from numtorch.core.tensor import Tensor
-from numtorch.kernels.cpu.tape import LaunchFailed
+from numtorch.kernels.cpu.launch_list import LaunchFailed
 
 IN_PYTHON = Marker("IN_PYTHON")  # in the place of the frames at which a segment ends: it has done nothing
 _ALWAYS_COPIED = 64 << 10  # bytes; such a copy costs less than a call of an op

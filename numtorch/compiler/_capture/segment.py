@@ -12,7 +12,7 @@ from numtorch.compiler._capture import functions, rules
 from numtorch.compiler._capture.bytecode import is_live
 from numtorch.compiler._capture.errors import CannotTrace, GraphBreak
 from numtorch.compiler._capture.finalisers import Finalisers
-from numtorch.compiler._capture.frames import Frame, Layout, frames_of
+from numtorch.compiler._capture.frames import Frame, FrameLayout, frames_of
 from numtorch.compiler._capture.guards import Source, Unread
 from numtorch.compiler._capture.helpers import UNBOUND
 from numtorch.compiler._capture.history import History
@@ -54,7 +54,7 @@ def location(tracer: Tracer, reason: str) -> GraphBreak:
 
 
 class Trace:
-    def __init__(self, layouts: Sequence[Layout], values: Sequence[Any], history: History, is_whole: bool) -> None:
+    def __init__(self, layouts: Sequence[FrameLayout], values: Sequence[Any], history: History, is_whole: bool) -> None:
         self.tracer = tracer = Tracer(history, is_whole)
         names = [name for layout in layouts for name in layout.names]
         self._parameters = [tracer.guards.new_name(name) for name in names]
@@ -105,7 +105,7 @@ class Trace:
         return [frame.function, *variables, *frame.stack]
 
     def segment(
-        self, compile_graph: Callable[[GraphModule, list[Any]], Any], place_of: Callable[[tuple[Layout, ...]], Any]
+        self, compile_graph: Callable[[GraphModule, list[Any]], Any], place_of: Callable[[tuple[FrameLayout, ...]], Any]
     ) -> Segment:
         tracer, guards, rebuilder = self.tracer, self.tracer.guards, Rebuilder(self.tracer)
         changed = tracer.heap.changed()

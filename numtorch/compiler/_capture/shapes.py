@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.factories.ranges import counting
 from numtorch.compiler._symbolic import ShapeEnvironment, SymbolicNumber, SymInt, hint_of
 from numtorch.core.device import META, Device
 from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local, local_keys
 from numtorch.core.shapes import Size
 from numtorch.core.spec import Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate
-from numtorch.ops.ranges import counting
 
 _MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "pin_memory"})  # these cannot leave meta
 
@@ -57,7 +57,7 @@ def _agree(symbolic: Any, concrete: Any, twins: list[tuple[Tensor, Tensor]]) -> 
 class SymbolicShapes:
     def __init__(self, environment: ShapeEnvironment) -> None:
         self._environment = environment
-        self.specs: dict[int, Spec] = {}  # on meta, by the id of each stand-in that has a symbolic size
+        self.specs: dict[int, Spec] = {}  # on meta, by the id of each fake tensor that has a symbolic size
 
     def symbols_in(self, tree: Any) -> list[SymbolicNumber]:
         specs = [self.specs[id(each)] for each in leaves(tree) if id(each) in self.specs]

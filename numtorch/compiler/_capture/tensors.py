@@ -1,4 +1,4 @@
-"""A trace's tensors, and the graph of the ops on them. Each op is run on stand-ins, which have specs and no memory."""
+"""A trace's tensors, and the graph of the ops on them. Ops run on fake tensors, which have specs and no memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.autograd.node import AccumulateGrad
 from numtorch.compiler import _modes
-from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
@@ -25,7 +25,7 @@ from numtorch.core.tensor import Tensor
 from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.recording import NeedsValues
 
-# These concern a tensor's memory, its history or its text, which a stand-in does not share.
+# These concern a tensor's memory, its history or its text, which a fake tensor does not share.
 _OUTSIDE_GRAPHS = frozenset({
     "backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad", "retains_grad", "requires_grad_",
     "detach_", "grad_fn", "output_nr", "data_ptr", "storage_offset", "storage", "untyped_storage", "set_", "resize_",
@@ -58,8 +58,8 @@ def _ask_whether_numbers_fit(arguments: Sequence[Any], tensors: Sequence[Any]) -
 class Tensors:
     def __init__(self, guards: Guards, symbols: Symbols) -> None:
         self._guards, self._symbols = guards, symbols
-        self.recorder, self.shapes, self.graph = Recorder(), SymbolicShapes(symbols.environment), Graph()
-        self.reals: dict[int, Tensor] = {}  # by the id of an input's stand-in
+        self.recorder, self.shapes, self.graph = StepRecorder(), SymbolicShapes(symbols.environment), Graph()
+        self.reals: dict[int, Tensor] = {}  # by the id of an input's fake tensor
         self.written: dict[Source, Buffer] = {}  # the inputs that an op writes to
         self.writes = Writes()
         self._is_recording = True
@@ -78,7 +78,7 @@ class Tensors:
         guards.require("type({}) is {}", source, type(real))
         if real._keys & FUNCTION:
             raise CannotTrace(f"{type(real).__name__} is a subclass of Tensor with a __torch_function__")
-        fake = self.recorder.stand_in(real)
+        fake = self.recorder.fake_tensor(real)
         fake.__class__ = type(real)
         if (spec := self._symbols.spec(real, source)) is None:
             expected = guards.constant(real._spec, f"spec of {source.name}")

@@ -1,4 +1,4 @@
-"""The graph that runs some steps. Each run of launches on the CPU is one call of a tape.
+"""The graph that runs some steps. Each run of launches on the CPU is one call of a launch list.
 
 Every value in it is a tensor, so memory returns when the generated code lets go of one. Each call has its own memory.
 """
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.define.tuned import laid_out
 from numtorch.compiler._fusion import memory
 from numtorch.compiler._fusion.lowering import as_call, lowered
 from numtorch.compiler._generated import generate
@@ -20,9 +21,8 @@ from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, local_keys
 from numtorch.core.spec import Spec, contiguous_spec
 from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.fx import Graph, GraphModule, Node
-from numtorch.kernels.cpu import tape
+from numtorch.kernels.cpu import launch_list
 from numtorch.kernels.cpu.launch import Prepared
-from numtorch.ops.fused import laid_out
 
 
 def tensor_at(memory: Tensor, offset: int, spec: Spec) -> Tensor:
@@ -33,13 +33,15 @@ def bytes_spec(buffer: Buffer) -> Spec:
     return contiguous_spec((buffer.nbytes,), dtypes.uint8, buffer.device)
 
 
-def _launch(call: tape.Call, *bases: Tensor) -> None:
-    given = [bases[each.base]._ptr + each.offset if type(each) is tape.Address else each for each in call.arguments]
+def _launch(call: launch_list.Call, *bases: Tensor) -> None:
+    given = [
+        bases[each.base]._ptr + each.offset if type(each) is launch_list.Address else each for each in call.arguments
+    ]
     if call.kernel(*given):
-        raise tape.LaunchFailed
+        raise launch_list.LaunchFailed
 
 
-def _source_of(tree: Any, where: Iterator[tape.Address], names: dict[str, Any]) -> str:
+def _source_of(tree: Any, where: Iterator[launch_list.Address], names: dict[str, Any]) -> str:
     """The expression that makes a callback's arguments. What holds no tensor is a constant in `names`."""
 
     def constant(value: Any) -> str:
@@ -57,7 +59,7 @@ def _source_of(tree: Any, where: Iterator[tape.Address], names: dict[str, Any]) 
     return f"{constant(getattr(tree, '_make', type(tree)))}([{items}])"
 
 
-def _calling_back(step: Callback, where: Iterable[tape.Address]) -> Callable[..., list[Tensor | None]]:
+def _calling_back(step: Callback, where: Iterable[launch_list.Address]) -> Callable[..., list[Tensor | None]]:
     """It runs between kernels that have emptied the caches, where walking the arguments is slow."""
     names: dict[str, Any] = {"tensor_at": tensor_at}
     source = ["def arguments(bases):", f"    return {_source_of(step.arguments, iter(where), names)}"]
@@ -123,17 +125,17 @@ class _Emitter:
             self._homes[buffer] = node, 0
         return self._homes[buffer]
 
-    def _addressing(self, bases: dict[Node, int]) -> Callable[[At | Placed], tape.Address]:
-        def address(at: At | Placed) -> tape.Address:
+    def _addressing(self, bases: dict[Node, int]) -> Callable[[At | Placed], launch_list.Address]:
+        def address(at: At | Placed) -> launch_list.Address:
             node, offset = self._home(at.buffer)
-            return tape.Address(bases.setdefault(node, len(bases)), offset + at.offset)
+            return launch_list.Address(bases.setdefault(node, len(bases)), offset + at.offset)
 
         return address
 
-    def tape(self, launches: Sequence[Any]) -> None:
+    def launch_list(self, launches: Sequence[Any]) -> None:
         bases: dict[Node, int] = {}
         calls = [as_call(launch, self._addressing(bases)) for launch in launches]
-        self.graph.call_function(_named("tape", tape.plan_tape(calls)), tuple(bases))
+        self.graph.call_function(_named("launch_list", launch_list.plan_launch_list(calls)), tuple(bases))
 
     def in_python(self, step: Any) -> None:
         bases: dict[Node, int] = {}
@@ -164,7 +166,7 @@ def emit(
     emitter = _Emitter(launches, given, results)
     for is_native, run in itertools.groupby(launches, lambda step: isinstance(getattr(step, "kernel", None), Prepared)):
         if is_native:
-            emitter.tape(list(run))
+            emitter.launch_list(list(run))
         else:
             for step in run:
                 emitter.in_python(step)

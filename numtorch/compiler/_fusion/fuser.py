@@ -112,7 +112,7 @@ def _with_sibling(schedule: Schedule, loop: Loop) -> Loop | None:
 def _as_epilogue(schedule: Schedule, loop: Loop) -> None:
     for own in loop.inputs:
         product = own.buffer and schedule.last_writer(own.buffer, loop)
-        if not (isinstance(product, Opaque) and isinstance(plan := product.kernel.meaning, gemm.Plan)):
+        if not (isinstance(product, Opaque) and isinstance(plan := product.kernel.meaning, gemm.PlannedProduct)):
             continue
         sizes, itemsize = (plan.product.columns, plan.batch_count * plan.product.rows), plan.dtype.itemsize
         result = View(*product.arguments[0], plan.dtype, (itemsize, itemsize * sizes[0]))  # type: ignore[call-arg]

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from numtorch.aten.memory.copying import filled
 from numtorch.compiler import _triton
-from numtorch.compiler._aot.recorder import Recorder
+from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.compiler._steps import At, Buffer, Finished, Loop, Opaque, Slabs, Step, View
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import CPU, Device
 from numtorch.core.spec import contiguous_spec
 from numtorch.dtypes import float32
-from numtorch.kernels.cpu import gemm, heap, tape
+from numtorch.kernels.cpu import gemm, heap, launch_list
 from numtorch.kernels.cpu.epilogue import Stream, plan_epilogue
 from numtorch.kernels.cpu.launch import CONVERSIONS
 from numtorch.kernels.recording import Map, PythonKernel, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import Operand, Space, coalesced, round_up
-from numtorch.ops.copying import filled
 
 
 def _operand(view: View, rank: int) -> Operand:
@@ -66,7 +66,7 @@ def _of_loop(loop: Loop, uses_triton: bool) -> list[Opaque]:
     if loop.device is not CPU:
         launch = (uses_triton and _plan(_triton, meaning, templates.target)) or _plan(templates, meaning)
         return [Opaque(loop.name, PythonKernel(launch, loop.name, tuple(range(len(loop.outputs)))), tuple(arguments))]
-    launch, recorder = _plan(templates, meaning), Recorder()  # a long reduction is two launches and a buffer
+    launch, recorder = _plan(templates, meaning), StepRecorder()  # a long reduction is two launches and a buffer
     with heap.recorded_by(recorder):
         launch(
             *[recorder.address_of(each.buffer) + each.offset if isinstance(each, At) else each for each in arguments]
@@ -79,10 +79,10 @@ def _of_finished(step: Finished) -> Opaque:
     space = Space(step.epilogue.sizes, tuple(_operand(view, 2) for view in views), len(step.epilogue.outputs))
     finish = plan_epilogue(step.epilogue.program, space)
     more = [
-        each if isinstance(each, At) else tape.number_words(each, finish.word(CONVERSIONS + place))[0]
+        each if isinstance(each, At) else launch_list.number_words(each, finish.word(CONVERSIONS + place))[0]
         for place, each in enumerate(_arguments(views))
     ]
-    product: gemm.Plan = step.product.kernel.meaning
+    product: gemm.PlannedProduct = step.product.kernel.meaning
     passed = [view for view in views if view.buffer is not None or view.number is not None]
     streams = {
         view: Stream(place, *view.strides)
@@ -95,7 +95,7 @@ def _of_finished(step: Finished) -> Opaque:
 
 def _of_slabs(step: Slabs) -> Opaque:
     launches: list[Opaque] = []
-    # Several views of one buffer may move at different paces, so in each launch a view gets a stand-in for its buffer.
+    # Several views of one buffer may move at different paces, so in each launch a view gets a buffer of its own.
     moves: dict[Buffer, tuple[Buffer, int]] = {}
     windows: dict[Buffer, tuple[int, int]] = {}
     for loop in step.loops:
@@ -108,8 +108,8 @@ def _of_slabs(step: Slabs) -> Opaque:
             low, high = inner.extent(sizes)
             known = windows.get(view.buffer, (low, high))
             windows[view.buffer] = min(low, known[0]), max(high, known[1])
-            moves[stand_in := view.buffer.like()] = view.buffer, view.strides[-1]
-            return inner._replace(buffer=stand_in)
+            moves[own := view.buffer.like()] = view.buffer, view.strides[-1]
+            return inner._replace(buffer=own)
 
         outputs, inputs = tuple(map(of_one_slab, loop.outputs)), tuple(map(of_one_slab, loop.inputs))
         launches += _of_loop(
@@ -120,25 +120,25 @@ def _of_slabs(step: Slabs) -> Opaque:
     starts: dict[Buffer, int] = {}
     scratch_bytes = 0
 
-    def address(at: At) -> tape.Address:
+    def address(at: At) -> launch_list.Address:
         nonlocal scratch_bytes
         buffer, pace = moves.get(at.buffer, (at.buffer, 0))
         if buffer.constant is not None or (buffer in windows and buffer not in step.private):
-            return tape.Address(shared.setdefault(buffer, len(shared)), at.offset, pace)
+            return launch_list.Address(shared.setdefault(buffer, len(shared)), at.offset, pace)
         if buffer not in starts:
             low, high = windows.get(buffer, (0, buffer.nbytes))
             starts[buffer], scratch_bytes = scratch_bytes - low, scratch_bytes + round_up(high - low, 64)
-        return tape.Address(tape.SCRATCH, starts[buffer] + at.offset)
+        return launch_list.Address(launch_list.SCRATCH, starts[buffer] + at.offset)
 
     calls = [as_call(launch, address) for launch in launches]
     writes = tuple(place for buffer, place in shared.items() if buffer in step.writes)
-    launch: Any = tape.plan_slabs(calls, step.loops[0].sizes[-1], len(shared), scratch_bytes, writes)
+    launch: Any = launch_list.plan_slabs(calls, step.loops[0].sizes[-1], len(shared), scratch_bytes, writes)
     return Opaque(step.name, launch.__self__, tuple(At(buffer, 0) for buffer in shared))
 
 
-def as_call(launch: Opaque, address: Any) -> tape.Call:
+def as_call(launch: Opaque, address: Any) -> launch_list.Call:
     arguments = [address(each) if isinstance(each, At) else each for each in launch.arguments]
-    return tape.Call(launch.kernel, arguments)  # type: ignore[arg-type]
+    return launch_list.Call(launch.kernel, arguments)  # type: ignore[arg-type]
 
 
 def lowered(steps: Sequence[Step], uses_triton: bool) -> list[Step]:

@@ -11,11 +11,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from numtorch import cuda
+from numtorch.aten.memory.copying import plan_copy
 from numtorch.compiler._fusion.emit import bytes_spec, tensor_at
 from numtorch.compiler._steps import Buffer
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.ops.copying import plan_copy
 
 
 def _copy(target: Tensor, source: Tensor, buffer: Buffer) -> None:
@@ -58,7 +58,7 @@ class Replayed:
             return self._copied_out(given)
 
     def _capture(self, inputs: list[Tensor]) -> None:
-        # Stand-ins, so that a result that lies in an input neither keeps it alive nor is mistaken for the graph's own.
+        # Fake tensors, so that a result that lies in an input neither keeps it alive nor passes for the graph's own.
         storages = [
             Storage(None, each._ptr, buffer.nbytes, buffer.device)
             for each, buffer in zip(inputs, self._given, strict=True)

@@ -27,8 +27,8 @@ _SCRATCH = [Known(dtypes.int64, 0)] * 2
 
 
 def serves(target: Target, kernel: Kernel) -> bool:
-    cells = sum(len(each.names) for each in kernel.parameters) + len(_SCRATCH)
-    return capability(target.arch) >= _OLDEST_CAPABILITY and cells <= MAX_PARAMETERS and kernel.blocks <= MAX_BLOCKS
+    slots = sum(len(each.names) for each in kernel.parameters) + len(_SCRATCH)
+    return capability(target.arch) >= _OLDEST_CAPABILITY and slots <= MAX_PARAMETERS and kernel.blocks <= MAX_BLOCKS
 
 
 @functools.cache

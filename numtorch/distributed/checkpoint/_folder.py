@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from numtorch import serialization
+from numtorch.aten.shape.cat import cat
 from numtorch.core.tensor import Tensor
 from numtorch.distributed._trees import tensors_in
 from numtorch.distributed.checkpoint._values import decoded
-from numtorch.ops.joining import cat
 from numtorch.serialization._files import new_file
 
 INDEX, FORMAT, VERSION = "index.json", "numtorch.distributed.checkpoint", 1

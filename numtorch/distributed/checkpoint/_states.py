@@ -6,6 +6,7 @@ import copy
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from numtorch.aten.factories.constants import empty, zeros_like
 from numtorch.autograd import no_grad
 from numtorch.core.device import CPU
 from numtorch.core.tensor import Tensor
@@ -16,7 +17,6 @@ from numtorch.distributed._trees import map_tensors, tensors_in
 from numtorch.distributed.tensor._dtensor import DTensor, distributed
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parallel import DistributedDataParallel
-from numtorch.ops.creation import empty, zeros_like
 from numtorch.optim import SGD
 from numtorch.optim._elementwise import CountingOptimizer
 

@@ -13,7 +13,7 @@ from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce, reduce_scatter_tensor
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed.tensor._dtensor import DTensor, add_gradient, local_of
-from numtorch.distributed.tensor._layout import Layout
+from numtorch.distributed.tensor._layout import Sharding
 from numtorch.dtypes import DType
 
 _TAGS = 127  # exact in every dtype
@@ -63,7 +63,7 @@ class Gathering:
         return wholes
 
 
-def _spread(columns: Tensor, gradient: Tensor, layout: Layout) -> None:
+def _spread(columns: Tensor, gradient: Tensor, layout: Sharding) -> None:
     """Each rank's rows go to its row of the buffer."""
     rows, whole_ranks = gradient.reshape(layout.rows, layout.row_size), layout.rows // max(layout.most_rows, 1)
     target, cut = columns.view(layout.ranks, layout.most_rows, layout.row_size), whole_ranks * layout.most_rows

@@ -16,7 +16,7 @@ from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
 from numtorch.distributed.fsdp._transfers import Gathering, Withheld
 from numtorch.distributed.tensor._dtensor import DTensor, ShardedParameter
-from numtorch.distributed.tensor._layout import Layout
+from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Replicate, Shard
 from numtorch.dtypes import DType
 from numtorch.nn.modules.module import Module
@@ -81,7 +81,7 @@ class Unit:
     @no_grad()
     def _shard(self, parameter: Tensor, offload: OffloadPolicy) -> None:
         """In place, so that ties hold, and an optimizer that has not yet stepped."""
-        layout = Layout(self.mesh, (*[Replicate()] * (self.mesh.ndim - 1), Shard(0)), parameter.shape)
+        layout = Sharding(self.mesh, (*[Replicate()] * (self.mesh.ndim - 1), Shard(0)), parameter.shape)
         is_offloaded = isinstance(offload, CPUOffloadPolicy)
         device = parameter.device if parameter.is_meta else CPU if is_offloaded else self.device
         local = layout.part_of(parameter).to(device, copy=True, memory_format=contiguous_format)

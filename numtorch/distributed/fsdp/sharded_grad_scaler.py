@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from numtorch.amp import GradScaler
+from numtorch.aten.tensor.construction import tensor
 from numtorch.core.tensor import Tensor
 from numtorch.distributed import ReduceOp, _world, all_reduce
-from numtorch.ops.construction import tensor
 
 __all__ = ["ShardedGradScaler"]
 

@@ -10,6 +10,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from numtorch.aten.define.pointwise import PointwiseKernel
+from numtorch.aten.shape.cat import stack
+from numtorch.aten.tensor.subclasses import skipping
 from numtorch.autograd import engine, hooks, is_grad_enabled, no_grad
 from numtorch.autograd.node import Edge, Gradients, Node
 from numtorch.core import shapes
@@ -21,12 +24,9 @@ from numtorch.core.tensor import Tensor, wrap
 from numtorch.distributed._collectives import broadcast
 from numtorch.distributed._trees import map_tensors, tensors_in
 from numtorch.distributed.device_mesh import DeviceMesh
-from numtorch.distributed.tensor._layout import Layout
+from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Placement, Replicate
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.joining import stack
-from numtorch.ops.pointwise import PointwiseKernel
-from numtorch.ops.subclasses import skipping
 
 # These concern the object or its memory, and not its elements.
 _AS_THEY_ARE = frozenset({
@@ -53,7 +53,7 @@ def _with_edge(tensor: Tensor, edge: Edge | None) -> Any:
     return tensor
 
 
-def distributed(local: Tensor, layout: Layout) -> DTensor:
+def distributed(local: Tensor, layout: Sharding) -> DTensor:
     """Over the same memory, and with the same history."""
     result = wrap(local._spec, local._storage, local._ptr, DTensor)
     result._layout = layout
@@ -118,7 +118,7 @@ def _is_elementwise(function: Any, name: str) -> bool:
     return name.strip("_") in _ELEMENTWISE or isinstance(getattr(kernel, "__self__", None), PointwiseKernel)
 
 
-def _on_shards(function: Any, layout: Layout, arguments: Any) -> Any:
+def _on_shards(function: Any, layout: Sharding, arguments: Any) -> Any:
     originals: dict[int, Tensor] = {}
 
     def local(tensor: Tensor) -> Tensor:
@@ -151,7 +151,7 @@ def _on_wholes(function: Any, arguments: Any) -> Any:
 class DTensor(Tensor):
     """`shape` is the whole's. What is not elementwise gives plain tensors, of which views are read-only copies."""
 
-    _layout: Layout
+    _layout: Sharding
     _clearings = 0  # of a parameter's gradient
 
     @classmethod
@@ -191,9 +191,9 @@ class DTensor(Tensor):
     ) -> DTensor:
         """From this rank's rows. Unless the whole's `shape` is given, all ranks have as many."""
         placements = placements or [Replicate()] * device_mesh.ndim
-        layout = Layout(device_mesh, placements, local_tensor.shape if shape is None else shape)
+        layout = Sharding(device_mesh, placements, local_tensor.shape if shape is None else shape)
         if shape is None and layout.group:
-            layout = Layout(device_mesh, placements, (layout.rows * layout.ranks, *layout.shape[1:]))
+            layout = Sharding(device_mesh, placements, (layout.rows * layout.ranks, *layout.shape[1:]))
         if tuple(local_tensor.shape) != layout.local_shape:
             raise ValueError(f"from_local(): expected the shape {[*layout.local_shape]}, got {[*local_tensor.shape]}")
         return distributed(local_tensor.view_as(local_tensor), layout)
@@ -321,7 +321,7 @@ def distribute_tensor(
     src_data_rank: int | None = 0,
 ) -> DTensor:
     """From the whole tensor of the mesh's first rank; or with `src_data_rank=None`, from each rank's own."""
-    layout = Layout(device_mesh, placements or [Replicate()] * device_mesh.ndim, tensor.shape)
+    layout = Sharding(device_mesh, placements or [Replicate()] * device_mesh.ndim, tensor.shape)
     whole = tensor.detach() if tensor.is_meta else tensor.detach().to(device_mesh.device_type)
     if src_data_rank is not None and not whole.is_meta:
         whole = whole.clone()

@@ -14,7 +14,7 @@ from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.tensor.placement_types import Placement, Replicate, Shard
 
 
-class Layout:
+class Sharding:
     """Ranks have equal runs of rows, but for the last ones, which may have fewer or none. A scalar is one row."""
 
     def __init__(self, mesh: DeviceMesh, placements: Sequence[Placement], shape: Sequence[int]) -> None:
@@ -36,7 +36,7 @@ class Layout:
     def local_shape(self) -> tuple[int, ...]:
         return (self.stop - self.start, *self.shape[1:]) if self.group else tuple(self.shape)
 
-    def is_like(self, other: Layout) -> bool:
+    def is_like(self, other: Sharding) -> bool:
         return self is other or (self.group is other.group and self.shape == other.shape)
 
     def part_of(self, whole: Tensor) -> Tensor:

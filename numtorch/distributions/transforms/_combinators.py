@@ -10,14 +10,14 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from numtorch.aten.factories.constants import zeros_like
+from numtorch.aten.shape.cat import cat, stack
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.transforms._base import ComparedByValue, Transform, _over
 from numtorch.distributions.transforms._structured import _split
 from numtorch.distributions.utils import _sum_rightmost
-from numtorch.ops.creation import zeros_like
-from numtorch.ops.joining import cat, stack
 
 
 def _cached(parts: Iterable[Transform], cache_size: int) -> list[Transform]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
+from numtorch.aten.memory.views import broadcast_shapes
+from numtorch.aten.pointwise.activations import log_sigmoid, softplus
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.transforms._base import ComparedByValue, Transform, _over
 from numtorch.distributions.utils import _sum_rightmost, broadcast_all
 from numtorch.dtypes import finfo
-from numtorch.ops.activations import log_sigmoid, softplus
-from numtorch.ops.views import broadcast_shapes
 
 
 def _clipped_sigmoid(x: Tensor) -> Tensor:

@@ -5,6 +5,10 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
+from numtorch.aten.factories.ranges import arange, eye
+from numtorch.aten.linalg.triangular import linalg_cholesky
+from numtorch.aten.pointwise.activations import log_sigmoid
+from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.core.shapes import Size
 from numtorch.core.tensor import Tensor
 from numtorch.distributions import constraints
@@ -13,10 +17,6 @@ from numtorch.distributions.transforms._base import ComparedByValue, Transform
 from numtorch.distributions.transforms._elementwise import TanhTransform, _clipped_sigmoid
 from numtorch.distributions.utils import tril_matrix_to_vec, vec_to_tril_matrix
 from numtorch.dtypes import finfo
-from numtorch.ops.activations import log_sigmoid
-from numtorch.ops.linalg.triangular import linalg_cholesky
-from numtorch.ops.padding import constant_pad_nd
-from numtorch.ops.ranges import arange, eye
 
 
 def _split(transform: Transform, shape: Shape, event_dim: int) -> tuple[Size, Size]:

@@ -2,7 +2,7 @@
 
 Scores are held transposed: a row per key, and a vector lane per query. Softmax then runs down the rows, with no sums
 across lanes and no ragged ends, and a causal mask skips the keys that a whole panel of queries cannot see. The forward
-pass keeps only each query's peak and reciprocal sum, from which the backward pass computes the probabilities again.
+pass keeps only each query's logsumexp, from which the backward pass computes the probabilities again.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from numtorch.kernels.jit.lang import (
     lesser,
     load,
     load_first,
+    log,
     outlined,
     routine,
     splat,
@@ -42,7 +43,7 @@ from numtorch.kernels.space import Launch, ceil_div, round_up
 GROUP = 64  # queries whose gradients for the keys and values are summed in registers
 
 
-class Shape(NamedTuple):
+class Problem(NamedTuple):
     queries: int
     keys: int
     features: int
@@ -81,29 +82,15 @@ def _multiply(
 ) -> None:
     for row in range(0, rows, ROWS):
         multiply_rows(
-            c + row * c_row,
-            c_row,
-            lesser(ROWS, rows - row),
-            columns,
-            a + row * a_row,
-            a_row,
-            a_step,
-            b,
-            b_step,
-            lanes(c, TWO),
-            depth,
-            c,
-            0,
-            False,
-            0,
-            TWO,
-        )
+            c + row * c_row, c_row, lesser(ROWS, rows - row), columns, a + row * a_row, a_row, a_step, b, b_step,
+            lanes(c, TWO), depth, c, 0, False, 0, TWO,
+        )  # fmt: skip
 
 
 @routine
 def _scores(
     scores: Pointer, step: int, spare: Pointer, q: Pointer, q_row: int, keys: Pointer, key_row: int,
-    mask: Pointer, has_mask: bool, first: int, scale: float, shape: Shape,
+    mask: Pointer, has_mask: bool, first: int, scale: float, shape: Problem,
 ) -> int:  # fmt: skip
     """Masked scores for the panel of queries from `first` on. Returns how many keys any of them sees."""
     panel = lanes(q, TWO)
@@ -127,33 +114,23 @@ def _scores(
 
 
 def attention(
-    block: int, out: Pointer, q: Pointer, k: Pointer, v: Pointer, mask: Pointer, stats: Pointer, scale: float,
+    block: int, out: Pointer, q: Pointer, k: Pointer, v: Pointer, mask: Pointer, logsumexp: Pointer, scale: float,
     keys: Pointer, values: Pointer, scores: Pointer, spare: Pointer,
-    shape: Shape, padded: Padded, steps: tuple, heads: Dimensions, chunks: int,
+    shape: Problem, padded: Padded, steps: tuple, heads: Dimensions, chunks: int,
 ) -> None:  # fmt: skip
     head, chunk = divmod(block, chunks)
     at, panel = locate((0, 0, 0, 0, 0), heads, head)[0], lanes(q, TWO)
     out_row, q_row, k_row, v_row = steps
     _copy_rows(keys, padded.features, k + at[2], k_row, shape.keys, shape.features)
     _copy_rows(values, padded.value_features, v + at[3], v_row, shape.keys, shape.value_features)
-    stats += 2 * head * shape.queries
+    logsumexp += head * shape.queries
     first = chunk * panel
     while first < shape.queries:  # chunks take turns, so that causal ones have equal work
         count = lesser(panel, shape.queries - first)
         seen = _scores(
-            scores,
-            panel,
-            spare,
-            q + at[1],
-            q_row,
-            keys,
-            padded.features,
-            mask + at[4],
-            address_of(mask) != 0,
-            first,
-            scale,
-            shape,
-        )
+            scores, panel, spare, q + at[1], q_row, keys, padded.features, mask + at[4], address_of(mask) != 0, first,
+            scale, shape,
+        )  # fmt: skip
         peak, total = splat(-math.inf, q, TWO), splat(0, q, TWO)
         for key in range(seen):
             peak = at_least(peak, load(scores + key * panel, TWO))
@@ -165,27 +142,18 @@ def attention(
         share = where(total == 0, 0, 1 / total)  # a query that sees no key gives zeros
         for key in range(seen):
             store(scores + key * panel, load(scores + key * panel, TWO) * share)
-        store_first(stats + first, count, peak)
-        store_first(stats + shape.queries + first, count, share)
+        store_first(logsumexp + first, count, peak + log(at_least(total, splat(1, q, TWO))))
         _multiply(
-            out + at[0] + first * out_row,
-            out_row,
-            count,
-            shape.value_features,
-            scores,
-            1,
-            panel,
-            values,
-            padded.value_features,
-            seen,
-        )
+            out + at[0] + first * out_row, out_row, count, shape.value_features, scores, 1, panel, values,
+            padded.value_features, seen,
+        )  # fmt: skip
         first += chunks * panel
 
 
 @routine
 def _add_key_gradients(
     to: Pointer, to_row: int, columns: int, weights: Pointer, step: int, rows: Pointer, padded: int,
-    start: int, count: int, is_first: bool, shape: Shape,
+    start: int, count: int, is_first: bool, shape: Problem,
 ) -> None:  # fmt: skip
     """to[key] += sum over the group's queries of weights[key, query] * rows[query]"""
     for key in range(0, shape.keys if is_first or not shape.is_causal else lesser(shape.keys, start + count), ROWS):
@@ -199,16 +167,16 @@ def _add_key_gradients(
 
 def attention_gradient(
     head: int, dq: Pointer, dk: Pointer, dv: Pointer, grad: Pointer, q: Pointer, k: Pointer, v: Pointer, mask: Pointer,
-    stats: Pointer, scale: float,
+    logsumexp: Pointer, scale: float,
     keys: Pointer, values: Pointer, probabilities: Pointer, slopes: Pointer, spare: Pointer, group_rows: Pointer,
-    shape: Shape, padded: Padded, steps: tuple, heads: Dimensions,
+    shape: Problem, padded: Padded, steps: tuple, heads: Dimensions,
 ) -> None:  # fmt: skip
     at, panel = locate((0, 0, 0, 0, 0, 0, 0, 0), heads, head)[0], lanes(q, TWO)
     dq, dk, dv, grad, q = dq + at[0], dk + at[1], dv + at[2], grad + at[3], q + at[4]
     dq_row, dk_row, dv_row, grad_row, q_row, k_row, v_row = steps
     _copy_rows(keys, padded.features, k + at[5], k_row, shape.keys, shape.features)
     _copy_rows(values, padded.value_features, v + at[6], v_row, shape.keys, shape.value_features)
-    stats += 2 * head * shape.queries
+    logsumexp += head * shape.queries
     step = GROUP + panel  # not a power of two, or a column would fall into a few cache sets
     last_start = (shape.queries - 1) // GROUP * GROUP
     for start in range(last_start, -1, -GROUP):
@@ -220,32 +188,23 @@ def attention_gradient(
                 slopes + (first - start),
             )
             seen = _scores(
-                p,
-                step,
-                spare,
-                q,
-                q_row,
-                keys,
-                padded.features,
-                mask + at[7],
-                address_of(mask) != 0,
-                first,
-                scale,
+                p, step, spare, q, q_row, keys, padded.features, mask + at[7], address_of(mask) != 0, first, scale,
                 shape,
-            )
+            )  # fmt: skip
             pack_panel(spare, grad + first * grad_row, 1, grad_row, shape.value_features, count, TWO)
             _multiply(ds, step, seen, panel, values, padded.value_features, 1, spare, panel, shape.value_features)
-            peak, share = (
-                load_first(stats + first, count, 0, TWO),
-                load_first(stats + shape.queries + first, count, 0, TWO),
-            )
-            mean = splat(0, q, TWO)
+            shift = load_first(logsumexp + first, count, 0, TWO)
+            total = mean = splat(0, q, TWO)
             for key in range(seen):
-                probability = exp_of_nonpositive(load(p + key * step, TWO) - peak) * share
+                weight = exp_of_nonpositive(load(p + key * step, TWO) - shift)
+                store(p + key * step, weight)
+                total, mean = total + weight, fma(weight, load(ds + key * step, TWO), mean)
+            share = where(total == 0, 0, 1 / total)  # the logsumexp of large scores has lost the sum's digits
+            mean *= share
+            for key in range(seen):
+                probability = load(p + key * step, TWO) * share
                 store(p + key * step, probability)
-                mean = fma(probability, load(ds + key * step, TWO), mean)
-            for key in range(seen):
-                store(ds + key * step, (load(ds + key * step, TWO) - mean) * load(p + key * step, TWO) * scale)
+                store(ds + key * step, (load(ds + key * step, TWO) - mean) * probability * scale)
             for key in range(seen, lesser(seen + ROWS, shape.keys)):  # a tile of keys may straddle the diagonal
                 store(p + key * step, splat(0, q, TWO))
                 store(ds + key * step, splat(0, q, TWO))
@@ -253,18 +212,9 @@ def attention_gradient(
         is_first = start == last_start
         _copy_rows(group_rows, padded.value_features, grad + start * grad_row, grad_row, in_group, shape.value_features)
         _add_key_gradients(
-            dv,
-            dv_row,
-            shape.value_features,
-            probabilities,
-            step,
-            group_rows,
-            padded.value_features,
-            start,
-            in_group,
-            is_first,
-            shape,
-        )
+            dv, dv_row, shape.value_features, probabilities, step, group_rows, padded.value_features, start, in_group,
+            is_first, shape,
+        )  # fmt: skip
         _copy_rows(group_rows, padded.features, q + start * q_row, q_row, in_group, shape.features)
         _add_key_gradients(
             dk, dk_row, shape.features, slopes, step, group_rows, padded.features, start, in_group, is_first, shape
@@ -272,7 +222,7 @@ def attention_gradient(
 
 
 def plan_attention(
-    dtype: DType, shape: Shape, heads: tuple[int, ...], strides: list[tuple[int, ...]], gradient: bool
+    dtype: DType, shape: Problem, heads: tuple[int, ...], strides: list[tuple[int, ...]], gradient: bool
 ) -> Launch:
     """`strides` has those of each tensor up to the mask, in the kernel's order. Features lie side by side."""
     panel, count = 2 * target.host().lanes(dtype), math.prod(heads)
@@ -285,32 +235,11 @@ def plan_attention(
     if gradient:
         scores, group_rows = Scratch(dtype, shape.keys * (GROUP + panel)), Scratch(dtype, GROUP * max(padded))
         return prepare(
-            attention_gradient,
-            BLOCK,
-            *tensors,
-            FLOAT,
-            *copies,
-            scores,
-            scores,
-            spare,
-            group_rows,
-            *geometry,
-            blocks=count,
-            work=work,
-            writes=(0, 1, 2),
-        )
+            attention_gradient, BLOCK, *tensors, FLOAT, *copies, scores, scores, spare, group_rows, *geometry,
+            blocks=count, work=work, writes=(0, 1, 2),
+        )  # fmt: skip
     chunks = min(ceil_div(2 * pool.get_num_threads(), count), ceil_div(shape.queries, 4 * panel))
     return prepare(
-        attention,
-        BLOCK,
-        *tensors,
-        FLOAT,
-        *copies,
-        Scratch(dtype, shape.keys * panel),
-        spare,
-        *geometry,
-        chunks,
-        blocks=count * chunks,
-        work=work,
-        writes=(0, 5),
-    )
+        attention, BLOCK, *tensors, FLOAT, *copies, Scratch(dtype, shape.keys * panel), spare, *geometry, chunks,
+        blocks=count * chunks, work=work, writes=(0, 5),
+    )  # fmt: skip

@@ -45,7 +45,7 @@ RUN = 128  # rows that are summed apart from the rest, so that a long sum stays 
 _other = elementwise(lambda _, other, __: other)
 
 
-class Layout(NamedTuple):
+class Channels(NamedTuple):
     outer: int
     channels: int
     inner: int
@@ -62,13 +62,13 @@ class Lined(NamedTuple):
 
 
 @outlined
-def _line_up(lined: Pointer, channel: int, value: float, layout: Layout) -> None:
+def _line_up(lined: Pointer, channel: int, value: float, layout: Channels) -> None:
     for i in range(lanes(lined, TWO) if layout.inner >= LONG else layout.inner):
         lined[channel * layout.inner + i] = value
 
 
 @routine
-def _sum(totals: Pointer, term: Any, x: Pointer, other: Pointer, count: int, lined: Lined, layout: Layout) -> None:
+def _sum(totals: Pointer, term: Any, x: Pointer, other: Pointer, count: int, lined: Lined, layout: Channels) -> None:
     """Of `term(x, other, centre)`, for each of `count` channels."""
     row, span, width, running = layout.channels * layout.inner, count * layout.inner, lanes(x, TWO), lined.gain
     for channel in range(count):
@@ -90,7 +90,7 @@ def _sum(totals: Pointer, term: Any, x: Pointer, other: Pointer, count: int, lin
 
 
 @routine
-def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, layout: Layout) -> None:
+def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, layout: Channels) -> None:
     """y = ((x - centre) * slope + shift + other) * gain. Without `other` there is no gain, and without `x` no slope.
 
     The gain comes last, because its product with the slope may underflow.
@@ -109,7 +109,7 @@ def _combine(y: Pointer, x: Pointer, other: Pointer, count: int, lined: Lined, l
 
 
 def batch_norm(
-    block: int, layout: Layout, lined: Lined, sums: Pointer, squares: Pointer,
+    block: int, layout: Channels, lined: Lined, sums: Pointer, squares: Pointer,
     result: Pointer, mean: Pointer, scale: Pointer, input: Pointer, weight: Pointer, bias: Pointer,
     running_mean: Pointer, running_var: Pointer, null: Pointer, is_training: int, momentum: float, eps: float,
 ) -> None:  # fmt: skip
@@ -143,7 +143,7 @@ def batch_norm(
 
 
 def batch_norm_gradient(
-    block: int, layout: Layout, lined: Lined, sums: Pointer, moments: Pointer,
+    block: int, layout: Channels, lined: Lined, sums: Pointer, moments: Pointer,
     input_grad: Pointer, weight_grad: Pointer, bias_grad: Pointer, grad: Pointer, input: Pointer,
     mean: Pointer, scale: Pointer, weight: Pointer, null: Pointer, is_training: int,
 ) -> None:  # fmt: skip
@@ -176,7 +176,7 @@ def _plan(
     per_block = 1 if inner >= LONG else min(round_up(ceil_div(span, inner), width // math.gcd(width, inner)), channels)
     lined = Scratch(dtype, width if inner >= LONG else round_up(per_block * inner, width))
     return prepare(
-        kernel, BLOCK, Layout(outer, channels, inner, per_block), Lined(*[lined] * 4),
+        kernel, BLOCK, Channels(outer, channels, inner, per_block), Lined(*[lined] * 4),
         *[Scratch(dtypes.float64, per_block)] * 2, *[pointer(dtype)] * 9, INT, *rest,
         blocks=ceil_div(channels, per_block), work=4 * outer * channels * inner, writes=writes,
     )  # fmt: skip

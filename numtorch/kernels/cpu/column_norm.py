@@ -32,7 +32,7 @@ PART_ELEMENTS = 32_768  # which stay in the L2 cache for a second pass
 MAX_PART_ROWS, MIN_PART_ROWS = 512, 64
 
 
-class Layout(NamedTuple):
+class Columns(NamedTuple):
     rows: int
     channels: int
     members: int  # the channels of a group
@@ -54,7 +54,7 @@ class Coefficients(NamedTuple):
 
 
 @routine
-def _part(block: int, layout: Layout) -> tuple[int, int, int]:
+def _part(block: int, layout: Columns) -> tuple[int, int, int]:
     """Its sample, and the offsets of its first row and of the one past its last."""
     sample, part = divmod(block, layout.parts)
     first, last = part * layout.part, lesser((part + 1) * layout.part, layout.rows)
@@ -62,12 +62,12 @@ def _part(block: int, layout: Layout) -> tuple[int, int, int]:
 
 
 @routine
-def _coefficients(buffer: Pointer, sample: int, layout: Layout) -> Coefficients:
+def _coefficients(buffer: Pointer, sample: int, layout: Columns) -> Coefficients:
     n, own = layout.channels, buffer + 5 * sample * layout.channels
     return Coefficients(own, own + n, own + 2 * n, own + 3 * n, own + 4 * n)
 
 
-def sum_parts(block: int, sums: Pointer, input: Pointer, grad: Pointer, layout: Layout, is_gradient: int) -> None:
+def sum_parts(block: int, sums: Pointer, input: Pointer, grad: Pointer, layout: Columns, is_gradient: int) -> None:
     """For each channel: the part's mean, and the sums of f (x - mean) and of f, which is the gradient or x - mean."""
     _, start, stop = _part(block, layout)
     n, own = layout.channels, sums + 3 * block * layout.channels
@@ -87,12 +87,12 @@ def sum_parts(block: int, sums: Pointer, input: Pointer, grad: Pointer, layout: 
 
 
 @routine
-def _rows_in(part: int, layout: Layout) -> int:
+def _rows_in(part: int, layout: Columns) -> int:
     return lesser(layout.part, layout.rows - part * layout.part)
 
 
 @routine
-def _moments(sums: Pointer, first: int, layout: Layout) -> tuple[float, float]:
+def _moments(sums: Pointer, first: int, layout: Columns) -> tuple[float, float]:
     """The mean of the group that starts at this channel, and the sum of the squared distances from it."""
     n, mean, squares = layout.channels, 0.0, 0.0
     for part in range(layout.parts):
@@ -109,7 +109,7 @@ def _moments(sums: Pointer, first: int, layout: Layout) -> tuple[float, float]:
 def combine(
     sample: int, buffer: Pointer, sums: Pointer, input: Pointer, means: Pointer, scales: Pointer, weight: Pointer,
     bias: Pointer, running_mean: Pointer, running_var: Pointer, is_training: int, momentum: float, eps: float,
-    layout: Layout,
+    layout: Columns,
 ) -> None:  # fmt: skip
     own, groups, count = (
         _coefficients(buffer, sample, layout),
@@ -138,7 +138,7 @@ def combine(
 
 def combine_gradients(
     sample: int, buffer: Pointer, sums: Pointer, weight_grads: Pointer, bias_grads: Pointer, input: Pointer,
-    grad: Pointer, means: Pointer, scales: Pointer, weight: Pointer, is_training: int, layout: Layout,
+    grad: Pointer, means: Pointer, scales: Pointer, weight: Pointer, is_training: int, layout: Columns,
 ) -> None:  # fmt: skip
     n, own, count = layout.channels, _coefficients(buffer, sample, layout), layout.rows * layout.members
     for first in range(0, n, layout.members):
@@ -159,7 +159,7 @@ def combine_gradients(
             own.shift[c], own.slope[c] = (shift, slope) if is_training else (0.0, 0.0)
 
 
-def apply(block: int, result: Pointer, input: Pointer, grad: Pointer, buffer: Pointer, layout: Layout) -> None:
+def apply(block: int, result: Pointer, input: Pointer, grad: Pointer, buffer: Pointer, layout: Columns) -> None:
     sample, start, stop = _part(block, layout)
     n, own = layout.channels, _coefficients(buffer, sample, layout)
     for row in range(start, stop, n):
@@ -178,7 +178,7 @@ def apply(block: int, result: Pointer, input: Pointer, grad: Pointer, buffer: Po
 def plan_column_norm(dtype: DType, samples: int, rows: int, channels: int, members: int, is_gradient: bool) -> Launch:
     """The launch takes what that of `batch_norm` or `group_norm` does."""
     part = min(max(PART_ELEMENTS // channels, MIN_PART_ROWS), MAX_PART_ROWS)
-    layout, real = Layout(rows, channels, members, part, ceil_div(rows, part)), pointer(dtype)
+    layout, real = Columns(rows, channels, members, part, ceil_div(rows, part)), pointer(dtype)
     blocks, work = samples * layout.parts, samples * rows * channels
     summing = prepare(sum_parts, BLOCK, real, real, real, layout, Fixed(is_gradient), blocks=blocks, work=2 * work)
     arguments = (*[real] * 9, INT, *(() if is_gradient else (FLOAT, FLOAT)))

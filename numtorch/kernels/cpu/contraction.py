@@ -18,7 +18,7 @@ from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.gemm import MAX_DEPTH_BYTES, PARALLEL_WORK
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.squares import store_row, transpose, turned_square
+from numtorch.kernels.cpu.register_transpose import store_row, transpose, turned_square
 from numtorch.kernels.cpu.tile import FULL_HEIGHT, ROWS, add_product, panel_registers, registers_for, row_of_b, zero_row
 from numtorch.kernels.cpu.walk import Dimensions, locate, step
 from numtorch.kernels.jit import target
@@ -48,7 +48,7 @@ MAX_PANELS = 4
 SHORT_RUN = 3  # results that lie side by side, and are still too few to be worth a transposition
 
 
-class Shape(NamedTuple):
+class Geometry(NamedTuple):
     rows: int
     depth: int
     columns: Axis
@@ -176,7 +176,7 @@ def _tile(
 def contract(
     block: int, c: Pointer, a: Pointer, b: Pointer, bias: Pointer,
     totals: Pointer, packed: Pointer, starts: Pointer, square: Pointer, tables: Tables,
-    shape: Shape, batches: Dimensions, row_dims: Dimensions, depth_dims: Dimensions, blocking: Blocking, width: Static,
+    shape: Geometry, batches: Dimensions, row_dims: Dimensions, depth_dims: Dimensions, blocking: Blocking, width: Static,
 ) -> None:  # fmt: skip
     batch, rest = divmod(block, blocking.row_blocks * blocking.column_blocks)
     top, left = rest // blocking.column_blocks * blocking.rows, rest % blocking.column_blocks * blocking.columns
@@ -210,7 +210,7 @@ def contract(
         _unpack(target, tables.c_rows, rows, columns - column, shape.columns.c, source, width)
 
 
-def _blocking(shape: Shape, batches: int, dtype: DType, panel: int) -> Blocking:
+def _blocking(shape: Geometry, batches: int, dtype: DType, panel: int) -> Blocking:
     """The division that finishes soonest, counting each block's packing as well as its arithmetic."""
     rows, columns = shape.rows, shape.columns.size
     depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth * dtype.itemsize, MAX_DEPTH_BYTES)), 16)
@@ -242,7 +242,7 @@ def _dimensions(axes: Sequence[Axis], *operands: str, order_by: str = "") -> Dim
 def plan_contraction(dtype: DType, work: Contraction, b_length: int) -> Launch:
     """Launched with the addresses of C, A, B, and a contiguous bias of [*batches, columns] or null. No size is 0."""
     batches, rows, depth = (math.prod(axis.size for axis in each) for each in (work.batches, work.rows, work.depth))
-    shape, side = Shape(rows, depth, work.columns, b_length), target.host().lanes(dtype)
+    shape, side = Geometry(rows, depth, work.columns, b_length), target.host().lanes(dtype)
     registers = panel_registers(dtype, work.columns.size)
     blocking = _blocking(shape, batches, dtype, registers * side)
     counts = blocking.rows * blocking.columns, blocking.depth * blocking.columns, blocking.columns, side * side

@@ -9,7 +9,7 @@ from numtorch import dtypes
 from numtorch.dtypes import DType, int32
 from numtorch.kernels.cpu import walk
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.twister import fraction_bits, take_words, tempered
+from numtorch.kernels.cpu.mt19937 import fraction_bits, take_words, tempered
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
     WORDS,

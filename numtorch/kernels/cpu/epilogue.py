@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numtorch.kernels.cpu import walk
-from numtorch.kernels.cpu.fetching import want
 from numtorch.kernels.cpu.launch import Prepared, prepare
+from numtorch.kernels.cpu.prefetch import want
 from numtorch.kernels.cpu.walk import run_row
-from numtorch.kernels.jit.arguments import BLOCK, CELL_WORDS
+from numtorch.kernels.jit.arguments import BLOCK, SLOT_WORDS
 from numtorch.kernels.jit.body import Body
 from numtorch.kernels.jit.lang import BYTES, WORDS, Pointer, advance, as_pointer, routine
 from numtorch.kernels.scalar import Program
@@ -26,11 +26,11 @@ class Stream(NamedTuple):
 
 
 @routine
-def want_operands(wanted: Pointer, streams: Pointer, cells: int, area: Pointer) -> None:
+def want_operands(wanted: Pointer, streams: Pointer, slots: int, area: Pointer) -> None:
     """`streams` has their number, and then their fields."""
     for i in range(1, 1 + 3 * streams[0], 3):
         itemsize, row_bytes = streams[i + 1], streams[i + 2]
-        first = as_pointer(cells, WORDS)[streams[i] * CELL_WORDS] + area[TOP] * row_bytes + area[LEFT] * itemsize
+        first = as_pointer(slots, WORDS)[streams[i] * SLOT_WORDS] + area[TOP] * row_bytes + area[LEFT] * itemsize
         want(wanted, as_pointer(first, BYTES), row_bytes, area[ROWS], area[COLUMNS] * itemsize)
 
 

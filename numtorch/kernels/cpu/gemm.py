@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import epilogue, pool
-from numtorch.kernels.cpu.fetching import CAPACITY, want
 from numtorch.kernels.cpu.launch import ARGUMENT_COUNT, CONVERSIONS, KERNEL, Prepared, prepare
+from numtorch.kernels.cpu.prefetch import CAPACITY, want
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_registers
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
@@ -137,7 +137,7 @@ def gemm(
     block: int, results: Pointer, lefts: Pointer, rights: Pointer, addends: Pointer,
     packed_a: Pointer, packed_b: Pointer, wanted: Pointer, shape: Product, batches: Dimensions, depths: tuple,
     blocking: Blocking, each: int, total: int, fetches: int, width: Static, finish: tuple, streams: Pointer,
-    finish_cells: int,
+    finish_slots: int,
 ) -> None:  # fmt: skip
     """`depths` has the depth of most batches, then that of one, and which that is.
 
@@ -172,7 +172,7 @@ def gemm(
                     _want_next_rows(wanted, a, row, rows, depth, shape)
                     want(wanted, c + (row + ROWS) * c_row, c_row, lesser(ROWS, rows - row - ROWS), columns)
                     if is_finishing:
-                        epilogue.want_operands(wanted, streams, finish_cells, strip_area)
+                        epilogue.want_operands(wanted, streams, finish_slots, strip_area)
                 strip, a_row, a_step = a + row * shape.a_row, shape.a_row, shape.a_column
                 if packs_a:
                     if row % PACKED_A_ROWS == 0:
@@ -183,7 +183,7 @@ def gemm(
                     panel * depth, depth, addend + row * addend_row, addend_row, has_addend, address_of(wanted), width,
                 )  # fmt: skip
                 if is_finishing:
-                    call_address(finish[0], finish_cells, finish[1], address_of(strip_area), 0)
+                    call_address(finish[0], finish_slots, finish[1], address_of(strip_area), 0)
             a, addend, addend_row, has_addend = a + depth * shape.a_column, c, c_row, True
 
 
@@ -216,7 +216,7 @@ def work_of(product: Product, count: int) -> int:
     return count * product.rows * product.columns * (product.depth + 1) // 8
 
 
-class Plan(NamedTuple):
+class PlannedProduct(NamedTuple):
     """What the compiler needs to plan a product again, with an epilogue."""
 
     dtype: DType
@@ -248,5 +248,5 @@ def plan(
         Addresses(more), blocks=ceil_div(total, each), work=work_of(product, count),
         writes=(0,) if finish is None else None,
     )  # fmt: skip
-    launch.__self__.meaning, launch.__self__.kept = Plan(dtype, product, batches, count, depths), finish
+    launch.__self__.meaning, launch.__self__.kept = PlannedProduct(dtype, product, batches, count, depths), finish
     return launch

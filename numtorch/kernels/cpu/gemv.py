@@ -41,7 +41,7 @@ COLUMNS = 8
 _COLUMNS = Static(COLUMNS)
 
 
-class Shape(NamedTuple):
+class MatrixWalk(NamedTuple):
     outputs: int
     output_step: int  # the matrix's strides
     depth_step: int
@@ -69,7 +69,7 @@ def _add_sum(number: int, sums: Vector, y: Pointer) -> None:
 
 
 @routine
-def _dot_rows(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: Shape) -> None:
+def _dot_rows(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: MatrixWalk) -> None:
     """Four rows at a time, so that each load of the vector serves four."""
     for row in range(0, count, 4):
         rows = unrolled(_row, numbers(FOUR), matrix + row * shape.output_step, count - 1 - row, shape.output_step)
@@ -91,7 +91,7 @@ def _scaled_column(column: Pointer, factor: Vector, i: int, left: int) -> Vector
 
 
 @routine
-def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: Shape) -> None:
+def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: MatrixWalk) -> None:
     """Several columns at a time, which share each load and store of the result."""
     step, whole = shape.depth_step, depth - depth % COLUMNS
     for k in range(0, whole, COLUMNS):
@@ -108,7 +108,7 @@ def _add_columns(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int
 
 def gemv(
     block: int, c: Pointer, a: Pointer, b: Pointer, addend: Pointer, y: Pointer,
-    shape: Shape, batches: Dimensions, depths: tuple,
+    shape: MatrixWalk, batches: Dimensions, depths: tuple,
 ) -> None:  # fmt: skip
     batch, strip = divmod(block, shape.strips)
     at, start = locate((0, 0), batches, batch)[0], strip * shape.strip
@@ -130,7 +130,7 @@ def gemv(
         store_first(c + (batch * shape.outputs + start + i), count - i, value)
 
 
-def shape_of(product: Product) -> Shape | None:
+def shape_of(product: Product) -> MatrixWalk | None:
     """None if neither side is a vector, or the matrix has no contiguous direction to read it in."""
     if product.rows == 1:
         outputs, steps, addend_step = product.columns, (product.b_column, product.b_row, product.a_column), 1
@@ -144,10 +144,12 @@ def shape_of(product: Product) -> Shape | None:
         strip = round_up(ceil_div(outputs, ceil_div(outputs, MAX_STRIP)), 64)
     else:
         return None
-    return Shape(outputs, *steps, product.rows == 1, addend_step, product.has_addend, strip, ceil_div(outputs, strip))
+    return MatrixWalk(
+        outputs, *steps, product.rows == 1, addend_step, product.has_addend, strip, ceil_div(outputs, strip)
+    )
 
 
-def part_depth(shape: Shape, depth: int) -> int:
+def part_depth(shape: MatrixWalk, depth: int) -> int:
     """Columns are divided among threads whole, because a core streams a long run much faster than many short ones."""
     is_by_rows = shape.depth_step == shape.vector_step == 1
     fewest = BLOCK_ELEMENTS * 2 // shape.outputs if is_by_rows else max(BLOCK_ELEMENTS * 2 // shape.outputs, 128)
@@ -155,7 +157,7 @@ def part_depth(shape: Shape, depth: int) -> int:
 
 
 def plan(
-    dtype: DType, result: DType, shape: Shape, batches: Dimensions, count: int, depths: tuple[int, int, int]
+    dtype: DType, result: DType, shape: MatrixWalk, batches: Dimensions, count: int, depths: tuple[int, int, int]
 ) -> Launch:
     sums = Scratch(dtypes.compute_dtype(dtype), min(shape.strip, shape.outputs) + 64)
     return prepare(

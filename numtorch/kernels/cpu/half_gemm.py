@@ -8,9 +8,9 @@ from __future__ import annotations
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import gemm
-from numtorch.kernels.cpu.fetching import CAPACITY, want
 from numtorch.kernels.cpu.gemm import Blocking, rectangle, runs_of_b, want_share
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.prefetch import CAPACITY, want
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, pack_panel, panel_registers
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target

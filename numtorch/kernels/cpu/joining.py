@@ -8,7 +8,7 @@ from numtorch import dtypes
 from numtorch.kernels.cpu import walk
 from numtorch.kernels.cpu.copying import copy_run
 from numtorch.kernels.cpu.launch import MAX_ARGUMENTS, prepare
-from numtorch.kernels.jit.arguments import BLOCK, CELL_WORDS, Addresses, pointer
+from numtorch.kernels.jit.arguments import BLOCK, SLOT_WORDS, Addresses, pointer
 from numtorch.kernels.jit.lang import BYTES, WORDS, Pointer, as_pointer, greater, lesser
 from numtorch.kernels.space import Launch, ceil_div, round_up
 
@@ -16,13 +16,13 @@ MAX_INPUTS = MAX_ARGUMENTS - 1
 BAND = 8192  # bytes of the result's rows that each input fills before the next, so that they stay in L1
 
 
-def join(block: int, result: Pointer, ends: Pointer, count: int, part: int, total: int, cells: int) -> None:
+def join(block: int, result: Pointer, ends: Pointer, count: int, part: int, total: int, slots: int) -> None:
     """A block is a run of the result's bytes. `ends` has 0, then where each input's share of a row ends."""
-    start, stop, inputs, pitch = block * part, lesser((block + 1) * part, total), as_pointer(cells, WORDS), ends[count]
+    start, stop, inputs, pitch = block * part, lesser((block + 1) * part, total), as_pointer(slots, WORDS), ends[count]
     end_row, band = (stop - 1) // pitch + 1, BAND // pitch + 1
     for top in range(start // pitch, end_row, band):
         for number in range(count):
-            source, left = as_pointer(inputs[number * CELL_WORDS], BYTES), ends[number]
+            source, left = as_pointer(inputs[number * SLOT_WORDS], BYTES), ends[number]
             width = ends[number + 1] - left
             for row in range(top, lesser(top + band, end_row)):
                 at = row * pitch + left

@@ -11,7 +11,7 @@ from typing import Any
 from numtorch.kernels import recording
 from numtorch.kernels.cpu import heap, libc, pool
 from numtorch.kernels.jit import cpython, loader
-from numtorch.kernels.jit.arguments import CELL_WORDS, Conversion, Group, flatten
+from numtorch.kernels.jit.arguments import SLOT_WORDS, Conversion, Group, flatten
 from numtorch.kernels.jit.lang import (
     WORDS,
     Static,
@@ -30,15 +30,15 @@ BRIEF = 20_000
 
 # The words at the start of a prepared launch. One conversion per argument follows, then the kernel's own words.
 KERNEL, BLOCKS, SCRATCH_BYTES, IS_BRIEF, ARGUMENT_COUNT, POOL, HEAP, CONVERSIONS = range(8)
-_CELLS = Static(MAX_ARGUMENTS * CELL_WORDS)
+_SLOTS = Static(MAX_ARGUMENTS * SLOT_WORDS)
 _AS_INT, _AS_FLOAT = int(Conversion.INT), int(Conversion.FLOAT)
 
 
 def _launch(prepared: int, argument_array: int, count: int) -> int:
-    plan, objects, cells = (
+    plan, objects, slots = (
         as_pointer(libc.PyByteArray_AsString(prepared), WORDS),
         as_pointer(argument_array, WORDS),
-        stack_words(_CELLS),
+        stack_words(_SLOTS),
     )
     if count != plan[ARGUMENT_COUNT]:
         return libc.PyErr_BadArgument()
@@ -48,14 +48,14 @@ def _launch(prepared: int, argument_array: int, count: int) -> int:
             return outcome
         libc.Py_DecRef(outcome)
     for i in range(count):
-        cell = cells + i * CELL_WORDS
+        slot = slots + i * SLOT_WORDS
         if plan[CONVERSIONS + i] == _AS_INT:
-            cell[0] = libc.PyLong_AsLongLong(objects[i])
+            slot[0] = libc.PyLong_AsLongLong(objects[i])
         elif plan[CONVERSIONS + i] == _AS_FLOAT:
-            cell[0] = float_bits(libc.PyFloat_AsDouble(objects[i]))
+            slot[0] = float_bits(libc.PyFloat_AsDouble(objects[i]))
         else:
-            cell[0] = float_bits(libc.PyComplex_RealAsDouble(objects[i]))
-            cell[1] = float_bits(libc.PyComplex_ImagAsDouble(objects[i]))
+            slot[0] = float_bits(libc.PyComplex_RealAsDouble(objects[i]))
+            slot[1] = float_bits(libc.PyComplex_ImagAsDouble(objects[i]))
     if libc.PyErr_Occurred():
         return 0
     words, blocks, scratch_bytes = address_of(plan + CONVERSIONS + count), plan[BLOCKS], plan[SCRATCH_BYTES]
@@ -67,10 +67,10 @@ def _launch(prepared: int, argument_array: int, count: int) -> int:
         if not scratch:
             return 0
     if plan[IS_BRIEF]:
-        status = call_address(plan[KERNEL], address_of(cells), words, 0, scratch)
+        status = call_address(plan[KERNEL], address_of(slots), words, 0, scratch)
     else:
         interpreter = libc.PyEval_SaveThread()
-        status = pool.run(threads, team, plan[KERNEL], address_of(cells), words, blocks, scratch, scratch_bytes)
+        status = pool.run(threads, team, plan[KERNEL], address_of(slots), words, blocks, scratch, scratch_bytes)
         libc.PyEval_RestoreThread(interpreter)
     if scratch:
         heap.give_back(scratch)

@@ -42,15 +42,17 @@ def _weighted(value: Vector, weight: Pointer, i: int, n: int) -> Vector:
 
 
 def layer_norm(
-    block: int, rows: Rows, result: Pointer, stats: Pointer, input: Pointer, weight: Pointer, bias: Pointer, eps: float,
-    centres: int,
+    block: int, rows: Rows, result: Pointer, means: Pointer, scales: Pointer, input: Pointer, weight: Pointer,
+    bias: Pointer, eps: float, centres: int,
 ) -> None:  # fmt: skip
-    """Keeps each row's mean and reciprocal standard deviation in `stats`."""
+    """Also writes each row's reciprocal standard deviation to `scales`; and if it `centres`, its mean."""
     n = rows.length
     for row in rows_of(block, rows):
         x, y = input + row * n, result + row * n
         mean, scale = row_moments(x, n, eps, centres)
-        stats[2 * row], stats[2 * row + 1] = first(mean), first(scale)
+        scales[row] = first(scale)
+        if centres:
+            means[row] = first(mean)
         for i in range(0, n, lanes(x, TWO)):
             value = _weighted((load_first(x + i, n - i, 0, TWO) - mean) * scale, weight, i, n)
             if address_of(bias):
@@ -60,7 +62,7 @@ def layer_norm(
 
 def layer_norm_gradient(
     block: int, rows: Rows, input_grad: Pointer, weight_sums: Pointer, bias_sums: Pointer,
-    grad: Pointer, input: Pointer, stats: Pointer, weight: Pointer, centres: int,
+    grad: Pointer, input: Pointer, means: Pointer, scales: Pointer, weight: Pointer, centres: int,
 ) -> None:  # fmt: skip
     """Each block sums the weight's and the bias's gradient over its own rows, into its own row of the two `sums`."""
     n, width = rows.length, lanes(input, TWO)
@@ -70,7 +72,7 @@ def layer_norm_gradient(
         store_first(db + i, n - i, splat(0, db, TWO))
     for row in rows_of(block, rows):
         g, x, dx = grad + row * n, input + row * n, input_grad + row * n
-        mean, scale = stats[2 * row], stats[2 * row + 1]
+        mean, scale = means[row] if centres else first(splat(0, x, SINGLE)), scales[row]
         total = along = splat(0, x, TWO)
         for start in range(0, n, RUN):
             run_total = run_along = splat(0, x, TWO)
@@ -92,7 +94,7 @@ def plan_layer_norm(
     dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None, centres: bool = True
 ) -> Launch:
     """The statistics, and below the sums, are of the dtype that `dtype` is computed in. So may a weight or bias be."""
-    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 5, FLOAT, Fixed(centres), outputs=2)
+    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 6, FLOAT, Fixed(centres), outputs=3)
 
 
 def plan_layer_norm_gradient(
@@ -100,4 +102,4 @@ def plan_layer_norm_gradient(
 ) -> tuple[int, Launch]:
     """How many rows each of the two sums has, and the launch."""
     rows = divide_rows(count, length)
-    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 7, Fixed(centres), outputs=3)
+    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 8, Fixed(centres), outputs=3)

@@ -41,7 +41,7 @@ CLOCK = time.CLOCK_MONOTONIC
 # The words of the pool's state. Those that different threads write stand on different cache lines.
 LINE = 16
 THREADS, WORKER_ENTRY, STARTED, BUSY = range(4)
-GENERATION, OPEN, KERNEL, CELLS, ARGUMENTS, BLOCKS, SCRATCH, SCRATCH_BYTES, TEAM = range(LINE, LINE + 9)
+GENERATION, OPEN, KERNEL, SLOTS, ARGUMENTS, BLOCKS, SCRATCH, SCRATCH_BYTES, TEAM = range(LINE, LINE + 9)
 INSIDE, STATUS, SLEEPING, NUMBERED = range(2 * LINE, 2 * LINE + 4)
 MUTEX, CONDITION, CURSORS = 3 * LINE, 4 * LINE, 5 * LINE
 
@@ -55,7 +55,7 @@ def _work(pool: Pointer, thread: int) -> None:
         cursor, end = pool + CURSORS + owner * LINE, blocks * (owner + 1) // team
         while atomic_load(cursor) < end:
             block = atomic_add(cursor, 1)
-            if block < end and call_address(pool[KERNEL], pool[CELLS], pool[ARGUMENTS], block, scratch):
+            if block < end and call_address(pool[KERNEL], pool[SLOTS], pool[ARGUMENTS], block, scratch):
                 atomic_swap(pool + STATUS, 1)
 
 
@@ -99,19 +99,19 @@ def _worker(state: int) -> None:
 
 @routine
 def run(
-    pool: Pointer, team: int, kernel: int, cells: int, arguments: int, blocks: int, scratch: int, scratch_bytes: int
+    pool: Pointer, team: int, kernel: int, slots: int, arguments: int, blocks: int, scratch: int, scratch_bytes: int
 ) -> int:
     """Run every block on up to `team` threads. Returns 1 if any block failed."""
     status = 0
     if team <= 1 or atomic_swap(pool + BUSY, 1):
         for block in range(blocks):
-            status |= call_address(kernel, cells, arguments, block, scratch)
+            status |= call_address(kernel, slots, arguments, block, scratch)
         return status
     while (
         pool[STARTED] < team - 1 and libc.pthread_create(stack_words(ONE), 0, pool[WORKER_ENTRY], address_of(pool)) == 0
     ):
         pool[STARTED] += 1
-    pool[KERNEL], pool[CELLS], pool[ARGUMENTS], pool[BLOCKS] = kernel, cells, arguments, blocks
+    pool[KERNEL], pool[SLOTS], pool[ARGUMENTS], pool[BLOCKS] = kernel, slots, arguments, blocks
     pool[SCRATCH], pool[SCRATCH_BYTES], pool[TEAM], pool[STATUS] = scratch, scratch_bytes, team, 0
     for thread in range(team):
         pool[CURSORS + thread * LINE] = blocks * thread // team

@@ -1,7 +1,7 @@
 """Along the middle dimension of a contiguous [outer, size, inner], each new element is a weighted sum of old ones.
 
 The taps of new element j are numbers starts[j] to starts[j + 1] of `sources` and `weights`. Vectors run along `inner`,
-or where that is short, across `outer`, on a canvas.
+or where that is short, across `outer`, in blocked scratch.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.canvas import Frame, canvas_for, draw, frame_of, plane_at, put_back
+from numtorch.kernels.cpu.blocked import Frame, blocked_scratch, frame_of, pack_blocked, plane_at, unpack_blocked
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.walk import BLOCK_WORK
 from numtorch.kernels.jit import target
@@ -32,7 +32,7 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Launch, Planes, ceil_div
 
-MAX_CANVAS_PIXELS = 1 << 14
+MAX_BLOCKED_PIXELS = 1 << 14
 
 
 class Taps(NamedTuple):
@@ -62,23 +62,23 @@ def along_rows(
 
 
 def across_rows(
-    block: int, result: Pointer, input: Pointer, taps: Taps, made: Pointer, canvas: Pointer, new: Frame, old: Frame,
+    block: int, result: Pointer, input: Pointer, taps: Taps, made: Pointer, blocked: Pointer, new: Frame, old: Frame,
     count: int, inner: int, each: int,
 ) -> None:  # fmt: skip
-    side, outer = lanes(canvas), old.planes.channels
+    side, outer = lanes(blocked), old.planes.channels
     for first in range(block * each, lesser((block + 1) * each, outer), side):
-        draw(canvas, old, plane_at(input, old, 0, first), outer - first, 0, 0, 0.0)
+        pack_blocked(blocked, old, plane_at(input, old, 0, first), outer - first, 0, 0, 0.0)
         for i in range(0, inner * side, side):
             for element in range(count):
-                store(made + (element * inner * side + i), _sum(taps, element, canvas + i, inner * side, side, ONE))
-        put_back(made, new, plane_at(result, new, 0, first), outer - first, 0, 0)
+                store(made + (element * inner * side + i), _sum(taps, element, blocked + i, inner * side, side, ONE))
+        unpack_blocked(made, new, plane_at(result, new, 0, first), outer - first, 0, 0)
 
 
 def plan_resample(dtype: DType, outer: int, size: int, count: int, inner: int, tap_count: int) -> Launch:
     """Launched with (result, input, starts, sources, weights), for `count` new elements with so many taps in all."""
     side, real, words = target.host().lanes(dtype), pointer(dtype), pointer(dtypes.int64)
     operands, per_line = (BLOCK, real, real, Taps(words, words, real)), inner * (tap_count + size + count)
-    if 2 * inner > side or 4 * outer < side or max(size, count) * inner > MAX_CANVAS_PIXELS:
+    if 2 * inner > side or 4 * outer < side or max(size, count) * inner > MAX_BLOCKED_PIXELS:
         each = ceil_div(4 * BLOCK_WORK * count, per_line + 8 * tap_count)
         blocks = ceil_div(outer * count, each)
         return prepare(
@@ -86,11 +86,11 @@ def plan_resample(dtype: DType, outer: int, size: int, count: int, inner: int, t
         )
     lengths, each = (count * inner, size * inner), side * ceil_div(2 * BLOCK_WORK, side * per_line)
     frames = [frame_of(dtype, Planes(1, outer, 1, n, 0, n, n, 1), 1, n, True) for n in lengths]
-    canvases = (canvas_for(dtype, frame) for frame in frames)
+    blockedes = (blocked_scratch(dtype, frame) for frame in frames)
     return prepare(
         across_rows,
         *operands,
-        *canvases,
+        *blockedes,
         *frames,
         count,
         inner,

@@ -12,7 +12,7 @@ from typing import Any
 from numtorch.dtypes import DType, float64, int32
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.twister import next_fraction
+from numtorch.kernels.cpu.mt19937 import next_fraction
 from numtorch.kernels.jit.arguments import pointer
 from numtorch.kernels.jit.lang import (
     SINGLE,

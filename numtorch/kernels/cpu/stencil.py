@@ -1,8 +1,8 @@
 """Windows that slide over each plane alone: depthwise convolution, its gradients, and pooling.
 
-The results are a grid of cells. A task draws what one box of cells needs on a canvas, where each tap is a fixed
-distance from a cell's corner, and computes a run of cells at a time. In the adjoint of a strided window a cell has
-several results, one for each phase of the stride, and each phase has its own taps.
+A site is one place of the window, and the results are a grid of sites. A task packs what one box of sites needs in
+blocked scratch, where each tap is a fixed distance from a site's corner, and computes a run of sites at a time. In the
+adjoint of a strided window a site has several results, one for each phase of the stride, each with its own taps.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.canvas import Frame, canvas_for, draw, frame_of, plane_at, put_back
+from numtorch.kernels.cpu.blocked import Frame, blocked_scratch, frame_of, pack_blocked, plane_at, unpack_blocked
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, Scratch, pointer
@@ -41,9 +41,9 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Launch, Planes, ceil_div, round_up
 
-RUN = 8  # cells that are computed together
-CANVAS_PIXELS = 768  # of a box, so that it stays near the L1 cache
-MAX_CANVAS_PIXELS = 1 << 14
+RUN = 8  # sites that are computed together
+BLOCKED_PIXELS = 768  # of a box, so that it stays near the L1 cache
+MAX_BLOCKED_PIXELS = 1 << 14
 BLOCK_WORK = 20_000  # operations on vectors
 ENOUGH_BLOCKS = 32
 _RUN = Static(RUN)
@@ -60,12 +60,12 @@ class Slide(NamedTuple):
 
 
 class Line(NamedTuple):
-    """The cells along one dimension."""
+    """The sites along one dimension."""
 
-    cells: int
+    sites: int
     box: int
     boxes: int
-    start: int  # where the first cell's corner is, in the planes that are read
+    start: int  # where the first site's corner is, in the planes that are read
     step: int
     phases: int
 
@@ -78,15 +78,15 @@ class Stencil(NamedTuple):
     across: Line
     groups: int  # of channels, a vector's worth each
     tap_count: int
-    taps: Any  # for each: its offset on the weight's canvas, and its distance
-    phases: Any  # for each: where its taps start and stop in that table, and its offset in a cell
+    taps: Any  # for each: its offset in the blocked weight, and its distance
+    phases: Any  # for each: where its taps start and stop in that table, and its offset in a site
 
 
 class Box(NamedTuple):
     sample: int
     channel: int
     channels: int
-    row: int  # its first cell
+    row: int  # its first site
     column: int
     rows: int
     columns: int
@@ -98,25 +98,29 @@ def _box(work: Stencil, plane: int, number: int, side: int) -> Box:
     row, column = down * work.down.box, across * work.across.box
     return Box(
         sample, group * side, work.given.planes.channels - group * side, row, column,
-        lesser(work.down.box, work.down.cells - row), lesser(work.across.box, work.across.cells - column),
+        lesser(work.down.box, work.down.sites - row), lesser(work.across.box, work.across.sites - column),
     )  # fmt: skip
 
 
 @routine
-def _draw_given(canvas: Pointer, given: Pointer, work: Stencil, box: Box, fill: float) -> None:
+def _pack_given(blocked: Pointer, given: Pointer, work: Stencil, box: Box, fill: float) -> None:
     top, left = work.down.start + box.row * work.down.step, work.across.start + box.column * work.across.step
-    draw(canvas, work.given, plane_at(given, work.given, box.sample, box.channel), box.channels, top, left, fill)
+    pack_blocked(
+        blocked, work.given, plane_at(given, work.given, box.sample, box.channel), box.channels, top, left, fill
+    )
 
 
 @routine
-def _put_results(canvas: Pointer, results: Pointer, work: Stencil, box: Box) -> None:
+def _unpack_results(blocked: Pointer, results: Pointer, work: Stencil, box: Box) -> None:
     planes = plane_at(results, work.results, box.sample, box.channel)
-    put_back(canvas, work.results, planes, box.channels, box.row * work.down.phases, box.column * work.across.phases)
+    unpack_blocked(
+        blocked, work.results, planes, box.channels, box.row * work.down.phases, box.column * work.across.phases
+    )
 
 
 @routine
 def _corners(work: Stencil, row: int, column: int, side: int) -> tuple[int, int]:
-    """Of a cell, on the canvas of the results and on that of what is read."""
+    """Of a site, in the scratch of the results and in that of what is read."""
     return (
         (row * work.down.phases * work.results.width + column * work.across.phases) * side,
         (row * work.down.step * work.given.width + column * work.across.step) * side,
@@ -129,13 +133,13 @@ def _same(_: int, value: Vector) -> Vector:
 
 
 @routine
-def _load_cell(cell: int, start: Pointer, step: int) -> Vector:
-    return load(start + cell * step)
+def _load_site(site: int, start: Pointer, step: int) -> Vector:
+    return load(start + site * step)
 
 
 @routine
-def _store_cell(cell: int, value: Vector, start: Pointer, step: int) -> None:
-    store(start + cell * step, value)
+def _store_site(site: int, value: Vector, start: Pointer, step: int) -> None:
+    store(start + site * step, value)
 
 
 _divided = elementwise(lambda value, divisor: value / divisor)
@@ -143,70 +147,70 @@ _product_if = elementwise(lambda is_real, a, b: scalar.where(is_real, a * b, 0))
 
 
 @routine
-def _is_before(cell: int, count: int, like: Pointer) -> Vector:
-    return splat(cell, like) < splat(count, like)
+def _is_before(site: int, count: int, like: Pointer) -> Vector:
+    return splat(site, like) < splat(count, like)
 
 
 def weighted_sums(
     block: int, results: Pointer, given: Pointer, weight: Pointer, bias: Pointer, divisor: float,
-    made: Pointer, canvas: Pointer, weights: Pointer, work: Stencil, each: int, tasks: int,
+    made: Pointer, blocked: Pointer, weights: Pointer, work: Stencil, each: int, tasks: int,
 ) -> None:  # fmt: skip
     """With a null weight, the plain sums over `divisor`."""
-    side, cells, boxes = lanes(canvas), numbers(_RUN), work.down.boxes * work.across.boxes
+    side, sites, boxes = lanes(blocked), numbers(_RUN), work.down.boxes * work.across.boxes
     step, made_step = work.across.step * side, work.across.phases * side
     for tap in range(0 if address_of(weight) else work.weight.height * work.weight.width):
-        store(weights + tap * side, splat(1, canvas))
+        store(weights + tap * side, splat(1, blocked))
     for task in range(block * each, lesser((block + 1) * each, tasks)):
         box = _box(work, task // boxes, task % boxes, side)
         if address_of(weight):
-            draw(weights, work.weight, plane_at(weight, work.weight, 0, box.channel), box.channels, 0, 0, 0.0)
-        start = load_first(bias + box.channel, box.channels, 0) if address_of(bias) else splat(0, canvas)
-        _draw_given(canvas, given, work, box, 0.0)
+            pack_blocked(weights, work.weight, plane_at(weight, work.weight, 0, box.channel), box.channels, 0, 0, 0.0)
+        start = load_first(bias + box.channel, box.channels, 0) if address_of(bias) else splat(0, blocked)
+        _pack_given(blocked, given, work, box, 0.0)
         for phase in range(0, 3 * work.down.phases * work.across.phases, 3):
             first_tap, last_tap, offset = work.phases[phase], work.phases[phase + 1], work.phases[phase + 2]
             for row in range(box.rows):
                 for column in range(0, box.columns, RUN):
-                    (to, corner), sums = _corners(work, row, column, side), unrolled(_same, cells, start)
+                    (to, corner), sums = _corners(work, row, column, side), unrolled(_same, sites, start)
                     for tap in range(first_tap, last_tap, 2):
-                        values = unrolled(_load_cell, cells, canvas + (corner + work.taps[tap + 1]), step)
+                        values = unrolled(_load_site, sites, blocked + (corner + work.taps[tap + 1]), step)
                         sums = unrolled(fma, values, load(weights + work.taps[tap]), sums)
                     if divisor != 1:
-                        sums = unrolled(_divided, sums, splat(divisor, canvas))
-                    unrolled(_store_cell, cells, sums, made + (to + offset), made_step)
-        _put_results(made, results, work, box)
+                        sums = unrolled(_divided, sums, splat(divisor, blocked))
+                    unrolled(_store_site, sites, sums, made + (to + offset), made_step)
+        _unpack_results(made, results, work, box)
 
 
 def weight_gradient(
     block: int, parts: Pointer, given: Pointer, slopes: Pointer,
-    drawn_slopes: Pointer, canvas: Pointer, totals: Pointer, sums: Pointer, work: Stencil, each: int,
+    packed_slopes: Pointer, blocked: Pointer, totals: Pointer, sums: Pointer, work: Stencil, each: int,
 ) -> None:  # fmt: skip
     """A block is one group of channels, over `each` samples. Their part of the gradient is the weight's next sample."""
-    side, cells, (part, group) = lanes(canvas), numbers(_RUN), divmod(block, work.groups)
+    side, sites, (part, group) = lanes(blocked), numbers(_RUN), divmod(block, work.groups)
     size, step = work.tap_count * side, work.across.step * side
     for i in range(0, size, side):
-        store(totals + i, splat(0, canvas))
-        store(sums + i, splat(0, canvas))
+        store(totals + i, splat(0, blocked))
+        store(sums + i, splat(0, blocked))
     for sample in range(part * each, lesser((part + 1) * each, work.given.planes.samples)):
         for number in range(work.down.boxes * work.across.boxes):
             box = _box(work, sample * work.groups + group, number, side)
-            _draw_given(canvas, given, work, box, 0.0)
+            _pack_given(blocked, given, work, box, 0.0)
             planes = plane_at(slopes, work.results, sample, box.channel)
-            draw(drawn_slopes, work.results, planes, box.channels, box.row, box.column, 0.0)
+            pack_blocked(packed_slopes, work.results, planes, box.channels, box.row, box.column, 0.0)
             for row in range(box.rows):
                 for column in range(0, box.columns, RUN):
                     at, corner = _corners(work, row, column, side)
-                    factors = unrolled(_load_cell, cells, drawn_slopes + at, side)
+                    factors = unrolled(_load_site, sites, packed_slopes + at, side)
                     # Past the end a factor is zero, but an infinity times that would be NaN.
-                    are_real = unrolled(_is_before, cells, box.columns - column, canvas)
+                    are_real = unrolled(_is_before, sites, box.columns - column, blocked)
                     for tap in range(work.tap_count):
-                        values = unrolled(_load_cell, cells, canvas + (corner + work.taps[2 * tap + 1]), step)
+                        values = unrolled(_load_site, sites, blocked + (corner + work.taps[2 * tap + 1]), step)
                         products = unrolled(_product_if, are_real, values, factors)
                         store(sums + tap * side, load(sums + tap * side) + fold(add, products))
             for i in range(0, size, side):  # a box is summed apart from the rest, so that a long sum stays accurate
                 store(totals + i, load(totals + i) + load(sums + i))
-                store(sums + i, splat(0, canvas))
+                store(sums + i, splat(0, blocked))
     channels = work.given.planes.channels - group * side
-    put_back(totals, work.weight, plane_at(parts, work.weight, part, group * side), channels, 0, 0)
+    unpack_blocked(totals, work.weight, plane_at(parts, work.weight, part, group * side), channels, 0, 0)
 
 
 @routine
@@ -215,52 +219,52 @@ def _first_inside(start: int, dilation: int) -> int:
 
 
 @routine
-def _start_places(cell: int, row_place: int, left: int, step: int, dilation: int, like: Pointer) -> Vector:
+def _start_places(site: int, row_place: int, left: int, step: int, dilation: int, like: Pointer) -> Vector:
     """Each window's first tap that is not padding, from the window's corner."""
-    return splat(row_place + _first_inside(left + cell * step, dilation) - (left + cell * step), like)
+    return splat(row_place + _first_inside(left + site * step, dilation) - (left + site * step), like)
 
 
 @routine
-def _store_place(cell: int, place: Vector, start: Pointer, corner: int, step: int) -> None:
-    store(start + cell * lanes(start), place + (corner + cell * step))
+def _store_place(site: int, place: Vector, start: Pointer, corner: int, step: int) -> None:
+    store(start + site * lanes(start), place + (corner + site * step))
 
 
 def maxima(
-    block: int, results: Pointer, places: Pointer, given: Pointer, made: Pointer, made_places: Pointer, canvas: Pointer,
+    block: int, results: Pointer, places: Pointer, given: Pointer, made: Pointer, made_places: Pointer, blocked: Pointer,
     work: Stencil, shifts: Pointer, dilation: tuple, each: int, tasks: int,
 ) -> None:  # fmt: skip
     """`places`, unless null, gets each maximum's index in its plane. The first of equals wins, and the last NaN."""
-    side, cells, boxes, width = (
-        lanes(canvas),
+    side, sites, boxes, width = (
+        lanes(blocked),
         numbers(FOUR),
         work.down.boxes * work.across.boxes,
         work.given.planes.width,
     )
     for task in range(block * each, lesser((block + 1) * each, tasks)):
         box = _box(work, task // boxes, task % boxes, side)
-        _draw_given(canvas, given, work, box, -math.inf)
+        _pack_given(blocked, given, work, box, -math.inf)
         for row in range(box.rows):
             top = work.down.start + (box.row + row) * work.down.step
             row_place = (_first_inside(top, dilation[0]) - top) * width
             for column in range(0, box.columns, 4):
                 to, corner = _corners(work, row, column, side)
                 left = work.across.start + (box.column + column) * work.across.step
-                best = unrolled(_same, cells, splat(-math.inf, canvas))
-                chosen = unrolled(_start_places, cells, row_place, left, work.across.step, dilation[1], canvas)
+                best = unrolled(_same, sites, splat(-math.inf, blocked))
+                chosen = unrolled(_start_places, sites, row_place, left, work.across.step, dilation[1], blocked)
                 for tap in range(work.tap_count):
                     values = unrolled(
-                        _load_cell, cells, canvas + (corner + work.taps[2 * tap + 1]), work.across.step * side
+                        _load_site, sites, blocked + (corner + work.taps[2 * tap + 1]), work.across.step * side
                     )
                     wins = unrolled(_replaces, values, best)
                     best, chosen = (
                         unrolled(where, wins, values, best),
-                        unrolled(where, wins, splat(shifts[tap], canvas), chosen),
+                        unrolled(where, wins, splat(shifts[tap], blocked), chosen),
                     )
-                unrolled(_store_cell, cells, best, made + to, side)
-                unrolled(_store_place, cells, chosen, made_places + to, top * width + left, work.across.step)
-        _put_results(made, results, work, box)
+                unrolled(_store_site, sites, best, made + to, side)
+                unrolled(_store_place, sites, chosen, made_places + to, top * width + left, work.across.step)
+        _unpack_results(made, results, work, box)
         if address_of(places):
-            _put_results(made_places, places, work, box)
+            _unpack_results(made_places, places, work, box)
 
 
 Slides = tuple[Slide, Slide]
@@ -268,7 +272,7 @@ Taps = list[list[tuple[int, int]]]  # for each phase: its taps' numbers, and the
 
 
 def _meetings(slide: Slide, is_adjoint: bool) -> tuple[Taps, int, int]:
-    """The taps, where the first cell's corner is, and how many elements a cell reads."""
+    """The taps, where the first site's corner is, and how many elements a site reads."""
     shifts = [tap * slide.dilation - slide.padding for tap in range(slide.taps)]
     phases = [list(enumerate(shifts))]
     if is_adjoint:
@@ -285,11 +289,11 @@ def _meetings(slide: Slide, is_adjoint: bool) -> tuple[Taps, int, int]:
 
 
 def fits(dtype: DType, planes: Planes, slides: Slides) -> bool:
-    """Whether there are channels enough to fill most of a vector, and a run of windows fits on a canvas."""
+    """Whether there are channels enough to fill most of a vector, and a run of windows fits in blocked scratch."""
     down, across = (
         (slide.taps - 1) * slide.dilation + slide.stride * count for slide, count in zip(slides, (1, RUN), strict=True)
     )
-    return 2 * planes.channels >= target.host().lanes(dtype) and down * across <= MAX_CANVAS_PIXELS
+    return 2 * planes.channels >= target.host().lanes(dtype) and down * across <= MAX_BLOCKED_PIXELS
 
 
 def _stencil(dtype: DType, results: Planes, given: Planes, slides: Slides, is_adjoint: bool) -> Stencil:
@@ -297,10 +301,12 @@ def _stencil(dtype: DType, results: Planes, given: Planes, slides: Slides, is_ad
     (row_taps, top, high), (column_taps, left, wide) = (_meetings(slide, is_adjoint) for slide in slides)
     row_step, column_step = (1 if is_adjoint else slide.stride for slide in slides)
     rows, columns = ceil_div(results.height, len(row_taps)), ceil_div(results.width, len(column_taps))
-    cell = slides[0].stride * slides[1].stride
-    most = max(4 * CANVAS_PIXELS // cell // min(rows, 2 * high), RUN)
+    site = slides[0].stride * slides[1].stride
+    most = max(4 * BLOCKED_PIXELS // site // min(rows, 2 * high), RUN)
     box_columns = round_up(ceil_div(columns, ceil_div(columns, most)), RUN)
-    box_rows = ceil_div(rows, ceil_div(rows, max(CANVAS_PIXELS // (cell * box_columns), 2 * (high - 1) // row_step, 1)))
+    box_rows = ceil_div(
+        rows, ceil_div(rows, max(BLOCKED_PIXELS // (site * box_columns), 2 * (high - 1) // row_step, 1))
+    )
     down = Line(rows, box_rows, ceil_div(rows, box_rows), top, row_step, len(row_taps))
     across = Line(columns, box_columns, ceil_div(columns, box_columns), left, column_step, len(column_taps))
     width, is_whole = (box_columns - 1) * column_step + wide, across.boxes == 1
@@ -336,8 +342,8 @@ def _plan_boxes(kernel: Callable[..., Any], work: Stencil, *arguments: Any) -> L
 def plan_sums(dtype: DType, results: Planes, given: Planes, slides: Slides, is_adjoint: bool) -> Launch:
     """Like the next two, its launch takes the kernel's arguments up to its scratch memory. Weights are contiguous."""
     work = _stencil(dtype, results, given, slides, is_adjoint)
-    canvases = (canvas_for(dtype, frame) for frame in work[:3])
-    return _plan_boxes(weighted_sums, work, *[pointer(dtype)] * 4, FLOAT, *canvases, work)
+    blockedes = (blocked_scratch(dtype, frame) for frame in work[:3])
+    return _plan_boxes(weighted_sums, work, *[pointer(dtype)] * 4, FLOAT, *blockedes, work)
 
 
 def plan_maxima(dtype: DType, results: Planes, given: Planes, slides: Slides) -> Launch:
@@ -346,8 +352,8 @@ def plan_maxima(dtype: DType, results: Planes, given: Planes, slides: Slides) ->
     shifts = [
         i * down.dilation * given.width + j * across.dilation for i in range(down.taps) for j in range(across.taps)
     ]
-    canvases = (canvas_for(dtype, frame) for frame in (work.results, work.results, work.given))
-    return _plan_boxes(maxima, work, *[pointer(dtype)] * 3, *canvases, work, shifts, (down.dilation, across.dilation))
+    blockedes = (blocked_scratch(dtype, frame) for frame in (work.results, work.results, work.given))
+    return _plan_boxes(maxima, work, *[pointer(dtype)] * 3, *blockedes, work, shifts, (down.dilation, across.dilation))
 
 
 def plan_weight_gradient(dtype: DType, slopes: Planes, given: Planes, slides: Slides) -> tuple[int, Launch]:
@@ -355,9 +361,9 @@ def plan_weight_gradient(dtype: DType, slopes: Planes, given: Planes, slides: Sl
     work = _stencil(dtype, slopes, given, slides, False)
     per_sample = work.down.boxes * work.across.boxes * _box_work(work)
     each = max(ceil_div(given.samples, ceil_div(ENOUGH_BLOCKS, work.groups)), ceil_div(BLOCK_WORK, per_sample))
-    parts, canvases = ceil_div(given.samples, each), [canvas_for(dtype, frame) for frame in work[:3]]
+    parts, blockedes = ceil_div(given.samples, each), [blocked_scratch(dtype, frame) for frame in work[:3]]
     sums = Scratch(dtype, work.tap_count * target.host().lanes(dtype))
     return parts, prepare(
-        weight_gradient, BLOCK, *[pointer(dtype)] * 3, *canvases, sums, work, each,
+        weight_gradient, BLOCK, *[pointer(dtype)] * 3, *blockedes, sums, work, each,
         blocks=parts * work.groups, work=4 * given.samples * work.groups * per_sample,
     )  # fmt: skip

@@ -5,11 +5,11 @@ from numtorch.kernels.cpu.contraction import plan_contraction
 from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
 from numtorch.kernels.cpu.map import plan_map
 from numtorch.kernels.cpu.matmul import plan_matmul
+from numtorch.kernels.cpu.mt19937 import plan_swaps, plan_words
 from numtorch.kernels.cpu.reduce import plan_reduce
 from numtorch.kernels.cpu.scan import plan_compress, plan_scan
 from numtorch.kernels.cpu.softmax import plan_cross_entropy, plan_softmax
 from numtorch.kernels.cpu.sort import plan_search, plan_sort
-from numtorch.kernels.cpu.twister import plan_swaps, plan_words
 
 __all__ = [
     "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",

@@ -10,8 +10,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu.fetching import fetch_one
-from numtorch.kernels.cpu.squares import store_row, turned_square
+from numtorch.kernels.cpu.prefetch import fetch_one
+from numtorch.kernels.cpu.register_transpose import store_row, turned_square
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.lang import (
     ONE,
@@ -161,7 +161,7 @@ def multiply_rows(
     """c = a @ b (+ addend), for at most ROWS rows.
 
     A may have any strides. B must be readable in whole registers: `b_panel` is the distance from one panel to the next.
-    `wanted` is the address of a list for `fetching`, or 0.
+    `wanted` is the address of a list for `prefetch`, or 0.
     """
     panel, column = lanes(c, width), 0
     while column < columns:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.launch import prepare
-from numtorch.kernels.cpu.squares import fetch_square, transpose
+from numtorch.kernels.cpu.register_transpose import fetch_square, transpose
 from numtorch.kernels.cpu.walk import Dimensions, locate
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, pointer

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, winograd_bounds
-from numtorch.kernels.cpu.canvas import Frame, canvas_for, draw, frame_of, plane_at, put_back
+from numtorch.kernels.cpu.blocked import Frame, blocked_scratch, frame_of, pack_blocked, plane_at, unpack_blocked
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.tile import ROWS, multiply_rows, panel_registers, registers_for
 from numtorch.kernels.cpu.winograd_bounds import bound_weights, bound_windows, sample_images, sample_maps
@@ -198,18 +198,18 @@ class Check(NamedTuple):
 
 @outlined
 def _pack(
-    operand: Operand, canvas: Pointer, box: Box, channel: int, channels: int, side: int, bound: Any, windows: Static,
+    operand: Operand, blocked: Pointer, box: Box, channel: int, channels: int, side: int, bound: Any, windows: Static,
     results: Planes,
 ) -> None:  # fmt: skip
     tensor, tiled, matrix, packed = operand
-    frame, pixel, nothing = tiled.frame, lanes(canvas), splat(-0.0, canvas)
+    frame, pixel, nothing = tiled.frame, lanes(blocked), splat(-0.0, blocked)
     pitch, by = frame.width * pixel, packed.element_stride
-    origin = canvas + (tiled.turn < 0) * (len(numbers(matrix)) - 1) * (pitch + pixel)
+    origin = blocked + (tiled.turn < 0) * (len(numbers(matrix)) - 1) * (pitch + pixel)
     rows_left, columns_left = results.height - (box.top - tiled.top), results.width - (box.left - tiled.left)
     for sample in range(box.samples):
         for lane in range(0, channels, pixel):
             planes = plane_at(tensor, frame, box.sample + sample, channel + lane)
-            draw(canvas, frame, planes, channels - lane, box.top, box.left, 0.0)
+            pack_blocked(blocked, frame, planes, channels - lane, box.top, box.left, 0.0)
             tile = packed.start + (sample * box.rows * box.columns * packed.tile_stride + lane)
             for row in range(0, box.rows * tiled.step, tiled.step):
                 for column in range(0, box.columns * tiled.step, tiled.step):
@@ -223,22 +223,22 @@ def _pack(
 
 @routine
 def _unpack(
-    c: Operand, canvas: Pointer, bias: Pointer, box: Box, channel: int, channels: int, side: int, check: Check,
+    c: Operand, blocked: Pointer, bias: Pointer, box: Box, channel: int, channels: int, side: int, check: Check,
     part: int, part_stride: int,
 ) -> bool:  # fmt: skip
     """Whether any result is in doubt."""
     tensor, tiled, matrix, sums = c
-    frame, pixel, any_doubt = tiled.frame, lanes(canvas), splat(0, canvas)
+    frame, pixel, any_doubt = tiled.frame, lanes(blocked), splat(0, blocked)
     pitch, by = frame.width * pixel, sums.element_stride
     for sample in range(box.samples):
         first_row = (part * frame.planes.samples + box.sample + sample) * tiled.rows + box.top // tiled.step
         for lane in range(0, channels, pixel):
-            shift = load_first(bias + (channel + lane), channels - lane, 0) if address_of(bias) else splat(0, canvas)
+            shift = load_first(bias + (channel + lane), channels - lane, 0) if address_of(bias) else splat(0, blocked)
             number = sample * box.rows * box.columns
             for row in range(box.rows):
                 for column in range(box.columns):
                     tile = sums.start + (number * sums.tile_stride + lane)
-                    corner = canvas + (row * pitch + column * pixel) * tiled.step
+                    corner = blocked + (row * pitch + column * pixel) * tiled.step
                     total = _change(matrix, corner, pitch, pixel, _columns(tile, side * by, by, matrix), shift)
                     peak = load(check.column_peaks + lane) * check.row_peaks[number]
                     doubt = winograd_bounds.doubt(tile + side * side * by, by, check.lower_bounds, peak, total)
@@ -246,7 +246,7 @@ def _unpack(
                     store_first(check.doubts + (place * frame.planes.channels + channel + lane), channels - lane, doubt)
                     any_doubt, number = any_doubt + doubt, number + 1
             planes = plane_at(tensor + part * part_stride, frame, box.sample + sample, channel + lane)
-            put_back(canvas, frame, planes, channels - lane, box.top, box.left)
+            unpack_blocked(blocked, frame, planes, channels - lane, box.top, box.left)
     return mask_bits(any_doubt != 0) != 0
 
 
@@ -266,30 +266,30 @@ def _raise_peaks(peaks: Pointer, count: int, values: Pointer, step: int, depth: 
 
 @routine
 def _block(
-    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, blocked: Pointer, division: Division,
     side: int, width: Static, is_gradient: bool, bound_a: Any, bound_b: Any,
 ) -> bool:  # fmt: skip
     part, rest = divmod(block, division.c_boxes * division.panels)
     down, across = divmod(rest, division.panels)
-    c_box, panel, results = _box(c.tiled, down), lanes(canvas, width), c.tiled.frame.planes
+    c_box, panel, results = _box(c.tiled, down), lanes(blocked, width), c.tiled.frame.planes
     rows, left = c_box.samples * c_box.rows * c_box.columns, across * panel
     columns = lesser(panel, results.channels - left)
-    padded, upper = registers_for(columns, canvas) * lanes(canvas), side * side
+    padded, upper = registers_for(columns, blocked) * lanes(blocked), side * side
     sums, packed_a, packed_b = c.buffer, a.buffer, b.buffer
     a_row, a_step = (1, packed_a.tile_stride) if is_gradient else (packed_a.tile_stride, 1)
-    store(check.column_peaks, splat(0, canvas, width))
-    for row in range(0, rows, lanes(canvas)):
-        store(check.row_peaks + row, splat(0, canvas))
+    store(check.column_peaks, splat(0, blocked, width))
+    for row in range(0, rows, lanes(blocked)):
+        store(check.row_peaks + row, splat(0, blocked))
     for number in range(part * division.part, lesser((part + 1) * division.part, division.b_boxes)):
         b_box = _box(b.tiled, number)
         depth = b_box.samples * b_box.rows * b_box.columns
-        _pack(b, canvas, b_box, left, columns, side, bound_b, check.windows, results)
+        _pack(b, blocked, b_box, left, columns, side, bound_b, check.windows, results)
         a_box, channel, channels = (
             (number, down * c.tiled.box_rows * c.tiled.box_samples, rows)
             if is_gradient
             else (down, number * CHANNELS, depth)
         )
-        _pack(a, canvas, _box(a.tiled, a_box), channel, channels, side, bound_a, check.windows, results)
+        _pack(a, blocked, _box(a.tiled, a_box), channel, channels, side, bound_a, check.windows, results)
         _raise_peaks(check.row_peaks, rows, packed_a.start + upper * packed_a.element_stride, a_row, depth, a_step)
         _raise_peaks(check.column_peaks, padded, packed_b.start + upper * packed_b.element_stride, 1, depth, panel)
         for element in range(upper + 1 + check.lower_bounds):
@@ -301,22 +301,22 @@ def _block(
                     tile, panel, lesser(ROWS, rows - row), padded, strip + row * a_row, a_row, a_step,
                     factors, panel, 0, depth, tile, panel, number > part * division.part, 0, width,
                 )  # fmt: skip
-    return _unpack(c, canvas, bias, c_box, left, columns, side, check, part, division.part_stride)
+    return _unpack(c, blocked, bias, c_box, left, columns, side, check, part, division.part_stride)
 
 
 def winograd(
-    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, blocked: Pointer, division: Division,
     side: int, width: Static,
 ) -> int:  # fmt: skip
     """Fails if any result is in doubt."""
-    return _block(block, c, a, b, bias, check, canvas, division, side, width, False, bound_windows, bound_weights)
+    return _block(block, c, a, b, bias, check, blocked, division, side, width, False, bound_windows, bound_weights)
 
 
 def winograd_gradient(
-    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, canvas: Pointer, division: Division,
+    block: int, c: Operand, a: Operand, b: Operand, bias: Pointer, check: Check, blocked: Pointer, division: Division,
     side: int, width: Static,
 ) -> int:  # fmt: skip
-    return _block(block, c, a, b, bias, check, canvas, division, side, width, True, sample_images, sample_maps)
+    return _block(block, c, a, b, bias, check, blocked, division, side, width, True, sample_images, sample_maps)
 
 
 class Work(NamedTuple):
@@ -329,26 +329,26 @@ class Work(NamedTuple):
     is_reversed: bool  # whether the weight's rows and columns are taken backwards
 
 
-Shape = tuple[int, int, int]  # samples, rows and columns of tiles
+TileCounts = tuple[int, int, int]  # samples, rows and columns of tiles
 
 
-def tile_counts(work: Work, side: int) -> Shape:
+def tile_counts(work: Work, side: int) -> TileCounts:
     step = side - work.weight.height + 1
     return work.maps.samples, ceil_div(work.maps.height, step), ceil_div(work.maps.width, step)
 
 
-def _box_count(counts: Shape, box: Shape) -> int:
+def _box_count(counts: TileCounts, box: TileCounts) -> int:
     return math.prod(map(ceil_div, counts, box))
 
 
-def _best_box(counts: Shape, panels: int, threads: int) -> Shape:
+def _best_box(counts: TileCounts, panels: int, threads: int) -> TileCounts:
     """Whole rows of tiles if they fit, and whole planes. Each box costs a packing of the other operand."""
     samples, rows, columns = counts
     columns = ceil_div(columns, ceil_div(columns, MAX_TILES if columns <= MAX_TILES // 3 else MAX_TILES // 4))
     boxes = [(1, height, columns) for height in range(1, min(rows, MAX_TILES // columns) + 1)]
     boxes += [(count, rows, columns) for count in range(2, min(samples, MAX_TILES // (rows * columns)) + 1)]
 
-    def time(box: Shape) -> float:
+    def time(box: TileCounts) -> float:
         return (ceil_div(_box_count(counts, box) * panels, threads) + 0.2) * (round_up(math.prod(box), 2) + 8)
 
     return min(boxes, key=time)
@@ -372,7 +372,7 @@ def cost(dtype: DType, work: Work, side: int, is_gradient: bool) -> float:
 
 
 def _tiled(
-    dtype: DType, planes: Planes, corner: tuple[int, int], size: int, step: int, counts: Shape, box: Shape
+    dtype: DType, planes: Planes, corner: tuple[int, int], size: int, step: int, counts: TileCounts, box: TileCounts
 ) -> Tiled:
     height, width = ((count - 1) * step + size for count in box[1:])
     spans_width = box[2] == counts[2] and corner[1] <= 0 and corner[1] + width >= planes.width
@@ -432,6 +432,6 @@ def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tup
         winograd_gradient if is_gradient else winograd, BLOCK,
         *map(Operand, [pointer(dtype)] * 3, operands, map(Static, matrices), buffers), pointer(dtype),
         Check(pointer(dtype), *peaks, Fixed(lower_bounds), Static(windows)),
-        canvas_for(dtype, *(tiled.frame for tiled in operands)), division, Fixed(side), Static(registers),
+        blocked_scratch(dtype, *(tiled.frame for tiled in operands)), division, Fixed(side), Static(registers),
         blocks=parts * division.c_boxes * panels, work=int(cost(dtype, work, side, is_gradient)),
     )  # fmt: skip

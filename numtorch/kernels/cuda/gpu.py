@@ -14,7 +14,7 @@ from numtorch.kernels.cuda.driver import Status, api, call
 from numtorch.kernels.cuda.memory import CachingAllocator, Lease, PrivatePool, format_bytes
 from numtorch.kernels.jit.forking import cached_property
 
-MAX_PARAMETERS = 512  # cells of 8 bytes: the 4 KiB that a kernel may take
+MAX_PARAMETERS = 512  # slots of 8 bytes: the 4 KiB that a kernel may take
 STREAMS_PER_PRIORITY = 32
 _NON_BLOCKING = int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)
 _EVENT_FLAGS = api.CUevent_flags
@@ -162,16 +162,16 @@ def default_streams() -> tuple[Stream, ...]:
 
 
 class ThreadState:
-    """Each thread packs its launches' parameters into cells of its own, because a launch releases the GIL."""
+    """Each thread packs its launches' parameters into slots of its own, because a launch releases the GIL."""
 
-    __slots__ = ("device", "streams", "bound", "cells", "parameters", "_pointers")
+    __slots__ = ("device", "streams", "bound", "slots", "parameters", "_pointers")
 
     def __init__(self) -> None:
         self.device = 0
         self.streams = default_streams()  # the current one on each GPU
         self.bound: Gpu | None = None
-        self.cells = (ctypes.c_int64 * MAX_PARAMETERS)()
-        first = ctypes.addressof(self.cells)
+        self.slots = (ctypes.c_int64 * MAX_PARAMETERS)()
+        first = ctypes.addressof(self.slots)
         self._pointers = (ctypes.c_void_p * MAX_PARAMETERS)(*range(first, first + 8 * MAX_PARAMETERS, 8))
         self.parameters = ctypes.addressof(self._pointers)
 

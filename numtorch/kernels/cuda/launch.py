@@ -26,7 +26,7 @@ from numtorch.kernels.space import Launch, do_nothing
 
 THREADS = 256  # in every block
 MAX_BLOCKS = 2**31 - 1
-_CELL_FORMATS = {dtypes.bool: "?7x", dtypes.int32: "i4x", dtypes.int64: "q", dtypes.float32: "f4x", dtypes.float64: "d"}
+_SLOT_FORMATS = {dtypes.bool: "?7x", dtypes.int32: "i4x", dtypes.int64: "q", dtypes.float32: "f4x", dtypes.float64: "d"}
 
 
 class Target(NamedTuple):
@@ -58,24 +58,24 @@ def array(dtype: DType | None) -> Any:
     return Passed(None) if dtype is None else Array(ADDRESS, dtype)
 
 
-def _cell_count(leaf: Passed | Known) -> int:
+def _slot_count(leaf: Passed | Known) -> int:
     return 2 if leaf.dtype and leaf.dtype.is_complex else 1
 
 
-def _cell_format(leaf: Passed) -> str:
+def _slot_format(leaf: Passed) -> str:
     if leaf.is_on_host:
-        return "8s" * _cell_count(leaf)
-    return _CELL_FORMATS[(leaf.dtype or dtypes.int64).to_real()] * _cell_count(leaf)
+        return "8s" * _slot_count(leaf)
+    return _SLOT_FORMATS[(leaf.dtype or dtypes.int64).to_real()] * _slot_count(leaf)
 
 
-def _cell_values(leaf: Passed, argument: Any) -> Sequence[Any]:
+def _slot_values(leaf: Passed, argument: Any) -> Sequence[Any]:
     """The slow way, for what `struct` cannot take as it is."""
     part = (leaf.dtype or dtypes.int64).to_real()
     if leaf.is_on_host:
-        return [ctypes.string_at(argument + n * part.itemsize, part.itemsize) for n in range(_cell_count(leaf))]
+        return [ctypes.string_at(argument + n * part.itemsize, part.itemsize) for n in range(_slot_count(leaf))]
     if part is dtypes.int64 and not -(2**63) <= argument < 2**63:
         raise OverflowError(f"{argument} does not fit in 64 bits")
-    parts = (argument.real, argument.imag)[: _cell_count(leaf)]
+    parts = (argument.real, argument.imag)[: _slot_count(leaf)]
     return [ctypes.c_float(each).value for each in parts] if part is dtypes.float32 else parts  # overflows to inf
 
 
@@ -95,15 +95,15 @@ def prepare(target: Target, kernel: Callable[..., Any], *arguments: Any, blocks:
     """Compile `kernel` for these arguments, and return the function that launches it in so many blocks."""
     passed = [leaf for leaf in leaves(arguments) if isinstance(leaf, Passed)]
     known = [leaf for leaf in leaves(arguments) if isinstance(leaf, Known)]
-    starts = list(itertools.accumulate([*map(_cell_count, passed), *map(_cell_count, known)], initial=0))
+    starts = list(itertools.accumulate([*map(_slot_count, passed), *map(_slot_count, known)], initial=0))
     if starts[-1] > MAX_PARAMETERS or blocks > MAX_BLOCKS:
         raise RuntimeError(f"too large for a CUDA kernel: {starts[-1]} parameters and {blocks} blocks")
-    cells: dict[type, Any] = {Passed: iter(starts), Known: iter(starts[len(passed) :])}
+    slots: dict[type, Any] = {Passed: iter(starts), Known: iter(starts[len(passed) :])}
 
     def slot(leaf: Any) -> Any:
-        if type(leaf) not in cells:
+        if type(leaf) not in slots:
             return leaf
-        number = next(cells[type(leaf)])
+        number = next(slots[type(leaf)])
         return leaf.dtype and Slot(leaf.dtype, number)
 
     function, gpu = _function(target, kernel, map_leaves(slot, arguments)), target.gpu
@@ -124,8 +124,8 @@ def launcher(
     shared_bytes: int = 0,
 ) -> Launch:
     """The launch of a loaded function, whose parameters are the `passed` ones and then the `known` ones."""
-    rest = struct.pack(f"<{len(known)}q", *(leaf.value for leaf in known))  # an int32 is read from a cell's low half
-    pack_into = struct.Struct(f"<{''.join(map(_cell_format, passed))}{len(rest)}s").pack_into
+    rest = struct.pack(f"<{len(known)}q", *(leaf.value for leaf in known))  # an int32 is read from a slot's low half
+    pack_into = struct.Struct(f"<{''.join(map(_slot_format, passed))}{len(rest)}s").pack_into
     index, launch_kernel = gpu.index, driver.api.cuLaunchKernel
 
     def launch(*given: Any) -> int:
@@ -133,9 +133,9 @@ def launcher(
         if here.bound is not gpu:
             gpu.bind()
         try:
-            pack_into(here.cells, 0, *given, rest)
+            pack_into(here.slots, 0, *given, rest)
         except (struct.error, OverflowError):
-            pack_into(here.cells, 0, *itertools.chain(*map(_cell_values, passed, given)), rest)
+            pack_into(here.slots, 0, *itertools.chain(*map(_slot_values, passed, given)), rest)
         (status,) = launch_kernel(
             function, blocks, 1, 1, threads, 1, 1, shared_bytes, here.streams[index].handle, here.parameters, 0
         )

@@ -10,7 +10,7 @@ from numtorch.kernels import scalar
 from numtorch.kernels.cuda.launch import THREADS, Known, Passed, Target, array, by_alignment, prepare
 from numtorch.kernels.cuda.rows import (
     UNROLL,
-    Layout,
+    RowLayout,
     Rows,
     fold_row,
     length_of,
@@ -24,7 +24,7 @@ from numtorch.kernels.cuda.rows import (
     sums,
 )
 from numtorch.kernels.cuda.walk import Lanes, grid_position, lesser, like
-from numtorch.kernels.jit.staging import Array, load, load_lanes, moved, staged, store
+from numtorch.kernels.jit.staging import Array, load, moved, staged, store
 from numtorch.kernels.scalar import Scalar, constant, fma, small_divmod, where
 from numtorch.kernels.scalar.scaling import unit_for
 from numtorch.kernels.space import Launch, ceil_div
@@ -63,16 +63,18 @@ def _normalised(_: Scalar, x: Scalar, weight: Any, bias: Any, mean: Scalar, scal
     return value if bias is None else value + bias
 
 
-def layer_norm(rows: Rows, result: Array, stats: Array, input: Array, weight: Any, bias: Any, eps: Scalar) -> None:
-    """Keeps each row's mean and reciprocal standard deviation in `stats`."""
+def layer_norm(
+    rows: Rows, result: Array, means: Array, scales: Array, input: Array, weight: Any, bias: Any, eps: Scalar
+) -> None:
+    """Also writes each row's mean, and its reciprocal standard deviation to `scales`."""
     row = own_row(rows)
     x, length = moved(input, row.start), length_of(row)
     origin = like(load(x, 0), eps)  # distances from it keep the digits that a large mean would take
     mean, factor = _mean_and_factor(fold_row(row, sums, _distance, (x,), (origin,)), origin, length, eps)
     variance = fold_row(row, sums, _squared_distance, (x,), (mean, factor))[0] / length
     scale = factor / sqrt(variance + eps * factor * factor)
-    put(row, stats, 2 * row.number, mean)
-    put(row, stats, 2 * row.number + 1, scale)
+    put(row, means, row.number, mean)
+    put(row, scales, row.number, scale)
     map_row(row, moved(result, row.start), _normalised, (x, weight, bias), (mean, scale))
 
 
@@ -88,10 +90,12 @@ def _slope(
     return fma(mean - x, along, _weighted(g, weight) - shift) * scale
 
 
-def layer_norm_gradient(rows: Rows, input_grad: Array, grad: Array, input: Array, stats: Array, weight: Any) -> None:
+def layer_norm_gradient(
+    rows: Rows, input_grad: Array, grad: Array, input: Array, means: Array, scales: Array, weight: Any
+) -> None:
     row = own_row(rows)
     arrays, length = (moved(grad, row.start), moved(input, row.start), weight), length_of(row)
-    mean, scale = load(stats, 2 * row.number), load(stats, 2 * row.number + 1)
+    mean, scale = load(means, row.number), load(scales, row.number)
     total, along = fold_row(row, sums, _moments, arrays, (mean, scale))
     map_row(row, moved(input_grad, row.start), _slope, arrays, (mean, scale, total / length, along / length * scale))
 
@@ -104,12 +108,12 @@ def _start_columns(columns: Rows) -> tuple[Scalar, Scalar, tuple[Lanes, Lanes]]:
 
 @staged
 def _add_rows(
-    columns: Rows, totals: tuple[Lanes, Lanes], grad: Array, input: Array, stats: Array, column: Scalar,
-    first: Scalar, end: Scalar,
+    columns: Rows, totals: tuple[Lanes, Lanes], grad: Array, input: Array, means: Array, scales: Array,
+    column: Scalar, first: Scalar, end: Scalar,
 ) -> tuple[Lanes, Lanes]:  # fmt: skip
     numbers = [lesser(first + turn, end - 1) for turn in range(UNROLL)]
     vectors = [[load_vector(columns.layout, a, n * columns.vectors + column) for a in (grad, input)] for n in numbers]
-    statistics = [load_lanes(moved(stats, 2 * number), 2) for number in numbers]
+    statistics = [(load(means, number), load(scales, number)) for number in numbers]
     weights, biases = totals
     for turn, ((given, x), (mean, scale)) in enumerate(zip(vectors, statistics, strict=True)):
         is_inside = first + turn < end
@@ -127,14 +131,21 @@ def _store_columns(columns: Rows, to: Array, totals: Lanes) -> None:
 
 
 def affine_gradients(
-    columns: Rows, weight_sums: Array, bias_sums: Array, grad: Array, input: Array, stats: Array, each: Scalar
+    columns: Rows,
+    weight_sums: Array,
+    bias_sums: Array,
+    grad: Array,
+    input: Array,
+    means: Array,
+    scales: Array,
+    each: Scalar,
 ) -> None:
     """A thread sums one vector's columns over `each` rows, into that part's row of the two `sums`."""
     part, column, totals = _start_columns(columns)
     number, end = part * each, lesser((part + 1) * each, columns.total)
     if number < end:
         while number < end:
-            totals = _add_rows(columns, totals, grad, input, stats, column, number, end)
+            totals = _add_rows(columns, totals, grad, input, means, scales, column, number, end)
             number += UNROLL
         _store_columns(columns, weight_sums, totals[0])
         _store_columns(columns, bias_sums, totals[1])
@@ -144,8 +155,8 @@ def plan_layer_norm(
     target: Target, dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None
 ) -> Launch:
     real, wide = array(dtype), dtypes.compute_dtype(dtype)
-    arguments = real, array(wide), real, array(weight), array(bias), Passed(wide)
-    return plan_rows(target, layer_norm, dtype, count, length, *arguments, vectors=(0, 2, 3, 4))
+    arguments = real, array(wide), array(wide), real, array(weight), array(bias), Passed(wide)
+    return plan_rows(target, layer_norm, dtype, count, length, *arguments, vectors=(0, 3, 4, 5))
 
 
 def plan_layer_norm_gradient(
@@ -157,17 +168,15 @@ def plan_layer_norm_gradient(
     parts = ceil_div(count, each)
 
     def with_lanes(lanes: int) -> Launch:
-        columns = Rows(Layout(compute, lanes, 1), Known(dtypes.int64, count), Known(dtypes.int64, length // lanes))
-        arguments = columns, wide, wide, real, real, wide, Known(dtypes.int64, each)
+        columns = Rows(RowLayout(compute, lanes, 1), Known(dtypes.int64, count), Known(dtypes.int64, length // lanes))
+        arguments = columns, wide, wide, real, real, wide, wide, Known(dtypes.int64, each)
         return prepare(target, affine_gradients, *arguments, blocks=ceil_div(parts * length // lanes, THREADS))
 
     by_columns = by_alignment(with_lanes, lanes, (2, 3))
-    arguments = real, real, real, wide, array(weight)
-    by_rows = plan_rows(target, layer_norm_gradient, dtype, count, length, *arguments, vectors=(0, 1, 2, 4))
+    arguments = real, real, real, wide, wide, array(weight)
+    by_rows = plan_rows(target, layer_norm_gradient, dtype, count, length, *arguments, vectors=(0, 1, 2, 5))
 
-    def launch(
-        input_grad: int, weight_sums: int, bias_sums: int, grad: int, input: int, stats: int, weights: int
-    ) -> int:
-        return by_rows(input_grad, grad, input, stats, weights) | by_columns(weight_sums, bias_sums, grad, input, stats)
+    def launch(input_grad: int, weight_sums: int, bias_sums: int, *operands: int) -> int:
+        return by_rows(input_grad, *operands) | by_columns(weight_sums, bias_sums, *operands[:-1])
 
     return parts, launch

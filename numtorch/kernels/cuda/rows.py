@@ -29,14 +29,14 @@ STEPS_PER_SUBTOTAL = 8  # so that sums over very long rows stay accurate
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     dtype: DType  # of the arithmetic
     lanes: int
     team: int
 
 
 class Rows(NamedTuple):
-    layout: Layout
+    layout: RowLayout
     total: Any
     vectors: Any  # in each
 
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 class Row(NamedTuple):
     """One thread's view of its team's row."""
 
-    layout: Layout
+    layout: RowLayout
     number: Scalar
     start: Scalar
     vectors: Scalar
@@ -60,7 +60,7 @@ def plan_rows(
     def with_lanes(lanes: int) -> Launch:
         size = length // lanes
         team = min(THREADS, max(SMALLEST_TEAM, 1 << (ceil_div(size, UNROLL) - 1).bit_length()))
-        layout = Layout(dtypes.compute_dtype(dtype), lanes, team)
+        layout = RowLayout(dtypes.compute_dtype(dtype), lanes, team)
         rows = Rows(layout, Known(dtypes.int64, count), Known(walk.index_type(length), size))
         return prepare(target, kernel, rows, *arguments, blocks=ceil_div(count * team, THREADS))
 
@@ -91,7 +91,7 @@ def put(row: Row, array: Array, index: Scalar, value: Scalar) -> None:
     store(array, index, value, row.is_real & (row.member == 0))
 
 
-def load_vector(layout: Layout, array: Array | None, index: Scalar) -> tuple[Any, ...]:
+def load_vector(layout: RowLayout, array: Array | None, index: Scalar) -> tuple[Any, ...]:
     """An absent array gives None. A float32 weight beside halves takes two accesses."""
     if array is None:
         return (None,) * layout.lanes

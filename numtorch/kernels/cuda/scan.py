@@ -31,7 +31,7 @@ class Loop:
     only_totals: bool
 
 
-class Shape(NamedTuple):
+class ScanGrid(NamedTuple):
     tasks: Any  # (outer, parts, inner), numbered as one
     parts: Any
     part: Any
@@ -40,13 +40,13 @@ class Shape(NamedTuple):
 
 
 @staged
-def _place(loop: Loop, shape: Shape) -> tuple[Scalar, ...]:
+def _place(loop: Loop, shape: ScanGrid) -> tuple[Scalar, ...]:
     """This thread's task, and its number in the team."""
     return small_divmod(grid_position(shape.tasks), loop.team)
 
 
 @staged
-def _start(loop: Loop, carries: Array | None, shape: Shape, task: Scalar) -> tuple[Scalar, ...]:
+def _start(loop: Loop, carries: Array | None, shape: ScanGrid, task: Scalar) -> tuple[Scalar, ...]:
     """The total so far, the run's first element, where this part starts and ends in it, and the step."""
     rest, column = small_divmod(task, shape.inner)
     row, part = small_divmod(rest, shape.parts)
@@ -80,7 +80,7 @@ def _finish(loop: Loop, output: Array, total: Scalar, task: Scalar, member: Scal
         store(output, task, total, member == 0)
 
 
-def scan(output: Array, input: Array, carries: Array | None, loop: Loop, shape: Shape) -> None:
+def scan(output: Array, input: Array, carries: Array | None, loop: Loop, shape: ScanGrid) -> None:
     task, member = _place(loop, shape)
     if task < shape.tasks:
         total, origin, index, end, stride = _start(loop, carries, shape, task)
@@ -100,7 +100,7 @@ def plan_scan(target: Target, fold: Fold, input: DType, outer: int, length: int,
     part = round_up(ceil_div(length, parts), team)
     parts = ceil_div(length, part)
     tasks = outer * parts * inner
-    shape = Shape(*(Known(dtypes.int64, count) for count in (tasks, parts, part, length, inner)))
+    shape = ScanGrid(*(Known(dtypes.int64, count) for count in (tasks, parts, part, length, inner)))
     plan = functools.partial(prepare, target, scan, blocks=ceil_div(tasks * team, THREADS))
     if parts == 1:
         return plan(array(output), array(input), None, Loop(fold, team, False), shape)

@@ -15,7 +15,7 @@ _PLANS = map.plan_map, reduce.plan_reduce, convolution.uses_cudnn, convolution.p
 # The compiler records the launches of these, and does not look inside. With each, the arguments that it writes through.
 _RECORDED_PLANS: dict[Callable[..., Any], tuple[int, ...] | None] = {
     scan.plan_scan: None, sort.plan_sort: None, sort.plan_search: None, matmul.plan_matmul: (0,),
-    softmax.plan_softmax: (0,), softmax.plan_cross_entropy: None, layer_norm.plan_layer_norm: (0, 1),
+    softmax.plan_softmax: (0,), softmax.plan_cross_entropy: None, layer_norm.plan_layer_norm: (0, 1, 2),
     layer_norm.plan_layer_norm_gradient: (0, 1, 2),
 }  # fmt: skip
 

@@ -6,7 +6,7 @@ A launch is prepared once, with a tree of arguments that mirrors the kernel's pa
 | --- | --- | --- |
 | `pointer(dtype)`, `INT`, `FLOAT` | a pointer, int64, float64 | each launch's arguments, in order |
 | `reference(int | float | complex)` | the address of the number | each launch's arguments, in order |
-| `Addresses(count)`, last | the address of the first of their cells | the rest of each launch's arguments |
+| `Addresses(count)`, last | the address of the first of their slots | the rest of each launch's arguments |
 | `BLOCK` | the number of the block to compute | the pool |
 | `Scratch(dtype, count)` | a pointer to this thread's own memory, 64-byte aligned | the pool |
 | an int, bool or float | int64 or float64 | the prepared launch |
@@ -27,11 +27,11 @@ from numtorch.dtypes import DType
 from numtorch.kernels.jit.body import Body
 from numtorch.kernels.jit.lang import Static
 
-CELL_WORDS = 2  # each launch argument gets room for a complex number
+SLOT_WORDS = 2  # each launch argument gets room for a complex number
 
 
 class Conversion(enum.IntEnum):
-    """How the launcher reads one Python argument into its cell."""
+    """How the launcher reads one Python argument into its slot."""
 
     INT = 0
     FLOAT = 1

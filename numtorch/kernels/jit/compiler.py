@@ -14,7 +14,7 @@ from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from numtorch.kernels.jit import calls as calls  # registers `lang` with Numba
-from numtorch.kernels.jit.arguments import CELL_WORDS, Group, Leaf
+from numtorch.kernels.jit.arguments import SLOT_WORDS, Group, Leaf
 from numtorch.kernels.jit.llvm_body import define_body
 from numtorch.kernels.jit.llvm_printer import I64
 from numtorch.kernels.jit.loader import ENTRY
@@ -24,13 +24,13 @@ from numtorch.kernels.jit.target import Target
 
 
 class _Unpacker:
-    """Builds a kernel's arguments in its entry point, `int64 entry(cells, words, block, scratch)`."""
+    """Builds a kernel's arguments in its entry point, `int64 entry(slots, words, block, scratch)`."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
         self.context, self.builder = context, builder
-        cells, words, self.block, self.scratch = builder.function.args
-        self.cells, self.words = (builder.inttoptr(address, I64.as_pointer()) for address in (cells, words))
-        self.cell_offsets, self.word_offsets = itertools.count(0, CELL_WORDS), itertools.count()
+        slots, words, self.block, self.scratch = builder.function.args
+        self.slots, self.words = (builder.inttoptr(address, I64.as_pointer()) for address in (slots, words))
+        self.slot_offsets, self.word_offsets = itertools.count(0, SLOT_WORDS), itertools.count()
         self.body_numbers = itertools.count()
 
     def unpack(self, node: Leaf | Group) -> tuple[Any, ir.Value]:
@@ -49,7 +49,7 @@ class _Unpacker:
         if node.source in ("block", "fixed"):
             return types.int64, self.block if node.source == "block" else I64(node.type)
         if node.source in ("passed", "reference"):
-            slot = builder.gep(self.cells, [I64(next(self.cell_offsets))])
+            slot = builder.gep(self.slots, [I64(next(self.slot_offsets))])
         else:
             slot = builder.gep(self.words, [I64(next(self.word_offsets))])
         if node.source == "reference":

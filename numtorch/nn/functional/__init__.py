@@ -4,6 +4,41 @@ Where PyTorch's signature is the op's own, the name is the op itself. The rest o
 """
 
 # ruff: noqa: F401
+from numtorch.aten.define.signatures import publish as _publish
+from numtorch.aten.linalg.matmul import linear
+from numtorch.aten.nn.activations import glu, prelu, rrelu_
+from numtorch.aten.nn.attention import scaled_dot_product_attention
+from numtorch.aten.nn.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_tbc,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from numtorch.aten.nn.cross_entropy import one_hot
+from numtorch.aten.nn.ctc import ctc_loss
+from numtorch.aten.nn.distances import bilinear, cosine_similarity, pairwise_distance, pdist
+from numtorch.aten.nn.elementwise_losses import gaussian_nll_loss, huber_loss
+from numtorch.aten.nn.layer_norm import layer_norm, rms_norm
+from numtorch.aten.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d
+from numtorch.aten.nn.shuffles import channel_shuffle, pixel_shuffle, pixel_unshuffle
+from numtorch.aten.nn.shuffles import channel_shuffle as native_channel_shuffle
+from numtorch.aten.nn.windows import fold, unfold
+from numtorch.aten.pointwise.activations import (
+    celu_,
+    gelu,
+    hardshrink,
+    selu_,
+    sigmoid,
+    softplus,
+    softshrink,
+    tanh,
+    threshold_,
+)
+from numtorch.aten.pointwise.activations import log_sigmoid as logsigmoid
+from numtorch.aten.shape.padding import pad
 from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.nn.functional._activations import (
     alpha_dropout,
@@ -98,31 +133,6 @@ from numtorch.nn.functional._sampling import (
     upsample_bilinear,
     upsample_nearest,
 )
-from numtorch.ops.activations import celu_, gelu, hardshrink, selu_, sigmoid, softplus, softshrink, tanh, threshold_
-from numtorch.ops.activations import log_sigmoid as logsigmoid
-from numtorch.ops.attention import scaled_dot_product_attention
-from numtorch.ops.encoding import one_hot
-from numtorch.ops.matmul import linear
-from numtorch.ops.nn.activations import glu, prelu, rrelu_
-from numtorch.ops.nn.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_tbc,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from numtorch.ops.nn.ctc import ctc_loss
-from numtorch.ops.nn.distances import bilinear, cosine_similarity, pairwise_distance, pdist
-from numtorch.ops.nn.elementwise_losses import gaussian_nll_loss, huber_loss
-from numtorch.ops.nn.pooling import avg_pool1d, avg_pool2d, avg_pool3d
-from numtorch.ops.nn.shuffles import channel_shuffle, pixel_shuffle, pixel_unshuffle
-from numtorch.ops.nn.shuffles import channel_shuffle as native_channel_shuffle
-from numtorch.ops.nn.windows import fold, unfold
-from numtorch.ops.normalization import layer_norm, rms_norm
-from numtorch.ops.padding import pad
-from numtorch.ops.signatures import publish as _publish
 
 _publish(member for name, member in list(globals().items()) if not name.startswith("_"))
 

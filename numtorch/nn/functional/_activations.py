@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import warnings
 
+from numtorch.aten.nn import activations as layers
+from numtorch.aten.nn import dropout as dropouts
+from numtorch.aten.nn import softmax as softmaxes
+from numtorch.aten.pointwise import activations
+from numtorch.aten.pointwise.activations import in_place
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType
-from numtorch.ops import activations
-from numtorch.ops import dropout as dropouts
-from numtorch.ops import softmax as softmaxes
-from numtorch.ops.activations import in_place
-from numtorch.ops.nn import activations as layers
 
 relu_, leaky_relu_ = in_place(activations.relu), in_place(activations.leaky_relu)
 elu_, hardtanh_ = in_place(activations.elu), in_place(activations.hardtanh)

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.linalg.matmul import linear
+from numtorch.aten.nn.attention import scaled_dot_product_attention
+from numtorch.aten.nn.dropout import dropout
+from numtorch.aten.shape.cat import cat
+from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.core.tensor import Tensor
-from numtorch.ops.attention import scaled_dot_product_attention
-from numtorch.ops.dropout import dropout
-from numtorch.ops.joining import cat
-from numtorch.ops.matmul import linear
-from numtorch.ops.padding import constant_pad_nd
 
 _OP = "multi_head_attention_forward"
 

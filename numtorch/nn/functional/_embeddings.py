@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from numtorch.aten.define.decorators import unsupported
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.indexing import gather
+from numtorch.aten.nn import embedding_bags
 from numtorch.core.tensor import Tensor
-from numtorch.ops import indexing
-from numtorch.ops.define import unsupported
-from numtorch.ops.nn import embedding_bags
-from numtorch.ops.ranges import arange
 
 
 def _padding_row(padding_idx: int, rows: int) -> int:
@@ -33,7 +33,7 @@ def embedding(
     padding_row = -1 if padding_idx is None else _padding_row(padding_idx, len(weight))
     if max_norm is not None:
         embedding_bags.embedding_renorm_(weight.detach(), input, max_norm, norm_type)
-    rows = indexing.embedding(weight, input, padding_row)
+    rows = gather.embedding(weight, input, padding_row)
     return embedding_bags._scale_grad_by_freq(rows, input, len(weight)) if scale_grad_by_freq else rows
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 
 from numtorch import dtypes
+from numtorch.aten.define.tuned import in_float32
+from numtorch.aten.nn import cross_entropy as losses
+from numtorch.aten.nn import elementwise_losses as elementwise
 from numtorch.core.tensor import Tensor
-from numtorch.ops import losses
-from numtorch.ops.fused import in_float32
-from numtorch.ops.nn import elementwise_losses as elementwise
 
 
 def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from numtorch.aten.nn import margin_losses as margins
+from numtorch.aten.nn.cross_entropy import reduced
+from numtorch.aten.nn.distances import pairwise_distance
 from numtorch.core.tensor import Tensor
 from numtorch.nn.functional._losses import _reduction
-from numtorch.ops.losses import reduced
-from numtorch.ops.nn import margin_losses as margins
-from numtorch.ops.nn.distances import pairwise_distance
 
 
 def margin_ranking_loss(

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.nn import adaptive_pooling, pooling
+from numtorch.aten.nn.windows import per_dim
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.tensor import Tensor
-from numtorch.ops.nn import pooling, uneven_pooling
-from numtorch.ops.nn.windows import per_dim
 
 Function = Callable[..., Any]
 Size = int | Sequence[int]
@@ -66,7 +66,7 @@ def _adaptive_avg_pool(rank: int) -> Function:
     @_named(name)
     def adaptive_avg_pool(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
         """The means of windows that cover the input, and are as even as whole elements allow."""
-        return uneven_pooling.adaptive_avg_pool(input, _output_size(name, input, output_size, rank), rank)
+        return adaptive_pooling.adaptive_avg_pool(input, _output_size(name, input, output_size, rank), rank)
 
     return adaptive_avg_pool
 
@@ -77,7 +77,7 @@ def _adaptive_max_pool(rank: int, suffix: str) -> Function:
     @_named(name)
     def adaptive_max_pool(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
         """The maxima of windows that cover the input, and are as even as whole elements allow."""
-        results = uneven_pooling.adaptive_max_pool(input, _output_size(name, input, output_size, rank), rank)
+        results = adaptive_pooling.adaptive_max_pool(input, _output_size(name, input, output_size, rank), rank)
         return results if return_indices or suffix else results[0]
 
     return adaptive_max_pool
@@ -107,7 +107,7 @@ def _fractional_max_pool(rank: int, suffix: str) -> Function:
             _sizes(name, "kernel_size", kernel_size, rank),
             _sizes(name, "output_size", output_size, rank, 0),
         )
-        results = uneven_pooling.fractional_max_pool(input, kernel, sizes, _random_samples)
+        results = adaptive_pooling.fractional_max_pool(input, kernel, sizes, _random_samples)
         return results if return_indices or suffix else results[0]
 
     return fractional_max_pool
@@ -163,7 +163,7 @@ def _max_unpool(rank: int) -> Function:
             or any(abs(a - b) >= step for a, b, step in zip(sizes, usual, steps, strict=True))
         ):
             raise ValueError(f"{name}(): the output size must be within a stride of {usual}, got {sizes}")
-        return uneven_pooling.max_unpool(input, indices, sizes)
+        return adaptive_pooling.max_unpool(input, indices, sizes)
 
     return max_unpool
 

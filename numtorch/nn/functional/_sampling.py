@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from numtorch.aten.nn import grid_sampling
+from numtorch.aten.nn import upsample as resampling
+from numtorch.aten.nn.adaptive_pooling import adaptive_avg_pool
 from numtorch.core.tensor import Tensor
-from numtorch.ops.nn import grid_sampling, resampling
-from numtorch.ops.nn.uneven_pooling import adaptive_avg_pool
 
 # For each mode: its filter, and the numbers of spatial dimensions that it takes.
 _MODES = {

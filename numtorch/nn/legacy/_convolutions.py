@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from numtorch.aten.factories.constants import empty
+from numtorch.aten.linalg.einsum import einsum
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.autograd import no_grad
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import int64
 from numtorch.nn import functional as F
 from numtorch.nn.legacy._base import Weighted
-from numtorch.ops.construction import as_tensor
-from numtorch.ops.creation import empty
-from numtorch.ops.einsum import einsum
 
 
 class _Mapped(Weighted):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtorch.aten.nn.attention import ENABLED_BACKENDS
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import new_parameter
 from numtorch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from numtorch.nn.modules.module import Module
-from numtorch.ops.attention import ENABLED_BACKENDS
 
 
 class MultiheadAttention(Module):

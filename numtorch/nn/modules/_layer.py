@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numtorch.aten.factories.constants import empty
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.creation import empty
 
 Sizes = int | Sequence[int]  # one for all spatial dimensions, or one for each
 

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numtorch.aten.shape.cat import cat
 from numtorch.core.tensor import Tensor
 from numtorch.nn.modules.container import ModuleList, Sequential
 from numtorch.nn.modules.linear import Linear
 from numtorch.nn.modules.module import Module
-from numtorch.ops.joining import cat
 
 
 class _ASMoutput(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import empty, zeros
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
@@ -12,7 +13,6 @@ from numtorch.nn.modules._layer import Layer, new_parameter
 from numtorch.nn.modules.lazy import LazyModuleMixin
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import UninitializedBuffer, UninitializedParameter
-from numtorch.ops.creation import empty, zeros
 
 _STATISTICS = ("running_mean", "running_var")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch.aten.factories.constants import empty
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
@@ -12,7 +13,6 @@ from numtorch.nn.modules._layer import new_parameter
 from numtorch.nn.modules.lazy import LazyModuleMixin
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter, UninitializedParameter
-from numtorch.ops.creation import empty
 
 
 class Identity(Module):

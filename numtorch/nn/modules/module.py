@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import empty_like
+from numtorch.aten.memory.copying import parse_to
 from numtorch.autograd import no_grad
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core.device import DeviceLike
@@ -18,8 +20,6 @@ from numtorch.nn.modules._hooks import EVERY_MODULE, Hooked
 from numtorch.nn.modules._members import REGISTRATION_HOOKS
 from numtorch.nn.modules._state import EXTRA_STATE, IncompatibleKeys, _WrappedHook  # noqa: F401
 from numtorch.nn.parameter import Parameter, is_lazy
-from numtorch.ops.copying import parse_to
-from numtorch.ops.creation import empty_like
 
 _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = EXTRA_STATE, IncompatibleKeys  # the names that other packages import
 

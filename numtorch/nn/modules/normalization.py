@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from numtorch.aten.factories.constants import empty
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import new_parameter
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.creation import empty
 
 
 def _as_shape(shape: int | Iterable[int]) -> tuple[int, ...]:

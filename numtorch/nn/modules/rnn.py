@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch.amp.autocast_mode import is_autocast_enabled
+from numtorch.aten.define.decorators import FUNCTIONS
+from numtorch.aten.nn.rnn import _rnn, _rnn_cell
+from numtorch.aten.nn.rnn_cells import CELLS
 from numtorch.core.tensor import Tensor
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, new_parameter
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils.rnn import PackedSequence
-from numtorch.ops.define import FUNCTIONS
-from numtorch.ops.nn.cells import CELLS
-from numtorch.ops.nn.recurrent import _rnn, _rnn_cell
 
 
 class _Recurrent(Layer):

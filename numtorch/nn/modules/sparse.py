@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from numtorch.aten.factories.constants import empty
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer
 from numtorch.nn.parameter import Parameter
-from numtorch.ops.creation import empty
 
 
 def _matrix_shape(embeddings: Tensor) -> tuple[int, int]:

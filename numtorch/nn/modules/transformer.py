@@ -8,6 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.amp.autocast_mode import is_autocast_enabled
+from numtorch.aten.factories.constants import full
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.nn.attention import ENABLED_BACKENDS
 from numtorch.autograd import is_grad_enabled
 from numtorch.core.tensor import Tensor
 from numtorch.nn import functional as F
@@ -19,9 +22,6 @@ from numtorch.nn.modules.dropout import Dropout
 from numtorch.nn.modules.linear import Linear
 from numtorch.nn.modules.module import Module
 from numtorch.nn.modules.normalization import LayerNorm
-from numtorch.ops.attention import ENABLED_BACKENDS
-from numtorch.ops.creation import full
-from numtorch.ops.ranges import arange
 
 Activation = str | Callable[[Tensor], Tensor]
 Mask = Tensor | None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from numtorch.aten.shape.cat import cat
 from numtorch.core.device import CPU, DeviceLike
 from numtorch.core.tensor import Tensor
-from numtorch.ops.joining import cat
 
 __all__ = ["gather", "scatter", "scatter_kwargs"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from numtorch.aten.shape.cat import cat
 from numtorch.core.tensor import Tensor
-from numtorch.ops.joining import cat
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
 

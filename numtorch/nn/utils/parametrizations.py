@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from numtorch.aten.factories.ranges import eye
+from numtorch.aten.linalg.qr import linalg_householder_product
+from numtorch.aten.linalg.solving import linalg_solve
+from numtorch.aten.nn.layer_norm import _weight_norm, norm_except_dim
+from numtorch.aten.shape.cat import cat
+from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.core.tensor import Tensor
 from numtorch.nn.functional import normalize
 from numtorch.nn.init import _orthonormalized
 from numtorch.nn.modules.module import Module
 from numtorch.nn.utils import _power_iteration as power
 from numtorch.nn.utils.parametrize import register_parametrization
-from numtorch.ops.joining import cat
-from numtorch.ops.linalg.qr import linalg_householder_product
-from numtorch.ops.linalg.solving import linalg_solve
-from numtorch.ops.nn.weight_norm import _weight_norm, norm_except_dim
-from numtorch.ops.padding import constant_pad_nd
-from numtorch.ops.ranges import eye
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from numtorch import dtypes
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.shape.cat import cat
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.tensor import Tensor
-from numtorch.ops.construction import as_tensor
-from numtorch.ops.joining import cat
-from numtorch.ops.ranges import arange
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:

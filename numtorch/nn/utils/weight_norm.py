@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from numtorch.aten.nn.layer_norm import _weight_norm, norm_except_dim
 from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils._weight_hook import WeightHook
-from numtorch.ops.nn.weight_norm import _weight_norm, norm_except_dim
 
 __all__ = ["WeightNorm", "weight_norm", "remove_weight_norm"]
 

@@ -9,9 +9,9 @@ from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
 from numtorch import cuda
+from numtorch.aten.memory.copying import allocate_pinned
 from numtorch.core.generator import Generator
 from numtorch.core.tensor import allocate
-from numtorch.ops.copying import allocate_pinned
 from numtorch.utils.data._utils.collate import _pinned, default_collate, default_convert
 from numtorch.utils.data._utils.fetch import Recipe
 from numtorch.utils.data._utils.worker import get_worker_info

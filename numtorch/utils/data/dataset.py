@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from numtorch.aten.random.factories import randperm
 from numtorch.core.generator import Generator, default_generator
 from numtorch.core.tensor import Tensor
-from numtorch.ops.random_factories import randperm
 
 __all__ = [
     "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "StackDataset", "Subset", "TensorDataset",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sized
 
+from numtorch.aten.random.factories import randperm
 from numtorch.core.generator import Generator
-from numtorch.ops.random_factories import randperm
 from numtorch.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import empty
+from numtorch.aten.random.factories import randint, randperm
+from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core.generator import Generator
-from numtorch.ops.construction import as_tensor
-from numtorch.ops.creation import empty
-from numtorch.ops.random_factories import randint, randperm
 
 __all__ = [
     "BatchSampler",

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from numtorch import dtypes
+from numtorch.aten.shape.cat import stack
+from numtorch.aten.tensor.construction import as_tensor, tensor
 from numtorch.core.tensor import Tensor
-from numtorch.ops.construction import as_tensor, tensor
-from numtorch.ops.joining import stack
 
 Collators = dict[type | tuple[type, ...], Callable[..., Any]]
 

@@ -1,0 +1,76 @@
+"""Ops that only the CPU can run, such as factorisations, and the one fallback by which a GPU's tensors visit it."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any, Unpack
+
+from numtorch.aten.define.decorators import Decorator, Exposure, Op, define
+from numtorch.autograd.recording import Derivative
+from numtorch.core import codegen, dispatcher
+from numtorch.core.device import CPU, Device
+from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
+from numtorch.core.dispatcher import OperatorEntry
+from numtorch.core.spec import check_same_device
+from numtorch.core.tensor import Tensor
+from numtorch.errors import install_extra
+
+HOST_OPS: dict[str, str] = {}  # for each op, the public functions that come to it
+_warned: set[str] = set()
+
+
+def on_host(
+    derivative: Derivative | None = None,
+    *,
+    meta: Callable[..., Any],
+    serves: str,
+    node: str | None = None,
+    **exposure: Unpack[Exposure],
+) -> Decorator:
+    """A primitive whose definition is given tensors on the CPU, and writes to none of them.
+
+    `meta` takes the same arguments by position, and returns empty results. `serves` names the public functions that
+    use the op, for the warning and the docs.
+    """
+
+    def decorate(definition: Callable[..., Any]) -> Op:
+        entry: Any = define(definition, None, derivative or {}, exposure, node=node)
+        entry._op.register(DispatchKey.CPU, codegen.all_positional(definition))
+        entry._op.register(DispatchKey.Meta, meta)
+        HOST_OPS[entry._op.full_name] = serves
+        return entry
+
+    return decorate
+
+
+def scipy(op: str, module: str) -> Any:
+    """`scipy.<module>`, imported on first use."""
+    try:
+        return importlib.import_module(f"scipy.{module}")
+    except ModuleNotFoundError:
+        raise RuntimeError(f"{op}() needs SciPy: {install_extra('scipy')}") from None
+
+
+def _moved(value: Any, device: Device) -> Any:
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([_moved(item, device) for item in value])
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
+    if op.full_name not in HOST_OPS:
+        raise NotImplementedError(f"{op.full_name}() has no kernel for the CUDA backend")
+    tensors = [each for each in arguments if isinstance(each, Tensor) and (each.ndim or not each.is_cpu)]
+    check_same_device(HOST_OPS[op.full_name], *(tensor._spec for tensor in tensors))
+    if op.full_name not in _warned:
+        _warned.add(op.full_name)
+        warnings.warn(
+            f"{HOST_OPS[op.full_name]}: numtorch computes this on the CPU, so tensors leave the GPU and return.",
+            stacklevel=1,
+        )
+    return _moved(op.redispatch(DispatchKey.CPU, *_moved(arguments, CPU)), tensors[0].device)
+
+
+dispatcher.register_fallback(DispatchKey.CUDA, _visit_the_host)

@@ -1,0 +1,252 @@
+"""`@pointwise`: an op from a scalar body.
+
+The body's annotations say what each parameter is:
+
+| Annotation | The op takes | The body gets |
+| --- | --- | --- |
+| `Scalar` | a tensor or a number, which takes part in type promotion | a value of the common dtype |
+| `Coefficient` | a number, which does not | a value of the common dtype |
+| `Mask` | a bool tensor | a bool |
+| anything else | a setting; each distinct value gets its own kernel | the Python value |
+
+Halves are widened to float32 on the way in and rounded on the way out. A body may also return a bool, or the real
+counterpart of a complex input.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, Unpack
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import Decorator, Exposure, Op, define, python_operator
+from numtorch.aten.define.overflow import as_launch_argument, check_fits
+from numtorch.autograd.recording import Derivative
+from numtorch.core import codegen, overlap, schema
+from numtorch.core.entry_points import NUMBERS
+from numtorch.core.iterator import TensorIterator, common_dtype, dtype_of
+from numtorch.core.spec import Spec, planned
+from numtorch.core.tensor import allocate
+from numtorch.dtypes import Category, DType
+from numtorch.kernels.jit.forking import cached_property
+from numtorch.kernels.scalar import Scalar
+from numtorch.kernels.space import Launch
+
+Coefficient = Scalar
+Mask = Scalar
+_ROLES = ("Scalar", "Coefficient", "Mask")
+# (op, *arguments), with specs for tensors and types for numbers. It raises for those that the op refuses.
+Check = Callable[..., None]
+
+FLOATS = (Category.FLOATING,)
+INEXACT = (Category.FLOATING, Category.COMPLEX)
+INTEGRAL = (Category.BOOL, Category.INTEGER)
+REAL = (Category.BOOL, Category.INTEGER, Category.FLOATING)
+REAL_NUMBERS = (Category.INTEGER, Category.FLOATING)
+NUMERIC = (Category.INTEGER, Category.FLOATING, Category.COMPLEX)
+
+
+class Promotion(enum.Enum):
+    COMMON = "compute in the operands' common dtype"
+    INT_TO_FLOAT = "the same, but integers and bools become the default float"
+    COMPARISON = "the same as COMMON, but a number is first rounded to it, so that `half == 0.1` can hold"
+    FIRST = "compute in the dtype of the first operand"
+    NO_WRAP = "the same as COMMON, but a number that an integer dtype cannot hold is refused, not wrapped around"
+
+
+COMMON, INT_TO_FLOAT, COMPARISON, FIRST, NO_WRAP = Promotion
+
+
+class PointwiseKernel:
+    """The kernels of one scalar body: `functional` makes a result, and `in_place` writes to the first operand."""
+
+    def __init__(
+        self,
+        name: str,
+        body: Callable[..., Scalar],
+        promotion: Promotion,
+        accepts: Collection[Category],
+        check: Check | None = None,
+    ) -> None:
+        self.name, self.body, self.promotion, self.accepts, self.check = name, body, promotion, accepts, check
+        self.functional = codegen.on_first_call(name, functools.partial(self._generate, writes=False))
+        self.in_place = codegen.on_first_call(name + "_", functools.partial(self._generate, writes=True))
+
+    @cached_property
+    def _arguments(self) -> tuple[schema.Argument, ...]:
+        return schema.parse(self.name, self.body).arguments
+
+    def _generate(self, namespace: dict[str, Any], writes: bool) -> Any:
+        """For `mul`, in essence:
+
+        result_spec, launch = plan(False, input._spec, other._spec)
+        result = allocate(result_spec)
+        launch(result._ptr, input._ptr, other._ptr)
+        """
+        namespace.update(
+            plan=planned(self._plan), allocate=allocate, NUMBERS=NUMBERS, overlap=overlap, op=self.name + "_" * writes
+        )
+        namespace["with_large_ints"] = functools.partial(self._with_large_ints, writes)
+        names = [argument.name for argument in self._arguments]
+        lines, keys, passed = [f"result = {names[0]}"] * writes, [], []
+        for name, role, is_optional, *_ in self._arguments:
+            keys.append(f"type({name})" if role == "Coefficient" else f"{name}_key" if role in _ROLES else name)
+            if role == "Coefficient":
+                passed.append(name)
+            elif role in _ROLES:
+                passed.append(f"{name}_at")
+                lines += [f"if type({name}) in NUMBERS: {name}_key, {name}_at = type({name}), {name}"]
+                lines += [f"elif {name} is None: {name}_key, {name}_at = None, 0"] * is_optional
+                lines += ["else:"]
+                lines += [f"    {name} = overlap.readable_beside(op, result, {name})"] * (writes and name != names[0])
+                lines += [f"    {name}_key, {name}_at = {name}._spec, {name}._ptr"]
+        lines += [
+            f"result_spec, launch = plan({writes}, {', '.join(keys)})",
+            "overlap.begin_write(op, result)" if writes else "result = allocate(result_spec)",
+            "try:",
+            f"    if launch(result._ptr, {', '.join(passed)}): raise RuntimeError(f'{{op}}(): ZeroDivisionError')",
+            "except OverflowError as error:",
+            f"    return with_large_ints(error, {', '.join(names)})",
+            "return result",
+        ]
+        return codegen.generate(
+            f"{namespace['op']} kernel", [f"def kernel({', '.join(names)}):", *codegen.indent(lines)], namespace
+        )
+
+    def _with_large_ints(self, writes: bool, error: OverflowError, *values: Any) -> Any:
+        """Run again, after the launch has refused an int of 2**63 or more."""
+        keys = {
+            argument: value if value is None or argument.type not in _ROLES else getattr(value, "_spec", type(value))
+            for argument, value in zip(self._arguments, values, strict=True)
+        }
+        common = self._common_dtype(self.name, keys)
+        given = [as_launch_argument(value, common) for value in values]
+        if all(new is old for new, old in zip(given, values, strict=True)):
+            raise error
+        return (self.in_place if writes else self.functional)(*given)
+
+    def _common_dtype(self, op: str, keys: dict[schema.Argument, Any]) -> DType:
+        operands = [key for argument, key in keys.items() if argument.type == "Scalar" and key is not None]
+        common = common_dtype(operands[:1] if self.promotion is FIRST else operands)
+        if self.promotion is INT_TO_FLOAT and common._category < Category.FLOATING:
+            common = dtypes.get_default_dtype()
+        if common._category not in self.accepts:
+            raise NotImplementedError(f"{op}() is not implemented for {common}")
+        for argument, key in keys.items():
+            if argument.type == "Mask" and dtype_of(key) is not dtypes.bool:
+                raise RuntimeError(f"{op}(): expected '{argument.name}' to be a bool tensor, got {dtype_of(key)}")
+            if argument.type == "Coefficient" and dtype_of(key)._category > max(common._category, Category.INTEGER):
+                raise RuntimeError(f"{op}(): '{argument.name}' must not be a {key.__name__} for tensors of {common}")
+        return common
+
+    def _plan(self, writes: bool, *given: Any) -> tuple[Spec, Launch]:
+        op, keys = self.name + "_" * writes, dict(zip(self._arguments, given, strict=True))
+        if self.check:
+            self.check(op, *given)
+        common = self._common_dtype(op, keys)
+        compute = dtypes.compute_dtype(common)
+
+        def convert(argument: schema.Argument, value: Scalar) -> Scalar | None:
+            key = keys[argument]
+            if key is None or argument.type == "Mask":
+                return None if key is None else value
+            keeps_precision = self.promotion is not COMPARISON and (isinstance(key, type) or not key.ndim)
+            return (value if keeps_precision else value.to(common)).to(compute)
+
+        def body(*values: Scalar) -> Scalar:
+            rest = iter(values)
+            result = self.body(
+                **{a.name: convert(a, next(rest)) if a.type in _ROLES else key for a, key in keys.items()}
+            )
+            result = result.to(common) if result.dtype is compute else result
+            if writes and not dtypes.can_cast(result.dtype, given[0].dtype):
+                raise RuntimeError(
+                    f"{op}(): a result of {result.dtype} cannot be stored in a tensor of {given[0].dtype}"
+                )
+            return result.to(given[0].dtype) if writes else result
+
+        operands = [(argument, key) for argument, key in keys.items() if argument.type in _ROLES]
+        iterator = TensorIterator(op, *(key or int for _, key in operands))
+        program = iterator.trace(body)
+        if writes:
+            result = given[0]
+        else:
+            converted = (_as_converted(argument, key, common) for argument, key in operands)
+            result = TensorIterator(op, *converted).result_spec(program.output_dtypes[0])
+        launch = iterator.plan_map(program, result)
+        must_fit = [
+            place
+            for place, (argument, key) in enumerate(operands, 1)
+            if key is int and (argument.type == "Coefficient" or self.promotion is NO_WRAP)
+        ]
+        if must_fit and common._category is Category.INTEGER and common is not dtypes.int64:
+            launch = functools.partial(_launch_if_fits, launch, op, common, must_fit)
+        return result, launch
+
+
+def _launch_if_fits(launch: Launch, op: str, dtype: DType, places: list[int], *arguments: Any) -> int:
+    for place in places:
+        check_fits(op, arguments[place], dtype)
+    return launch(*arguments)
+
+
+def _as_converted(argument: schema.Argument, key: Any, common: DType) -> Any:
+    """PyTorch makes a dense copy of an operand of another dtype, and the copy decides the result's strides."""
+    return key.like() if argument.type == "Scalar" and isinstance(key, Spec) and key.dtype is not common else key or int
+
+
+def tensors_only(op: str, *operands: Spec | type) -> None:
+    for operand in operands:
+        if isinstance(operand, type):
+            raise TypeError(f"{op}(): expected a Tensor, not {operand.__name__}")
+
+
+def tensor_first(op: str, first: Spec | type, *_: Any) -> None:
+    tensors_only(op, first)
+
+
+def some_tensor(op: str, first: Spec | type, second: Spec | type) -> None:
+    if isinstance(first, type) and isinstance(second, type):
+        raise TypeError(f"{op}(): expected at least one Tensor, got {first.__name__} and {second.__name__}")
+
+
+def pointwise(
+    derivative: Derivative | None = None,
+    *,
+    promotion: Promotion = COMMON,
+    accepts: Collection[Category] = tuple(Category),
+    check: Check | None = None,
+    node: str | None = None,
+    in_place: bool = True,
+    operator: str | None = None,
+    **exposure: Unpack[Exposure],
+) -> Decorator:
+    """Define `name`, with `out=`, and `name_`, which is the returned function's `in_place` attribute.
+
+    `operator="add"` also defines `__add__`, and where Python has them `__radd__` and `__iadd__`.
+    """
+
+    def decorate(body: Callable[..., Scalar]) -> Op:
+        name = exposure.get("name", body.__name__)
+        kernel = PointwiseKernel(name.lstrip("_"), body, promotion, accepts, check)
+        has_several = sum(annotation.startswith("Scalar") for annotation in body.__annotations__.values()) > 2
+        synonyms = {"Scalar": "Tensor | Number" if has_several else "Tensor", "Coefficient": "Number", "Mask": "Tensor"}
+        register = functools.partial(define, body, derivative=derivative or {}, node=node, synonyms=synonyms)
+        op: Any = register(kernel.functional, exposure={"out": True, **exposure}, is_flat=True)
+        if in_place:
+            aliases = tuple(alias + "_" for alias in exposure.get("aliases", ()))
+            op.in_place = register(
+                kernel.in_place,
+                exposure={**exposure, "name": name + "_", "aliases": aliases, "function": False},
+                is_flat=True,
+            )
+        if operator:
+            python_operator(operator, op)
+            if has_several and promotion is not COMPARISON:
+                python_operator("r" + operator, op, reflected=True)
+                python_operator("i" + operator, op.in_place)
+        return op
+
+    return decorate

@@ -1,0 +1,180 @@
+"""The three transforms that all others come down to, and the public ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import Op, composite
+from numtorch.aten.define.host import on_host
+from numtorch.core.numpy_exchange import to_numpy
+from numtorch.core.schema import Dims
+from numtorch.core.shapes import Shape, dense_strides, wrap_dims
+from numtorch.core.spec import Spec, make_spec
+from numtorch.core.tensor import Tensor, allocate
+from numtorch.dtypes import DType
+
+# A norm names the direction that divides by the length. So the opposite direction scales alike under this one.
+_OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+_SERVES = "the transforms of fft, stft, istft"
+
+
+def _filled(result: Tensor, routine: str, input: Tensor, **options: Any) -> Tensor:
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        getattr(np.fft, routine)(to_numpy(input), out=to_numpy(result), **options)
+    return result
+
+
+def _with_size(input: Tensor, dim: int, size: int) -> list[int]:
+    return [size if each == dim else old for each, old in enumerate(input.shape)]
+
+
+def _resized(input: Tensor, dim: int, size: int) -> Tensor:
+    """Cut, or padded with zeros, at the end."""
+    if size <= input.shape[dim]:
+        return input if size == input.shape[dim] else input.narrow(dim, 0, size)
+    padded = input.new_zeros(_with_size(input, dim, size))
+    padded.narrow(dim, 0, input.shape[dim]).copy_(input)
+    return padded
+
+
+def _new_result(input: Tensor, shape: Sequence[int], dtype: DType, dims: Shape, has_half: bool) -> Tensor:
+    """As in PyTorch, the transformed dimensions are innermost, and a halved one is last. Otherwise the order stays."""
+    strides, half = input._spec.strides, dims[-1:] * has_half
+    order = sorted(range(input.ndim), key=lambda dim: (dim in dims, dim in half, -strides[dim]))
+    return allocate(make_spec(tuple(shape), dense_strides(tuple(shape), order[::-1]), dtype, input.device))
+
+
+def _new_spectrum(input: Tensor, dims: Shape = (), *settings: Any) -> Tensor:
+    return _new_result(input, input.shape, dtypes.promote_types(input.dtype, dtypes.complex64), dims, False)
+
+
+@on_host(
+    lambda grad, dims, norm, forward: _fft_c2c(grad, dims, _OPPOSITE[norm], not forward),
+    meta=_new_spectrum,
+    serves=_SERVES,
+    node="FftC2CBackward0",
+)
+def _fft_c2c(input: Tensor, dims: Dims, norm: str, forward: bool) -> Tensor:
+    return _filled(_new_spectrum(input, dims), "fftn" if forward else "ifftn", input, axes=dims, norm=norm)
+
+
+def _new_half(input: Tensor, dims: Shape, norm: str) -> Tensor:
+    shape = _with_size(input, dims[-1], input.shape[dims[-1]] // 2 + 1)
+    return _new_result(input, shape, input.dtype.to_complex(), dims, True)
+
+
+def _half_gradient(grad: Tensor, input_spec: Spec, dims: Shape, norm: str) -> Tensor:
+    return _fft_c2c(_resized(grad, dims[-1], input_spec.shape[dims[-1]]), dims, _OPPOSITE[norm], False).real
+
+
+@on_host(_half_gradient, meta=_new_half, serves=_SERVES, node="FftR2CBackward0")
+def _fft_r2c(input: Tensor, dims: Dims, norm: str) -> Tensor:
+    return _filled(_new_half(input, dims, norm), "rfftn", input, axes=dims, norm=norm)
+
+
+def _new_signal(input: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
+    return _new_result(input, _with_size(input, dims[-1], length), input.dtype.to_real(), dims, True)
+
+
+def _signal_gradient(grad: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
+    half = _fft_r2c(grad, dims, _OPPOSITE[norm])
+    half.narrow(dims[-1], 1, (length - 1) // 2).mul_(2)  # these also stand for their mirror images
+    return half
+
+
+@on_host(_signal_gradient, meta=_new_signal, serves=_SERVES, node="FftC2RBackward0")
+def _fft_c2r(input: Tensor, dims: Dims, norm: str, length: int) -> Tensor:
+    sizes = [*(input.shape[dim] for dim in dims[:-1]), length]
+    return _filled(_new_signal(input, dims, norm, length), "irfftn", input, s=sizes, axes=dims, norm=norm)
+
+
+def _dims_and_sizes(
+    op: str, input: Tensor, s: Shape | None, dim: Shape | None, is_half: bool
+) -> tuple[Shape, list[int]]:
+    """The signal's size along each dimension. With `is_half`, the input holds half of the last."""
+    if dim is None:
+        if s is not None and len(s) > input.ndim:
+            raise RuntimeError(f"{op}(): got {len(s)} sizes for a {input.ndim}-dim tensor")
+        dim = tuple(range(0 if s is None else input.ndim - len(s), input.ndim))
+    sizes = [input.size(each) for each in dim]
+    if is_half and sizes:
+        sizes[-1] = 2 * (sizes[-1] - 1)
+    if s is not None:
+        if len(s) != len(dim):
+            raise RuntimeError(f"{op}(): sizes {list(s)} and dimensions {list(dim)} differ in length")
+        sizes = [default if size == -1 else size for size, default in zip(s, sizes, strict=True)]
+    if min(sizes, default=1) < 1:
+        raise RuntimeError(f"{op}(): a transform needs at least one point in each dimension, got {sizes}")
+    return wrap_dims(op, dim, input.ndim), sizes
+
+
+def _transform(op: str, kind: str, input: Tensor, s: Shape | None, dim: Shape | None, norm: str | None) -> Tensor:
+    """`kind` is the name of the one-dimensional form."""
+    from_half, to_half = kind in ("irfft", "hfft"), kind in ("rfft", "ihfft")
+    norm = "backward" if norm is None else norm
+    if norm not in _OPPOSITE:
+        raise RuntimeError(f"{op}(): 'norm' must be 'backward', 'forward' or 'ortho', got {norm!r}")
+    if not input._spec.is_differentiable:
+        input = input.to(dtypes.get_default_dtype())
+    if input.dtype in dtypes.HALVES or (to_half and input.is_complex()):
+        raise RuntimeError(f"{op}(): cannot transform a tensor of {input.dtype}")
+    dims, sizes = _dims_and_sizes(op, input, s, dim, from_half)
+    if not dims:
+        if from_half or to_half:
+            raise RuntimeError(f"{op}(): expected at least one dimension to transform")
+        return _new_spectrum(input).copy_(input)
+    for each, size in zip(dims, sizes, strict=True):
+        input = _resized(input, each, size // 2 + 1 if from_half and each == dims[-1] else size)
+    if to_half:
+        if kind == "rfft":
+            return _fft_r2c(input, dims, norm)
+        half = _fft_r2c(input, dims[-1:], _OPPOSITE[norm]).conj()
+        return _fft_c2c(half, dims[:-1], norm, False) if len(dims) > 1 else half
+    if not from_half:
+        return _fft_c2c(input, dims, norm, kind == "fft")
+    input = input.to(dtypes.promote_types(input.dtype, dtypes.complex64))
+    return (
+        _fft_c2r(input, dims, norm, sizes[-1])
+        if kind == "irfft"
+        else _fft_c2r(input.conj(), dims, _OPPOSITE[norm], sizes[-1])
+    )
+
+
+def _family(kind: str, summary: str) -> list[Op]:
+    """The forms for one, two and any number of dimensions."""
+
+    def one(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
+        """It runs along `dim`, where the signal is cut or padded with zeros to length `n`."""
+        if n is not None and n < 1:
+            raise RuntimeError(f"fft.{kind}(): a transform needs at least one point, got n={n}")
+        return _transform(f"fft.{kind}", kind, input, None if n is None else (n,), (dim,), norm)
+
+    def two(input: Tensor, s: Dims | None = None, dim: Dims | None = (-2, -1), norm: str | None = None) -> Tensor:
+        """It runs along each of `dim`, where the signal is cut or padded with zeros to the sizes `s`."""
+        return _transform(f"fft.{kind}2", kind, input, s, dim, norm)
+
+    def any_number(input: Tensor, s: Dims | None = None, dim: Dims | None = None, norm: str | None = None) -> Tensor:
+        """It runs along each of `dim`, by default all or the last len(s), where the signal is cut or padded to `s`."""
+        return _transform(f"fft.{kind}n", kind, input, s, dim, norm)
+
+    ops = []
+    for suffix, form in (("", one), ("2", two), ("n", any_number)):
+        form.__doc__ = (
+            f"{summary}\n\n{form.__doc__}\n`norm` names the direction that divides by the length, or is 'ortho'."
+        )
+        ops.append(composite(name=f"fft_{kind}{suffix}", function=False, method=False, out=True)(form))
+    return ops
+
+
+fft, fft2, fftn = _family("fft", "The discrete Fourier transform.")
+ifft, ifft2, ifftn = _family("ifft", "The inverse of `fft`.")
+rfft, rfft2, rfftn = _family(
+    "rfft", "The transform of a real signal, without the last dimension's negative frequencies."
+)
+irfft, irfft2, irfftn = _family("irfft", "The inverse of `rfft`. By default, the signal's last size is even.")
+hfft, hfft2, hfftn = _family("hfft", "The real transform of a Hermitian signal, of which the first half is given.")
+ihfft, ihfft2, ihfftn = _family("ihfft", "The inverse of `hfft`.")

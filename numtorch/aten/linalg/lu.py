@@ -1,0 +1,220 @@
+"""The LU and LDL factorisations, which pivot."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import composite, unsupported
+from numtorch.aten.define.host import on_host
+from numtorch.aten.define.return_types import named_results
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.linalg.common import (
+    check_info,
+    check_matrices,
+    column_major,
+    each_matrix,
+    has_nan,
+    identity,
+    in_linalg,
+    lapack,
+    new_info,
+    new_matrices,
+    no_derivative,
+    over_batch,
+    solution_shape,
+)
+from numtorch.aten.linalg.triangular import _solve_triangular
+from numtorch.aten.shape.cat import cat
+from numtorch.core.tensor import Tensor
+
+
+def _new_order(pivots: Tensor, rows: int) -> Tensor:
+    return pivots.new_empty((*pivots.shape[:-1], rows), dtype=dtypes.int64)
+
+
+def _check_pivots(op: str, pivots: Tensor, factor: Tensor) -> None:
+    wanted = (*factor.shape[:-2], min(factor.shape[-2:]))
+    if pivots.dtype is not dtypes.int32 or pivots.shape != wanted:
+        raise RuntimeError(f"{op}(): expected int32 pivots of shape {list(wanted)}, got {pivots._spec}")
+
+
+@on_host(meta=_new_order, serves="lu_unpack, lu_solve, linalg.lu")
+def _row_order(pivots: Tensor, rows: int) -> Tensor:
+    """For each row of L @ U, the row of the matrix that it is. Step i swapped rows i and pivots[i], counted from 1."""
+    if ((pivots < 1) | (pivots > rows)).any():
+        raise RuntimeError(f"LU pivots must lie between 1 and the number of rows, {rows}")
+    order = _new_order(pivots, rows).double().copy_(arange(rows, device=pivots.device))
+    laswp = lapack("lu_unpack", "laswp", order)
+    for column, swaps in each_matrix(order.unsqueeze(-1), pivots - 1) if pivots.numel() else ():
+        column[...] = laswp(column, swaps)
+    return order.long()
+
+
+def _take_rows(matrices: Tensor, order: Tensor) -> Tensor:
+    return matrices.take_along_dim(order.view((1,) * (matrices.ndim - order.ndim - 1) + order.shape + (1,)), -2)
+
+
+def _factors(LU: Tensor) -> tuple[Tensor, Tensor]:
+    rows, rank = LU.shape[-2], min(LU.shape[-2:])
+    return LU[..., :rank].tril(-1) + identity(LU, rows, rank), LU[..., :rank, :].triu()
+
+
+def _lu_gradient(grad: Tensor, result: Tensor, extras: list[Tensor]) -> Tensor:
+    """Rows or columns beyond the leading square are solutions of triangular systems with its factors."""
+    (rows, columns), rank = result.shape[-2:], min(result.shape[-2:])
+    L, U = _factors(result[..., :rank, :rank])
+    to_L = to_U = grad[..., :rank, :rank]
+    if rows < columns:
+        rest = _solve_triangular(L.mH, grad[..., rank:], True, True, True)
+        to_L = to_L - rest @ result[..., rank:].mH
+    elif rows > columns:
+        rest = _solve_triangular(U.mH, grad[..., rank:, :], False, False, False)
+        to_U = to_U - result[..., rank:, :].mH @ rest
+    total = (L.mH @ to_L).tril(-1) + (to_U @ U.mH).triu()
+    total = _solve_triangular(L.mH, _solve_triangular(U.mH, total, False, False, False), True, True, True)
+    if rows != columns:
+        total = cat([total, rest], -1 if rows < columns else -2)
+    return _take_rows(total, _row_order(extras[0], rows).argsort(-1))
+
+
+def _new_pivoted(A: Tensor, *settings: Any) -> tuple[Tensor, Tensor, Tensor]:
+    return new_matrices(A, A.shape), new_info(A, min(A.shape[-2:])), new_info(A)
+
+
+@on_host(_lu_gradient, meta=_new_pivoted, serves="linalg.lu_factor, linalg.lu, lu", node="LinalgLuFactorExBackward0")
+def _lu_factor(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    LU, pivots, info = _new_pivoted(A)
+    getrf = lapack("linalg.lu_factor", "getrf", A)
+    for a, to_LU, to_pivots, to_info in each_matrix(A, LU, pivots, info):
+        to_LU[...], to_pivots[...], to_info[...] = getrf(a)
+        if to_info and has_nan(a):
+            to_LU[...], to_info[...] = math.nan, 0
+    return LU, pivots.add_(1), info
+
+
+@in_linalg
+def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """`lu_factor`, and for each matrix the place of the first zero on U's diagonal, counted from 1; or 0."""
+    check_matrices("linalg.lu_factor", A)
+    unsupported("linalg.lu_factor", pivot=(pivot, True))
+    results = named_results("linalg_lu_factor_ex")(*_lu_factor(A))
+    if check_errors:
+        check_info("linalg.lu_factor", results.info, "U[{0},{0}] is zero, so solving with it would divide by zero.")
+    return results
+
+
+@in_linalg
+def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
+    """L and U packed into one matrix, and the row swaps, as LAPACK gives them."""
+    return named_results("linalg_lu_factor")(*linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+
+
+@composite(out=True)
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`linalg.lu_factor_ex`, whose last result comes only with `get_infos`."""
+    results = linalg_lu_factor_ex(A, pivot=pivot)
+    return results if get_infos else results[:2]
+
+
+@composite(method=False, out=True)
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> tuple[Tensor, Tensor, Tensor]:
+    """P, L and U from the results of `linalg.lu_factor`. Those that are not asked for are empty."""
+    check_matrices("lu_unpack", LU_data)
+    P, L, U = (LU_data.new_empty(0) for _ in range(3))
+    if unpack_pivots:
+        _check_pivots("lu_unpack", LU_pivots, LU_data)
+        rows = LU_data.shape[-2]
+        P = (arange(rows, device=P.device).unsqueeze(1) == _row_order(LU_pivots, rows).unsqueeze(-2)).to(P.dtype)
+    return named_results("lu_unpack")(P, *(_factors(LU_data) if unpack_data else (L, U)))
+
+
+@in_linalg
+def linalg_lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """A permutation P, a lower triangular L with ones on its diagonal and an upper triangular U: A = P @ L @ U."""
+    return named_results("linalg_lu")(*lu_unpack(*lu(A, pivot)))
+
+
+@in_linalg
+def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
+    """X in A @ X = B, or without `left` in X @ A = B, given `lu_factor` of A. With `adjoint`, A.mH stands for A."""
+    shape = solution_shape("linalg.lu_solve", LU, B, left)
+    _check_pivots("linalg.lu_solve", pivots, LU)
+    if not left:
+        return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.resolve_conj()
+    order = _row_order(pivots, LU.shape[-1])
+    if adjoint:
+        X = _solve_triangular(LU.mH, _solve_triangular(LU.mH, B, False, True, False), True, True, True)
+        return column_major(_take_rows(X, order.argsort(-1)))
+    X = _solve_triangular(LU, _take_rows(B.expand(shape), order), False, True, True)
+    return _solve_triangular(LU, X, True, True, False)
+
+
+@composite(out=True)
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """`linalg.lu_solve`, with the right-hand side first."""
+    return linalg_lu_solve(LU_data, LU_pivots, input)
+
+
+def _symmetry(A: Tensor, hermitian: bool) -> str:
+    return "he" if hermitian and A.is_complex() else "sy"
+
+
+@on_host(no_derivative("linalg.ldl_factor"), meta=_new_pivoted, serves="linalg.ldl_factor")
+def _ldl_factor(A: Tensor, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:
+    LD, pivots, info = _new_pivoted(A)
+    factorise = lapack("linalg.ldl_factor", _symmetry(A, hermitian) + "trf", A)
+    for a, to_LD, to_pivots, to_info in each_matrix(A, LD, pivots, info):
+        to_LD[...], to_pivots[...], to_info[...] = factorise(a, lower=True, lwork=64 * len(a))
+    return LD.tril_(), pivots, info
+
+
+@in_linalg
+def linalg_ldl_factor_ex(
+    input: Tensor, *, hermitian: bool = False, check_errors: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`ldl_factor`, and for each matrix the place of the first zero on D's diagonal, counted from 1; or 0."""
+    check_matrices("linalg.ldl_factor", input, square=True)
+    results = named_results("linalg_ldl_factor_ex")(*_ldl_factor(input, hermitian))
+    if check_errors:
+        check_info("linalg.ldl_factor", results.info, "D[{0},{0}] is zero, so the matrix is singular.")
+    return results
+
+
+@in_linalg
+def linalg_ldl_factor(input: Tensor, *, hermitian: bool = False) -> tuple[Tensor, Tensor]:
+    """L and D of a symmetric or Hermitian matrix, packed into one, and the pivots, as LAPACK gives them."""
+    LD, pivots, _ = linalg_ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
+    return named_results("linalg_ldl_factor")(LD, pivots)
+
+
+def _new_ldl_solution(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Tensor:
+    shape = solution_shape("linalg.ldl_solve", LD, B)
+    _check_pivots("linalg.ldl_solve", pivots.int() if pivots.dtype is dtypes.int64 else pivots, LD)
+    return new_matrices(B, shape)
+
+
+@on_host(
+    {("LD", "B"): no_derivative("linalg.ldl_solve")},
+    meta=_new_ldl_solution,
+    serves="linalg.ldl_solve",
+    function=False,
+    method=False,
+    out=True,
+)
+def linalg_ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
+    """X in A @ X = B, given `ldl_factor` of A."""
+    X = _new_ldl_solution(LD, pivots, B, hermitian)
+    # A negative pivot starts a block of two rows, and LAPACK reads past the matrix if the last one does.
+    is_halved = (pivots < 0).cumsum(-1) % 2 == 1
+    is_broken = is_halved & (pivots > 0)
+    if ((pivots == 0) | (pivots.abs() > LD.shape[-1]) | is_broken).any() or is_halved[..., -1:].any():
+        raise RuntimeError("linalg.ldl_solve(): the pivots are not those of an LDL factorisation")
+    solve = lapack("linalg.ldl_solve", _symmetry(LD, hermitian) + "trs", LD)
+    pivots = pivots.expand(X.shape[:-1])
+    for x, ld, swaps, b in each_matrix(X, over_batch(LD, X.shape), pivots, over_batch(B, X.shape)):
+        x[...] = solve(ld, swaps, b, lower=True)[0]
+    return X

@@ -1,0 +1,106 @@
+"""Norms of vectors and matrices, and condition numbers."""
+
+from __future__ import annotations
+
+import math
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import composite
+from numtorch.aten.linalg.common import check_matrices, in_linalg
+from numtorch.aten.linalg.solving import linalg_inv_ex
+from numtorch.aten.linalg.spectral import linalg_svdvals
+from numtorch.core.schema import Dims
+from numtorch.core.shapes import wrap_dims
+from numtorch.core.tensor import Tensor
+from numtorch.dtypes import DType
+
+_MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _widened(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+    if not input._spec.is_differentiable:
+        raise RuntimeError(f"{op}(): expected a floating point or complex dtype, got {input.dtype}")
+    if dtype and (dtype.is_complex != input.is_complex() or dtypes.promote_types(input.dtype, dtype) is not dtype):
+        raise RuntimeError(f"{op}(): dtype={dtype} must be of the same kind as {input.dtype}, and no narrower")
+    return input.to(dtype) if dtype else input
+
+
+@in_linalg
+def linalg_vector_norm(
+    input: Tensor, ord: float = 2.0, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """sum(abs(input) ** ord) ** (1 / ord) over `dim`, or over everything. Order 0 counts what is not zero."""
+    return _widened("linalg.vector_norm", input, dtype).norm(ord, dim, keepdim)
+
+
+@in_linalg
+def linalg_matrix_norm(
+    input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """A norm of the matrices in `dim`: "fro", "nuc", or the largest of something; for a negative order, the least.
+
+    That is the singular values for 2, the columns' sums of magnitudes for 1, and the rows' for inf.
+    """
+    check_matrices("linalg.matrix_norm", input, halves=True)
+    if len(dim) != 2 or ord not in _MATRIX_ORDERS:
+        raise RuntimeError(
+            f"linalg.matrix_norm(): expected two dims and an order in {_MATRIX_ORDERS}, got {dim}, {ord!r}"
+        )
+    input, dim = _widened("linalg.matrix_norm", input, dtype), wrap_dims("linalg.matrix_norm", dim, input.ndim)
+    if ord == "fro":
+        return input.norm(2, dim, keepdim)
+    matrices = input.movedim(dim, (-2, -1))
+    values = linalg_svdvals(matrices) if ord in ("nuc", 2, -2) else matrices.norm(1, -2 if ord in (1, -1) else -1)
+    if isinstance(ord, str) or (ord > 0 and not values.shape[-1]):
+        norms = values.sum(-1)
+    else:
+        norms = values.amax(-1) if ord > 0 else values.amin(-1)
+    return norms.reshape([1 if each in dim else size for each, size in enumerate(input.shape)]) if keepdim else norms
+
+
+@in_linalg
+def linalg_norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`vector_norm` over one dimension, or `matrix_norm` over two. With neither `ord` nor `dim`, the 2-norm of all."""
+    count = input.ndim if dim is None else len(dim)
+    if count not in (1, 2) and (dim is not None or ord is not None):
+        raise RuntimeError(f"linalg.norm(): expected one or two dimensions to reduce, got {count}")
+    if ord is not None and (count == 2 or isinstance(ord, str)):
+        return linalg_matrix_norm(input, ord, dim or (0, 1), keepdim, dtype=dtype)
+    return linalg_vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
+
+
+@composite(method=False, out=True)
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """The 2-norm over one or two dimensions."""
+    return linalg_norm(input, None, dim, keepdim)
+
+
+@composite(method=False, out=True)
+def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """The sum of the singular values of the matrices in `dim`, by default the last two."""
+    return linalg_matrix_norm(input, "nuc", dim or (-2, -1), keepdim)
+
+
+@in_linalg
+def linalg_cond(input: Tensor, p: float | str | None = None) -> Tensor:
+    """norm(A) * norm(inv(A)) in a matrix norm, by default the spectral one, which takes any shape."""
+    is_spectral = p in (None, 2, -2)
+    check_matrices("linalg.cond", input, square=not is_spectral)
+    if p is not None and p not in _MATRIX_ORDERS:
+        raise RuntimeError(f"linalg.cond(): 'p' must be one of {_MATRIX_ORDERS}, got {p!r}")
+    if not input.numel():
+        return input.new_zeros(input.shape[:-2], dtype=input.dtype.to_real())
+    if is_spectral:
+        S = linalg_svdvals(input)
+        return S[..., -1] / S[..., 0] if p == -2 else S[..., 0] / S[..., -1]
+    inverse, info = linalg_inv_ex(input)
+    is_singular = info != 0
+    product = linalg_matrix_norm(input, p) * linalg_matrix_norm(inverse.masked_fill(is_singular[..., None, None], 0), p)
+    return product.masked_fill(is_singular, math.inf)

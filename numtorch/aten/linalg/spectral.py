@@ -1,0 +1,191 @@
+"""Eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import composite
+from numtorch.aten.define.host import on_host
+from numtorch.aten.define.return_types import named_results
+from numtorch.aten.linalg.common import (
+    batched,
+    check_matrices,
+    diagonals,
+    identity,
+    in_linalg,
+    needs_gradient,
+    new_matrices,
+    stored,
+)
+from numtorch.aten.memory.checks import expect
+from numtorch.core.tensor import Tensor
+
+Gradients = list[Tensor | None]
+
+
+def _over_gaps(matrices: Tensor, values: Tensor) -> Tensor:
+    """Element i, j over values[j] - values[i], and zeros on the diagonal."""
+    is_diagonal = identity(values, *matrices.shape[-2:]) != 0
+    gaps = (values.unsqueeze(-2) - values.unsqueeze(-1)).masked_fill(is_diagonal, 1)
+    return (matrices / gaps).masked_fill(is_diagonal, 0)
+
+
+def _check_phase(op: str, projected: Tensor) -> None:
+    """`projected` is V.mH @ grad. The imaginary part of its diagonal is the slope along each vector's phase."""
+    if projected.is_complex():
+        message = f"{op}(): complex vectors are defined only up to a phase, and the loss depends on that phase"
+        expect(~(diagonals(projected.detach()).imag.abs() > 1e-2), message)
+
+
+def _new_eigh(A: Tensor, UPLO: str, with_vectors: bool) -> tuple[Tensor, Tensor]:
+    values = A.new_empty(A.shape[:-1], dtype=A.dtype.to_real())
+    return values, new_matrices(A, A.shape) if with_vectors else A.new_empty(0)
+
+
+def _eigh_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Tensor:
+    (to_values, to_V), (V,) = grads, extras
+    if to_V is None:
+        assert to_values is not None
+        return (V * to_values.unsqueeze(-2)) @ V.mH
+    projected = V.mH @ to_V
+    _check_phase("linalg.eigh", projected)
+    inner = _over_gaps((projected - projected.mH) / 2, result)
+    return V @ (inner if to_values is None else inner + to_values.diag_embed()) @ V.mH
+
+
+@on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh", node="LinalgEighBackward0")
+def _eigh(A: Tensor, UPLO: str, with_vectors: bool) -> tuple[Tensor, Tensor]:
+    found = batched("eigh", A, UPLO=UPLO) if with_vectors else [batched("eigvalsh", A, UPLO=UPLO)]
+    return stored(_new_eigh(A, UPLO, with_vectors), found)
+
+
+def _check_hermitian(op: str, input: Tensor, UPLO: str) -> None:
+    check_matrices(op, input, square=True)
+    if UPLO not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"{op}(): 'UPLO' must be 'L' or 'U', got {UPLO!r}")
+
+
+@in_linalg
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
+    """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns. One triangle is read."""
+    _check_hermitian("linalg.eigh", input, UPLO)
+    return named_results("linalg_eigh")(*_eigh(input, UPLO, True))
+
+
+@in_linalg
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues that `eigh` gives."""
+    _check_hermitian("linalg.eigvalsh", input, UPLO)
+    return _eigh(input, UPLO, needs_gradient(input))[0]
+
+
+def _new_eig(A: Tensor, with_vectors: bool) -> tuple[Tensor, Tensor]:
+    values = A.new_empty(A.shape[:-1], dtype=dtypes.promote_types(A.dtype, dtypes.complex64))
+    return values, new_matrices(values, A.shape) if with_vectors else values.new_empty(0)
+
+
+def _eig_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Tensor:
+    from numtorch.aten.linalg.solving import linalg_solve  # which imports this module
+
+    (to_values, to_V), (V,) = grads, extras
+    inner = V.new_zeros(()) if to_values is None else to_values.diag_embed()
+    if to_V is not None:
+        projected = V.mH @ to_V
+        _check_phase("linalg.eig", projected)
+        # The vectors keep their length, so the part of the gradient along each is dropped.
+        inner = inner + _over_gaps(projected - V.mH @ (V * diagonals(projected).real.unsqueeze(-2)), result.conj())
+    return linalg_solve(V.mH, inner @ V.mH)
+
+
+@on_host(_eig_gradient, meta=_new_eig, serves="linalg.eig, linalg.eigvals", node="LinalgEigBackward0")
+def _eig(A: Tensor, with_vectors: bool) -> tuple[Tensor, Tensor]:
+    return stored(_new_eig(A, with_vectors), batched("eig", A) if with_vectors else [batched("eigvals", A)])
+
+
+@in_linalg
+def linalg_eig(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues, in no set order, and eigenvectors of length 1 as columns. Both are complex."""
+    check_matrices("linalg.eig", input, square=True)
+    return named_results("linalg_eig")(*_eig(input, True))
+
+
+@in_linalg
+def linalg_eigvals(input: Tensor) -> Tensor:
+    """The eigenvalues that `eig` gives."""
+    check_matrices("linalg.eigvals", input, square=True)
+    return _eig(input, needs_gradient(input))[0]
+
+
+def _new_svd(A: Tensor, full: bool, with_vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
+    (*batch, rows, columns), rank = A.shape, min(A.shape[-2:])
+    S = A.new_empty((*batch, rank), dtype=A.dtype.to_real())
+    if not with_vectors:
+        return A.new_empty(0), S, A.new_empty(0)
+    U = new_matrices(A, (*batch, rows, rows if full else rank))
+    return U, S, new_matrices(A, (*batch, columns if full else rank, columns))
+
+
+def _svd_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Tensor:
+    """Vectors beyond the first min(rows, columns) are arbitrary, and their gradients are ignored."""
+    (to_U, to_S, to_Vh), (S, Vh) = grads, extras
+    rank, row = S.shape[-1], S.unsqueeze(-2)
+    U, V = result[..., :rank], Vh[..., :rank, :].mH
+    if to_U is None and to_Vh is None:
+        assert to_S is not None
+        return (U * to_S.unsqueeze(-2)) @ V.mH
+    to_U = U.new_zeros(U.shape) if to_U is None else to_U[..., :rank]
+    to_V = V.new_zeros(V.shape) if to_Vh is None else to_Vh[..., :rank, :].mH
+    on_U, on_V = U.mH @ to_U, V.mH @ to_V
+    _check_phase("linalg.svd", on_U + on_V)
+    inner = _over_gaps((on_U - on_U.mH) * row + row.mT * (on_V - on_V.mH), S * S)
+    if to_S is not None:
+        inner = inner + to_S.diag_embed()
+    if U.is_complex():
+        inner = inner + (diagonals(on_U).imag / S * 1j).diag_embed()
+    if U.shape[-2] > rank and grads[0] is not None:
+        return (U @ inner + (to_U - U @ on_U) / row) @ V.mH
+    if V.shape[-2] > rank and to_Vh is not None:
+        return U @ (inner @ V.mH + ((to_V - V @ on_V) / row).mH)
+    return U @ inner @ V.mH
+
+
+@on_host(
+    _svd_gradient,
+    meta=_new_svd,
+    serves="linalg.svd, linalg.svdvals, linalg.pinv, linalg.lstsq, linalg.matrix_rank, spectral and nuclear norms",
+    node="LinalgSvdBackward0",
+)
+def _svd(A: Tensor, full: bool, with_vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
+    found = batched("svd", A, full_matrices=full, compute_uv=with_vectors)
+    return stored(_new_svd(A, full, with_vectors), found if with_vectors else (0, found))
+
+
+def _check_svd(op: str, A: Tensor, driver: str | None) -> None:
+    check_matrices(op, A)
+    if driver is not None:
+        raise NotImplementedError(f"{op}(): driver={driver!r} chooses among cuSOLVER's methods, which numtorch lacks")
+
+
+@in_linalg
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    """A = U @ diag(S) @ Vh, with S falling. Without `full_matrices`, U and Vh have only the vectors that S needs."""
+    _check_svd("linalg.svd", A, driver)
+    return named_results("linalg_svd")(*_svd(A, full_matrices, True))
+
+
+@in_linalg
+def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values, falling."""
+    _check_svd("linalg.svdvals", A, driver)
+    return _svd(A, False, needs_gradient(A))[1]
+
+
+@composite(out=True)
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """`linalg.svd`, with V in the place of V.mH. Without `compute_uv`, U and V are zeros."""
+    results = named_results("svd")
+    if compute_uv:
+        U, S, Vh = linalg_svd(input, not some)
+        return results(U, S, Vh.mH)
+    S = linalg_svdvals(input)
+    U, V = (input.new_zeros((*input.shape[:-2], size, size)) for size in input.shape[-2:])
+    return results(U, S, V)

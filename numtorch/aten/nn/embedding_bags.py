@@ -1,0 +1,107 @@
+"""What embeddings do beyond looking up rows: limiting norms, scaling gradients, and pooling in bags."""
+
+from __future__ import annotations
+
+import math
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import composite, primitive, unsupported
+from numtorch.aten.define.tuned import require_floating, widened
+from numtorch.aten.factories.ranges import arange
+from numtorch.aten.indexing.gather import embedding
+from numtorch.aten.shape.padding import constant_pad_nd
+from numtorch.core.spec import check_same_dtype
+from numtorch.core.tensor import Tensor
+
+MODES = ("sum", "mean", "max")
+
+
+@composite(function=True, method=False)
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    """Scale down to `max_norm` those rows that `indices` name and that are longer."""
+    rows = widened(embedding(input, indices))
+    norms = rows.norm(norm_type, -1, keepdim=True)
+    input[indices] = (rows * (max_norm / (norms + 1e-7)).masked_fill(norms <= max_norm, 1)).to(input.dtype)
+    return input
+
+
+def _over_frequency(grad: Tensor, indices: Tensor, rows: int) -> Tensor:
+    flat = indices.flatten()
+    return widened(grad) / flat.new_zeros(rows).index_add_(0, flat, flat.new_ones(len(flat)))[indices].unsqueeze(-1)
+
+
+@primitive(_over_frequency)
+def _scale_grad_by_freq(input: Tensor, indices: Tensor, rows: int) -> Tensor:
+    """The looked-up rows as they are. Their gradients are divided by how often `indices` has each."""
+    return input.detach()
+
+
+def _maxima(rows: Tensor, bag_of: Tensor, bags: int) -> tuple[Tensor, Tensor]:
+    """Also the place of each; the first of equals. An empty bag gives zeros, from one past the last place."""
+    (count, width), values = rows.shape, rows.detach()
+    spread = bag_of.unsqueeze(1).expand(count, width)
+    greatest = values.new_full((bags, width), -math.inf).scatter_reduce_(0, spread, values, "amax")
+    is_greatest = (values == greatest[bag_of]) | values.isnan()
+    places = arange(count, device=rows.device).unsqueeze(1).where(is_greatest, count)
+    chosen = places.new_full((bags, width), count).scatter_reduce_(0, spread, places, "amin")
+    return constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, chosen), chosen
+
+
+def _check(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, scales: Tensor | None, has_end: bool) -> None:
+    op = "embedding_bag"
+    require_floating(op, weight._spec)
+    if indices.ndim != 1 or offsets.ndim != 1 or len(offsets) < has_end or mode not in range(len(MODES)):
+        raise RuntimeError(
+            f"{op}(): expected vectors of indices and offsets and a mode of 0, 1 or 2, "
+            f"got shapes {list(indices.shape)} and {list(offsets.shape)} and mode {mode}"
+        )
+    if offsets.dtype not in (dtypes.int64, dtypes.int32):
+        raise RuntimeError(f"{op}(): offsets must be int64 or int32, got {offsets.dtype}")
+    if scales is not None:
+        check_same_dtype(op, weight._spec, scales._spec)
+        if mode or scales.shape != indices.shape:
+            raise RuntimeError(f"{op}(): per_sample_weights needs the mode 'sum', and one weight for each index")
+    if (
+        offsets.is_cpu
+        and len(offsets)
+        and (offsets[0] or offsets[-1] > len(indices) or (offsets[1:] < offsets[:-1]).any())
+    ):
+        raise RuntimeError(f"{op}(): offsets must start at 0, never fall, and end within the {len(indices)} indices")
+
+
+@composite(method=False)
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The sum (mode 0), mean (1) or maximum (2) of the rows that each run of `indices` names, `padding_idx` aside.
+
+    Also returns the bag of each index, the size of each bag, and in mode 2 the row of each maximum, else the sizes.
+    """
+    unsupported("embedding_bag", sparse=(sparse, False))
+    _check(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
+    try:
+        rows, count, bags = embedding(weight, indices), len(indices), len(offsets) - include_last_offset
+    except IndexError as error:
+        raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
+    rows = widened(_scale_grad_by_freq(rows, indices, len(weight)) if scale_grad_by_freq else rows)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
+    marks = offsets.new_zeros(count + 1).index_add_(0, offsets, offsets.new_ones(len(offsets)))
+    home = (marks[:count].cumsum(0) - 1).clamp(min=0)
+    # Bag number `bags` collects what is to be left out.
+    bag_of = home if padding_idx is None else home.masked_fill(indices == padding_idx % max(len(weight), 1), bags)
+    sizes = sources = home.new_zeros(bags + 1).index_add_(0, bag_of, home.new_ones(count))[:bags]
+    if MODES[mode] == "max":
+        pooled, chosen = (each[:bags] for each in _maxima(rows, bag_of, bags + 1))
+        sources = constant_pad_nd(indices, (0, 1))[chosen]
+    else:
+        pooled = rows.new_zeros((bags + 1, rows.shape[1])).index_add_(0, bag_of, rows)[:bags]
+        pooled = pooled / sizes.clamp(min=1).unsqueeze(1) if MODES[mode] == "mean" else pooled
+    return pooled.to(weight.dtype), home, sizes, sources

@@ -1,0 +1,86 @@
+"""The distinct elements or slices of a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numtorch import dtypes
+from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.pointwise.arithmetic import no_derivative
+from numtorch.aten.shape.cat import cat
+from numtorch.core.shapes import wrap_dim
+from numtorch.core.tensor import Tensor
+
+
+def _with_first(changes: Tensor, length: int) -> Tensor:
+    """Whether each element starts a run, from whether each but the first differs from the one before."""
+    return cat([changes.new_ones((*changes.shape[:-1], min(length, 1))), changes], -1)
+
+
+def _run_numbers(starts: Tensor, order: Tensor | None) -> Tensor:
+    """For each element, in its place before sorting."""
+    numbers = starts.cumsum(-1).sub_(1)
+    return numbers if order is None else numbers.new_empty(numbers.shape).scatter_(-1, order, numbers)
+
+
+def _lexicographic_order(rows: Tensor) -> Tensor:
+    """Each column is replaced by its ranks, and neighbours are merged into one key, until a single column is left."""
+    keys, count = rows.t(), rows.shape[0]
+    while keys.shape[0] > 1:
+        values, order = keys.sort()
+        ranks = _run_numbers(_with_first(values[:, 1:] != values[:, :-1], count), order)
+        paired = ranks.shape[0] // 2 * 2
+        keys = cat([ranks[1:paired:2].add(ranks[:paired:2], alpha=count), ranks[paired:]])
+    return keys[0].argsort()
+
+
+@primitive(no_derivative("unique"), node="Unique2Backward0")
+def _unique(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_counts: bool) -> tuple[Tensor, ...]:
+    op = "unique" if sorts else "unique_consecutive"
+    if input.is_complex():
+        raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
+    if dim is None:
+        items, order = input.reshape(-1).sort() if sorts else (input.reshape(-1), None)
+        changes = items[1:] != items[:-1]
+    else:
+        if not input.ndim:
+            raise IndexError(f"{op}(): a 0-dim tensor has no dimension {dim}")
+        items = input.movedim(wrap_dim(op, dim, input.ndim), 0)
+        if 0 in items.shape[1:]:
+            raise RuntimeError(f"{op}(): slices along dimension {dim} of shape {list(input.shape)} have no elements")
+        order = _lexicographic_order(items.unsqueeze(-1).flatten(1)) if sorts else None
+        items = items if order is None else items.index_select(0, order)
+        changes = (items[1:] != items[:-1]).unsqueeze(-1).flatten(1).any(1)
+    starts = _with_first(changes, len(items))
+    places = starts.nonzero().reshape(-1)
+    results = [items.index_select(0, places).movedim(0, dim or 0)]
+    if wants_inverse:
+        results.append(_run_numbers(starts, order).reshape(input.shape if dim is None else starts.shape))
+    if wants_counts:
+        results.append(places.diff(append=places.new_full((1,), len(items), dtype=dtypes.int64)))
+    return tuple(results)
+
+
+@composite()
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The distinct elements, or slices along `dim`. They always come sorted, and each NaN is distinct.
+
+    On request, also the place of each input among them, and how often each occurs.
+    """
+    results = _unique(input, dim, True, return_inverse, return_counts)
+    return results if len(results) > 1 else results[0]
+
+
+@composite()
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """`unique` without sorting: one of each run of equal elements or slices."""
+    results = _unique(input, dim, False, return_inverse, return_counts)
+    return results if len(results) > 1 else results[0]

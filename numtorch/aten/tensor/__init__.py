@@ -1,0 +1,1 @@
+"""Tensor's Python protocols: construction, conversion, subscripts, printing, pickling and subclasses."""

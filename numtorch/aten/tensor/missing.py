@@ -1,0 +1,79 @@
+"""The members of PyTorch's Tensor that numtorch lacks, so that reading one can say so.
+
+A `Tensor.__getattr__` would need no list, but would slow the reading of every attribute.
+"""
+
+from typing import Any, NoReturn
+
+from numtorch.aten.define.decorators import unsupported
+from numtorch.core import shapes
+from numtorch.core.formats import strided
+from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.dtypes import DType
+from numtorch.errors import lacking
+
+MISSING = {
+    "sparse tensors": """
+        ccol_indices coalesce col_indices crow_indices indices is_coalesced resize_as_sparse_ row_indices smm
+        sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo
+        to_sparse_csc to_sparse_csr values
+    """,
+    "quantised tensors": """
+        dequantize int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point
+        qscheme
+    """,
+    "nested tensors": "to_padded_tensor",
+    "complex32": "chalf",
+    "that device": "ipu is_ipu is_maia is_mtia is_vulkan mtia to_mkldnn xpu",
+    "it": """
+        const_data_ptr eig grad_dtype hash_tensor index is_distributed lstsq map2_ module_load name reinforce
+        slice_inverse solve storage_type symeig volatile
+    """,
+}
+
+
+class MissingMember:
+    """`hasattr` stays false, and a tensor may still be given an attribute of this name."""
+
+    def __init__(self, name: str, feature: str) -> None:
+        self._message = f"'Tensor' object has no attribute {name!r}: {lacking(feature)}"
+
+    def __get__(self, instance: object, owner: object = None) -> NoReturn:
+        raise AttributeError(self._message)
+
+
+for _feature, _names in MISSING.items():
+    for _name in _names.split():
+        setattr(Tensor, _name, MissingMember(_name, _feature))
+
+
+@tensor_method
+def to_dense(self: Tensor, dtype: DType | None = None, *, masked_grad: bool | None = None) -> Tensor:
+    """The tensor itself, or converted to `dtype`. `masked_grad` concerns sparse tensors alone."""
+    return self if dtype is None else self.to(dtype)
+
+
+@tensor_method
+def dense_dim(self: Tensor) -> int:
+    """All dimensions are dense."""
+    return self.ndim
+
+
+@tensor_method
+def sparse_dim(self: Tensor) -> int:
+    """No dimension is sparse."""
+    return 0
+
+
+@tensor_method
+def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
+    """The dimensions as they lie in memory, from the slowest to the fastest."""
+    unsupported("dim_order", ambiguity_check=(ambiguity_check, False))
+    if self.is_contiguous():
+        return tuple(range(self.ndim))
+    return tuple(reversed(shapes.memory_order(self.shape, [self.stride()])))
+
+
+Tensor.layout = property(lambda self: strided, doc="Always `strided`.")  # type: ignore[attr-defined]
+for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
+    setattr(Tensor, f"is_{_kind}", property(lambda self: False, doc="Always False."))
