@@ -8,10 +8,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from numtorch.aten.memory.copying import parse_to
-from numtorch.aten.tensor.subclasses import disabled_torch_function as _disabled_torch_function_impl
-from numtorch.aten.tensor.subclasses import skipping
 from numtorch.autograd import no_grad as _AutoDispatchBelowAutograd
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet, local_keys
+from numtorch.core.overrides import disabled_torch_function as _disabled_torch_function_impl
+from numtorch.core.overrides import skipping
 
 __all__ = [
     "DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "DispatchKeySet",

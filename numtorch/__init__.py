@@ -21,11 +21,11 @@ from numtorch.core.device import get_default_device, set_default_device
 from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
 from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
-from numtorch.core.overloads import Namespaces as _Namespaces
 from numtorch.core.shapes import Size
 from numtorch.core.storage import BorrowedStorage as _BorrowedStorage
 from numtorch.core.storage import ReadOnlyStorage as _ReadOnlyStorage
 from numtorch.core.storage import Storage as UntypedStorage
+from numtorch.core.tags import Tag
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
 from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
@@ -44,13 +44,6 @@ _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
     "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
-# The methods that are functions too, beyond those that `ops` exports.
-_METHODS = """
-abs_ acos_ acosh_ arccos_ arccosh_ arcsin_ arcsinh_ arctan_ arctanh_ asin_ asinh_ atan_ atanh_ ceil_ clamp_ clamp_max_
-clamp_min_ clip_ conj_physical_ cos_ cosh_ deg2rad_ detach_ erf_ erfc_ exp2_ exp_ expm1_ fix_ floor_ frac_ gcd_ i0_ lcm_
-ldexp_ log10_ log1p_ log2_ log_ logit_ nan_to_num_ neg_ negative_ rad2deg_ reciprocal_ round_ rsqrt_ sigmoid_ sin_ sinc_
-sinh_ sqrt_ square_ tan_ tanh_ trunc_ xlogy_ get_device is_inference
-"""
 
 _AUTOCAST = """
 autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
@@ -78,7 +71,9 @@ def __dir__() -> list[str]:
     from pkgutil import iter_modules
 
     subpackages = {module.name for module in iter_modules(__path__) if not module.name.startswith("_")}
-    return sorted({*globals(), *_LATER, *subpackages} - {"cli", "compat", "core", "dtypes", "errors", "kernels"})
+    return sorted(
+        {*globals(), *_LATER, *subpackages} - {"aten", "cli", "compat", "core", "dtypes", "errors", "kernels"}
+    )
 
 
 for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStorage"):
@@ -87,9 +82,9 @@ for _name in ("device", "dtype", "layout", "memory_format", "Size", "UntypedStor
 
 _BorrowedStorage.__name__ = _ReadOnlyStorage.__name__ = UntypedStorage.__name__
 
-ops: _Any = _Namespaces()  # in the place of the package of that name, which is internal
 globals().update(_FUNCTIONS)
-globals().update({name: getattr(Tensor, name) for name in _METHODS.split()})
+globals().update({name: getattr(Tensor, name) for name in ("detach_", "get_device", "is_inference")})
 globals().update(_dtypes.BY_NAME)
 globals().update({alias: _dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()})
-_publish([*globals().values(), *vars(Tensor).values()])
+_publish(__name__, vars(Tensor), "Tensor.")
+_publish(__name__, globals())

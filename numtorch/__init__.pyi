@@ -35,6 +35,7 @@ from numtorch import mps as mps
 from numtorch import multiprocessing as multiprocessing
 from numtorch import nn as nn
 from numtorch import onnx as onnx
+from numtorch import ops as ops
 from numtorch import optim as optim
 from numtorch import overrides as overrides
 from numtorch import profiler as profiler
@@ -94,6 +95,7 @@ from numtorch.core.formats import preserve_format as preserve_format
 from numtorch.core.formats import strided as strided
 from numtorch.core.shapes import Size as Size
 from numtorch.core.storage import Storage as _Storage
+from numtorch.core.tags import Tag as Tag
 from numtorch.core.tensor import Tensor as Tensor
 from numtorch.dtypes import DType as _DType
 from numtorch.dtypes import can_cast as can_cast
@@ -167,7 +169,6 @@ legacy_contiguous_format: memory_format
 long: dtype
 memory_format = _MemoryFormat
 newaxis: None
-ops: Any
 short: dtype
 uint16: dtype
 uint32: dtype

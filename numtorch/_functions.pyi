@@ -10,6 +10,10 @@ def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of each element."""
 def abs_(input: Tensor) -> Tensor:
     """In place: The magnitude of each element."""
+def absolute(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude of each element."""
+def absolute_(input: Tensor) -> Tensor:
+    """In place: The magnitude of each element."""
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
 def acos_(input: Tensor) -> Tensor:
@@ -62,8 +66,34 @@ def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The argument of each element, in radians. That of a real number is pi if it is negative, and otherwise 0."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """Whether some element is non-zero."""
-def arange(start: Tensor | float | complex | None = None, end: Tensor | float | complex | None = None, step: Tensor | float | complex = 1, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def arange(start: Tensor | float | complex | None = None, end: Tensor | float | complex | None = None, step: Tensor | float | complex = 1, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """start, start + step, ..., up to but not including `end`. A lone argument is the end, and the start is 0."""
+def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+def arccos_(input: Tensor) -> Tensor:
+    """In place: The inverse cosine."""
+def arccosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+def arccosh_(input: Tensor) -> Tensor:
+    """In place: The inverse hyperbolic cosine."""
+def arcsin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+def arcsin_(input: Tensor) -> Tensor:
+    """In place: The inverse sine."""
+def arcsinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+def arcsinh_(input: Tensor) -> Tensor:
+    """In place: The inverse hyperbolic sine."""
+def arctan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+def arctan2(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point (other, input)."""
+def arctan_(input: Tensor) -> Tensor:
+    """In place: The inverse tangent."""
+def arctanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+def arctanh_(input: Tensor) -> Tensor:
+    """In place: The inverse hyperbolic tangent."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """Where the greatest value first stands along `dim`, or in the flattened tensor. NaN counts as greatest."""
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -126,7 +156,7 @@ def avg_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Se
     """The mean of each window. The stride defaults to the kernel's size."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2)"""
-def bartlett_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def bartlett_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """Bartlett's window."""
 def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
@@ -154,7 +184,7 @@ def bitwise_right_shift(input: Tensor | float | complex, other: Tensor | float |
     """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
 def bitwise_xor(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input ^ other"""
-def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """Blackman's window."""
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these matrices corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
@@ -184,10 +214,10 @@ def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round up."""
 def ceil_(input: Tensor) -> Tensor:
     """In place: Round up."""
-def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+def celu(input: Tensor, alpha: Tensor | float | complex = 1.0) -> Tensor:
     """input where it is positive, else alpha * (exp(input / alpha) - 1)."""
-def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`celu` in place."""
+def celu_(input: Tensor, alpha: Tensor | float | complex = 1.0) -> Tensor:
+    """In place: input where it is positive, else alpha * (exp(input / alpha) - 1)."""
 def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
     """`linalg.multi_dot`, for one or more matrices."""
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -207,17 +237,25 @@ def clamp_(input: Tensor, min: Tensor | float | complex | None = None, max: Tens
 def clamp_max(input: Tensor, max: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from above."""
 def clamp_max_(input: Tensor, max: Tensor | float | complex) -> Tensor:
-    """`clamp_max`, in place."""
+    """In place: `clamp` from above."""
 def clamp_min(input: Tensor, min: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from below."""
 def clamp_min_(input: Tensor, min: Tensor | float | complex) -> Tensor:
-    """`clamp_min`, in place."""
+    """In place: `clamp` from below."""
+def clip(input: Tensor | float | complex, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None, *, out: Tensor | None = None) -> Tensor:
+    """Limit each element to [min, max]. Where min exceeds max, the result is max."""
+def clip_(input: Tensor, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None) -> Tensor:
+    """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
 def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
     """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """`cat` along the columns. A vector is one column."""
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each way to choose `r` of a vector's elements, in the order of `itertools`."""
+def concat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
+    """The tensors end to end along `dim`, in their common dtype."""
+def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
+    """The tensors end to end along `dim`, in their common dtype."""
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a view. A real tensor is returned as it is."""
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -226,19 +264,19 @@ def conj_physical_(input: Tensor) -> Tensor:
     """`conj_physical`, in place."""
 def constant_pad_nd(input: Tensor, pad: int | Sequence[int], value: Tensor | float | complex = 0) -> Tensor:
     """`nn.functional.pad` in the mode "constant"."""
-def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = (0,), dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
-def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1), padding: int | Sequence[int] | str = (0, 0), dilation: int | Sequence[int] = (1, 1), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
-def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1, 1), padding: int | Sequence[int] | str = (0, 0, 0), dilation: int | Sequence[int] = (1, 1, 1), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of [time, batch, in] with a weight of [kernel, in, out]."""
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
-def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1), padding: int | Sequence[int] = (0, 0), output_padding: int | Sequence[int] = (0, 0), groups: int = 1, dilation: int | Sequence[int] = (1, 1)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
-def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1, 1), padding: int | Sequence[int] = (0, 0, 0), output_padding: int | Sequence[int] = (0, 0, 0), groups: int = 1, dilation: int | Sequence[int] = (1, 1, 1)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
 def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, stride: int | Sequence[int], padding: int | Sequence[int], dilation: int | Sequence[int], transposed: bool, output_padding: int | Sequence[int], groups: int) -> Tensor:
     """The cross-correlation of a batch with `weight` over 1 to 3 dimensions; or if `transposed`, its adjoint."""
@@ -326,6 +364,8 @@ def dist(input: Tensor, other: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm of input - other."""
 def div(input: Tensor | float | complex, other: Tensor | float | complex, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
     """input / other; rounded toward zero with "trunc", and down with "floor"."""
+def divide(input: Tensor | float | complex, other: Tensor | float | complex, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+    """input / other; rounded toward zero with "trunc", and down with "floor"."""
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors, with no conjugation."""
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
@@ -341,8 +381,10 @@ def einsum(*args: Any) -> Tensor:
 
     Without "->", the output has the subscripts that appear once, in alphabetical order. Three or more operands are
     multiplied in pairs, each time the pair with the smallest result."""
-def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1) -> Tensor:
-    """The rows of `weight` that `indices` name. Row `padding_idx`, unless that is -1, gets no gradient."""
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
+    """The rows of `weight` that `indices` name. Row `padding_idx`, unless that is -1, gets no gradient.
+
+    With `scale_grad_by_freq`, a row's gradient is divided by how often `indices` has it."""
 def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, scale_grad_by_freq: bool = False, mode: int = 0, sparse: bool = False, per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The sum (mode 0), mean (1) or maximum (2) of the rows that each run of `indices` names, `padding_idx` aside.
 
@@ -350,16 +392,16 @@ def embedding_bag(weight: Tensor, indices: Tensor, offsets: Tensor, scale_grad_b
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     """In place: Scale down to `max_norm` those rows that `indices` name and that are longer."""
 @overload
-def empty(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
+def empty(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """An uninitialised tensor."""
 @overload
-def empty(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None, out: Tensor | None = None) -> Tensor:
+def empty(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """An uninitialised tensor."""
-def empty_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`empty`, by default with all the properties of `input`."""
-def empty_permuted(size: int | Sequence[int], physical_layout: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def empty_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """An uninitialised tensor. By default it is like `input`."""
+def empty_permuted(size: int | Sequence[int], physical_layout: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """An uninitialised dense tensor whose dimensions lie in memory in this order, the slowest first."""
-def empty_strided(size: int | Sequence[int], stride: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def empty_strided(size: int | Sequence[int], stride: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """An uninitialised tensor with these strides."""
 def eq(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input == other"""
@@ -384,16 +426,16 @@ def exp2_(input: Tensor) -> Tensor:
 def exp_(input: Tensor) -> Tensor:
     """In place: e ** input, within 4 ulp."""
 @overload
-def expand_copy(input: Tensor, size: int | Sequence[int], *, out: Tensor | None = None) -> Tensor:
+def expand_copy(input: Tensor, size: int | Sequence[int], *, implicit: bool = False, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `expand` views."""
 @overload
-def expand_copy(input: Tensor, *size: int, out: Tensor | None = None) -> Tensor:
+def expand_copy(input: Tensor, *size: int, implicit: bool = False, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `expand` views."""
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """exp(input) - 1, accurate near zero."""
 def expm1_(input: Tensor) -> Tensor:
     """In place: exp(input) - 1, accurate near zero."""
-def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
@@ -407,6 +449,10 @@ def fill(input: Tensor, value: Tensor | float | complex) -> Tensor:
     """`fill_` on a copy."""
 def fill_(input: Tensor, value: Tensor | float | complex) -> Tensor:
     """In place: Set every element to a number, or to the value of a 0-dim tensor."""
+def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Round toward zero."""
+def fix_(input: Tensor) -> Tensor:
+    """In place: Round toward zero."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
 @overload
@@ -453,10 +499,10 @@ def from_numpy(ndarray: numpy.ndarray) -> Tensor:
     """A tensor over the array's own memory. Writes to either show in the other."""
 def frombuffer(buffer: Any, *, dtype: dtype, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
     """A vector over the buffer's own memory: `count` elements, or all, from byte `offset` on."""
-def full(size: int | Sequence[int], fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
-    """A tensor with `fill_value` everywhere. By default, the kind of that number decides the dtype."""
-def full_like(input: Tensor, fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`full`, by default with all the properties of `input`."""
+def full(size: int | Sequence[int], fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+    """A tensor with `fill_value` everywhere. Where nothing else does, the kind of that number decides the dtype."""
+def full_like(input: Tensor, fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """A tensor with `fill_value` everywhere. Where nothing else does, the kind of that number decides the dtype. By default it is like `input`."""
 @overload
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """result[i, j] = input[index[i, j], j] for dim 0, and likewise for any dimension and rank."""
@@ -466,17 +512,23 @@ def gather(input: Tensor, *, axis: int, index: Tensor, sparse_grad: bool = False
 def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of integers. That of two zeros is 0."""
 def gcd_(input: Tensor, other: Tensor) -> Tensor:
-    """`gcd`, in place."""
+    """In place: The greatest common divisor of integers. That of two zeros is 0."""
 def ge(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input >= other"""
 def geqrf(input: Tensor, *, out: Sequence[Tensor] | None = None) -> return_types.geqrf:
     """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
+def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The outer product of two vectors."""
 def get_device(self: Tensor) -> int:
     """The number of the tensor's GPU; -1 if it is on none."""
 def gradient(input: Tensor, *, spacing: Any = None, dim: int | Sequence[int] | None = None, edge_order: int = 1, axis: int | Sequence[int] | None = None) -> tuple[Tensor, ...]:
     """Derivatives along each of `dim`, by central differences.
 
     `spacing` is the step; or for each dimension, its step or a vector of its coordinates."""
+def greater(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input > other"""
+def greater_equal(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input >= other"""
 def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
     """`nn.functional.grid_sample`, with its modes given by number."""
 def grid_sampler_2d(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
@@ -491,9 +543,9 @@ def gru_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | 
     """One step, over [batch, feature]. Returns the new state."""
 def gt(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input > other"""
-def hamming_window(window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def hamming_window(window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """alpha - beta cos(t), over one turn."""
-def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """Hann's window."""
 def hardshrink(input: Tensor, lambd: Tensor | float | complex = 0.5, *, out: Tensor | None = None) -> Tensor:
     """Zero within `lambd` of zero, else the input."""
@@ -537,13 +589,21 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: T
 @overload
 def index_copy(input: Tensor, *, axis: int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
     """`index_copy_` on a copy."""
+@overload
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float | complex) -> Tensor:
     """`index_fill_` on a copy."""
-def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+@overload
+def index_fill(input: Tensor, *, axis: int, index: Tensor, value: Tensor | float | complex) -> Tensor:
+    """`index_fill_` on a copy."""
+def index_put(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
-def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """In place: `input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
+@overload
 def index_reduce(input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`index_reduce_` on a copy."""
+@overload
+def index_reduce(input: Tensor, *, axis: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
     """`index_reduce_` on a copy."""
 @overload
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -579,7 +639,7 @@ def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
     """|input - other| <= atol + rtol * |other|"""
-def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
 def isin(elements: Tensor | float | complex, test_elements: Tensor | float | complex, *, assume_unique: bool = False, invert: bool = False, out: Tensor | None = None) -> Tensor:
     """Whether each element is among the test elements. `assume_unique` is a promise that this method has no use for."""
@@ -591,11 +651,11 @@ def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is negative infinity."""
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether each element is positive infinity."""
-def isreal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+def isreal(input: Tensor) -> Tensor:
     """Whether each element's imaginary part is zero."""
 def istft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
     """The signal whose `stft` is closest to the input. It is cut, or padded with zeros, to `length`."""
-def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """Kaiser's window. A greater `beta` narrows it."""
 def kl_div(input: Tensor, target: Tensor, reduction: str | int = 'mean', *, log_target: bool = False) -> Tensor:
     """target * (log(target) - input), which is 0 where the target is. With `log_target`, its logarithm is given."""
@@ -608,7 +668,7 @@ def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Ten
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers. It is 0 if either is."""
 def lcm_(input: Tensor, other: Tensor) -> Tensor:
-    """`lcm`, in place."""
+    """In place: The least common multiple of integers. It is 0 if either is."""
 def ldexp(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input * 2 ** other, even where that power alone is out of range."""
 def ldexp_(input: Tensor, other: Tensor | float | complex) -> Tensor:
@@ -617,9 +677,13 @@ def le(input: Tensor | float | complex, other: Tensor | float | complex, *, out:
     """input <= other"""
 def lerp(input: Tensor | float | complex, end: Tensor | float | complex, weight: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input + weight * (end - input)"""
+def less(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input < other"""
+def less_equal(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input <= other"""
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
-def linspace(start: Tensor | float | complex, end: Tensor | float | complex, steps: int, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def linspace(start: Tensor | float | complex, end: Tensor | float | complex, steps: int, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included. A tensor for either is 0-dim."""
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm, within 4 ulp."""
@@ -666,8 +730,8 @@ def logical_xor(input: Tensor | float | complex, other: Tensor | float | complex
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
 def logit_(input: Tensor, eps: float | None = None) -> Tensor:
-    """`logit`, in place."""
-def logspace(start: Tensor | float | complex, end: Tensor | float | complex, steps: int, base: float = 10.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+    """In place: log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
+def logspace(start: Tensor | float | complex, end: Tensor | float | complex, steps: int, base: float = 10.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`base` to the powers that `linspace` gives."""
 @overload
 def logsumexp(input: Tensor, dim: int | Sequence[int], keepdim: bool = False, *, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -716,10 +780,10 @@ def max(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 def max_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), ceil_mode: bool = False) -> Tensor:
     """The greatest value in each window. The stride defaults to the kernel's size."""
 def max_pool1d_with_indices(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), ceil_mode: bool = False) -> tuple[Tensor, Tensor]:
-    """The greatest value in each window, and its index in its flattened plane."""
-def max_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), ceil_mode: bool = False) -> Tensor:
+    """The greatest value in each window, and its index."""
+def max_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0, 0), dilation: int | Sequence[int] = (1, 1), ceil_mode: bool = False) -> Tensor:
     """The greatest value in each window. The stride defaults to the kernel's size."""
-def max_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), dilation: int | Sequence[int] = (1,), ceil_mode: bool = False) -> Tensor:
+def max_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0, 0, 0), dilation: int | Sequence[int] = (1, 1, 1), ceil_mode: bool = False) -> Tensor:
     """The greatest value in each window. The stride defaults to the kernel's size."""
 def maximum(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """The greater of each pair; NaN if either is. Ties share the gradient."""
@@ -754,6 +818,8 @@ def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of two matrices."""
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Sequence[Tensor] | None = None) -> return_types.mode:
     """The commonest value along `dim`, or the least of several, and where it last stands."""
+def moveaxis(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move dimensions to new places. The others keep their order."""
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new places. The others keep their order."""
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -762,14 +828,16 @@ def mul(input: Tensor | float | complex, other: Tensor | float | complex, *, out
     """input * other"""
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     """Indices drawn from each row of weights, which need not sum to one."""
+def multiply(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input * other"""
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
 def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
+def nan_to_num(input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """Replace NaN and the infinities; by default with 0, and the dtype's greatest and least numbers."""
-def nan_to_num_(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
-    """`nan_to_num`, in place."""
+def nan_to_num_(input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replace NaN and the infinities; by default with 0, and the dtype's greatest and least numbers."""
 def nanmean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
 @overload
@@ -785,7 +853,11 @@ def nanquantile(input: Tensor, q: Tensor | float | complex, dim: int | None = No
     """`quantile` of the elements that are not NaN."""
 def nansum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """`sum`, with NaN taken as zero."""
+@overload
 def narrow(input: Tensor, dim: int, start: Tensor | float | complex, length: int) -> Tensor:
+    """`length` elements along `dim`, from `start` on."""
+@overload
+def narrow(input: Tensor, *, axis: int, start: Tensor | float | complex, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
 @overload
 def narrow_copy(input: Tensor, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
@@ -795,28 +867,34 @@ def narrow_copy(input: Tensor, *, axis: int, start: int, length: int, out: Tenso
     """A contiguous copy of what `narrow` views."""
 def native_batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """`batch_norm`, with the batch's mean and inverse deviation, which are empty outside training."""
+def native_channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Cut the channels into `groups`, and take one from each in turn."""
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """`dropout`, and the mask of what it kept."""
 def native_group_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, N: int, C: int, HxW: int, group: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`group_norm`, with the mean and inverse deviation of each [sample, group]."""
+    """`group_norm`, with the mean and inverse deviation of each [sample, group], which are differentiable too."""
 def native_layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`layer_norm`, with the mean and the inverse deviation that it used."""
+    """`layer_norm`, with the mean and the inverse deviation that it used, in the parameters' dtype."""
 def ne(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input != other"""
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-input"""
 def neg_(input: Tensor) -> Tensor:
     """In place: -input"""
+def negative(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-input"""
+def negative_(input: Tensor) -> Tensor:
+    """In place: -input"""
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The next number that the dtype holds after `input`, in the direction of `other`."""
 @overload
-def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: Literal[False] = False) -> Tensor:
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False, out: Tensor | Sequence[Tensor] | None = None) -> Tensor:
     """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
 @overload
-def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
+def nonzero(input: Tensor, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
 @overload
-def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False) -> Any:
+def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
     """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
     """`nonzero` with exactly `size` rows: cut short, or padded with `fill_value`. A GPU is not waited for."""
@@ -824,20 +902,22 @@ def norm(input: Tensor, p: float | str | None = 'fro', dim: int | Sequence[int] 
     """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm, and "nuc" the nuclear norm."""
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0, *, axis: int | None = None) -> Tensor:
     """The norm of each slice along `dim`, shaped to broadcast against `v`. A `dim` of -1 means the whole tensor."""
-def normal(mean: Tensor | float | complex = 0.0, std: Tensor | float | complex = 1.0, size: int | Sequence[int] | None = None, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def normal(mean: Tensor | float | complex = 0.0, std: Tensor | float | complex = 1.0, size: int | Sequence[int] | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Normally distributed numbers. Either `mean` and `std` are numbers and there is a `size`, or one is a tensor."""
+def not_equal(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+    """input != other"""
 def nuclear_norm(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The sum of the singular values of the matrices in `dim`, by default the last two."""
 def numel(input: Tensor) -> int:
     """The number of elements."""
 @overload
-def ones(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def ones(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """A tensor of ones."""
 @overload
-def ones(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def ones(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """A tensor of ones."""
-def ones_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`ones`, by default with all the properties of `input`."""
+def ones_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of ones. By default it is like `input`."""
 def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`linalg.householder_product`."""
 def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -895,28 +975,28 @@ def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def rad2deg_(input: Tensor) -> Tensor:
     """In place: Radians as degrees."""
 @overload
-def rand(size: int | Sequence[int], *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def rand(size: int | Sequence[int], *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
 @overload
-def rand(*size: int, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def rand(*size: int, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
-def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`rand`, by default with all the properties of `input`."""
-def randint(low: int | None = None, high: Any = None, size: int | Sequence[int] | None = None, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def rand_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """Numbers spread evenly over [0, 1). By default it is like `input`."""
+def randint(low: int | None = None, high: Any = None, size: int | Sequence[int] | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`randint(high, size)` or `randint(low, high, size)`: whole numbers spread evenly over [low, high)."""
-def randint_like(input: Tensor, low: int | None = None, high: int | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`randint`, by default with all the properties of `input`."""
+def randint_like(input: Tensor, low: int | None = None, high: int | None = None, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """Whole numbers spread evenly over [low, high). One end alone is the upper one. By default it is like `input`."""
 @overload
-def randn(size: int | Sequence[int], *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def randn(size: int | Sequence[int], *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Normally distributed numbers, of mean 0 and variance 1."""
 @overload
-def randn(*size: int, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def randn(*size: int, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """Normally distributed numbers, of mean 0 and variance 1."""
-def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`randn`, by default with all the properties of `input`."""
-def randperm(n: int, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def randn_like(input: Tensor, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """Normally distributed numbers, of mean 0 and variance 1. By default it is like `input`."""
+def randperm(n: int, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """0 to n - 1, in a random order."""
-def range(start: float, end: float, step: float = 1.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def range(start: float, end: float, step: float = 1, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`arange` with the end included, and in the default floating-point dtype."""
 def ravel(input: Tensor) -> Tensor:
     """All elements in one contiguous dimension."""
@@ -971,18 +1051,20 @@ def rot90(input: Tensor, k: int = 1, dims: int | Sequence[int] = (0, 1)) -> Tens
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
     """Round to so many decimal places, ties to even."""
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """`round`, in place."""
+    """Round to so many decimal places, ties to even."""
+def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """`cat` along the rows. A vector is one row."""
 def rrelu(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:
     """`leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
 def rrelu_(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:
-    """`rrelu` in place."""
+    """In place: `leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / sqrt(input)"""
 def rsqrt_(input: Tensor) -> Tensor:
     """In place: 1 / sqrt(input)"""
 def rsub(input: Tensor, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Tensor:
     """other - alpha * input"""
-def scalar_tensor(s: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def scalar_tensor(s: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """A 0-dim tensor, of the default dtype whatever the kind of number."""
 @overload
 def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | float | complex | None = None, *, value: Tensor | float | complex | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -996,11 +1078,19 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Ten
 @overload
 def scatter_add(input: Tensor, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
     """`scatter_add_` on a copy."""
+@overload
 def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+    """`scatter_reduce_` on a copy."""
+@overload
+def scatter_reduce(input: Tensor, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
     """`scatter_reduce_` on a copy."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | float | complex, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """Where each value would go in its ascending row: before equal ones, or with `right` after them. NaN goes last."""
+@overload
 def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at `index` along `dim`, without that dimension."""
+@overload
+def select(input: Tensor, *, axis: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
 @overload
 def select_copy(input: Tensor, dim: int, index: int, *, out: Tensor | None = None) -> Tensor:
@@ -1008,7 +1098,11 @@ def select_copy(input: Tensor, dim: int, index: int, *, out: Tensor | None = Non
 @overload
 def select_copy(input: Tensor, *, axis: int, index: int, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `select` views."""
+@overload
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in the place that `select` views."""
+@overload
+def select_scatter(input: Tensor, src: Tensor, *, axis: int, index: int) -> Tensor:
     """A copy with `src` in the place that `select` views."""
 def selu(input: Tensor) -> Tensor:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
@@ -1088,6 +1182,8 @@ def stft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: i
     With `center`, the signal is padded so that frame t has its middle at t * hop_length."""
 def sub(input: Tensor | float | complex, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
     """input - alpha * other"""
+def subtract(input: Tensor | float | complex, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
+    """input - alpha * other"""
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bools give int64."""
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> return_types.svd:
@@ -1096,6 +1192,10 @@ def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor |
     """U, S and V for about the `q` largest singular values of A - M.
 
     It is the randomised subspace iteration of Halko, Martinsson and Tropp (2009), with `niter` rounds."""
+def swapaxes(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Two dimensions swapped."""
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Two dimensions swapped."""
 def t(input: Tensor) -> Tensor:
     """A matrix transposed. Fewer dimensions stay as they are."""
 def t_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1144,17 +1244,19 @@ def transpose_copy(input: Tensor, dim0: int, dim1: int, *, out: Tensor | None = 
     """A contiguous copy of what `transpose` views."""
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Tensor | float | complex | None = None, dim: int = -1, axis: int | None = None) -> Tensor:
     """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: Tensor | float | complex | None = None, dim: int = -1, axis: int | None = None) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
 def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False, *, out: Sequence[Tensor] | None = None) -> return_types.triangular_solve:
     """X in A @ X = input, or in A.mT @ X = input, and a copy of A."""
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros above `diagonal`, which counts upward from the main one."""
-def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None) -> Tensor:
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """The rows, and below them the columns, of the elements that `tril` keeps, in row-major order."""
 def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2.0, eps: float = 1e-06, swap: bool = False, reduction: str | int = 'mean') -> Tensor:
     """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the last may be from the positive."""
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Each matrix with zeros below `diagonal`, which counts upward from the main one."""
-def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None) -> Tensor:
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
     """The rows, and below them the columns, of the elements that `triu` keeps, in row-major order."""
 def true_divide(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
     """input / other, in floating point."""
@@ -1168,7 +1270,11 @@ def unbind(input: Tensor, dim: int = 0, *, axis: int | None = None) -> tuple[Ten
     """All slices along `dim`."""
 def unbind_copy(input: Tensor, dim: int = 0, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """A contiguous copy of what `unbind` views."""
+@overload
 def unflatten(input: Tensor, dim: int, sizes: int | Sequence[int]) -> Tensor:
+    """Split one dimension into several."""
+@overload
+def unflatten(input: Tensor, *, axis: int, sizes: int | Sequence[int]) -> Tensor:
     """Split one dimension into several."""
 def unfold_copy(input: Tensor, dimension: int, size: int, step: int, *, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `unfold` views."""
@@ -1212,7 +1318,11 @@ def unsafe_split(input: Tensor, split_size: int, dim: int = 0, *, axis: int | No
     """`split`, for pieces that are then written to, and a whole that is not."""
 def unsafe_split_with_sizes(input: Tensor, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """`split_with_sizes`, for pieces that are then written to, and a whole that is not."""
+@overload
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+@overload
+def unsqueeze(input: Tensor, *, axis: int) -> Tensor:
     """Insert a dimension of size 1."""
 @overload
 def unsqueeze_copy(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
@@ -1255,47 +1365,10 @@ def xlogy_(input: Tensor, other: Tensor | float | complex) -> Tensor:
 def zero_(input: Tensor) -> Tensor:
     """In place: Set every element to zero."""
 @overload
-def zeros(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def zeros(size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """A tensor of zeros."""
 @overload
-def zeros(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, out: Tensor | None = None) -> Tensor:
+def zeros(*size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """A tensor of zeros."""
-def zeros_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`zeros`, by default with all the properties of `input`."""
-absolute = abs
-arccos = acos
-arccos_ = acos_
-arccosh = acosh
-arccosh_ = acosh_
-arcsin = asin
-arcsin_ = asin_
-arcsinh = asinh
-arcsinh_ = asinh_
-arctan = atan
-arctan2 = atan2
-arctan_ = atan_
-arctanh = atanh
-arctanh_ = atanh_
-clip = clamp
-clip_ = clamp_
-concat = cat
-concatenate = cat
-divide = div
-fix = trunc
-fix_ = trunc_
-ger = outer
-greater = gt
-greater_equal = ge
-less = lt
-less_equal = le
-moveaxis = movedim
-multiply = mul
-native_channel_shuffle = channel_shuffle
-negative = neg
-negative_ = neg_
-not_equal = ne
-row_stack = vstack
-subtract = sub
-swapaxes = transpose
-swapdims = transpose
-trapz = trapezoid
+def zeros_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of zeros. By default it is like `input`."""

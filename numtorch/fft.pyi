@@ -15,7 +15,7 @@ def fft2(input: Tensor, s: int | Sequence[int] | None = None, dim: int | Sequenc
 
     It runs along each of `dim`, where the signal is cut or padded with zeros to the sizes `s`.
     `norm` names the direction that divides by the length, or is 'ortho'."""
-def fftfreq(n: int, d: float = 1.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def fftfreq(n: int, d: float = 1.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """The frequency of each result of `fft`, for `n` samples that are `d` apart: 0, the positive, the negative."""
 def fftn(input: Tensor, s: int | Sequence[int] | None = None, dim: int | Sequence[int] | None = None, norm: str | None = None, *, axis: int | Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
     """The discrete Fourier transform.
@@ -96,7 +96,7 @@ def rfft2(input: Tensor, s: int | Sequence[int] | None = None, dim: int | Sequen
 
     It runs along each of `dim`, where the signal is cut or padded with zeros to the sizes `s`.
     `norm` names the direction that divides by the length, or is 'ortho'."""
-def rfftfreq(n: int, d: float = 1.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
+def rfftfreq(n: int, d: float = 1.0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """The frequency of each result of `rfft`, for `n` samples that are `d` apart."""
 def rfftn(input: Tensor, s: int | Sequence[int] | None = None, dim: int | Sequence[int] | None = None, norm: str | None = None, *, axis: int | Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
     """The transform of a real signal, without the last dimension's negative frequencies.

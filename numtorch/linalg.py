@@ -1,5 +1,6 @@
 """Linear algebra: factorisations, solvers, norms and products."""
 
+from numtorch.aten.define.signatures import publish as _publish
 from numtorch.aten.linalg.common import LinAlgError
 from numtorch.aten.linalg.lu import linalg_ldl_factor as ldl_factor
 from numtorch.aten.linalg.lu import linalg_ldl_factor_ex as ldl_factor_ex
@@ -12,7 +13,6 @@ from numtorch.aten.linalg.matmul import matmul
 from numtorch.aten.linalg.norms import linalg_cond as cond
 from numtorch.aten.linalg.norms import linalg_matrix_norm as matrix_norm
 from numtorch.aten.linalg.norms import linalg_norm as norm
-from numtorch.aten.linalg.norms import linalg_vector_norm as vector_norm
 from numtorch.aten.linalg.powers import linalg_matrix_exp as matrix_exp
 from numtorch.aten.linalg.powers import linalg_matrix_power as matrix_power
 from numtorch.aten.linalg.powers import linalg_vander as vander
@@ -41,6 +41,7 @@ from numtorch.aten.linalg.spectral import linalg_svdvals as svdvals
 from numtorch.aten.linalg.triangular import linalg_cholesky as cholesky
 from numtorch.aten.linalg.triangular import linalg_cholesky_ex as cholesky_ex
 from numtorch.aten.linalg.triangular import linalg_solve_triangular as solve_triangular
+from numtorch.aten.linalg.vector_norms import linalg_vector_norm as vector_norm
 from numtorch.aten.shape.triangles import linalg_diagonal as diagonal
 
 __all__ = [
@@ -50,3 +51,4 @@ __all__ = [
     "norm", "pinv", "qr", "slogdet", "solve", "solve_ex", "solve_triangular", "svd", "svdvals", "tensorinv",
     "tensorsolve", "vander", "vecdot", "vector_norm",
 ]  # fmt: skip
+_publish(__name__, globals())

@@ -4,7 +4,7 @@
 """Linear algebra: factorisations, solvers, norms and products."""
 from collections.abc import Sequence
 from numtorch import Tensor, dtype, return_types
-from numtorch.ops.linalg.common import LinAlgError as LinAlgError
+from numtorch.aten.linalg.common import LinAlgError as LinAlgError
 
 def cholesky(input: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular L with L @ L.mH equal to a positive definite matrix; with `upper`, L.mH."""
@@ -92,5 +92,5 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """The powers 0 to N - 1 of each element, along a new last dimension. By default N is the vectors' length."""
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """The inner products of the vectors along `dim`, of which those in `x` are conjugated."""
-def vector_norm(input: Tensor, ord: float = 2.0, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
+def vector_norm(input: Tensor, ord: Tensor | float | complex = 2, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
     """sum(abs(input) ** ord) ** (1 / ord) over `dim`, or over everything. Order 0 counts what is not zero."""

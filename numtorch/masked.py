@@ -10,13 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.linalg.norms import linalg_vector_norm
+from numtorch.aten.linalg.vector_norms import linalg_vector_norm
 from numtorch.aten.nn import softmax as softmaxes
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.reductions import scans
 from numtorch.aten.reductions.scaling import units_of
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType, Number
+from numtorch.core import DType, Number, Tensor
 
 __all__ = [
     "amax", "amin", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "logaddexp", "logsumexp", "mean", "median",

@@ -9,7 +9,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 __all__ = ["assert_close"]
 

@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
+from numtorch.core import Size
 from numtorch.core.device import Device as _device
-from numtorch.core.shapes import Size
 from numtorch.dtypes import DType as _dtype
 
 __all__ = ["Device", "Number", "_dtype"]

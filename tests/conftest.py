@@ -78,3 +78,18 @@ def finish_gpu_work(request):
 
         for index in range(numtorch.cuda.device_count() if numtorch.cuda.is_initialized() else 0):
             numtorch.cuda.synchronize(index)
+
+
+@pytest.fixture
+def use_tuned_kernels():
+    """A function that turns them on or off. Choices are cached with the plans, so it drops those."""
+    from numtorch.core import plan_cache
+    from numtorch.kernels import switches
+
+    def switch(is_on):
+        if switches.tuned != is_on:
+            switches.tuned = is_on
+            plan_cache.clear_all()
+
+    yield switch
+    switch(True)

@@ -112,10 +112,10 @@ def test_ops_show_what_their_entry_points_take():
         op.__globals__["_become"]()  # as its first call does
         real = inspect.getfullargspec(FunctionType(op.__code__, {}))
         by_kind = {kind: [n for n in shown if shown[n].kind is kind] for kind in type(inspect.Parameter.KEYWORD_ONLY)}
-        spread = by_kind[inspect.Parameter.VAR_POSITIONAL]
         assert by_kind[inspect.Parameter.POSITIONAL_OR_KEYWORD] == real.args, name
-        assert bool(spread) == bool(real.varargs), name
-        assert {*spread, *by_kind[inspect.Parameter.KEYWORD_ONLY]} == {*real.kwonlyargs} - {"axis", "keepdims"}, name
+        assert bool(by_kind[inspect.Parameter.VAR_POSITIONAL]) == bool(real.varargs), name
+        with pytest.raises(TypeError, match="unexpected keyword argument 'unknown'"):  # so it knows those before
+            op(**dict.fromkeys(shown), unknown=None)
         assert inspect.signature(op).parameters == shown, name
 
 
@@ -130,7 +130,7 @@ def test_ops_and_methods_have_docstrings_and_public_types():
     [
         (numtorch.tanh, "tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor"),
         (Tensor.tanh_, "tanh_(input: Tensor) -> Tensor"),
-        (Tensor.expand, "expand(input: Tensor, *size: int | Sequence[int]) -> Tensor"),
+        (Tensor.expand, "expand(input: Tensor, *size: int | Sequence[int], implicit: bool = False) -> Tensor"),
         (Tensor.view, "view(self: Tensor, *shape: int | Sequence[int] | dtype, "),
         (Tensor.__rsub__, "__rsub__(self: Tensor, other: Tensor | float | complex, /) -> Tensor"),
         (numtorch.empty(0, device="meta").permute, "permute(*dims: int | Sequence[int]) -> Tensor"),

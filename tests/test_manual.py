@@ -102,7 +102,7 @@ def test_every_list_of_differences_is_linked_from_the_page_for_newcomers():
     assert lists and not lists - links(MOVING)
 
 
-@pytest.mark.parametrize("name", ["architecture.md", "tour.md"])
+@pytest.mark.parametrize("name", ["adding-ops.md", "architecture.md", "glossary.md", "tour.md"])
 def test_the_files_and_functions_that_are_named_exist(name):
     """A function is named as `folder/file.py:Class.method`."""
     named = re.findall(r"`([\w/]+\.pyi?)(?::([\w.]+))?`", prose(DOCS / name))

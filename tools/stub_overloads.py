@@ -101,14 +101,13 @@ def with_numpy_names(real):
     return real.replace(parameters=[*parameters[:place], *synonyms, *parameters[place:]])
 
 
-def op_forms(real, entry):
+def op_forms(real):
     """The entry point also takes spread sizes by their name, and `axis=` for a required `dim`."""
     for name, parameter in real.parameters.items():
         if parameter.kind is Parameter.VAR_POSITIONAL:
             whole = changed(real, {name: {"kind": Parameter.POSITIONAL_OR_KEYWORD}})
             return [whole, changed(real, {name: {"annotation": "int"}})]
-    entry.__globals__["_become"]()
-    if "axis" in (entry.__kwdefaults__ or ()) and "axis" not in real.parameters:
+    if "dim" in real.parameters and "axis" not in real.parameters:
         return [real, changed(real, {"dim": {"name": "axis"}}, "dim")]
     return [real]
 
@@ -124,4 +123,4 @@ def forms_of(function, is_method) -> list[Signature]:
         return switched_forms(real, *SWITCHED[name])
     if real.return_annotation == "Any" and name in RESULTS:
         return [real.replace(return_annotation=RESULTS[name])]
-    return op_forms(real, function) if is_op else [real]
+    return op_forms(real) if is_op else [real]

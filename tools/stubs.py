@@ -18,9 +18,9 @@ sys.path.insert(0, str(ROOT))  # this checkout, even where another is installed
 from stub_overloads import forms_of  # noqa: E402
 
 import numtorch  # noqa: E402
-from numtorch.aten.define.return_types import FIELDS  # noqa: E402
 from numtorch.aten.define.signatures import public_type  # noqa: E402
 from numtorch.aten.tensor.legacy import TensorType  # noqa: E402
+from numtorch.core.return_types import FIELDS  # noqa: E402
 
 # Besides the package itself, the modules in whose source a checker cannot see which names are public.
 MODULES = """
@@ -182,7 +182,9 @@ def imported_names(module):
 def is_declared_here(value):
     """The source's own annotations are the ones that users should see, except for ops and their wrappers."""
     homes = ("numtorch.aten.", "numtorch.nn.functional")
-    return type(value) is FunctionType and (hasattr(value, "_op") or value.__module__.startswith(homes))
+    return type(value) is FunctionType and (
+        hasattr(value, "_op") or value.__globals__.get("__name__", "").startswith(homes)
+    )
 
 
 def module_parts(module):

@@ -1,6 +1,6 @@
 """What libraries ask before they compile."""
 
-from numtorch.core.device import Device, DeviceLike
+from numtorch.core import Device, DeviceLike
 
 
 def is_compile_supported(device_type: DeviceLike) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.amp._policies import POLICIES, Policy
+from numtorch.core import DType, Tensor
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, DispatchKey, local
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.core.pytree import map_tensors, tensors_in
 
 
 class _PerThread(threading.local):
@@ -38,8 +37,6 @@ def is_eligible(value: Any, device_type: str) -> bool:
 
 def _cast(value: Any, device_type: str, dtype: DType) -> Any:
     """A weight is cast once in a region, unless it changes there."""
-    if isinstance(value, tuple | list):
-        return type(value)([_cast(each, device_type, dtype) for each in value])
     if not is_eligible(value, device_type) or value._spec.dtype is dtype:
         return value
     if not (state.is_caching and state.depth and value.requires_grad and value.is_leaf and dtype in dtypes.HALVES):
@@ -50,41 +47,33 @@ def _cast(value: Any, device_type: str, dtype: DType) -> Any:
     return state.cache[key][2]
 
 
-def _tensors(arguments: Any) -> Iterator[Tensor]:
-    for value in arguments:
-        if isinstance(value, tuple | list):
-            yield from _tensors(value)
-        elif isinstance(value, Tensor):
-            yield value
-
-
 def _target(op: OperatorEntry, policy: Policy, device_type: str, arguments: Any) -> DType:
     if policy is Policy.REFUSE:
         raise RuntimeError(f"{op.name}() is unsafe under autocast. Use its form with logits, or leave the region.")
     if policy is Policy.WIDEST:
-        found = {each.dtype for each in _tensors(arguments) if is_eligible(each, device_type)}
+        found = {each.dtype for each in tensors_in(arguments) if is_eligible(each, device_type)}
         return found.pop() if len(found) == 1 else dtypes.float32
     return state.dtypes[device_type] if policy is Policy.LOWER else dtypes.float32
 
 
 def call_cast(op: OperatorEntry, arguments: Any, device_type: str, dtype: DType) -> Any:
     """For a caller that has excluded the Autocast key. A cast may have changed the arguments' keys."""
-    arguments, keys = _cast(arguments, device_type, dtype), local.keys.included
-    for tensor in _tensors(arguments):
+    arguments, keys = map_tensors(lambda each: _cast(each, device_type, dtype), arguments), local.keys.included
+    for tensor in tensors_in(arguments):
         keys |= tensor._keys
     return op.redispatch(keys & local.keys.allowed & AUTOCAST - 1, *arguments)
 
 
 def _kernel(op: OperatorEntry, below: Kernel) -> Kernel:
     """An op with no policy runs with the key excluded, so that being a composite here does not change its results."""
-    has_policy = any(op.name in table for table in POLICIES.values())
+    has_policy = any(op.base_name in table for table in POLICIES.values())
 
     def kernel(*arguments: Any) -> Any:
         policy = None
         if has_policy and local.keys.allowed & AUTOCAST:
-            device_type = "cuda" if any(each.is_cuda for each in _tensors(arguments)) else "cpu"
+            device_type = "cuda" if any(each.is_cuda for each in tensors_in(arguments)) else "cpu"
             if state.enabled[device_type]:
-                policy = POLICIES[device_type].get(op.name)
+                policy = POLICIES[device_type].get(op.base_name)
                 policy = policy(*arguments) if callable(policy) else policy
             if policy is Policy.INSIDE:
                 return below(*arguments)

@@ -14,8 +14,8 @@ from numtorch import dtypes
 from numtorch.aten.factories.constants import full
 from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
+from numtorch.core import Tensor
 from numtorch.core.device import Device, gpu_count
-from numtorch.core.tensor import Tensor
 
 __all__ = ["GradScaler"]
 

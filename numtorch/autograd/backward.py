@@ -9,9 +9,8 @@ from numtorch.autograd import engine, grad_mode
 from numtorch.autograd.hooks import RETAINS_GRAD
 from numtorch.autograd.node import AccumulateGrad, Edge, Node, accumulate
 from numtorch.autograd.views import edge_of
+from numtorch.core import Spec, Tensor, allocate
 from numtorch.core.dispatcher import OPERATORS
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.errors import not_supported
 
 Tensors = Tensor | Iterable[Tensor]

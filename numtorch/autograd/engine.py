@@ -13,10 +13,8 @@ from typing import Any
 
 from numtorch.autograd import anomaly_mode, grad_mode, hooks, streams
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node, is_disposable
-from numtorch.core import shapes
+from numtorch.core import Spec, Tensor, shapes
 from numtorch.core.dispatch_keys import AUTOGRAD, local
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import HALVES, DType
 
 _SHALLOW, _DEEPEST = 8, 4096  # of backward passes within each other; more could overflow the C stack

@@ -9,8 +9,8 @@ from typing import Any
 
 from numtorch.autograd import grad_mode, saved, saved_hooks, views
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
+from numtorch.core import Spec
 from numtorch.core.dispatch_keys import AUTOGRAD, local
-from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor, allocate, view_of, wrap_at
 
 

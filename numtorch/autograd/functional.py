@@ -11,8 +11,8 @@ from typing import Any
 
 from numtorch.autograd.backward import grad
 from numtorch.autograd.grad_mode import enable_grad
+from numtorch.core import Tensor
 from numtorch.core.dispatcher import OPERATORS
-from numtorch.core.tensor import Tensor
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 Tensors = tuple[Tensor, ...]

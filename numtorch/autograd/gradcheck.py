@@ -10,9 +10,8 @@ from numtorch import dtypes
 from numtorch.autograd.backward import grad
 from numtorch.autograd.function import Function
 from numtorch.autograd.grad_mode import enable_grad
+from numtorch.core import Generator, Tensor
 from numtorch.core.dispatcher import OPERATORS
-from numtorch.core.generator import Generator
-from numtorch.core.tensor import Tensor
 from numtorch.errors import lacking
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]

@@ -11,7 +11,7 @@ from numtorch.autograd.backward import GradientEdge, edges_of
 from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.node import Node
 from numtorch.autograd.saved_hooks import disable_saved_tensors_hooks, save_on_cpu, saved_tensors_hooks
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 __all__ = [
     "GradientEdge", "Node", "disable_saved_tensors_hooks", "get_gradient_edge", "increment_version",

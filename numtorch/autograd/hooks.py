@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 BEFORE, AFTER, ACCUMULATED = "before", "after", "accumulated"
 RETAINS_GRAD = "retains grad"  # the key of the hook that `retain_grad` adds, which follows a tensor through writes

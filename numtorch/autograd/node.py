@@ -16,9 +16,7 @@ from typing import Any
 
 from numtorch.autograd import hooks, observers, streams
 from numtorch.autograd.grad_mode import is_grad_enabled
-from numtorch.core.spec import Spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Spec, Storage, Tensor, allocate
 
 # The node that takes a tensor's gradient, which of its op's results the tensor is, and the tensor's spec.
 Edge = tuple["Node", int, Spec]

@@ -9,9 +9,11 @@ so they can be differentiated in turn. Their parameter names say what the node m
 | `grad` | the gradient of the result; of the first, if there are several |
 | `grads` | the gradients of all results, None where there is none; makes all of them differentiable |
 | `result` | the result; the first, if there are several |
-| `extras` | the results after the first |
+| `result1`, `result2` | a later result |
+| `extras` | all the results after the first |
 | an argument's name | that argument; for the tensor that an op writes to, its value before the write |
 | `<argument>_spec` | that tensor's spec, or a list of them, which keeps no memory alive |
+| `<argument>_offset` | that tensor's offset in its storage, in bytes |
 | `needs` | for a shared formula, whether each of its gradients is wanted |
 
 The engine sums a gradient over broadcast dimensions and converts its dtype, so formulas do neither.
@@ -19,21 +21,28 @@ The engine sums a gradient over broadcast dimensions and converts its dtype, so 
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numtorch.autograd import observers, saved, views
 from numtorch.autograd.node import Node, next_sequence_number
-from numtorch.core import codegen
+from numtorch.core import Tag, codegen
 from numtorch.core.codegen import indent
 from numtorch.core.dispatch_keys import ALL_KEYS, AUTOGRAD, local
-from numtorch.core.dispatcher import Kernel
+from numtorch.core.dispatcher import OPERATORS, Kernel, OperatorEntry
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.schema import Argument, Kind, Schema
 from numtorch.kernels.jit.forking import cached_property
 
+_KERNEL_GLOBALS = {
+    "local": local, "NUMBERS": NUMBERS, "new": object.__new__, "edge_of": views.edge_of, "views": views,
+    "observers": observers.ALL, "notify": observers.notify, "save": saved.save,
+    "next_sequence_number": next_sequence_number,
+}  # fmt: skip
+_RESULTS = "result", "result1", "result2", "extras"
 Formula = Callable[..., Any]
-Derivative = Formula | Mapping[Any, Formula]
+Derivative: TypeAlias = "Formula | BackwardCall | Mapping[Any, Formula | BackwardCall]"
 
 
 class _Formula(NamedTuple):
@@ -47,42 +56,44 @@ def _parameters_of(function: Formula) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
+class BackwardCall:
+    """A formula that only calls the op of this name, with `grad` first and `needs` as its `output_mask`.
+
+    Each other argument is the formula parameter of the same name, or an expression of those that `sources` gives.
+    """
+
+    def __init__(self, op: str, **sources: str) -> None:
+        self._op, self._sources = op, {"output_mask": "needs"} | sources
+
+    def formula(self) -> Formula:
+        op, given = OPERATORS[self._op], ["grad"]
+        for each in op.schema.arguments[1:]:
+            value = self._sources.get(each.name, each.name)
+            given.append(f"{each.name}={value}" if each.is_keyword_only else value)
+        call = f"op({', '.join(given)})"
+        names = dict.fromkeys(each.id for each in ast.walk(ast.parse(call)) if isinstance(each, ast.Name))
+        return codegen.generate(call, [f"def formula({', '.join(list(names)[1:])}): return {call}"], {"op": op.entry})
+
+
 class AutogradKernel:
     """Generates one op's autograd code. Calling it with the kernel below gives the Autograd kernel.
 
-    `writes` says that the op writes to its first argument. `is_flat` says that its kernels call no other op, so the
-    Autograd key need not be excluded around them.
+    `is_flat` says that the op's kernels call no other op, so the Autograd key need not be excluded around them.
     """
 
-    def __init__(
-        self, read_schema: Callable[[], Schema], derivative: Derivative, node_name: str, writes: bool, is_flat: bool
-    ) -> None:
-        self._read_schema, self._derivative, self._node_name = read_schema, derivative, node_name
-        self._writes, self._is_flat = writes, is_flat
+    def __init__(self, op: OperatorEntry, derivative: Derivative, node_name: str, is_flat: bool) -> None:
+        self._op, self._derivative, self._node_name = op, derivative, node_name
+        self._writes, self._is_flat = op.base_name.endswith("_"), is_flat
         self.keeps_old_data: tuple[str, ...] = ()  # the arguments whose later `data = ...` backward does not see
 
     def __call__(self, below: Kernel) -> Kernel:
-        namespace = {
-            "below": below,
-            "Backward": self._node_class,
-            "local": local,
-            "NUMBERS": NUMBERS,
-            "new": object.__new__,
-        }
-        namespace |= {
-            "edge_of": views.edge_of,
-            "views": views,
-            "observers": observers.ALL,
-            "notify": observers.notify,
-            "save": saved.save,
-            "next_sequence_number": next_sequence_number,
-        }
+        namespace = _KERNEL_GLOBALS | {"below": below, "Backward": self._node_class}
         header = f"def {self._schema.name}({self._schema.names}):"
         return codegen.generate(f"autograd {self._schema.name}", [header, *indent(self._kernel_lines())], namespace)
 
-    @cached_property
+    @property
     def _schema(self) -> Schema:
-        return self._read_schema()
+        return self._op.schema
 
     @cached_property
     def _arguments(self) -> dict[str, Argument]:
@@ -90,19 +101,15 @@ class AutogradKernel:
 
     @cached_property
     def _formulas(self) -> list[_Formula]:
-        given = (
-            self._derivative
-            if isinstance(self._derivative, Mapping)
-            else {self._schema.arguments[0].name: self._derivative}
-        )
-        return [
-            _Formula(
-                names if isinstance(names, tuple) else (names,),
-                function,
-                _parameters_of(function),
+        first, formulas = self._schema.arguments[0].name, []
+        for names, each in (
+            self._derivative if isinstance(self._derivative, Mapping) else {first: self._derivative}
+        ).items():
+            function = each.formula() if isinstance(each, BackwardCall) else each
+            formulas.append(
+                _Formula(names if isinstance(names, tuple) else (names,), function, _parameters_of(function))
             )
-            for names, function in given.items()
-        ]
+        return formulas
 
     @cached_property
     def _inputs(self) -> list[str]:
@@ -122,9 +129,7 @@ class AutogradKernel:
         return any(parameter in formula.parameters for formula in self._formulas)
 
     def _is_tensor(self, name: str) -> bool:
-        return name in ("result", "extras") or (
-            name in self._arguments and self._arguments[name].kind is not Kind.VALUE
-        )
+        return name in _RESULTS or (name in self._arguments and self._arguments[name].kind is not Kind.VALUE)
 
     def _absent(self, name: str) -> str:
         """The test for an argument that is not a tensor in this call."""
@@ -151,7 +156,7 @@ class AutogradKernel:
             lines.append(f"if {unused}: return {call}")
         if self._writes:
             lines.append(f"views.check_in_place({self._schema.name!r}, {first})")
-        lines += [self._save_line(name) for name in self._saves if name not in ("result", "extras")]
+        lines += [self._save_line(name) for name in self._saves if name not in _RESULTS]
         if self._is_flat:
             lines.append(f"result = {call}")
         else:
@@ -163,12 +168,12 @@ class AutogradKernel:
             lines += [f"try: result = {call}", "finally: state.allowed = allowed"]
         return lines + (self._node_lines(edges) if self._inputs else []) + ["return result"]
 
+    def _unless_absent(self, name: str, source: str, otherwise: str = "None") -> str:
+        return f"({otherwise} if {absent} else {source})" if (absent := self._absent(name)) else source
+
     def _edge_line(self, name: str) -> str:
-        absent = self._absent(name)
-        return (
-            f"{name}_edge = "
-            + f"None if {absent} else " * bool(absent)
-            + f"{name}._edge if {name}._base is None else edge_of({name})"
+        return f"{name}_edge = " + self._unless_absent(
+            name, f"{name}._edge if {name}._base is None else edge_of({name})"
         )
 
     def _save_line(self, name: str) -> str:
@@ -176,34 +181,35 @@ class AutogradKernel:
             source = name.removesuffix("_spec")
             if self._arguments[source].kind is Kind.TENSORS:
                 return f"saved_{name} = [tensor._spec for tensor in {source}]"
-            return (
-                f"saved_{name} = "
-                + f"None if {self._absent(source)} else " * bool(self._absent(source))
-                + f"{source}._spec"
-            )
+            return f"saved_{name} = " + self._unless_absent(source, f"{source}._spec")
         if not self._is_tensor(name):
-            return f"saved_{name} = {name}"
-        if self._arguments[name].kind is Kind.TENSORS:
-            return f"saved_{name} = [save(tensor, None, True) for tensor in {name}]"
+            return f"saved_{name} = {name if name in self._arguments else name.replace('_offset', '._offset')}"
+        if self._arguments[name].is_list:
+            return f"saved_{name} = [each if each is None else save(each, None, True) for each in {name}]"
         history = f"{name}_edge" if name in self._inputs else "None"
         value = saved.save_source(name, history, name not in self.keeps_old_data)
         if self._writes and name == self._schema.arguments[0].name:
             value = f"save({name}.detach().clone(), {history})"
-        if absent := self._absent(name):
-            value = f"({name} if {absent} else {value})"
+        return self._saving(name, self._unless_absent(name, value, name))
+
+    def _saving(self, name: str, value: str) -> str:
+        """The line that saves a tensor, if a formula that reads it will run."""
         users = tuple(input for formula in self._formulas if name in formula.parameters for input in formula.inputs)
-        return f"saved_{name} = {value}" + f" if {self._wanted(users)} else None" * (len(users) < len(self._inputs))
+        return f"saved_{name} = {value}" + (
+            f" if {self._wanted(users)} else None" if len(users) < len(self._inputs) else ""
+        )
 
     def _node_lines(self, edges: str) -> list[str]:
         """`Node.__init__`, inline, and the results' edges."""
         several = self._uses("grads")
         output = "result" if self._schema.returns == "Tensor" else "result[0]"
         lines = [] if several else [f"output = {output}", "if not output._spec.is_differentiable: return result"]
-        if self._uses("result"):
-            lines.append(f"saved_result = {saved.save_source(output, '0')}")
+        for number, name in enumerate(_RESULTS[:3]):
+            source, history = f"result[{number}]" if number else output, str(number if several or not number else None)
+            lines += [self._saving(name, saved.save_source(source, history))] if self._uses(name) else []
         if self._uses("extras"):
             history = "number" if several else "None"
-            lines.append(f"saved_extras = [save(tensor, {history}) for number, tensor in enumerate(result[1:], 1)]")
+            lines.append(f"saved_extras = [save(each, {history}) for number, each in enumerate(result[1:], 1)]")
         lines += [
             "node = new(Backward)",
             f"node._edges = {edges}",
@@ -216,6 +222,8 @@ class AutogradKernel:
         if self._writes:
             return [*lines, "views.record_in_place(output, node)"]
         attach = [f"output._edge = (node, {'number' if several else 0}, output._spec)", f"output._keys |= {AUTOGRAD}"]
+        if Tag.view not in self._op.tags:  # a kernel or a mode may return a view of a tensor that it has made
+            attach.append("output._base = None")
         return lines + (["for number, output in enumerate(result):", *indent(attach)] if several else attach)
 
     @cached_property
@@ -224,7 +232,7 @@ class AutogradKernel:
         lines = ["if self._saved is None: raise already_freed(self)"] * holds_tensors
         lines += [f"[{', '.join(f'saved_{name}' for name in self._saves)}] = self._saved"]
         for name in filter(self._is_tensor, self._saves):
-            is_list = name == "extras" or (name in self._arguments and self._arguments[name].kind is Kind.TENSORS)
+            is_list = name == "extras" or (name in self._arguments and self._arguments[name].is_list)
             restored = f"saved_{name} and [restore(self, each) for each in saved_{name}]"
             lines.append(f"saved_{name} = {restored if is_list else f'restore(self, saved_{name})'}")
         if not self._takes_list:
@@ -234,11 +242,8 @@ class AutogradKernel:
             values = ", ".join(self._parameter_source(name, formula) for name in formula.parameters)
             targets = ", ".join(f"{name}_grad" for name in formula.inputs)
             lines += [f"if {self._wanted(formula.inputs)}:", f"    {targets} = formula{number}({values})"]
-        lines.append(
-            "return "
-            + ", ".join(f"{name}_grad" for name in self._inputs)
-            + "," * (not self._takes_list and bool(self._inputs))
-        )
+        results = ", ".join(f"{name}_grad" for name in self._inputs)
+        lines.append(f"return {results}," if results and not self._takes_list else f"return {results}")
         namespace: dict[str, Any] = {
             f"formula{number}": formula.function for number, formula in enumerate(self._formulas)
         }

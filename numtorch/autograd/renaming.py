@@ -8,10 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.autograd.node import Node, next_sequence_number
-from numtorch.core import codegen
-from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core import DispatchKey, Tensor, codegen
 from numtorch.core.dispatcher import Kernel, OperatorEntry
-from numtorch.core.tensor import Tensor
 
 # A name; or a function of some of the op's arguments, by name, that gives one, or None to leave the node as it is.
 Naming = str | Callable[..., "str | None"]

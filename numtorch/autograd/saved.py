@@ -10,9 +10,8 @@ from typing import Any
 
 from numtorch.autograd import hooks
 from numtorch.autograd.node import AccumulateGrad, Edge, Node
+from numtorch.core import Spec, Storage
 from numtorch.core.dispatch_keys import AUTOGRAD
-from numtorch.core.spec import Spec
-from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, wrap, wrap_at
 
 # An input's edge, or a result's number, or None if it needs no gradient.

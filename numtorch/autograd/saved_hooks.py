@@ -11,7 +11,7 @@ from numtorch.autograd import observers
 from numtorch.autograd.grad_mode import no_grad
 from numtorch.autograd.node import Node
 from numtorch.autograd.saved import Deferred, with_history
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 class _PerThread(threading.local):

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.autograd.node import Node, next_sequence_number
-from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core import DispatchKey, Tensor
 from numtorch.core.dispatcher import Kernel, OperatorEntry
-from numtorch.core.tensor import Tensor
 
 Condition = Callable[..., bool]  # of the op's arguments
 
@@ -30,7 +29,7 @@ def _is_recorded(value: Any) -> bool:
     return isinstance(value, Tensor) and (value._edge is not None or value.requires_grad)
 
 
-def save_copies(op: OperatorEntry, names: list[str]) -> None:
+def save_copies(op: OperatorEntry, names: tuple[str, ...]) -> None:
     """The op's nodes get copies of these arguments, so the program may write to its own before backward."""
 
     def wrapper(below: Kernel) -> Kernel:

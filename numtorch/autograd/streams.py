@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from numtorch.autograd import observers
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 if TYPE_CHECKING:
     from numtorch.autograd.node import Node

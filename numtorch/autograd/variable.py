@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.autograd import engine
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 class _VariableType(type):

@@ -11,14 +11,13 @@ from collections.abc import Sequence
 from numtorch.autograd import hooks
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
 from numtorch.autograd.saved import already_freed
+from numtorch.core import Spec, Tensor, allocate
 from numtorch.core.dispatch_keys import AUTOGRAD, local
 from numtorch.core.dispatcher import OPERATORS
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor, allocate
 
 
 def _alias(tensor: Tensor, spec: Spec, offset: int) -> Tensor:
-    """Any view at all, differentiably. `ops` defines it, with its derivative."""
+    """Any view at all, differentiably. `aten` defines it, with its derivative."""
     return OPERATORS["_alias"].redispatch(tensor._keys & local.keys.allowed, tensor, spec, offset)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numtorch as torch
 from numtorch import nn, optim
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.dtypes import Category, DType
 from numtorch.nn import functional as F
 

@@ -16,7 +16,7 @@ from numtorch.compat import placeholders
 from numtorch.errors import submodule_or_error
 
 # A module's `__getattr__` slows the reading of all its attributes, and these are read on the path of every op.
-_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.aten", "numtorch.dtypes")
+_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.aten", "numtorch.ops", "numtorch.dtypes")
 
 
 def _is_completed(name: str) -> bool:

@@ -12,8 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from numtorch.compiler._state import is_compiling, run_outside_graphs
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, wrap_dim
 from numtorch.nn.modules.module import Module
 
 if TYPE_CHECKING:

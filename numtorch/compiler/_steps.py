@@ -6,15 +6,13 @@ Views and in-place ops need no nodes here. A view is an offset and strides, and 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
-from numtorch.core import shapes
-from numtorch.core.device import Device
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.core import Device, DType, Spec, Tensor, shapes
+from numtorch.core.pytree import leaves, map_leaves
 from numtorch.kernels.jit.forking import cached_property
 from numtorch.kernels.recording import Kernel
 from numtorch.kernels.scalar import Program
@@ -74,21 +72,12 @@ class View(NamedTuple):
         return (self.offset, self.strides, self.dtype.itemsize) == (other.offset, other.strides, other.dtype.itemsize)
 
 
-def map_places(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same tuples, lists and dicts, with `function` applied to each tensor, place and view in them."""
-    if isinstance(tree, Tensor | At | Placed | View):
-        return function(tree)
-    if isinstance(tree, dict):
-        return {key: map_places(function, each) for key, each in tree.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([map_places(function, each) for each in tree])
-    return tree
+def _is_place(value: Any) -> bool:
+    return isinstance(value, Tensor | At | Placed | View)
 
 
-def places_in(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_places(found.append, tree)
-    return found
+map_places = functools.partial(map_leaves, is_leaf=_is_place)
+places_in = functools.partial(leaves, is_leaf=_is_place)
 
 
 def moved(tree: Any, rename: Renaming) -> Any:

@@ -36,11 +36,13 @@ def on_first_call(name: str, build: Callable[[dict[str, Any]], FunctionType]) ->
 
     def become() -> FunctionType:
         built = build(namespace)
-        function.__defaults__, function.__kwdefaults__ = built.__defaults__, built.__kwdefaults__
-        function.__code__ = built.__code__
-        return function
+        for each in namespace["_copies"]:
+            each.__defaults__, each.__kwdefaults__ = built.__defaults__, built.__kwdefaults__
+            if each.__code__ is _placeholder.__code__:  # else it is being intercepted
+                each.__code__ = built.__code__
+        return built
 
-    namespace["_become"] = become
+    namespace.update(_become=become, _copies=[function])
     function.__qualname__ = name
     return function
 
@@ -50,3 +52,11 @@ def all_positional(function: Any) -> FunctionType:
     code = function.__code__
     code = code.replace(co_argcount=code.co_argcount + code.co_kwonlyargcount, co_kwonlyargcount=0)
     return FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
+
+
+def copy_of(function: FunctionType) -> FunctionType:
+    """Another function with the same code, now and after a first call."""
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    twin.__kwdefaults__, twin.__annotations__ = function.__kwdefaults__, function.__annotations__
+    function.__globals__.get("_copies", []).append(twin)
+    return twin

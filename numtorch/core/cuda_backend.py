@@ -14,9 +14,9 @@ from numtorch.core.dispatch_keys import DispatchKey
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
 from numtorch.kernels import recording
+from numtorch.kernels.cuda import driver, pinned, transfer
 from numtorch.kernels.cuda import failures as failures
 from numtorch.kernels.cuda import gpu as gpu
-from numtorch.kernels.cuda import pinned, transfer
 from numtorch.kernels.cuda.gpu import Gpu
 from numtorch.kernels.cuda.launch import Target
 from numtorch.kernels.cuda.memory import CachingAllocator
@@ -85,3 +85,14 @@ def plan_transfer(target: Spec, source: Spec) -> Launch:
     if _has_no_gpu or not target.nbytes:
         return do_nothing
     return functools.partial(transfer.copy_bytes, _gpu_of(target), _gpu_of(source), target.nbytes)
+
+
+def foreign_stream(owner: Gpu, handle: int) -> gpu.Stream:
+    """Another library's stream."""
+    return gpu.Stream(owner, driver.api.CUstream(handle), 0)
+
+
+def gpu_holding(address: int) -> Gpu:
+    """The GPU with the memory at this address; for 0, the current one."""
+    ordinal = driver.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return gpu.find_gpu(gpu.find_gpu().call("cuPointerGetAttribute", ordinal, address) if address else None)

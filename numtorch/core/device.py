@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import threading
 from typing import Any
 
@@ -77,9 +76,10 @@ def as_device(value: DeviceLike) -> Device:
 def cuda_backend() -> Any:
     """The module `core.cuda_backend`. Nothing of CUDA is imported until this is called."""
     try:
-        return importlib.import_module("numtorch.core.cuda_backend")
+        from numtorch.core import cuda_backend as module
     except ModuleNotFoundError as missing:
         raise RuntimeError(missing.msg) from None
+    return module
 
 
 def gpu_count() -> int:

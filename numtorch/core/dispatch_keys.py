@@ -27,7 +27,7 @@ class DispatchKey(enum.IntEnum):
     Tracer = 1 << 9
     Profiler = 1 << 10
     User = 1 << 11  # for a program's own fallback
-    Function = 1 << 12  # `__torch_function__`
+    Function = 1 << 12  # `__torch_function__`, which has no kernels: see Note [Function handlers]
     Negative = Conjugate  # PyTorch has a key for each
     AutocastCPU = AutocastCUDA = AutocastXPU = Autocast  # PyTorch has one for each device
 
@@ -37,7 +37,7 @@ class DispatchKey(enum.IntEnum):
 
 
 AUTOGRAD, AUTOCAST, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Autocast), int(DispatchKey.Function)
-CONJUGATE = int(DispatchKey.Conjugate)
+CONJUGATE, PYTHON = int(DispatchKey.Conjugate), int(DispatchKey.Python)
 ALL_KEYS = sum(DispatchKey)
 
 

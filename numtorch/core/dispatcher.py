@@ -10,8 +10,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
+from numtorch.core.dispatch_keys import FUNCTION, DispatchKey, DispatchKeySet
 from numtorch.core.schema import Schema
+from numtorch.core.tags import Out, Tag
 from numtorch.kernels.jit.forking import cached_property
 
 Kernel = Callable[..., Any]
@@ -24,6 +25,7 @@ Observer = Callable[["OperatorEntry", DispatchKey, str, Kernel], Kernel]
 
 BUILT_IN = "aten"
 OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
+OVERLOADED: dict[str, dict[str, None]] = {}  # for a name, the keys of `OPERATORS` that add an overload's name to it
 _fallbacks: dict[DispatchKey, BoxedKernel] = {}
 _observers: list[Observer] = []
 ON_NEW_KERNEL: list[Callable[[], None]] = []  # called when an op that has run gets or loses a kernel
@@ -39,7 +41,15 @@ def registry_name(namespace: str, name: str) -> str:
 
 
 class OperatorEntry:
-    entry: Callable[..., Any]  # the function that users call
+    """One op. Its name may end in that of an ATen overload, as "max.dim" does, where one name has several ops."""
+
+    entry: Callable[..., Any]  # the function that Python code calls
+    tags: frozenset[Tag] = frozenset()
+    writes: tuple[str, ...] = ()  # the arguments that it writes to
+    out: Out | None = None
+    fields: str = ""  # of its result, if that is a named tuple
+    overloads: str = ""  # in the notation of `core.overloads`
+    decomposition: Kernel | None = None  # of a fused op that ATen lacks: what dispatch modes see in its place
 
     def __init__(
         self,
@@ -54,6 +64,7 @@ class OperatorEntry:
         If it `is_composite`, it only calls other ops, so dispatch modes see those and not this one.
         """
         self.name, self.namespace, self.full_name = name, namespace, registry_name(namespace, name)
+        self.base_name = name.partition(".")[0]
         if self.full_name in OPERATORS:
             raise RuntimeError(f"op {self.full_name} is already defined")
         self.table: dict[int, Kernel] = {}
@@ -61,6 +72,8 @@ class OperatorEntry:
         self._read_schema = read_schema
         self._own: dict[DispatchKey, tuple[str, Any]] = {}
         OPERATORS[self.full_name] = self
+        if name != self.base_name:
+            OVERLOADED.setdefault(registry_name(namespace, self.base_name), {})[self.full_name] = None
 
     @cached_property
     def schema(self) -> Schema:
@@ -95,9 +108,10 @@ class OperatorEntry:
         return undo
 
     def lookup(self, keys: int) -> Kernel:
+        keys = int(keys) & ~FUNCTION  # see Note [Function handlers]
         kernel = self.table.get(keys)
         if kernel is None:
-            kernel = self.table[int(keys)] = self._resolve(DispatchKeySet(keys))
+            kernel = self.table[keys] = self._resolve(DispatchKeySet(keys))
         return kernel
 
     def redispatch(self, keys: int, *arguments: Any) -> Any:

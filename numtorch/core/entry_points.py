@@ -1,6 +1,6 @@
 """The functions that users call, generated from an op's schema.
 
-One parses its arguments, gathers their dispatch keys, and calls the kernel in the op's table. For `mul`, in essence:
+One converts its arguments, gathers their dispatch keys, and calls the kernel in the op's table. For `mul`, in essence:
 
     def mul(input, other):
         state = local.keys
@@ -8,23 +8,29 @@ One parses its arguments, gathers their dispatch keys, and calls the kernel in t
         if type(input) not in NUMBERS: keys |= input._keys
         if type(other) not in NUMBERS: keys |= other._keys
         return table[keys & state.allowed](input, other)
+
+Whatever does not fit that goes to `_call_slowly`. A public entry point takes its keywords as a dict, so that it can
+still tell there how it was called: see Note [Function handlers].
 """
 
 from __future__ import annotations
 
+import enum
 import functools
-import itertools
 import numbers
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.core import codegen, numpy_exchange
 from numtorch.core.device import as_device
-from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, local, local_keys
+from numtorch.core.dispatch_keys import FUNCTION, local
 from numtorch.core.dispatcher import OperatorEntry
+from numtorch.core.overloads import as_aten_call
+from numtorch.core.overrides import call_handlers, handler_of, has_mode, overriding
+from numtorch.core.return_types import named_results
 from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
 from numtorch.core.shapes import as_int, as_ints
 from numtorch.core.tensor import Tensor
@@ -32,7 +38,7 @@ from numtorch.core.tensor import Tensor
 NUMBERS = frozenset(dtypes.OF_NUMBER)
 _PLAIN_NUMBERS: dict[type, Any] = {bool: bool, numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
 NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
-_NOTHING = type("nothing", (), {})()  # for a required argument that was left out; no conversion accepts it
+_NOTHING = type("nothing", (), {})()  # for an argument that was left out
 
 
 def as_number(value: Any) -> Any:
@@ -46,7 +52,7 @@ def as_number(value: Any) -> Any:
 
 
 def _is_tensor_like(value: Any) -> bool:
-    return isinstance(value, Tensor) or hasattr(type(value), "__torch_function__")
+    return isinstance(value, Tensor) or handler_of(type(value)) is not None
 
 
 def _as_tensor(value: Any) -> Tensor:
@@ -62,10 +68,8 @@ def _as_operand(value: Any) -> Any:
     return value if _is_tensor_like(value) else as_number(value)
 
 
-def _as_tensors(values: Any) -> tuple[Tensor, ...]:
-    if not isinstance(values, list | tuple):
-        raise TypeError
-    return tuple(map(_as_tensor, values))
+def _as_tensors(values: Any, has_gaps: bool = False) -> tuple[Any, ...]:
+    return tuple(None if each is None and has_gaps else _as_tensor(each) for each in _as_list(values))
 
 
 def _as_list(values: Any) -> list[Any]:
@@ -78,25 +82,34 @@ def _as_dims(value: Any) -> tuple[int, ...]:
     return as_ints(value) if isinstance(value, list | tuple) else (as_int(value),)
 
 
-# For each annotation: when an argument needs converting, how, and what to call it in an error.
+# For each annotation: when an argument needs no converting, how to convert it, and what to call it in an error.
 _CONVERSIONS: dict[str, tuple[str, Callable[[Any], Any], str]] = {
-    "int": ("type({}) is not int", as_int, "an int"),
-    "float": ("type({}) is not float", lambda value: float(as_number(value)), "a float"),
-    "bool": ("type({}) is not bool", lambda value: bool(operator.index(value)), "a bool"),
-    "Number": ("type({}) not in NUMBERS", as_number, "a number"),
-    "Dims": ("True", _as_dims, "an int or a tuple of ints"),
-    "Sizes": ("True", _as_dims, "a tuple of ints"),
-    "DType": ("type({}) is not DType", dtypes.as_dtype, "a dtype"),
-    "Device": ("True", as_device, "a device"),
-    "list": ("True", _as_list, "a list"),
-    # These are converted only after reading `_keys` has failed, or for a list, if it is of another type.
-    Kind.TENSORS.value: ("type({}) is not tuple", _as_tensors, "a list or tuple of Tensors"),
+    "int": ("type({}) is int", as_int, "an int"),
+    "float": ("type({}) is float", lambda value: float(as_number(value)), "a float"),
+    "bool": ("type({}) is bool", lambda value: bool(operator.index(value)), "a bool"),
+    "Number": ("type({}) in NUMBERS", as_number, "a number"),
+    "Dims": ("", _as_dims, "an int or a tuple of ints"),
+    "Sizes": ("", _as_dims, "a tuple of ints"),
+    "DType": ("type({}) is DType", dtypes.as_dtype, "a dtype"),
+    "Device": ("False", as_device, "a device"),
+    "list": ("False", _as_list, "a list"),
+    "Sequence[bool]": ("type({}) is tuple", lambda values: tuple(map(bool, values)), "a list of bools"),
+    # The tensors in these are converted only after reading `_keys` has failed.
+    Kind.TENSORS.value: ("type({}) is tuple", _as_tensors, "a list or tuple of Tensors"),
+    Kind.INDICES.value: ("type({}) is tuple", lambda values: _as_tensors(values, True), "a list or tuple of Tensors"),
     Kind.TENSOR.value: ("", _as_tensor, "a Tensor"),
     Kind.OPERAND.value: ("", _as_operand, "a Tensor or a number"),
 }
 
 
 def _convert(op: str, argument: Argument, value: Any) -> Any:
+    if value is _NOTHING:
+        raise TypeError(f"{op}() missing required argument '{argument.name}'")
+    if argument.type.startswith("int["):  # in a user's schema, one int stands for that many
+        value = [value] * int(argument.type[4:-1]) if isinstance(value, int) else value
+        argument = argument._replace(type="list")
+    if argument.type not in _CONVERSIONS:
+        return value
     _, convert, wanted = _CONVERSIONS[argument.type]
     try:
         return None if value is None and argument.is_optional else convert(value)
@@ -107,34 +120,10 @@ def _convert(op: str, argument: Argument, value: Any) -> Any:
         raise TypeError(f"{op}(): argument '{argument.name}' must be {wanted}, not {got}") from None
 
 
-def _call_with_converted(op: OperatorEntry, refusal: Any, *values: Any) -> Any:
-    """The slow way in, for operands such as NumPy scalars and for the error when one is no operand at all."""
-    state, converted = local.keys, []
-    keys = state.included
-    for argument, value in zip(op.schema.arguments, values, strict=True):
-        if argument.kind is not Kind.VALUE:
-            try:
-                value = _convert(op.name, argument, value)
-            except TypeError:
-                if refusal is NotImplemented:
-                    return NotImplemented
-                raise
-        keys |= 0 if argument.kind is Kind.VALUE else _keys_of(value)
-        converted.append(value)
-    return op.redispatch(keys & state.allowed, *converted)
-
-
 def _keys_of(value: Any) -> int:
     if isinstance(value, list | tuple):
         return functools.reduce(operator.or_, map(_keys_of, value), 0)
     return value._keys if isinstance(value, Tensor) else FUNCTION * _is_tensor_like(value)
-
-
-def _convert_general(op: str, argument: Argument, value: Any) -> Any:
-    if argument.type.startswith("int["):  # one int stands for that many
-        value = [value] * int(argument.type[4:-1]) if isinstance(value, int) else value
-        argument = argument._replace(type="list")
-    return _convert(op, argument, value) if argument.type in _CONVERSIONS else value
 
 
 def general_entry(op: OperatorEntry) -> Callable[..., Any]:
@@ -142,38 +131,12 @@ def general_entry(op: OperatorEntry) -> Callable[..., Any]:
 
     def entry(*args: Any, **kwargs: Any) -> Any:
         pairs = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
-        values = [_convert_general(op.name, argument, value) for argument, value in pairs]
+        values = [_convert(op.name, argument, value) for argument, value in pairs]
         state = local.keys
         return op.redispatch((state.included | _keys_of(values)) & state.allowed, *values)
 
     entry.__name__ = entry.__qualname__ = op.name
     return entry
-
-
-def _dispatch_lines(schema: Schema) -> list[str]:
-    gather = []
-    for argument in schema.arguments:
-        name = argument.name
-        tests = [f"{name} is not None"] * argument.is_optional + [f"type({name}) not in NUMBERS"] * (
-            argument.kind is Kind.OPERAND
-        )
-        if argument.kind is Kind.TENSORS:
-            gather.append(f"for tensor in {name}: keys |= tensor._keys")
-        elif argument.kind is not Kind.VALUE:
-            gather.append(f"if {' and '.join(tests)}: " * bool(tests) + f"keys |= {name}._keys")
-    return [
-        "state = local.keys",
-        "keys = state.included",
-        "try:",
-        *codegen.indent([*gather, "kernel = table[keys & state.allowed]"]),
-        "except KeyError:",
-        "    kernel = None",
-        "except AttributeError:",
-        "    kernel = convert_and_call",
-        "if kernel is None:",
-        "    kernel = op.lookup(keys & state.allowed)",
-        f"return kernel({schema.names})",
-    ]
 
 
 def spread_argument(schema: Schema) -> Argument | None:
@@ -183,101 +146,158 @@ def spread_argument(schema: Schema) -> Argument | None:
     return positional[0] if len(positional) == 1 and positional[0].type == "Sizes" else None
 
 
-def _required_from_dim_on(schema: Schema) -> list[str]:
-    """For `axis=` to stand for a required `dim`, Python must let these be left out. Their conversions then refuse."""
-    required = (argument for argument in schema.arguments if argument.default is REQUIRED)
-    rest = list(itertools.dropwhile(lambda argument: argument.name != "dim", required))
-    return [argument.name for argument in rest] if all(argument.type in _CONVERSIONS for argument in rest) else []
+class Style(enum.Enum):
+    PUBLIC = "a function or a method"
+    PRIVATE = "for other ops to call"
+    OPERATOR = "the required arguments only, and NotImplemented for a foreign operand"
+    REFLECTED = "an operator with its operands swapped"
 
 
-def _parsing_lines(schema: Schema, has_out: bool) -> tuple[str, list[str]]:
-    """The entry point's parameters, and the lines that bring them to the kernel's form."""
-    spread, keywords, lines = spread_argument(schema), [], []
-    positional: list[str] = []
-    may_lack = _required_from_dim_on(schema) if has_out else []  # a first keyword-only parameter would slow views
-    for number, argument in enumerate(schema.arguments):
-        name, convert = argument.name, f"convert(op.name, op.schema.arguments[{number}], {argument.name})"
-        declared = name if argument.default is REQUIRED else f"{name}=op.schema.arguments[{number}].default"
-        declared += "=nothing" * (name in may_lack)
-        if argument is spread:
-            keywords.append(f"{name}=None")
-            lines += [
-                f"if {name} is None: {name} = spread[0] if len(spread) == 1 else spread or None",
-                "elif spread: raise TypeError(f'{op.name}() got multiple values for its sizes')",
-            ]
-        else:
-            (keywords if argument.is_keyword_only else positional).append(declared)
-        if name in NUMPY_NAMES and (argument.default is not REQUIRED or name in may_lack):
-            keywords.append(f"{NUMPY_NAMES[name]}=None")
-            lines.append(f"if {NUMPY_NAMES[name]} is not None: {name} = {NUMPY_NAMES[name]}")
-        guard = f"if {name} is not None:" if argument.is_optional else None
-        if argument.type in ("Sizes", "Dims"):  # inline, because views and reductions are called often
-            inline = [
-                f"try: {name} = ({name},) if type({name}) is int else tuple(map(as_index, {name}))",
-                f"except TypeError: {name} = {convert}",
-            ]
-            lines += [guard, *codegen.indent(inline)] if guard else inline
-        elif argument.kind is Kind.TENSORS and not argument.is_optional:
-            lines.append(f"if type({name}) is not tuple: {name} = tuple({name}) if type({name}) is list else {convert}")
-        elif test := _CONVERSIONS.get(argument.type, ("",))[0]:
-            lines.append(
-                f"if {f'{name} is not None and ' * argument.is_optional}{test.format(name)}: {name} = {convert}"
-            )
-    keywords += ["out=None"] * has_out
-    if has_out and {"dtype", "device"} <= {argument.name for argument in schema.arguments}:  # a factory
-        lines.append("if isinstance(out, Tensor): dtype, device = dtype or out.dtype, device or out.device")
-    star = ["*spread"] if spread else ["*"] if keywords else []
-    return ", ".join(positional + star + keywords), lines
+class EntryPoint(NamedTuple):
+    op: OperatorEntry
+    name: str
+    style: Style
+    handled_as: Callable[[], Any]  # gives the function that `__torch_function__` is told of
+    options: tuple[str, ...] = ()  # the keywords that are no arguments of the op, such as `out`
+    call_with_options: Any = None  # (op, keys, arguments, **options)
 
+    def function(self) -> Any:
+        entry: Any = codegen.on_first_call(self.name, self._generate)
+        entry._op = self.op
+        return entry
 
-def _fill_namespace(namespace: dict[str, Any], op: OperatorEntry, refusal: Any) -> None:
-    namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, convert=_convert)
-    namespace.update(Tensor=Tensor, as_index=operator.index, nothing=_NOTHING)
-    namespace.update(convert_and_call=functools.partial(_call_with_converted, op, refusal))
+    def _parameters(self) -> list[Argument]:
+        """The arguments that a call may give by position, in its order."""
+        arguments = [each for each in self.op.schema.arguments if not each.is_keyword_only]
+        if self.style in (Style.PUBLIC, Style.PRIVATE):
+            return arguments
+        return [each for each in arguments if each.default is REQUIRED][:: -1 if self.style is Style.REFLECTED else 1]
 
-
-def _uncast(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """With `out=`, the caller has chosen the dtype."""
-    return local_keys(exclude=AUTOCAST)(kernel)
-
-
-def function_entry(
-    op: OperatorEntry, write_out: Callable[..., Any] | None = None, accumulates: bool = False
-) -> Callable[..., Any]:
-    """The op as a function. With `write_out(op name, result, out, arguments, dtype)`, it also takes `out=`."""
-
-    def build(namespace: dict[str, Any]) -> Any:
-        _fill_namespace(namespace, op, None)
-        parameters, parsing = _parsing_lines(op.schema, write_out is not None)
-        parsing += ["if isinstance(out, Tensor): dtype = dtype or out.dtype"] * accumulates
-        *dispatch, call = _dispatch_lines(op.schema)
-        if write_out:
-            namespace["write_out"] = write_out
-            namespace["uncast"] = _uncast
-            result = f"(uncast(kernel) if keys & {AUTOCAST} else kernel)({op.schema.names})"
-            asked = ", dtype" * any(argument.name == "dtype" for argument in op.schema.arguments)
-            dispatch.append(
-                f"if out is not None: return write_out(op.name, {result}, out, ({op.schema.names},){asked})"
-            )
-        return codegen.generate(
-            op.name, [f"def {op.name}({parameters}):", *codegen.indent([*parsing, *dispatch, call])], namespace
-        )
-
-    return codegen.on_first_call(op.name, build)
-
-
-def operator_entry(op: OperatorEntry, name: str, reflected: bool = False) -> Callable[..., Any]:
-    """The op as a Python operator: its required arguments only, and NotImplemented for a foreign operand."""
-
-    def build(namespace: dict[str, Any]) -> Any:
-        required = [argument.name for argument in op.schema.arguments if argument.default is REQUIRED]
-        _fill_namespace(namespace, op, NotImplemented)
-        defaults = [
-            f"{argument.name} = {argument.default!r}"
-            for argument in op.schema.arguments
-            if argument.name not in required
+    def _generate(self, namespace: dict[str, Any]) -> Any:
+        op, arguments = self.op, self.op.schema.arguments
+        namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, nothing=_NOTHING)
+        namespace.update(as_index=operator.index, call_slowly=self._call_slowly, table_for=self._table_for)
+        namespace["convert"] = lambda number, value: _convert(op.base_name, arguments[number], value)
+        for number, each in enumerate(arguments):
+            if each.default is not REQUIRED:
+                namespace[f"default{number}"] = _convert(op.base_name, each, each.default)
+        header, lines, given = self._public_binding() if self.style is Style.PUBLIC else self._plain_binding()
+        values = []
+        for number, each in enumerate(arguments):
+            is_passed = self.style in (Style.PUBLIC, Style.PRIVATE) or each.default is REQUIRED
+            conversion = _conversion_lines(number, each, self.style is Style.PUBLIC) if is_passed else []
+            lines += conversion
+            values.append(f"_{number}" if conversion else each.name if is_passed else f"default{number}")
+        gathering = (_key_line(*pair) for pair in zip(arguments, values, strict=True) if pair[1][:7] != "default")
+        listed = "".join(f"{value}, " for value in values)
+        if op.fields:
+            namespace.update(new_tuple=tuple.__new__, results=named_results(op.base_name))
+        lines += [
+            "state = local.keys",
+            "keys = state.included",
+            "try:",
+            *codegen.indent(filter(None, gathering)),
+            f"    kernel = {'kernels' if self.style is Style.PUBLIC else 'table'}[keys & state.allowed]",
+            "except (KeyError, AttributeError):",
+            "    kernel = None",
+            f"if kernel is None: return call_slowly(({listed}), {given})",
+            f"return new_tuple(results, kernel({listed}))" if op.fields else f"return kernel({listed})",
         ]
-        header = f"def {name}({', '.join(required[::-1] if reflected else required)}):"
-        return codegen.generate(name, [header, *codegen.indent([*defaults, *_dispatch_lines(op.schema)])], namespace)
+        return codegen.generate(self.name, [f"def {self.name}({header}):", *codegen.indent(lines)], namespace)
 
-    return codegen.on_first_call(name, build)
+    def _plain_binding(self) -> tuple[str, list[str], str]:
+        """The parameters, the lines that bind them, and the source of the call as it was made."""
+        if self.style is not Style.PRIVATE:
+            names = "".join(f"{each.name}, " for each in self._parameters())
+            return names, [], f"({names}), {{}}"
+        numbered = enumerate(self.op.schema.arguments)
+        declared = [each.name if each.default is REQUIRED else f"{each.name}=default{n}" for n, each in numbered]
+        if len(declared) > (count := len(self._parameters())):
+            declared.insert(count, "*")
+        return ", ".join(declared), [], "(), {}"
+
+    def _public_binding(self) -> tuple[str, list[str], str]:
+        arguments, spread = self.op.schema.arguments, spread_argument(self.op.schema)
+        placed = [each.name for each in self._parameters() if each is not spread]
+        header = [f"{name}=nothing" for name in placed] + ["/"] * bool(placed) + ["*spread"] * bool(spread)
+        lines = [f"{each.name} = nothing" for each in arguments if each.is_keyword_only]
+        if spread:
+            lines.append(f"{spread.name} = spread[0] if len(spread) == 1 else spread or nothing")
+        lines += ["kernels = table", "if named:", "    for keyword in named:"]
+        likeliest_first = sorted(arguments, key=lambda each: each.kind is Kind.TENSOR)
+        keywords = [(each.name, each.name) for each in likeliest_first]
+        keywords += [(NUMPY_NAMES[each.name], each.name) for each in arguments if each.name in NUMPY_NAMES]
+        for keyword, name in keywords:
+            lines.append(f"        if keyword == {keyword!r} and {name} is nothing: {name} = named[keyword]; continue")
+        lines.append("        kernels = table_for(kernels, keyword, named[keyword])")
+        given = "".join(f"{name}, " for name in placed + ["*spread"] * bool(spread))
+        return ", ".join([*header, "**named"]), lines, f"({given}), named"
+
+    def _table_for(self, table: Any, keyword: str, value: Any) -> Any:
+        """An option that is in use empties the table, which leads to the slow path."""
+        if keyword not in self.options:
+            is_known = any(keyword in (each.name, NUMPY_NAMES.get(each.name)) for each in self.op.schema.arguments)
+            problem = "multiple values for" if is_known else "an unexpected keyword"
+            raise TypeError(f"{self.name}() got {problem} argument {keyword!r}")
+        return table if value is None or value is False else {}
+
+    def _call_slowly(self, arguments: tuple[Any, ...], given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """For new keys, handlers, options, operands such as NumPy scalars, and what is no operand at all."""
+        op, values = self.op, list(arguments)
+        options = {name: named[name] for name in self.options if name in named}
+        keys = local.keys.included
+        for number, argument in enumerate(op.schema.arguments):
+            if argument.kind is not Kind.VALUE:
+                try:
+                    values[number] = _convert(op.base_name, argument, values[number])
+                except TypeError:
+                    if self.style in (Style.OPERATOR, Style.REFLECTED):
+                        return NotImplemented
+                    raise
+                keys |= _keys_of(values[number])
+        is_wanted = (keys | _keys_of(options.get("out"))) & FUNCTION
+        if is_wanted and ((overriders := overriding((*values, options.get("out")))) or has_mode()):
+            if self.style is Style.PRIVATE:
+                overload, args, kwargs = as_aten_call(op, values)
+                return call_handlers(overload, overriders, args, kwargs)
+            return call_handlers(self.handled_as(), overriders, self._by_position(given, named), named)
+        keys &= local.keys.allowed
+        result = self.call_with_options(op, keys, values, **options) if options else op.lookup(keys)(*values)
+        return named_results(op.base_name)._make(result) if op.fields else result
+
+    def _by_position(self, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """`given` without the parameters that got their values from keywords, or got none."""
+        for place, (argument, value) in enumerate(zip(self._parameters(), given, strict=False)):
+            if value is _NOTHING or argument.name in named or NUMPY_NAMES.get(argument.name) in named:
+                return given[:place]
+        return given
+
+
+def _conversion_lines(number: int, argument: Argument, may_be_nothing: bool) -> list[str]:
+    """Source that sets `_<number>` to the argument in the kernel's form. None is needed if it always has that form."""
+    name, has_default = argument.name, may_be_nothing and argument.default is not REQUIRED
+    cases = [(f"{name} is nothing", f"default{number}")] * has_default
+    converted = f"convert({number}, {name})"
+    if test := _CONVERSIONS.get(argument.type, ("",))[0]:
+        cases += [(test.format(name), name), *[(f"{name} is None", "None")] * argument.is_optional]
+        cases += [(f"type({name}) is list", f"tuple({name})")] * argument.is_list
+        otherwise = [f"_{number} = {converted}"]
+    elif argument.type in ("Sizes", "Dims"):  # inline, because views and reductions are called often
+        cases += [(f"type({name}) is int", f"({name},)"), *[(f"{name} is None", "None")] * argument.is_optional]
+        otherwise = [f"try: _{number} = tuple(map(as_index, {name}))", f"except TypeError: _{number} = {converted}"]
+    else:
+        if may_be_nothing and not has_default and argument.kind is Kind.VALUE:
+            cases.append((f"{name} is nothing", converted))
+        otherwise = [f"_{number} = {name}"]
+    lines = [f"{'elif' if place else 'if'} {test}: _{number} = {value}" for place, (test, value) in enumerate(cases)]
+    return [*lines, "else:", *codegen.indent(otherwise)] if cases else []
+
+
+def _key_line(argument: Argument, value: str) -> str | None:
+    if argument.is_list:
+        return f"for each in {value} or (): keys |= " + (
+            "each._keys" if argument.kind is Kind.TENSORS else "0 if each is None else each._keys"
+        )
+    tests = [f"{value} is not None"] * argument.is_optional
+    tests += [f"type({value}) not in NUMBERS"] * (argument.kind is Kind.OPERAND)
+    return None if argument.kind is Kind.VALUE else f"if {' and '.join(tests) or True}: keys |= {value}._keys"

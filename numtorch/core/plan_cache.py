@@ -68,7 +68,7 @@ def _count(value: Any) -> int:
     return len(value) // 5 if value and type(value[0]) is type(value[-1]) is int else sum(map(_count, value))
 
 
-def _clear_all() -> None:
+def clear_all() -> None:
     for cache in _caches():
         cache.clear()
 
@@ -79,5 +79,5 @@ def planned(plan: F) -> F:
 
 
 _ALIVE: set[weakref.ref[_Cache]] = set()  # users' kernels come and go
-dtypes.ON_DEFAULT_CHANGE.append(_clear_all)
-pool.ON_RESIZE.append(_clear_all)
+dtypes.ON_DEFAULT_CHANGE.append(clear_all)
+pool.ON_RESIZE.append(clear_all)

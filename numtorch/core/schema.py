@@ -20,7 +20,11 @@ class Kind(enum.Enum):
     TENSOR = "Tensor"
     OPERAND = "Tensor | Number"
     TENSORS = "Sequence[Tensor]"
+    INDICES = "Sequence[Tensor | None]"
     VALUE = "any other annotation"
+
+
+_KINDS = {kind.value: kind for kind in Kind}
 
 
 class Argument(NamedTuple):
@@ -29,15 +33,19 @@ class Argument(NamedTuple):
     is_optional: bool
     default: Any
     is_keyword_only: bool
+    notation: str = ""  # its type as a user's schema wrote it
 
     @property
     def kind(self) -> Kind:
-        return next((kind for kind in Kind if kind.value == self.type), Kind.VALUE)
+        return _KINDS.get(self.type, Kind.VALUE)
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind in (Kind.TENSORS, Kind.INDICES)
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type}{' | None' * self.is_optional}" + (
-            f" = {self.default!r}" * (self.default is not REQUIRED)
-        )
+        text = f"{self.name}: {self.type} | None" if self.is_optional else f"{self.name}: {self.type}"
+        return text if self.default is REQUIRED else f"{text} = {self.default!r}"
 
 
 class Schema(NamedTuple):
@@ -49,6 +57,11 @@ class Schema(NamedTuple):
     def names(self) -> str:
         """The arguments' names as source text."""
         return ", ".join(argument.name for argument in self.arguments)
+
+    @property
+    def call(self) -> str:
+        """Source text that passes the arguments after the first on to an entry point."""
+        return ", ".join(f"{a.name}={a.name}" if a.is_keyword_only else a.name for a in self.arguments[1:])
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """From a call to the value of each argument."""
@@ -68,14 +81,6 @@ class Schema(NamedTuple):
         named = {a.name: value for a, value in zip(self.arguments, values, strict=True) if a.is_keyword_only}
         return tuple(values[: len(values) - len(named)]), named
 
-    def accepts(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        """Whether the call fits, with tensors just where they belong."""
-        try:
-            pairs = zip(self.arguments, self.bind(args, kwargs), strict=True)
-        except TypeError:
-            return False
-        return all(value is None or (a.kind is Kind.TENSOR) == hasattr(value, "_spec") for a, value in pairs)
-
     def __str__(self) -> str:
         positional = [str(argument) for argument in self.arguments if not argument.is_keyword_only]
         keywords = [str(argument) for argument in self.arguments if argument.is_keyword_only]
@@ -90,16 +95,9 @@ def parse(name: str, function: Callable[..., Any], synonyms: Mapping[str, str] |
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"op {name}: parameter {parameter} is not a plain one")
         bare = parameter.annotation.removesuffix(" | None")
-        is_keyword_only = parameter.kind is parameter.KEYWORD_ONLY
-        arguments.append(
-            Argument(
-                parameter.name,
-                synonyms.get(bare, bare),
-                bare != parameter.annotation,
-                parameter.default,
-                is_keyword_only,
-            )
-        )
+        is_optional, is_keyword_only = bare != parameter.annotation, parameter.kind is parameter.KEYWORD_ONLY
+        kind = synonyms.get(bare, bare)
+        arguments.append(Argument(parameter.name, kind, is_optional, parameter.default, is_keyword_only))
     if name.endswith("_"):  # what is written to cannot be a number
         arguments[0] = arguments[0]._replace(type=Kind.TENSOR.value)
     returns = synonyms.get(signature.return_annotation, signature.return_annotation)

@@ -100,7 +100,7 @@ class Tensor(_NamedLikeTypes):
     def __ior__(self, other: Tensor | float | complex, /) -> Self:
         """In place: input | other"""
     def __ipow__(self, other: Tensor | float | complex, /) -> Self:
-        """`pow`, in place."""
+        """In place: input ** exponent"""
     def __irshift__(self, other: Tensor | float | complex, /) -> Self:
         """In place: input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     def __isub__(self, other: Tensor | float | complex, /) -> Self:
@@ -178,6 +178,10 @@ class Tensor(_NamedLikeTypes):
         """The magnitude of each element."""
     def abs_(self) -> Self:
         """In place: The magnitude of each element."""
+    def absolute(self, *, out: Tensor | None = None) -> Tensor:
+        """The magnitude of each element."""
+    def absolute_(self) -> Self:
+        """In place: The magnitude of each element."""
     def acos(self, *, out: Tensor | None = None) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Self:
@@ -232,6 +236,34 @@ class Tensor(_NamedLikeTypes):
         """Whether some element is non-zero."""
     def apply_(self, callable: Callable[..., Any]) -> Self:
         """Replace each element with `callable(element)`."""
+    def arccos(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse cosine."""
+    def arccos_(self) -> Self:
+        """In place: The inverse cosine."""
+    def arccosh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    def arccosh_(self) -> Self:
+        """In place: The inverse hyperbolic cosine."""
+    def arcsin(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse sine."""
+    def arcsin_(self) -> Self:
+        """In place: The inverse sine."""
+    def arcsinh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic sine."""
+    def arcsinh_(self) -> Self:
+        """In place: The inverse hyperbolic sine."""
+    def arctan(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse tangent."""
+    def arctan2(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """The angle of the point (other, input)."""
+    def arctan2_(self, other: Tensor | float | complex) -> Self:
+        """In place: The angle of the point (other, input)."""
+    def arctan_(self) -> Self:
+        """In place: The inverse tangent."""
+    def arctanh(self, *, out: Tensor | None = None) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    def arctanh_(self) -> Self:
+        """In place: The inverse hyperbolic tangent."""
     def argmax(self, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """Where the greatest value first stands along `dim`, or in the flattened tensor. NaN counts as greatest."""
     def argmin(self, dim: int | None = None, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -343,11 +375,15 @@ class Tensor(_NamedLikeTypes):
     def clamp_max(self, max: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """`clamp` from above."""
     def clamp_max_(self, max: Tensor | float | complex) -> Self:
-        """`clamp_max`, in place."""
+        """In place: `clamp` from above."""
     def clamp_min(self, min: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """`clamp` from below."""
     def clamp_min_(self, min: Tensor | float | complex) -> Self:
-        """`clamp_min`, in place."""
+        """In place: `clamp` from below."""
+    def clip(self, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None, *, out: Tensor | None = None) -> Tensor:
+        """Limit each element to [min, max]. Where min exceeds max, the result is max."""
+    def clip_(self, min: Tensor | float | complex | None = None, max: Tensor | float | complex | None = None) -> Self:
+        """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
     def clone(self, *, memory_format: memory_format | None = None) -> Tensor:
         """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
     def conj(self) -> Tensor:
@@ -402,7 +438,11 @@ class Tensor(_NamedLikeTypes):
     @overload
     def cumprod(self, *, axis: int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
         """The product of the elements up to each one along `dim`. Integers and bools give int64."""
+    @overload
     def cumprod_(self, dim: int, *, dtype: dtype | None = None) -> Self:
+        """`cumprod`, in place."""
+    @overload
+    def cumprod_(self, *, axis: int, dtype: dtype | None = None) -> Self:
         """`cumprod`, in place."""
     @overload
     def cumsum(self, dim: int, *, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
@@ -410,7 +450,11 @@ class Tensor(_NamedLikeTypes):
     @overload
     def cumsum(self, *, axis: int, dtype: dtype | None = None, out: Tensor | None = None) -> Tensor:
         """The sum of the elements up to each one along `dim`. Integers and bools give int64."""
+    @overload
     def cumsum_(self, dim: int, *, dtype: dtype | None = None) -> Self:
+        """`cumsum`, in place."""
+    @overload
+    def cumsum_(self, *, axis: int, dtype: dtype | None = None) -> Self:
         """`cumsum`, in place."""
     def data_ptr(self) -> int:
         """The address of the first element; 0 if there is none."""
@@ -452,6 +496,10 @@ class Tensor(_NamedLikeTypes):
         """input / other; rounded toward zero with "trunc", and down with "floor"."""
     def div_(self, other: Tensor | float | complex, *, rounding_mode: str | None = None) -> Self:
         """`div`, in place."""
+    def divide(self, other: Tensor | float | complex, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
+        """input / other; rounded toward zero with "trunc", and down with "floor"."""
+    def divide_(self, other: Tensor | float | complex, *, rounding_mode: str | None = None) -> Self:
+        """`div`, in place."""
     def dot(self, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The inner product of two vectors, with no conjugation."""
     def double(self, *, memory_format: memory_format | None = None) -> Tensor:
@@ -487,11 +535,11 @@ class Tensor(_NamedLikeTypes):
     def exp_(self) -> Self:
         """In place: e ** input, within 4 ulp."""
     @overload
-    def expand(self, size: int | Sequence[int]) -> Tensor:
-        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    def expand(self, size: int | Sequence[int], *, implicit: bool = False) -> Tensor:
+        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size. `implicit` has no effect."""
     @overload
-    def expand(self, *size: int) -> Tensor:
-        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    def expand(self, *size: int, implicit: bool = False) -> Tensor:
+        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size. `implicit` has no effect."""
     def expand_as(self, other: Tensor) -> Tensor:
         """`expand` to the shape of `other`."""
     def expm1(self, *, out: Tensor | None = None) -> Tensor:
@@ -504,6 +552,10 @@ class Tensor(_NamedLikeTypes):
         """In place: Set every element to a number, or to the value of a 0-dim tensor."""
     def fill_diagonal_(self, fill_value: Tensor | float | complex, wrap: bool = False) -> Self:
         """In place: Set the elements whose indices are all equal. With `wrap`, a tall matrix skips a row and starts again."""
+    def fix(self, *, out: Tensor | None = None) -> Tensor:
+        """Round toward zero."""
+    def fix_(self) -> Self:
+        """In place: Round toward zero."""
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     @overload
@@ -551,7 +603,7 @@ class Tensor(_NamedLikeTypes):
     def gcd(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The greatest common divisor of integers. That of two zeros is 0."""
     def gcd_(self, other: Tensor) -> Self:
-        """`gcd`, in place."""
+        """In place: The greatest common divisor of integers. That of two zeros is 0."""
     def ge(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input >= other"""
     def ge_(self, other: Tensor | float | complex) -> Self:
@@ -560,8 +612,18 @@ class Tensor(_NamedLikeTypes):
         """In place: Fill with the numbers of trials up to and including the first success, which has probability `p`."""
     def geqrf(self, *, out: Sequence[Tensor] | None = None) -> return_types.geqrf:
         """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
+    def ger(self, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+        """The outer product of two vectors."""
     def get_device(self) -> int:
         """The number of the tensor's GPU; -1 if it is on none."""
+    def greater(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input > other"""
+    def greater_(self, other: Tensor | float | complex) -> Self:
+        """In place: input > other"""
+    def greater_equal(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input >= other"""
+    def greater_equal_(self, other: Tensor | float | complex) -> Self:
+        """In place: input >= other"""
     def gt(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input > other"""
     def gt_(self, other: Tensor | float | complex) -> Self:
@@ -604,7 +666,11 @@ class Tensor(_NamedLikeTypes):
     @overload
     def index_add(self, *, axis: int, index: Tensor, source: Tensor, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
         """`index_add_` on a copy."""
+    @overload
     def index_add_(self, dim: int, index: Tensor, source: Tensor, *, alpha: Tensor | float | complex = 1) -> Self:
+        """In place: Add `alpha` times each slice of `source` along `dim` to the slice that `index` names."""
+    @overload
+    def index_add_(self, *, axis: int, index: Tensor, source: Tensor, alpha: Tensor | float | complex = 1) -> Self:
         """In place: Add `alpha` times each slice of `source` along `dim` to the slice that `index` names."""
     @overload
     def index_copy(self, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -612,19 +678,39 @@ class Tensor(_NamedLikeTypes):
     @overload
     def index_copy(self, *, axis: int, index: Tensor, source: Tensor, out: Tensor | None = None) -> Tensor:
         """`index_copy_` on a copy."""
+    @overload
     def index_copy_(self, dim: int, index: Tensor, source: Tensor) -> Self:
         """In place: Copy each slice of `source` along `dim` to the slice that `index` names."""
+    @overload
+    def index_copy_(self, *, axis: int, index: Tensor, source: Tensor) -> Self:
+        """In place: Copy each slice of `source` along `dim` to the slice that `index` names."""
+    @overload
     def index_fill(self, dim: int, index: Tensor, value: Tensor | float | complex) -> Tensor:
         """`index_fill_` on a copy."""
+    @overload
+    def index_fill(self, *, axis: int, index: Tensor, value: Tensor | float | complex) -> Tensor:
+        """`index_fill_` on a copy."""
+    @overload
     def index_fill_(self, dim: int, index: Tensor, value: Tensor | float | complex) -> Self:
         """In place: Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
-    def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    @overload
+    def index_fill_(self, *, axis: int, index: Tensor, value: Tensor | float | complex) -> Self:
+        """In place: Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
+    def index_put(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
         """`index_put_` on a copy."""
-    def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Self:
+    def index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Self:
         """In place: `input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
+    @overload
     def index_reduce(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`index_reduce_` on a copy."""
+    @overload
+    def index_reduce(self, *, axis: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+        """`index_reduce_` on a copy."""
+    @overload
     def index_reduce_(self, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True) -> Self:
+        """`index_add_`, with "prod", "mean", "amax" or "amin" in the place of the sum. See `scatter_reduce_`."""
+    @overload
+    def index_reduce_(self, *, axis: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True) -> Self:
         """`index_add_`, with "prod", "mean", "amax" or "amin" in the place of the sum. See `scatter_reduce_`."""
     @overload
     def index_select(self, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -662,7 +748,7 @@ class Tensor(_NamedLikeTypes):
         """Whether the dtype has negative values."""
     def isclose(self, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
         """|input - other| <= atol + rtol * |other|"""
-    def isfinite(self, *, out: Tensor | None = None) -> Tensor:
+    def isfinite(self) -> Tensor:
         """Whether each element is neither infinite nor NaN."""
     def isinf(self, *, out: Tensor | None = None) -> Tensor:
         """Whether each element is infinite."""
@@ -672,7 +758,7 @@ class Tensor(_NamedLikeTypes):
         """Whether each element is negative infinity."""
     def isposinf(self, *, out: Tensor | None = None) -> Tensor:
         """Whether each element is positive infinity."""
-    def isreal(self, *, out: Tensor | None = None) -> Tensor:
+    def isreal(self) -> Tensor:
         """Whether each element's imaginary part is zero."""
     def istft(self, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
         """The signal whose `stft` is closest to the input. It is cut, or padded with zeros, to `length`."""
@@ -685,7 +771,7 @@ class Tensor(_NamedLikeTypes):
     def lcm(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The least common multiple of integers. It is 0 if either is."""
     def lcm_(self, other: Tensor) -> Self:
-        """`lcm`, in place."""
+        """In place: The least common multiple of integers. It is 0 if either is."""
     def ldexp(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input * 2 ** other, even where that power alone is out of range."""
     def ldexp_(self, other: Tensor | float | complex) -> Self:
@@ -698,6 +784,14 @@ class Tensor(_NamedLikeTypes):
         """input + weight * (end - input)"""
     def lerp_(self, end: Tensor | float | complex, weight: Tensor | float | complex) -> Self:
         """In place: input + weight * (end - input)"""
+    def less(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input < other"""
+    def less_(self, other: Tensor | float | complex) -> Self:
+        """In place: input < other"""
+    def less_equal(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input <= other"""
+    def less_equal_(self, other: Tensor | float | complex) -> Self:
+        """In place: input <= other"""
     def lgamma(self, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the gamma function's magnitude."""
     def lgamma_(self) -> Self:
@@ -757,7 +851,7 @@ class Tensor(_NamedLikeTypes):
     def logit(self, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
         """log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
     def logit_(self, eps: float | None = None) -> Self:
-        """`logit`, in place."""
+        """In place: log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
     @overload
     def logsumexp(self, dim: int | Sequence[int], keepdim: bool = False, *, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """log(sum(exp(input))), without overflow."""
@@ -835,6 +929,8 @@ class Tensor(_NamedLikeTypes):
         """The product of two matrices."""
     def mode(self, dim: int = -1, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Sequence[Tensor] | None = None) -> return_types.mode:
         """The commonest value along `dim`, or the least of several, and where it last stands."""
+    def moveaxis(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+        """Move dimensions to new places. The others keep their order."""
     def movedim(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
         """Move dimensions to new places. The others keep their order."""
     def msort(self, *, out: Tensor | None = None) -> Tensor:
@@ -845,16 +941,20 @@ class Tensor(_NamedLikeTypes):
         """In place: input * other"""
     def multinomial(self, num_samples: int, replacement: bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
         """Indices drawn from each row of weights, which need not sum to one."""
+    def multiply(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input * other"""
+    def multiply_(self, other: Tensor | float | complex) -> Self:
+        """In place: input * other"""
     def mv(self, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The product of a matrix and a vector."""
     def mvlgamma(self, p: int, *, out: Tensor | None = None) -> Tensor:
         """The logarithm of the multivariate gamma function of dimension `p`."""
     def mvlgamma_(self, p: int) -> Self:
-        """`mvlgamma`, in place."""
-    def nan_to_num(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
+        """In place: The logarithm of the multivariate gamma function of dimension `p`."""
+    def nan_to_num(self, nan: float | None = None, posinf: float | None = None, neginf: float | None = None, *, out: Tensor | None = None) -> Tensor:
         """Replace NaN and the infinities; by default with 0, and the dtype's greatest and least numbers."""
-    def nan_to_num_(self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Self:
-        """`nan_to_num`, in place."""
+    def nan_to_num_(self, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Self:
+        """Replace NaN and the infinities; by default with 0, and the dtype's greatest and least numbers."""
     def nanmean(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The mean of the elements that are not NaN."""
     @overload
@@ -870,7 +970,11 @@ class Tensor(_NamedLikeTypes):
         """`quantile` of the elements that are not NaN."""
     def nansum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """`sum`, with NaN taken as zero."""
+    @overload
     def narrow(self, dim: int, start: Tensor | float | complex, length: int) -> Tensor:
+        """`length` elements along `dim`, from `start` on."""
+    @overload
+    def narrow(self, *, axis: int, start: Tensor | float | complex, length: int) -> Tensor:
         """`length` elements along `dim`, from `start` on."""
     @overload
     def narrow_copy(self, dim: int, start: int, length: int, *, out: Tensor | None = None) -> Tensor:
@@ -886,44 +990,48 @@ class Tensor(_NamedLikeTypes):
         """-input"""
     def neg_(self) -> Self:
         """In place: -input"""
+    def negative(self, *, out: Tensor | None = None) -> Tensor:
+        """-input"""
+    def negative_(self) -> Self:
+        """In place: -input"""
     def new(self, *arguments: Any, device: device | str | int | None = None) -> Tensor:
         """`Tensor(...)`, with this tensor's dtype and device."""
     @overload
-    def new_empty(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`empty`, by default with this tensor's dtype and device."""
+    def new_empty(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """An uninitialised tensor. It is like `input` but in size."""
     @overload
-    def new_empty(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`empty`, by default with this tensor's dtype and device."""
-    def new_empty_strided(self, size: int | Sequence[int], stride: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`empty_strided`, by default with this tensor's dtype and device."""
-    def new_full(self, size: int | Sequence[int], fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`full`, by default with this tensor's dtype and device."""
+    def new_empty(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """An uninitialised tensor. It is like `input` but in size."""
+    def new_empty_strided(self, size: int | Sequence[int], stride: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """An uninitialised tensor with these strides. It is like `input` but in size."""
+    def new_full(self, size: int | Sequence[int], fill_value: Tensor | float | complex, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """A tensor with `fill_value` everywhere. Where nothing else does, the kind of that number decides the dtype. It is like `input` but in size."""
     @overload
-    def new_ones(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`ones`, by default with this tensor's dtype and device."""
+    def new_ones(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """A tensor of ones. It is like `input` but in size."""
     @overload
-    def new_ones(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`ones`, by default with this tensor's dtype and device."""
+    def new_ones(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """A tensor of ones. It is like `input` but in size."""
     def new_tensor(self, data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, layout: layout | None = None, pin_memory: bool = False) -> Tensor:
         """`tensor`, by default with this tensor's dtype and device."""
     @overload
-    def new_zeros(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`zeros`, by default with this tensor's dtype and device."""
+    def new_zeros(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """A tensor of zeros. It is like `input` but in size."""
     @overload
-    def new_zeros(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
-        """`zeros`, by default with this tensor's dtype and device."""
+    def new_zeros(self, *size: int, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
+        """A tensor of zeros. It is like `input` but in size."""
     def nextafter(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """The next number that the dtype holds after `input`, in the direction of `other`."""
     def nextafter_(self, other: Tensor) -> Self:
-        """`nextafter`, in place."""
+        """In place: The next number that the dtype holds after `input`, in the direction of `other`."""
     @overload
-    def nonzero(self, *, out: Tensor | None = None, as_tuple: Literal[False] = False) -> Tensor:
+    def nonzero(self, *, as_tuple: Literal[False] = False, out: Tensor | Sequence[Tensor] | None = None) -> Tensor:
         """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
     @overload
-    def nonzero(self, *, out: Tensor | None = None, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
+    def nonzero(self, *, as_tuple: Literal[True], out: Tensor | Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
         """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
     @overload
-    def nonzero(self, *, out: Tensor | None = None, as_tuple: bool = False) -> Any:
+    def nonzero(self, *, as_tuple: bool = False, out: Tensor | Sequence[Tensor] | None = None) -> Any:
         """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
     def nonzero_static(self, *, size: int, fill_value: int = -1, out: Tensor | None = None) -> Tensor:
         """`nonzero` with exactly `size` rows: cut short, or padded with `fill_value`. A GPU is not waited for."""
@@ -931,6 +1039,10 @@ class Tensor(_NamedLikeTypes):
         """The vector p-norm over `dim`, or over everything. "fro" is the 2-norm, and "nuc" the nuclear norm."""
     def normal_(self, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Self:
         """In place: Fill with normally distributed numbers. The two parts of a complex one share the variance."""
+    def not_equal(self, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
+        """input != other"""
+    def not_equal_(self, other: Tensor | float | complex) -> Self:
+        """In place: input != other"""
     def numel(self) -> int:
         """The number of elements."""
     def numpy(self, *, force: bool = False) -> numpy.ndarray:
@@ -960,7 +1072,7 @@ class Tensor(_NamedLikeTypes):
     def pow(self, exponent: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
         """input ** exponent"""
     def pow_(self, exponent: Tensor | float | complex) -> Self:
-        """`pow`, in place."""
+        """In place: input ** exponent"""
     def prelu(self, weight: Tensor) -> Tensor:
         """`leaky_relu` with a learnt slope: one for all channels, or one for each."""
     def prod(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -1007,7 +1119,11 @@ class Tensor(_NamedLikeTypes):
     @overload
     def renorm(self, p: float, *, axis: int, maxnorm: float, out: Tensor | None = None) -> Tensor:
         """Scale down each slice along `dim` whose p-norm exceeds `maxnorm`."""
+    @overload
     def renorm_(self, p: float, dim: int, maxnorm: float) -> Self:
+        """`renorm`, in place."""
+    @overload
+    def renorm_(self, p: float, *, axis: int, maxnorm: float) -> Self:
         """`renorm`, in place."""
     @overload
     def repeat(self, repeats: int | Sequence[int]) -> Tensor:
@@ -1056,7 +1172,7 @@ class Tensor(_NamedLikeTypes):
     def round(self, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
         """Round to so many decimal places, ties to even."""
     def round_(self, *, decimals: int = 0) -> Self:
-        """`round`, in place."""
+        """Round to so many decimal places, ties to even."""
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
         """1 / sqrt(input)"""
     def rsqrt_(self) -> Self:
@@ -1067,7 +1183,11 @@ class Tensor(_NamedLikeTypes):
     @overload
     def scatter(self, *, axis: int, index: Tensor, src: Tensor | float | complex | None = None, value: Tensor | float | complex | None = None, reduce: str | None = None, out: Tensor | None = None) -> Tensor:
         """`scatter_` on a copy."""
+    @overload
     def scatter_(self, dim: int, index: Tensor, src: Tensor | float | complex | None = None, *, value: Tensor | float | complex | None = None, reduce: str | None = None) -> Self:
+        """In place: input[index[i, j], j] = src[i, j] for dim 0, and likewise for any dimension and rank. `src` may be a number."""
+    @overload
+    def scatter_(self, *, axis: int, index: Tensor, src: Tensor | float | complex | None = None, value: Tensor | float | complex | None = None, reduce: str | None = None) -> Self:
         """In place: input[index[i, j], j] = src[i, j] for dim 0, and likewise for any dimension and rank. `src` may be a number."""
     @overload
     def scatter_add(self, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1075,24 +1195,46 @@ class Tensor(_NamedLikeTypes):
     @overload
     def scatter_add(self, *, axis: int, index: Tensor, src: Tensor, out: Tensor | None = None) -> Tensor:
         """`scatter_add_` on a copy."""
+    @overload
     def scatter_add_(self, dim: int, index: Tensor, src: Tensor) -> Self:
         """In place: input[index[i, j], j] += src[i, j] for dim 0, and likewise for any dimension and rank."""
+    @overload
+    def scatter_add_(self, *, axis: int, index: Tensor, src: Tensor) -> Self:
+        """In place: input[index[i, j], j] += src[i, j] for dim 0, and likewise for any dimension and rank."""
+    @overload
     def scatter_reduce(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True, out: Tensor | None = None) -> Tensor:
         """`scatter_reduce_` on a copy."""
+    @overload
+    def scatter_reduce(self, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True, out: Tensor | None = None) -> Tensor:
+        """`scatter_reduce_` on a copy."""
+    @overload
     def scatter_reduce_(self, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True) -> Self:
         """In place: `scatter_`, where what meets is reduced by "sum", "prod", "mean", "amax" or "amin".
 
         Without `include_self`, an element that receives anything takes no part itself."""
+    @overload
+    def scatter_reduce_(self, *, axis: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True) -> Self:
+        """In place: `scatter_`, where what meets is reduced by "sum", "prod", "mean", "amax" or "amin".
+
+        Without `include_self`, an element that receives anything takes no part itself."""
+    @overload
     def select(self, dim: int, index: int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    @overload
+    def select(self, *, axis: int, index: int) -> Tensor:
+        """The slice at `index` along `dim`, without that dimension."""
+    @overload
     def select_scatter(self, src: Tensor, dim: int, index: int) -> Tensor:
+        """A copy with `src` in the place that `select` views."""
+    @overload
+    def select_scatter(self, src: Tensor, *, axis: int, index: int) -> Tensor:
         """A copy with `src` in the place that `select` views."""
     def set_(self, source: Any = None, storage_offset: int | None = None, size: int | Sequence[int] | None = None, stride: int | Sequence[int] | None = None) -> Self:
         """In place: Share the memory of a tensor or a storage, whole or as `size` and `stride` say. With no source, become empty."""
     def sgn(self, *, out: Tensor | None = None) -> Tensor:
         """`sign`; for a complex number, the one of magnitude 1 in its direction."""
     def sgn_(self) -> Self:
-        """`sgn`, in place."""
+        """In place: `sign`; for a complex number, the one of magnitude 1 in its direction."""
     def share_memory_(self) -> Self:
         """Move this tensor's storage, with all its views, to shared memory."""
     def short(self, *, memory_format: memory_format | None = None) -> Tensor:
@@ -1175,6 +1317,10 @@ class Tensor(_NamedLikeTypes):
         """input - alpha * other"""
     def sub_(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Self:
         """In place: input - alpha * other"""
+    def subtract(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1, out: Tensor | None = None) -> Tensor:
+        """input - alpha * other"""
+    def subtract_(self, other: Tensor | float | complex, *, alpha: Tensor | float | complex = 1) -> Self:
+        """In place: input - alpha * other"""
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None, axis: int | Sequence[int] | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The sum over `dim`, or over everything. Integers and bools give int64."""
     @overload
@@ -1185,6 +1331,14 @@ class Tensor(_NamedLikeTypes):
         """Sum over the dimensions along which `size` would broadcast to this tensor's shape."""
     def svd(self, some: bool = True, compute_uv: bool = True, *, out: Sequence[Tensor] | None = None) -> return_types.svd:
         """`linalg.svd`, with V in the place of V.mH. Without `compute_uv`, U and V are zeros."""
+    def swapaxes(self, dim0: int, dim1: int) -> Tensor:
+        """Two dimensions swapped."""
+    def swapaxes_(self, dim0: int, dim1: int) -> Self:
+        """`transpose`, in place."""
+    def swapdims(self, dim0: int, dim1: int) -> Tensor:
+        """Two dimensions swapped."""
+    def swapdims_(self, dim0: int, dim1: int) -> Self:
+        """`transpose`, in place."""
     def t(self) -> Tensor:
         """A matrix transposed. Fewer dimensions stay as they are."""
     def t_(self) -> Self:
@@ -1260,7 +1414,11 @@ class Tensor(_NamedLikeTypes):
         """`to` the dtype and device of `other`."""
     def unbind(self, dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
         """All slices along `dim`."""
+    @overload
     def unflatten(self, dim: int, sizes: int | Sequence[int]) -> Tensor:
+        """Split one dimension into several."""
+    @overload
+    def unflatten(self, *, axis: int, sizes: int | Sequence[int]) -> Tensor:
         """Split one dimension into several."""
     def unfold(self, dimension: int, size: int, step: int) -> Tensor:
         """Windows of `size` elements, `step` apart along `dimension`. A new last dimension runs through each."""
@@ -1304,9 +1462,17 @@ class Tensor(_NamedLikeTypes):
         """`split`, for pieces that are then written to, and a whole that is not."""
     def unsafe_split_with_sizes(self, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
         """`split_with_sizes`, for pieces that are then written to, and a whole that is not."""
+    @overload
     def unsqueeze(self, dim: int) -> Tensor:
         """Insert a dimension of size 1."""
+    @overload
+    def unsqueeze(self, *, axis: int) -> Tensor:
+        """Insert a dimension of size 1."""
+    @overload
     def unsqueeze_(self, dim: int) -> Self:
+        """`unsqueeze`, in place."""
+    @overload
+    def unsqueeze_(self, *, axis: int) -> Self:
         """`unsqueeze`, in place."""
     def untyped_storage(self) -> UntypedStorage:
         """The bytes that this tensor and its views share."""
@@ -1335,52 +1501,8 @@ class Tensor(_NamedLikeTypes):
         """In place: input * log(other); but 0 where `input` is, unless `other` is NaN."""
     def zero_(self) -> Self:
         """In place: Set every element to zero."""
-    absolute = abs
-    absolute_ = abs_
-    arccos = acos
-    arccos_ = acos_
-    arccosh = acosh
-    arccosh_ = acosh_
-    arcsin = asin
-    arcsin_ = asin_
-    arcsinh = asinh
-    arcsinh_ = asinh_
-    arctan = atan
-    arctan2 = atan2
-    arctan2_ = atan2_
-    arctan_ = atan_
-    arctanh = atanh
-    arctanh_ = atanh_
-    clip = clamp
-    clip_ = clamp_
-    divide = div
-    divide_ = div_
-    fix = trunc
-    fix_ = trunc_
-    ger = outer
-    greater = gt
-    greater_ = gt_
-    greater_equal = ge
-    greater_equal_ = ge_
-    less = lt
-    less_ = lt_
-    less_equal = le
-    less_equal_ = le_
-    moveaxis = movedim
-    multiply = mul
-    multiply_ = mul_
     ndimension = dim
-    negative = neg
-    negative_ = neg_
     nelement = numel
-    not_equal = ne
-    not_equal_ = ne_
-    subtract = sub
-    subtract_ = sub_
-    swapaxes = transpose
-    swapaxes_ = transpose_
-    swapdims = transpose
-    swapdims_ = transpose_
     @property
     def H(self) -> Tensor:
         """The conjugate transpose of a matrix."""

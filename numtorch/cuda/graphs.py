@@ -8,9 +8,9 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.factories.constants import empty
+from numtorch.core import Tensor
 from numtorch.core.device import Device, cuda_backend
 from numtorch.core.generator import CAPTURES, OFFSET_STEP, CounterGenerator, gpu_generators
-from numtorch.core.tensor import Tensor
 from numtorch.cuda import _devices, memory, streams
 
 __all__ = ["CUDAGraph", "graph", "graph_pool_handle", "is_current_stream_capturing"]

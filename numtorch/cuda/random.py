@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from numtorch.core.device import DeviceLike, as_device
+from numtorch.core import DeviceLike, Tensor, as_device
 from numtorch.core.generator import Generator, gpu_generators
-from numtorch.core.tensor import Tensor
 from numtorch.cuda import _devices
 
 __all__ = [

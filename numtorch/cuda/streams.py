@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch.autograd import streams as _autograd_streams
-from numtorch.core.device import Device, DeviceLike, as_device
+from numtorch.core import Device, DeviceLike, as_device
 from numtorch.cuda import _devices
 from numtorch.errors import not_supported
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 
-from numtorch.core.device import DeviceLike, as_device
+from numtorch.core import DeviceLike, as_device
 
 _SERVED = {"gloo": ("cpu", "cuda"), "mpi": ("cpu", "cuda"), "nccl": ("cuda",)}  # MPI takes a GPU's tensors as copies
 _DEFAULTS = {"cpu": "gloo", "cuda": "nccl"}

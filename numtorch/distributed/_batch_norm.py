@@ -8,7 +8,7 @@ from numtorch import dtypes
 from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
 from numtorch.autograd.function import Function, once_differentiable
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce
 from numtorch.distributed._world import get_world_size
 from numtorch.nn import functional as F

@@ -11,8 +11,7 @@ from datetime import timedelta
 from typing import Any
 
 from numtorch import cuda
-from numtorch.core.device import as_device
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, as_device
 from numtorch.distributed._debug import DebugLevel, get_debug_level
 from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._reduce_op import ReduceOp, on_real_numbers

@@ -9,11 +9,12 @@ from typing import Any
 
 from numtorch.autograd import engine, is_grad_enabled
 from numtorch.autograd.node import next_sequence_number
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
+from numtorch.core.pytree import map_tensors
 from numtorch.distributed import _world
 from numtorch.distributed._reducer import Hook, Reducer
 from numtorch.distributed._replicas import broadcast_all, require_alike
-from numtorch.distributed._trees import map_tensors, results_in
+from numtorch.distributed._trees import results_in
 from numtorch.nn.modules.module import Module
 
 

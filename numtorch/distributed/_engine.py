@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from numtorch.core.device import Device
-from numtorch.core.tensor import Tensor
+from numtorch.core import Device, Tensor
 from numtorch.distributed._monitor import Meeting, Monitor, named
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._work import Transfer

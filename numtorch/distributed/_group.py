@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import cuda
-from numtorch.core.device import CPU, Device, as_device
+from numtorch.core import CPU, Device, as_device
 from numtorch.distributed._backend import Backend, by_device
 from numtorch.distributed._engine import Engine, Members
 from numtorch.distributed._mpi import MpiEngine

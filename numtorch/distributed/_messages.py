@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch.core.device import CPU
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._collectives import Group
 from numtorch.distributed._engine import Message

@@ -15,10 +15,8 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.memory.buffers import memory_of
-from numtorch.core.device import CPU
+from numtorch.core import CPU, DType, Storage, Tensor, wrap
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, wrap
 from numtorch.distributed._engine import Members, Message
 from numtorch.distributed._errors import DistBackendError
 from numtorch.distributed._monitor import Meeting
@@ -26,7 +24,6 @@ from numtorch.distributed._mpi_runtime import library
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed._work import Transfer
 from numtorch.distributed._worker import Job, Worker
-from numtorch.dtypes import DType
 
 _TYPES = {
     dtypes.uint8: "UINT8_T", dtypes.int8: "INT8_T", dtypes.int16: "INT16_T", dtypes.int32: "INT32_T",

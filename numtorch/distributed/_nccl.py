@@ -15,8 +15,7 @@ from typing import Any
 
 from numtorch import cuda, dtypes
 from numtorch.aten.factories.constants import zeros
-from numtorch.core.device import Device
-from numtorch.core.tensor import Tensor
+from numtorch.core import Device, Tensor
 from numtorch.cuda import _devices
 from numtorch.distributed._engine import Members, Message
 from numtorch.distributed._errors import DistBackendError, DistError

@@ -9,9 +9,8 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.memory.buffers import from_bytes, memory_of
 from numtorch.aten.tensor.construction import tensor
-from numtorch.core.device import CPU, Device, DeviceLike, as_device
+from numtorch.core import CPU, Device, DeviceLike, Tensor, allocate, as_device
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.distributed import _collectives, _messages
 from numtorch.distributed._collectives import Group
 from numtorch.distributed._group import ProcessGroup

@@ -18,7 +18,7 @@ from numtorch import dtypes
 from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import engine, no_grad
 from numtorch.autograd.hooks import RemovableHandle
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core import Tensor, allocate, wrap
 from numtorch.distributed._collectives import all_reduce, broadcast
 from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._reduce_op import ReduceOp

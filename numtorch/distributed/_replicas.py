@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._objects import all_gather_object, broadcast_object_list
 from numtorch.distributed._staging import Staging

@@ -6,13 +6,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch.core import overlap
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core import DType, Tensor, allocate, overlap, wrap
 from numtorch.distributed import _world
 from numtorch.distributed._debug import DebugLevel, get_debug_level
 from numtorch.distributed._group import ProcessGroup
 from numtorch.distributed._work import Work
-from numtorch.dtypes import DType
 
 
 def member_of(what: str, group: Any) -> ProcessGroup | None:

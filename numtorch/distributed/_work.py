@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, Protocol
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed._errors import DistBackendError
 from numtorch.futures import Future
 

@@ -16,7 +16,7 @@ from datetime import timedelta
 from typing import Any
 
 from numtorch import cuda
-from numtorch.core.device import DeviceLike, as_device
+from numtorch.core import DeviceLike, as_device
 from numtorch.distributed import _mpi_runtime
 from numtorch.distributed._backend import Backend, by_device
 from numtorch.distributed._debug import get_debug_level

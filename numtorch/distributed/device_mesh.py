@@ -10,8 +10,7 @@ from typing import Any
 from numtorch import cuda, dtypes
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.device import CPU
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._group import ProcessGroup
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from numtorch import dtypes
 from numtorch.aten.memory.views import broadcast_tensors
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits

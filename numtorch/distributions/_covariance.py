@@ -8,7 +8,7 @@ from typing import Any
 from numtorch.aten.factories.ranges import eye
 from numtorch.aten.linalg.triangular import cholesky_inverse, linalg_cholesky, linalg_solve_triangular
 from numtorch.aten.memory.views import broadcast_shapes
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution
 from numtorch.distributions.utils import lazy_property

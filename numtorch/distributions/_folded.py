@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from numtorch.aten.factories.constants import zeros_like
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import forwarded

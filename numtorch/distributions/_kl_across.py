@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.aten.pointwise.logarithms import xlogy
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions.bernoulli import Bernoulli
 from numtorch.distributions.beta import Beta
 from numtorch.distributions.binomial import Binomial

@@ -9,7 +9,7 @@ from typing import Any
 
 from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.aten.pointwise.logarithms import xlogy
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions._chances import BinaryChances, CategoricalChances
 from numtorch.distributions._covariance import whitened_square
 from numtorch.distributions.bernoulli import Bernoulli

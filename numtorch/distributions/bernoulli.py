@@ -7,7 +7,7 @@ import math
 from numtorch.aten.nn.elementwise_losses import binary_cross_entropy_with_logits
 from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape, forwarded

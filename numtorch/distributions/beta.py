@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numtorch.aten.shape.cat import stack
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.dirichlet import Dirichlet, _log_beta
 from numtorch.distributions.distribution import Shape

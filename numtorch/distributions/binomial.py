@@ -6,7 +6,7 @@ from numtorch.aten.factories.ranges import arange
 from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.aten.random.rejection import binomial
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances, CountedChances
 from numtorch.distributions.distribution import Shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.factories.constants import full_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape
 

@@ -14,7 +14,7 @@ from numtorch import dtypes
 from numtorch.aten.linalg.spectral import linalg_eigvalsh
 from numtorch.aten.linalg.triangular import linalg_cholesky_ex
 from numtorch.aten.shape import cat as joining
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.dtypes import finfo
 
 __all__ = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from numtorch.aten.pointwise.arithmetic import where
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape

@@ -6,7 +6,7 @@ from numtorch.aten.factories.ranges import eye
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.pointwise.logarithms import xlogy
 from numtorch.aten.random.gamma import _sample_dirichlet
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from numtorch.autograd import no_grad
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
+from numtorch.core import Size, Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.utils import broadcast_all, lazy_property
 

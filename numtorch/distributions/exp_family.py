@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from numtorch.autograd import enable_grad, grad, is_grad_enabled
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions.distribution import Distribution
 from numtorch.distributions.utils import _sum_rightmost
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numtorch.aten.factories.constants import zeros_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily

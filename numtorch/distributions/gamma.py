@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtorch.aten.pointwise.logarithms import xlogy
 from numtorch.aten.random.gamma import _standard_gamma, kept_inside
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.exp_family import ExponentialFamily

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from numtorch.aten.pointwise.arithmetic import where
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.factories.constants import full_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import forwarded
 from numtorch.distributions.transformed_distribution import TransformedDistribution

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.utils import _sum_rightmost

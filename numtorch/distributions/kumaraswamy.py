@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.factories.constants import zeros_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.transformed_distribution import TransformedDistribution
 from numtorch.distributions.transforms import AffineTransform, PowerTransform

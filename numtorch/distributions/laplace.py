@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape
 from numtorch.dtypes import finfo

@@ -10,7 +10,7 @@ from numtorch.aten.random.gamma import _sample_dirichlet
 from numtorch.aten.shape.cat import stack
 from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape
 from numtorch.distributions.utils import broadcast_all

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import forwarded
 from numtorch.distributions.normal import Normal

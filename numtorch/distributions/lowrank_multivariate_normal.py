@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtorch.aten.factories.ranges import eye
 from numtorch.aten.linalg.triangular import linalg_cholesky, linalg_solve_triangular
 from numtorch.aten.memory.views import broadcast_shapes
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import _batch_mahalanobis, half_log_det
 from numtorch.distributions.distribution import Shape

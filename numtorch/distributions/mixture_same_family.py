@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.categorical import Categorical
 from numtorch.distributions.distribution import Distribution, Shape, forwarded

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.aten.memory.views import broadcast_shapes
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import Covariance, _batch_mahalanobis, half_log_det
 from numtorch.distributions.distribution import Distribution, Shape, forwarded

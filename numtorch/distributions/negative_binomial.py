@@ -6,7 +6,7 @@ from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.aten.random.gamma import _standard_gamma
 from numtorch.aten.random.rejection import poisson
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CountedChances
 from numtorch.distributions.distribution import Shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.special.error_functions import special_ndtr, special_ndtri
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.exp_family import ExponentialFamily

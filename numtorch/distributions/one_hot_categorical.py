@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtorch.aten.factories.ranges import eye
 from numtorch.aten.nn.cross_entropy import one_hot
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CategoricalChances
 from numtorch.distributions.distribution import Shape, forwarded

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtorch.aten.pointwise.logarithms import xlogy
 from numtorch.aten.random.rejection import poisson
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.exp_family import ExponentialFamily

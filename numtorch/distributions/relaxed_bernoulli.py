@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numtorch.aten.pointwise.activations import log_sigmoid
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import BinaryChances
 from numtorch.distributions.distribution import Shape, forwarded

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._chances import CategoricalChances
 from numtorch.distributions.distribution import Shape, forwarded

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch.aten.random.gamma import _standard_gamma
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._location_scale import LocationScale
 from numtorch.distributions.distribution import Shape

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.independent import Independent

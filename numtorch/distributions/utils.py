@@ -13,8 +13,7 @@ from numtorch.aten.memory.views import broadcast_tensors
 from numtorch.aten.shape.grids import tril_indices
 from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import enable_grad
-from numtorch.core.device import DeviceLike
-from numtorch.core.tensor import Tensor
+from numtorch.core import DeviceLike, Tensor
 from numtorch.dtypes import DType, finfo
 
 __all__ = [

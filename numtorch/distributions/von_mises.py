@@ -7,7 +7,7 @@ import math
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.special.bessel import special_i0e, special_i1e
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 

@@ -10,7 +10,7 @@ from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.random.gamma import _standard_gamma
 from numtorch.aten.shape.grids import tril_indices
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions._covariance import Covariance, half_log_det
 from numtorch.distributions.distribution import Shape

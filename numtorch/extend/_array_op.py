@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.aten.define.host import HOST_OPS
+from numtorch.core import Tensor
 from numtorch.core.dispatcher import OPERATORS, registry_name
 from numtorch.core.schema import Argument, Schema
 from numtorch.core.spec import check_same_device
-from numtorch.core.tensor import Tensor
 from numtorch.extend._pointwise import op_name
 from numtorch.extend._recipes import NAMESPACE
 from numtorch.library import CustomOpDef

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from numtorch.aten.define.decorators import define
 from numtorch.aten.define.pointwise import COMMON, INT_TO_FLOAT, PointwiseKernel, Promotion
-from numtorch.core import codegen
+from numtorch.core import Tag, Tensor, codegen, schema
 from numtorch.core.dispatcher import OPERATORS, registry_name
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category
 from numtorch.extend import _slopes
 from numtorch.extend._values import Form, evaluate
@@ -49,10 +48,9 @@ def _define(name: str, body: Body, sloped: Body, arity: int, promotion: Promotio
         definition,
         PointwiseKernel(name, definition, promotion, tuple(Category)).functional,
         {operand: formula(number) for number, operand in enumerate(operands)},
-        {"function": False, "method": False, "out": True},
-        is_flat=True,
-        synonyms={"Scalar": "Tensor | Number"},
-        namespace=NAMESPACE,
+        {"function": False, "method": False, "out": True, "is_flat": True, "tags": {Tag.pointwise}},
+        functools.partial(schema.parse, function=definition, synonyms={"Scalar": "Tensor | Number"}),
+        NAMESPACE,
     )
 
 

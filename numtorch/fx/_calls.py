@@ -1,7 +1,7 @@
 """How a call of numtorch finds the proxies in its arguments, and the form in which it is recorded.
 
 An entry point converts its sizes, dims and dtypes before it dispatches, and a proxy among them would be refused. So
-while proxies are in use, the public functions are watched, and one that is given a proxy anywhere hands over the call.
+while proxies are in use, all public functions are intercepted, and a proxy anywhere gets the call.
 """
 
 from __future__ import annotations
@@ -9,33 +9,15 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from numtorch.aten.define.decorators import FUNCTIONS
-from numtorch.core.overloads import OpOverload, OpOverloadPacket, exact_overload_of
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, interception
 from numtorch.fx._names import public_members, public_path
-from numtorch.library._custom_op import CustomOpDef
 from numtorch.nn import functional
-from numtorch.overrides import _interception
 
-ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-)
+ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and", "or", "xor"
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # With a real tensor on its left, an operator is recorded as a method: this one, or else the special method itself.
 _METHODS = {name: name for name in ("add", "sub", "mul", "pow")} | {"truediv": "div", "mod": "remainder"}
@@ -44,7 +26,6 @@ _OPERATOR_METHODS |= {f"__i{name}__": f"{method}_" for name, method in _METHODS.
 _OPERATOR_METHODS |= {f"__{name}__": name for name in (*COMPARISONS, "matmul")}
 _SPECIAL_METHODS = [f"__{name}__" for name in (*ARITHMETIC, *COMPARISONS, "getitem", "setitem")]
 _SPECIAL_METHODS += [f"__i{name}__" for name in ARITHMETIC if name != "matmul"]
-_OP_OBJECT_CALLS = (OpOverload.__call__, OpOverloadPacket.__call__, CustomOpDef.__call__)
 # The ops that PyTorch has as Python functions. Like the rest of those, they are recorded with all options by keyword.
 _WITH_ALL_OPTIONS = "layer_norm rms_norm pad glu fold unfold ctc_loss gaussian_nll_loss huber_loss"
 
@@ -52,13 +33,12 @@ _WITH_ALL_OPTIONS = "layer_norm rms_norm pad glu fold unfold ctc_loss gaussian_n
 @functools.cache
 def _watched() -> set[FunctionType]:
     members = [member for path, member in public_members().values() if path.count(".") > 1]
-    members += [*FUNCTIONS.values(), *_OP_OBJECT_CALLS, *(vars(Tensor)[name] for name in _SPECIAL_METHODS)]
+    members += [*FUNCTIONS.values(), *(vars(Tensor)[name] for name in _SPECIAL_METHODS)]
     return {each for each in members if isinstance(each, FunctionType)}
 
 
 @functools.cache
 def _method_names() -> dict[int, str]:
-    """Most methods are the very function of the same name, and are recorded as that."""
     methods = [member for path, member in public_members().values() if path.startswith("torch.Tensor.")]
     names = {id(method): str(public_path(method)).rpartition(".")[2] for method in methods}
     return names | {id(vars(Tensor)[name]): _OPERATOR_METHODS.get(name, name) for name in _SPECIAL_METHODS}
@@ -87,18 +67,8 @@ def as_recorded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 class Watch:
-    """The functions are watched for as long as one of these lives."""
+    """The functions are intercepted for as long as one of these lives."""
 
-    def __init__(self, find_proxies: Callable[[Any], list[Any]]) -> None:
-        def hand_over(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            if not (proxies := find_proxies((args, kwargs))):
-                return NotImplemented
-            if function in _OP_OBJECT_CALLS:
-                function, args = (
-                    exact_overload_of(args[0]._op) if isinstance(args[0], CustomOpDef) else args[0],
-                    args[1:],
-                )
-            return proxies[0].__torch_function__(function, tuple({type(each): 0 for each in proxies}), args, kwargs)
-
-        _interception.watch(_watched(), hand_over, True)
-        self.end = weakref.finalize(self, _interception.watch, _watched(), hand_over, False)
+    def __init__(self) -> None:
+        interception.count(_watched(), 1)
+        self.end = weakref.finalize(self, interception.count, _watched(), -1)

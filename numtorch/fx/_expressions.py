@@ -8,10 +8,8 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from numtorch.core.device import Device
+from numtorch.core import Device, DType, Size
 from numtorch.core.formats import Layout, MemoryFormat
-from numtorch.core.shapes import Size
-from numtorch.dtypes import DType
 from numtorch.fx._names import ROOTS, Namespace, is_plain, name_of, public_path, qualified_name
 from numtorch.fx.node import _PLAIN_CONTAINERS, Node
 

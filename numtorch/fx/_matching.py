@@ -6,10 +6,11 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
+from numtorch.core.pytree import leaves
 from numtorch.fx._names import member_at
 from numtorch.fx.graph import Graph
-from numtorch.fx.node import Node, map_aggregate
+from numtorch.fx.node import Node
 
 CONSTANT_PREFIX = "_tensor_constant"
 
@@ -25,12 +26,6 @@ class InternalMatch:
 
     def _body(self) -> list[Node]:
         return [found for wanted, found in self.nodes_map.items() if wanted.op != "placeholder"]
-
-
-def leaves(value: Any) -> list[Any]:
-    found: list[Any] = []
-    map_aggregate(value, found.append)
-    return found
 
 
 def _is_same_constant(a: Any, b: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from numtorch.core.shapes import Size
+from numtorch.core import Size
 from numtorch.fx._names import public_path, resolve
 from numtorch.fx.graph import Graph
 from numtorch.fx.graph_module import GraphModule

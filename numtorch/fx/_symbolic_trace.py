@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
-from numtorch.core.generator import Generator
-from numtorch.core.tensor import Tensor
+from numtorch.core import Generator, Tensor
 from numtorch.fx._inputs import PHBase, inputs_for
 from numtorch.fx._names import name_of
 from numtorch.fx._patching import LEAF_NAMES, Patches

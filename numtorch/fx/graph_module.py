@@ -10,8 +10,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from numtorch.core import codegen
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, codegen
 from numtorch.fx._names import member_at
 from numtorch.fx._source import PythonCode
 from numtorch.fx.graph import Graph

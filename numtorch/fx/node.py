@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from numtorch.core.shapes import Size
+from numtorch.core import Size
 from numtorch.fx import _effects
 from numtorch.fx._names import qualified_name, type_text
 from numtorch.fx.immutable_collections import immutable_dict, immutable_list

@@ -61,7 +61,7 @@ class TracerBase:
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
         """Proxies that are made in the block need no watch of their own, so one that is kept slows nothing."""
-        watch, was_watching, self._is_watching = _calls.Watch(_proxies_in), self._is_watching, True
+        watch, was_watching, self._is_watching = _calls.Watch(), self._is_watching, True
         try:
             yield
         finally:
@@ -161,7 +161,7 @@ class Proxy:
     def _join(self, tracer: TracerBase) -> None:
         self.tracer = tracer
         if not tracer._is_watching:
-            self._watch = next(iter(_shared_watch), None) or _calls.Watch(_proxies_in)
+            self._watch = next(iter(_shared_watch), None) or _calls.Watch()
             _shared_watch.add(self._watch)
 
     def __repr__(self) -> str:

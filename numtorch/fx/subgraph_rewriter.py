@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from numtorch.fx._matching import CONSTANT_PREFIX, InternalMatch, Matcher, leaves
+from numtorch.core.pytree import leaves
+from numtorch.fx._matching import CONSTANT_PREFIX, InternalMatch, Matcher
 from numtorch.fx._names import member_at
 from numtorch.fx._symbolic_trace import symbolic_trace
 from numtorch.fx.graph import Graph

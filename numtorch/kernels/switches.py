@@ -15,3 +15,4 @@ class Cudnn(NamedTuple):
 
 cudnn = Cudnn()
 deterministic = False
+tuned = True  # tests turn this off, to compare each tuned kernel with its op's default one

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from numtorch.autograd import Function, no_grad
+from numtorch.core import Tensor
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, OperatorEntry
-from numtorch.core.overloads import REFUSED_LIBRARIES, OpNamespace
+from numtorch.core.overloads import REFUSED_LIBRARIES, OpNamespace, overloads_of
+from numtorch.core.pytree import tensors_in
 from numtorch.core.schema import Schema
-from numtorch.core.tensor import Tensor
 from numtorch.library import _schemas
-from numtorch.library._library import Library, as_kernel, find_op, flat_tensors, new_op
+from numtorch.library._library import Library, as_kernel, find_op, new_op
 
 DeviceTypes = str | Sequence[str] | None
 _BACKENDS = {"cpu": DispatchKey.CPU, "cuda": DispatchKey.CUDA, "meta": DispatchKey.Meta}
@@ -86,7 +87,7 @@ def register_autograd(
     If the op has keyword-only arguments, which get no gradient, `setup_context` also takes `keyword_only_inputs`.
     """
     entry = find_op(op)
-    if entry.namespace == BUILT_IN or (entry in _CUSTOM_OPS and _CUSTOM_OPS[entry]._written):
+    if entry.namespace == BUILT_IN or (entry in _CUSTOM_OPS and entry.writes):
         raise RuntimeError(f"register_autograd(): {entry.full_name} is built in, or writes to its arguments")
 
     def forward(ctx: Any, call: _Call, *flat: Any) -> tuple[Any, ...]:
@@ -142,29 +143,28 @@ class CustomOpDef:
             raise ValueError(f"ops cannot be defined in the namespace {namespace!r}")
         if replaced and _CUSTOM_OPS.pop(replaced, None):  # as when a notebook's cell is run again
             del OPERATORS[replaced.full_name]
-        self._written = frozenset(written)
-        self._op = new_op(namespace, schema, self._written)
+        self._op = new_op(namespace, schema, written)
         _CUSTOM_OPS[self._op] = self
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._op.entry(*args, **kwargs)
+        return overloads_of(self._op)[0](*args, **kwargs)
 
     def _guarded(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
         op = self._op
 
         @functools.wraps(kernel)
         def guarded(*arguments: Any) -> Any:
-            if op.default_kernel is guarded and any(tensor.is_meta for tensor in flat_tensors(arguments)):
+            if op.default_kernel is guarded and any(tensor.is_meta for tensor in tensors_in(arguments)):
                 if op.schema.returns == "()":
                     return None
                 raise RuntimeError(f"{op.full_name} cannot take meta tensors until register_fake() gives it a way")
             with no_grad():
                 result = kernel(*arguments)
             named = zip(op.schema.arguments, arguments, strict=True)
-            for tensor in flat_tensors([value for argument, value in named if argument.name in self._written]):
+            for tensor in tensors_in([value for argument, value in named if argument.name in op.writes]):
                 tensor._storage._version += 1
-            storages = {id(tensor.untyped_storage()) for tensor in flat_tensors(arguments)}
-            for tensor in flat_tensors(result if isinstance(result, tuple) else (result,)):
+            storages = {id(tensor.untyped_storage()) for tensor in tensors_in(arguments)}
+            for tensor in tensors_in(result):
                 if id(tensor.untyped_storage()) in storages:
                     raise RuntimeError(f"a result of {op.full_name} shares memory with an input or a result. Clone it.")
                 storages.add(id(tensor.untyped_storage()))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, NamedTuple, Self
 
-from numtorch.core import dispatcher
-from numtorch.core.dispatch_keys import DispatchKey
+from numtorch.core import DispatchKey, dispatcher
 from numtorch.core.dispatcher import Kernel, OperatorEntry
 from numtorch.library._library import find_op
 

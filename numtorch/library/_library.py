@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numtorch.autograd.function import refusing
-from numtorch.core import dispatcher, entry_points
+from numtorch.core import Tag, Tensor, dispatcher, entry_points
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry
-from numtorch.core.overloads import OVERLOADED, OpOverloadPacket, as_call, exact_overload_of
+from numtorch.core.overloads import OpOverloadPacket, as_aten_call, short_call
+from numtorch.core.pytree import tensors_in
 from numtorch.core.schema import Schema
-from numtorch.core.tensor import Tensor
+from numtorch.errors import not_supported
 from numtorch.library import _schemas
 
 _DEFAULT_KERNELS = {"": True, "CompositeImplicitAutograd": True, "CompositeExplicitAutograd": False}  # is it composite?
-# The names of the arguments to which each user's op says that it writes.
-WRITTEN: weakref.WeakKeyDictionary[OperatorEntry, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def fallthrough_kernel() -> None:
@@ -30,32 +29,28 @@ def find_op(op: Any, namespace: str | None = None) -> OperatorEntry:
     """From a name, a member of `numtorch.ops`, the result of `custom_op`, or a function that is a built-in op."""
     if isinstance(op, str):
         namespace, name = _schemas.split_name(op if "::" in op or not namespace else f"{namespace}::{op}")
-        name = name.partition(".")[0] if namespace == BUILT_IN else name.removesuffix(".default")
-        if (found := OPERATORS.get(dispatcher.registry_name(namespace, name))) is None:
+        base, _, overload = name.partition(".")
+        packet = OpOverloadPacket(namespace, base)._overloads()
+        if not (found := [each._op for key, each in packet.items() if key == (overload or "default") or not overload]):
             raise RuntimeError(f"there is no op {namespace}::{name}")
-        return found
-    if not isinstance(
-        found := getattr(op.default if isinstance(op, OpOverloadPacket) else op, "_op", None), OperatorEntry
-    ):
+        return packet["default"]._op if not overload and "default" in packet else found[0]
+    entry = getattr(op.default if isinstance(op, OpOverloadPacket) else op, "_op", None)
+    if not isinstance(entry, OperatorEntry):
         raise ValueError(f"expected an op or its name, got {op!r}")
-    return found
+    return entry
 
 
 def key_named(name: str | DispatchKey) -> DispatchKey:
-    known = [key.name for key in DispatchKey]  # no aliases: a kernel for "AutocastCUDA" would run on the CPU too
+    # No aliases: a kernel for "AutocastCUDA" would run on the CPU too.
+    known = [key.name for key in DispatchKey if key is not DispatchKey.Function]
     if not isinstance(name, DispatchKey) and name not in known:
         raise RuntimeError(f"unknown dispatch key {name!r}; numtorch has {', '.join(known)}")
     return name if isinstance(name, DispatchKey) else DispatchKey[name]
 
 
-def flat_tensors(values: Sequence[Any]) -> list[Tensor]:
-    items = (each for value in values for each in (value if isinstance(value, list | tuple) else (value,)))
-    return [each for each in items if isinstance(each, Tensor)]
-
-
 def call_with(op: OperatorEntry, function: Callable[..., Any], arguments: Sequence[Any], *first: Any) -> Any:
     """Call a user's kernel as the schema reads. One for a built-in op need not know of defaults that are in force."""
-    args, kwargs = as_call(op, arguments) if op.namespace == BUILT_IN else op.schema.split(arguments)
+    args, kwargs = short_call(op.schema, arguments) if op.namespace == BUILT_IN else op.schema.split(arguments)
     return function(*first, *args, **kwargs)
 
 
@@ -69,17 +64,15 @@ def _without_formula(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -
     if op.is_composite or not isinstance(result, Tensor | list | tuple):
         return result
     message = f"{op.full_name} has no derivative. Give it one with register_autograd()."
-    results = refusing([result] if isinstance(result, Tensor) else result, flat_tensors(arguments), message)
+    results = refusing([result] if isinstance(result, Tensor) else result, tensors_in(arguments), message)
     return results[0] if isinstance(result, Tensor) else type(result)(results)
 
 
-def new_op(namespace: str, schema: Schema, written: Iterable[str]) -> OperatorEntry:
+def new_op(namespace: str, schema: Schema, written: Iterable[str], tags: Iterable[Tag] = ()) -> OperatorEntry:
     op = OperatorEntry(schema.name, lambda: schema, namespace=namespace)
-    WRITTEN[op] = frozenset(written)
+    op.writes, op.tags = tuple(written), frozenset(tags)
     op.entry = entry_points.general_entry(op)
     op.register_boxed(DispatchKey.Autograd, _without_formula)
-    if "." in schema.name:
-        OVERLOADED.add(op.full_name.partition(".")[0])
     return op
 
 
@@ -106,13 +99,14 @@ class Library:
 
     def define(self, schema: str, alias_analysis: str = "", *, tags: Sequence[Any] = ()) -> str:
         """Add an op, such as `"scale(Tensor x, float by=2.0) -> Tensor"`. Returns its name."""
-        if tags or alias_analysis not in ("", "FROM_SCHEMA"):
-            raise NotImplementedError("define(): numtorch supports neither tags nor alias_analysis")
+        if alias_analysis not in ("", "FROM_SCHEMA"):
+            raise not_supported("define(): alias_analysis")
         namespace, parsed, written = _schemas.parse(schema)
         if self.kind == "IMPL" or namespace not in (None, self.ns):
             raise RuntimeError(f"define(): {self!r} cannot define {schema!r}")
         _schemas.split_name(f"{self.ns}::{parsed.name}")
-        self._undo.append(functools.partial(OPERATORS.pop, new_op(self.ns, parsed, written).full_name, None))
+        op = new_op(self.ns, parsed, written, [tags] if isinstance(tags, Tag) else tags)
+        self._undo.append(functools.partial(OPERATORS.pop, op.full_name, None))
         return parsed.name
 
     def impl(
@@ -142,7 +136,8 @@ class Library:
             raise RuntimeError(f"fallback(): it serves all namespaces, so the library's must be '_', not {self.ns!r}")
 
         def boxed(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
-            return call_with(op, fn, arguments, *[keys] * with_keyset, exact_overload_of(op))
+            overload, args, kwargs = as_aten_call(op, arguments)
+            return fn(*[keys] * with_keyset, overload, *args, **kwargs)
 
         key = key_named(dispatch_key or self.dispatch_key)
         self._undo.append(dispatcher.register_fallback(key, None if fn is fallthrough_kernel else boxed))

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.device import Device
+from numtorch.core import Device, Tensor
 from numtorch.core.schema import REQUIRED, Argument, Schema
-from numtorch.core.tensor import Tensor
 
 _SCHEMA = re.compile(r"\s*(?:(\w+)::)?(\w*(?:\.\w+)?)\s*\((.*)\)\s*->\s*(\S.*?)\s*", re.DOTALL)
 _ARGUMENT = re.compile(r"(\w+)(\([^)]*\))?(\??)(\[\d*\])?(\??)\s+([^\W\d]\w*)\s*(?:=\s*(.+))?", re.DOTALL)
@@ -60,7 +59,10 @@ def parse(text: str) -> tuple[str | None, Schema, set[str]]:
             raise RuntimeError(f"cannot read the argument {item!r} of a schema; the types are {', '.join(_TYPES)}")
         kind, alias, may_be_none, brackets, list_may_be_none, name, default = found.groups()
         is_optional = bool(list_may_be_none if brackets else may_be_none)
-        arguments.append(Argument(name, _type(kind, brackets), is_optional, _default(default), is_keyword_only))
+        notation = "".join(filter(None, found.groups()[:5]))
+        arguments.append(
+            Argument(name, _type(kind, brackets), is_optional, _default(default), is_keyword_only, notation)
+        )
         written |= {name} if alias and "!" in alias else set()
     return whole[1], Schema(whole[2], tuple(arguments), whole[4]), written
 

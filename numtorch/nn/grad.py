@@ -4,25 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from numtorch.aten.nn import convolution as _convolution
-from numtorch.aten.nn.windows import Window
-from numtorch.core.shapes import as_ints
-from numtorch.core.spec import Spec, check_same_device, check_same_dtype
-from numtorch.core.tensor import Tensor
+from numtorch.aten.nn.convolution import convolution_backward
+from numtorch.core import Tensor
 
 _Size = int | Sequence[int]
 
 
-def _window(rank: int, input: Spec, weight: Spec, grad_output: Tensor, groups: int, *settings: _Size) -> Window:
-    op = f"conv{rank}d gradient"
-    stride, padding, dilation = (as_ints(each if isinstance(each, Sequence) else [each]) for each in settings)
-    window, _ = _convolution.plan(input, weight, None, stride, padding, dilation, False, (0,), groups)
-    check_same_device(op, input, grad_output._spec)
-    check_same_dtype(op, input, grad_output._spec)
-    shape = (input.shape[0], weight.shape[0], *window.counts)
-    if grad_output.shape != shape:
-        raise RuntimeError(f"{op}: expected a grad_output of shape {list(shape)}, got {list(grad_output.shape)}")
-    return window
+def _gradient(place: int, input: Tensor, weight: Tensor, grad_output: Tensor, groups: int, *settings: _Size) -> Tensor:
+    mask = [place == 0, place == 1, False]
+    return convolution_backward(grad_output, input, weight, None, *settings, False, 0, groups, mask)[place]
 
 
 def _define(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
@@ -36,9 +26,8 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
         groups: int = 1,
     ) -> Tensor:
         """The gradient of a convolution's input, which has the shape `input_size`."""
-        input = weight._spec.reshaped(as_ints(input_size))
-        window = _window(rank, input, weight._spec, grad_output, groups, stride, padding, dilation)
-        return _convolution._input_gradient(grad_output, weight, input, window, groups)
+        input = weight.new_empty(()).expand(input_size)
+        return _gradient(0, input, weight, grad_output, groups, stride, padding, dilation)
 
     def by_weight(
         input: Tensor,
@@ -50,9 +39,8 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
         groups: int = 1,
     ) -> Tensor:
         """The gradient of a convolution's weight, which has the shape `weight_size`."""
-        weight = input._spec.reshaped(as_ints(weight_size))
-        window = _window(rank, input._spec, weight, grad_output, groups, stride, padding, dilation)
-        return _convolution._weight_gradient(grad_output, input, window, groups)
+        weight = input.new_empty(()).expand(weight_size)
+        return _gradient(1, input, weight, grad_output, groups, stride, padding, dilation)
 
     by_input.__name__ = by_input.__qualname__ = f"conv{rank}d_input"
     by_weight.__name__ = by_weight.__qualname__ = f"conv{rank}d_weight"

@@ -11,7 +11,7 @@ from numtorch.aten.factories.constants import empty_like
 from numtorch.aten.linalg.qr import linalg_qr
 from numtorch.aten.random.factories import randperm
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 _WITH_OLDER_NAMES = (
     "uniform_", "normal_", "constant_", "eye_", "dirac_", "xavier_uniform_", "xavier_normal_", "kaiming_uniform_",

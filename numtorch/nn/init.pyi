@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from numtorch import Generator, device, dtype, layout, memory_format, return_types
 from numtorch.autograd import no_grad as no_grad
-from numtorch.core.tensor import Tensor as Tensor
+from numtorch.core import Tensor as Tensor
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's scale that makes up for the nonlinearity after it. `param` is leaky_relu's slope."""
@@ -18,8 +18,8 @@ def dirac(*args: Any, **kwargs: Any) -> Tensor:
     """The older name of `dirac_`."""
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """The weight of a convolution that passes on as many of each group's channels as it can."""
-def empty_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False, memory_format: memory_format | None = None) -> Tensor:
-    """`empty`, by default with all the properties of `input`."""
+def empty_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
+    """An uninitialised tensor. By default it is like `input`."""
 def eye(*args: Any, **kwargs: Any) -> Tensor:
     """The older name of `eye_`."""
 def eye_(tensor: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def orthogonal(*args: Any, **kwargs: Any) -> Tensor:
     """The older name of `orthogonal_`."""
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
     """`gain` times a random matrix with orthonormal rows, or if it is tall, columns. Later dimensions are flattened."""
-def randperm(n: int, *, generator: Generator | None = None, out: Tensor | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+def randperm(n: int, *, generator: Generator | None = None, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """0 to n - 1, in a random order."""
 def sparse(*args: Any, **kwargs: Any) -> Tensor:
     """The older name of `sparse_`."""

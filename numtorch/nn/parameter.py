@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from numtorch.aten.factories.constants import empty
-from numtorch.aten.tensor.subclasses import disabled_torch_function
+from numtorch.core.overrides import disabled_torch_function
 from numtorch.core.tensor import Tensor, wrap_at
 
 

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define.precision import widened
 from numtorch.aten.factories.constants import zeros_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._checks import check_not_negative, check_within
 from numtorch.optim._elementwise import CountingOptimizer, State
 from numtorch.optim.optimizer import Group, ParamsT

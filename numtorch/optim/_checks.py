@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def check_within(owner: object, interval: str, **options: Any) -> None:

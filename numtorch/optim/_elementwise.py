@@ -10,9 +10,8 @@ from numtorch.aten.factories.constants import full, zeros_like
 from numtorch.aten.memory.views import view_as_real
 from numtorch.aten.optim.step import Rule, Values, _optimizer_step_, count_step_, recorded_step_
 from numtorch.aten.pointwise.formulas import Value
-from numtorch.core.device import CPU, Device
+from numtorch.core import CPU, Device, Tensor
 from numtorch.core.generator import CAPTURES
-from numtorch.core.tensor import Tensor
 from numtorch.optim.optimizer import Group, Optimizer
 
 State = dict[str, Any]

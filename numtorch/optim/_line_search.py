@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 _DECREASE, _CURVATURE = 1e-4, 0.9
 _NARROWEST = 1e-9  # of a bracket, in the units of the parameters

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from numtorch.aten.factories.constants import zeros_like
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._checks import check_choice, check_not_negative
 from numtorch.optim.optimizer import Group, Optimizer, ParamsT
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from numtorch.aten.optim.step import Values
 from numtorch.aten.pointwise.formulas import Value, fma, sqrt
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._checks import check_not_negative, check_within
 from numtorch.optim._elementwise import CountingOptimizer, Update
 from numtorch.optim.optimizer import Group, ParamsT

@@ -9,7 +9,7 @@ from numtorch.aten.factories.constants import zeros_like
 from numtorch.aten.memory.views import view_as_real
 from numtorch.aten.shape.cat import cat
 from numtorch.autograd import enable_grad, no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._line_search import Point, strong_wolfe
 from numtorch.optim.optimizer import Optimizer, ParamsT

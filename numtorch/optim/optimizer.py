@@ -14,7 +14,7 @@ from numtorch.autograd import enable_grad
 from numtorch.autograd.grad_mode import call_with
 from numtorch.autograd.hooks import RemovableHandle
 from numtorch.autograd.tensor_methods import clear_gradients
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._copies import own_copy
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
@@ -67,21 +67,6 @@ def _with_hooks(step: Callable[..., Any]) -> Any:
 
     vars(hooked)["hooked"] = True
     return hooked
-
-
-def _adapted(value: Any, parameter: Tensor, counters: tuple[str, ...], copies: dict[int, Tensor]) -> Any:
-    """A copy of loaded state, on the parameter's device and in its dtype. Counters would not be exact in halves."""
-    if isinstance(value, Tensor):
-        moved = value.to(parameter.device, parameter.dtype if parameter.is_floating_point() else None)
-        return own_copy(value, copies) if moved is value else moved
-    if isinstance(value, dict):
-        return {
-            key: own_copy(item, copies) if key in counters else _adapted(item, parameter, counters, copies)
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return type(value)(_adapted(item, parameter, counters, copies) for item in value)
-    return own_copy(value, copies)
 
 
 class Optimizer:
@@ -241,7 +226,7 @@ class Optimizer:
         copies: dict[int, Tensor] = {}
         for key, kept in state_dict["state"].items():
             if key in parameters:
-                state[parameters[key]] = _adapted(kept, parameters[key], self._COUNTERS, copies)
+                state[parameters[key]] = own_copy(kept, copies, parameters[key], self._COUNTERS)
             else:
                 state[key] = own_copy(kept, copies)
         self.__setstate__({"state": state, "param_groups": groups})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numtorch.aten.factories.constants import zeros_like
 from numtorch.aten.optim.step import Values
 from numtorch.aten.pointwise.formulas import Value, fma
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._elementwise import Update
 from numtorch.optim.optimizer import Group, Optimizer, ParamsT

@@ -10,7 +10,7 @@ from typing import Any
 
 from numtorch.aten.tensor.construction import tensor
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
 from numtorch.optim._checks import check_choice

@@ -10,13 +10,19 @@ from typing import Any, Self
 
 from numtorch.aten.tensor import subclasses as _subclasses
 from numtorch.core import dispatch_keys as _keys
+from numtorch.core import interception as _interception
 from numtorch.core import overloads as _overloads
-from numtorch.overrides import _interception
+from numtorch.core import overrides as _protocol
 
 __all__ = [
     "TorchFunctionMode", "handle_torch_function", "has_torch_function", "has_torch_function_unary",
     "has_torch_function_variadic", "is_tensor_like", "resolve_name", "wrap_torch_function",
 ]  # fmt: skip
+
+
+def _count_modes(change: int) -> None:
+    _interception.count_everywhere(change)
+    _interception.count([method for _, method in _subclasses.plain_methods()], change)
 
 
 class TorchFunctionMode:
@@ -29,21 +35,21 @@ class TorchFunctionMode:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
 
     def __enter__(self) -> Self:
-        _interception.count_modes(1)
-        _subclasses.state.modes.append(self)
+        _count_modes(1)
+        _protocol.state.modes.append(self)
         _keys.local.keys.included |= _keys.FUNCTION
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _subclasses.state.modes.pop()
-        _interception.count_modes(-1)
-        if not _subclasses.state.modes and not _subclasses.state.is_in_mode:
+        _protocol.state.modes.pop()
+        _count_modes(-1)
+        if not _protocol.state.modes and not _protocol.state.is_in_mode:
             _keys.local.keys.included &= ~_keys.FUNCTION
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
     """Whether a mode, or one of these values, wants to handle a call."""
-    return _subclasses.has_mode() or bool(_subclasses.overriding(relevant_args))
+    return _protocol.has_mode() or bool(_protocol.overriding(relevant_args))
 
 
 def has_torch_function_variadic(*relevant_args: Any) -> bool:
@@ -56,7 +62,7 @@ has_torch_function_unary = has_torch_function_variadic
 
 def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
     """Pass the call `public_api(*args, **kwargs)` to those that `has_torch_function` found."""
-    return _subclasses.call_handlers(public_api, _subclasses.overriding(relevant_args), args, kwargs)
+    return _protocol.call_handlers(public_api, _protocol.overriding(relevant_args), args, kwargs)
 
 
 def is_tensor_like(value: Any) -> bool:
@@ -71,7 +77,7 @@ def _names() -> dict[Any, str]:
         parts = path.split(".") if path else []
         for name, member in vars(functools.reduce(getattr, parts, root)).items():
             is_public = not name.startswith("_") or name.endswith("__")
-            if is_public and isinstance(member, FunctionType) and member.__name__.endswith(name):  # so, no alias
+            if is_public and isinstance(member, FunctionType) and member.__name__.endswith(name):
                 names.setdefault(member, ".".join(["torch", *parts, name]))
     return names
 

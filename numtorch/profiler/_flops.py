@@ -12,24 +12,20 @@ def _product(result: Shape, left: Shape, *_: Shape) -> int:
     return 2 * math.prod(result) * left[-1]
 
 
-def _convolution(maps: Shape, weight: Shape) -> int:
-    return 2 * math.prod(maps) * math.prod(weight[1:])
+def _convolution(output: Shape, weight: Shape) -> int:
+    return 2 * math.prod(output) * math.prod(weight[1:])
 
 
 def _elementwise(result: Shape, *_: Shape) -> int:
     return math.prod(result)
 
 
-# From the shapes of the result and of the arguments.
+# From the shapes of the result and of the arguments. A bool, such as `transposed`, stands for itself.
 FLOPS: dict[str, Callable[..., int]] = {
-    "_mm": _product,
-    "_bmm": _product,
-    "_mv": _product,
-    "_dot": _product,
-    "_linear": _product,
-    "_convolution": lambda result, input, weight, *_: _convolution(result, weight),
-    "_convolution_transposed": lambda result, input, weight, *_: _convolution(input, weight),
-    "_convolution_weight": lambda result, maps, *_: _convolution(maps, result),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_matmul", "_linear"), _product),
+    "addmm": lambda result, input, mat1, *_: _product(result, mat1),
+    "convolution": lambda result, input, weight, *rest: _convolution(input if rest[4] else result, weight),
+    "_convolution_weight": lambda result, output, *_: _convolution(output, result),
     "add": _elementwise,
     "mul": _elementwise,
 }

@@ -7,14 +7,12 @@ import itertools
 import math
 import weakref
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numtorch import cuda
 from numtorch.autograd.node import AccumulateGrad, Node
-from numtorch.core.device import CPU, META, Device
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, META, Device, Storage, Tensor
+from numtorch.core.pytree import leaves
 from numtorch.kernels.cpu import heap
 from numtorch.nn import Module, Parameter
 from numtorch.optim import Optimizer
@@ -41,14 +39,9 @@ class _Life(weakref.ref[Storage]):
     kind: str
 
 
-def _storages(value: Any) -> Iterator[Storage]:
-    if isinstance(value, Tensor):
-        value = getattr(value, "_storage", None)
-    if isinstance(value, Storage):
-        yield value._root()
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _storages(item)
+def _storages(tree: Any) -> list[Storage]:
+    found = (getattr(each, "_storage", None) if isinstance(each, Tensor) else each for each in leaves(tree))
+    return [each._root() for each in found if isinstance(each, Storage)]
 
 
 def _idle_bytes(device: Device) -> int:

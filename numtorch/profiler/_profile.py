@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from numtorch import cuda
-from numtorch.core.device import as_device
+from numtorch.core import as_device
 from numtorch.profiler._events import OP, EventList, FunctionEvent
 from numtorch.profiler._recorder import EventCollector, Options, Recording
 from numtorch.profiler._schedule import ProfilerAction

@@ -18,8 +18,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from numtorch.autograd.profiler import _recorders
+from numtorch.core import Tensor
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
-from numtorch.core.tensor import Tensor
 from numtorch.kernels.jit import loader
 from numtorch.profiler._events import ANNOTATION, MODULE, NODE, OP, FunctionEvent, Interval
 from numtorch.profiler._flops import FLOPS
@@ -229,20 +229,23 @@ class EventCollector:
     def _begin_op(self, frame: FrameType) -> OnReturn:
         op: OperatorEntry = frame.f_globals["op"]
         # An internal op goes by the public one's name, and is one event with it.
-        name = f"{BUILT_IN}::{op.name.removeprefix('_')}" if op.namespace == BUILT_IN else op.full_name
+        name = f"{BUILT_IN}::{op.base_name.removeprefix('_')}" if op.namespace == BUILT_IN else op.full_name
         shapes = []
         if self._options.shapes:
-            given = frame.f_locals
+            given = frame.f_locals | frame.f_locals.get("named", {})
             shapes = [_shape(given.get(argument.name)) for argument in op.schema.arguments]
         is_new = not self._is_inside(name)
         event = self._begin(name, OP, frame) if is_new else self._open[-1]
         if is_new:
             event.input_shapes = shapes
-        count_flops = FLOPS.get(op.full_name) if self._options.flops else None
+        if count_flops := FLOPS.get(op.full_name) if self._options.flops else None:
+            operands = [
+                shape or given.get(each.name) is True for shape, each in zip(shapes, op.schema.arguments, strict=True)
+            ]
 
         def end(result: Any) -> None:
             if count_flops and isinstance(result, Tensor):
-                event.flops = count_flops(result._spec.shape, *shapes)
+                event.flops = count_flops(result._spec.shape, *operands)
             if is_new:
                 self.close(event)
 

@@ -63,7 +63,7 @@ _ROLES = {
 def role_of(frame: FrameType) -> Role:
     code = frame.f_code
     if code.co_filename.startswith(GENERATED) and code.co_name != "<module>":
-        if "convert_and_call" in frame.f_globals:
+        if "call_slowly" in frame.f_globals:
             return Role(DISPATCHER, Call.OP)
         if code.co_name == "_apply":
             return Role(AUTOGRAD, Call.NODE)

@@ -16,10 +16,8 @@ from numtorch import dtypes
 from numtorch.aten.memory.buffers import memory_of
 from numtorch.aten.tensor.construction import frombuffer
 from numtorch.aten.tensor.storages import TypedStorage, elements_of
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Storage, Tensor, allocate
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.serialization._errors import CheckpointError
 from numtorch.serialization._journal import Contents, Trailer
 from numtorch.serialization._names import BASICS

@@ -14,10 +14,8 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.tensor.storages import StorageType, TypedStorage, elements_of
-from numtorch.core.device import META, Device, as_device
+from numtorch.core import META, Device, Storage, allocate, as_device
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import allocate
 from numtorch.errors import OutOfMemoryError
 from numtorch.serialization import _journal, _names, _sharing
 from numtorch.serialization._containers import Archive, Stream, open_container

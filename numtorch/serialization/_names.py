@@ -10,10 +10,7 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.tensor.legacy import TENSOR_TYPES
 from numtorch.aten.tensor.storages import STORAGE_TYPES
-from numtorch.core.device import Device
-from numtorch.core.shapes import Size
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
+from numtorch.core import Device, Size, Storage, Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _rebuilding
 from numtorch.serialization._errors import CheckpointError

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.factories.options import as_leaf
+from numtorch.aten.memory.copying import as_leaf
 from numtorch.aten.tensor.storages import TypedStorage
-from numtorch.core.device import META
+from numtorch.core import META, Tensor, allocate, wrap
 from numtorch.core.formats import Layout, strided
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec
-from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.dtypes import DType, as_dtype
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization._errors import CheckpointError

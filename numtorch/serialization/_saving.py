@@ -13,13 +13,10 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.tensor.storages import STORAGE_TYPES, TypedStorage
-from numtorch.aten.tensor.subclasses import skipping
+from numtorch.core import Generator, Size, Storage, Tensor
 from numtorch.core.formats import Layout
-from numtorch.core.generator import Generator
-from numtorch.core.shapes import Size
+from numtorch.core.overrides import skipping
 from numtorch.core.spec import CONJ, NEG
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _containers, _files, _rebuilding
 from numtorch.serialization._names import is_named_result, public_name

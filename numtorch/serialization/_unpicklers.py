@@ -12,9 +12,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from numtorch.core.device import Device
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
+from numtorch.core import Device, Size, Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _names, _rebuilding
 from numtorch.serialization._errors import CheckpointError

@@ -9,8 +9,8 @@ from typing import Any, TypedDict, Unpack
 from numtorch import dtypes
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.fft import windows
+from numtorch.core import Tensor
 from numtorch.core.formats import Layout, strided
-from numtorch.core.tensor import Tensor
 
 __all__ = [
     "bartlett", "blackman", "cosine", "exponential", "gaussian", "general_cosine", "general_hamming", "hamming", "hann",

@@ -13,8 +13,8 @@ from typing import Any
 from numtorch.amp.autocast_mode import _as_now as autocast_as_now
 from numtorch.autograd import Function, backward, enable_grad, engine, is_grad_enabled
 from numtorch.autograd.graph import saved_tensors_hooks
+from numtorch.core import Tensor
 from numtorch.core.generator import default_generator, gpu_generators
-from numtorch.core.tensor import Tensor
 from numtorch.errors import not_supported
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "set_checkpoint_early_stop"]

@@ -273,7 +273,7 @@ def test_options_of_the_wrong_type(name):
 
 def test_what_explain_prints():
     text = str(explained(printing, randn(5)))
-    for part in "Graphs: 2, with 2 ops. Graph breaks: 1.", "print() is called", "torch.cos(y)", "not x.requires_grad":
+    for part in "Graphs: 2, with 2 ops. Graph breaks: 1.", "print() is called", "Tensor.cos(y)", "not x.requires_grad":
         assert part in text
 
 

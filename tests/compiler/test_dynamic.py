@@ -84,7 +84,7 @@ def test_sizes_that_recur_get_fused_kernels():
         check(function, randn(size, 8, grad=True), compiled=compiled)
     explanation = explained(compiled, randn(3, 8, grad=True))
     assert len(explanation.guards) == 1
-    assert sum("true_divide+tanh" in text for text in explanation.kernels) == 2
+    assert sum("div+tanh" in text for text in explanation.kernels) == 2
 
 
 def test_a_branch_on_a_size_is_guarded():

@@ -45,11 +45,11 @@ def test_schemas_read_as_they_are_defined():
         == "add(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor"
     )
     assert list(inspect.signature(numtorch.sum).parameters) == ["input", "dim", "keepdim", "dtype", "out"]
-    assert all(op.schema.name == op.name for op in OPERATORS.values())
+    assert all(op.schema.name == op.base_name for op in OPERATORS.values())
 
 
 def test_keys_come_from_tensors_and_wrappers_run_by_priority(op):
-    call, plain, leaf = entry_points.function_entry(op), numtorch.ones(1), numtorch.ones(1, requires_grad=True)
+    call, plain, leaf = entry_points.general_entry(op), numtorch.ones(1), numtorch.ones(1, requires_grad=True)
     assert call(plain, leaf, times=2) == ["CPU", "CPU"]  # no Autograd kernel, so it falls through
     op.register_wrapper(DispatchKey.Autograd, labelling("Autograd"))
     op.register_wrapper(DispatchKey.Tracer, labelling("Tracer"))
@@ -67,7 +67,7 @@ def test_keys_come_from_tensors_and_wrappers_run_by_priority(op):
 
 
 def test_a_backend_needs_a_kernel_or_a_fallback(op):
-    call, meta = entry_points.function_entry(op), numtorch.ones(1, device="meta")
+    call, meta = entry_points.general_entry(op), numtorch.ones(1, device="meta")
     with pytest.raises(NotImplementedError, match=r"probe\(\) has no kernel for the Meta backend"):
         call(meta)
     register_fallback(DispatchKey.Meta, lambda op, keys, *arguments: [op.name, *op.redispatch(keys, *arguments)])
@@ -87,7 +87,7 @@ def test_a_boxed_fallback_sees_every_op_that_does_not_fall_through(op):
     x = numtorch.ones(2, requires_grad=True)
     with local_keys(include=DispatchKey.Profiler):
         y = (x + 1).exp()
-        assert entry_points.function_entry(op)(x) == ["CPU"]
+        assert entry_points.general_entry(op)(x) == ["CPU"]
     x * 2
     assert seen == [
         ("add", 3, [DispatchKey.Autograd, DispatchKey.CPU]),

@@ -29,10 +29,23 @@ torch.igammac(y.detach() + 2, positive)
 F.linear_cross_entropy(x, y, index, options=torch.nn.LinearCrossEntropyOptions())
 torch.rnn_tanh_cell(x, y[:, :3], y, x[:, :3])
 F.embedding_bag(index[None, :1], x, scale_grad_by_freq=True)
-torch.autograd.grad(F.interpolate(cube, 7, mode="linear").square().sum(), cube, create_graph=True)
 torch.complex(x, y).conj().imag  |  torch.complex(x, y).conj_physical()
 F.fold(x, (2, 2), 1)  |  F.mse_loss(x, y)  |  F.mse_loss(x, y, reduction="none")
 """
+SECOND_ORDER = [
+    *(f"F.interpolate(x.view(1, 1, *{shape}), 5, mode={mode!r}, antialias={antialias})"
+      for shape, modes, antialias in [
+          ((-1,), "nearest nearest-exact linear", False),
+          ((3, -1), "nearest nearest-exact bilinear bicubic", False),
+          ((3, -1), "bilinear bicubic lanczos", True),
+          ((3, 2, -1), "nearest nearest-exact trilinear", False),
+      ]
+      for mode in modes.split()),
+    "F.avg_pool3d(x.view(1, 3, 2, -1), 2, 1)",
+    "F.adaptive_avg_pool2d(x[None], (2, 3))",
+    "F.adaptive_avg_pool3d(x.view(1, 3, 2, -1), 2)",
+]  # fmt: skip
+OTHER_CHECKS += "\n".join(f"torch.autograd.grad({each}.square().sum(), x, create_graph=True)" for each in SECOND_ORDER)
 # Both libraries refuse to differentiate these.
 REFUSALS = """
 torch.heaviside(x, y)  |  torch.bincount(index, x[:, 0])  |  torch.histogram(x, 2)[0]

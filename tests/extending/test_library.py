@@ -84,7 +84,7 @@ def test_a_fallback_serves_all_ops_that_do_not_fall_through():
     with _IncludeDispatchKeyGuard(DispatchKey.User):
         result = -x.sin().add(1, alpha=2)
     everything._destroy(), built_in._destroy()
-    assert seen == [("aten::add", {"alpha": 2}), "DispatchKeySet(Autograd, CPU)"]
+    assert seen == [("aten::add.Tensor", {"alpha": 2}), "DispatchKeySet(Autograd, CPU)"]
     assert (result.item(), result.grad_fn.name()) == (2, "AbsBackward0")
 
 

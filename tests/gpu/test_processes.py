@@ -58,7 +58,8 @@ def test_the_cpu_loads_nothing_of_cuda():
     layer = numtorch.nn.Linear(2, 2)
     layer(numtorch.ones(2)).sum().backward()
     numtorch.optim.AdamW(layer.parameters()).step()
-    print([name for name in sys.modules.keys() - before if "cuda" in name and not name.startswith("numtorch.cuda")])
+    plain_python = "numtorch.cuda", "numtorch.aten"
+    print([name for name in sys.modules.keys() - before if "cuda" in name and not name.startswith(plain_python)])
     """
     run_python(source)  # Numba, when it has to compile, loads numba-cuda's plug-in
     assert run_python(source) == "[]"

@@ -11,6 +11,8 @@ from oracle import sample
 
 import numtorch
 from numtorch.aten.cpu import convolution_winograd
+from numtorch.core import plan_cache
+from numtorch.kernels.cpu import winograd
 
 BOUND = 2.0**-16  # times the sum of the magnitudes of a result's products
 
@@ -22,46 +24,47 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def served(monkeypatch):
-    """For each product that is offered to Winograd's algorithm: None if it declined, else whether it redid some."""
-    seen, redoings = [], []
-    to_redo = convolution_winograd._to_redo
-    monkeypatch.setattr(convolution_winograd, "_to_redo", lambda doubts: redoings.append(1) or to_redo(doubts))
-    for name in ("channels", "weight"):
-        inner = getattr(convolution_winograd, name)
+    """For each product that Winograd's algorithm runs: None if it gave up, else whether it redid some results."""
+    seen, to_redo, plan_winograd = [], convolution_winograd._to_redo, winograd.plan_winograd
 
-        def spy(*arguments, inner=inner):
-            redoings.clear()
-            result = inner(*arguments)
-            seen.append(None if result is None else bool(redoings))
-            return result
+    def spy_on_doubts(doubts):
+        redone = to_redo(doubts)
+        seen[-1] = None if redone is None else True
+        return redone
 
-        monkeypatch.setattr(convolution_winograd, name, spy)
-    return seen
+    def spy_on_launches(*arguments):
+        parts, launch = plan_winograd(*arguments)
+        return parts, lambda *addresses: seen.append(False) or launch(*addresses)
+
+    monkeypatch.setattr(convolution_winograd, "_to_redo", spy_on_doubts)
+    monkeypatch.setattr(winograd, "plan_winograd", spy_on_launches)
+    plan_cache.clear_all()  # and with them the choices of kernels
+    yield seen
+    plan_cache.clear_all()
 
 
 @pytest.fixture
-def always(monkeypatch):
+def always(monkeypatch, served):
     """The choice of algorithm depends on the machine's vector width, and only the kernel's own check may be trusted."""
     for name in ("LEAST_WORK", "LEAST_GAIN", "FEWEST_SAMPLED"):
         monkeypatch.setattr(convolution_winograd, name, 0)
     monkeypatch.setattr(convolution_winograd, "MOST_REDONE", 2)
     monkeypatch.setattr(convolution_winograd, "_would_be_doubted", lambda *_: False)
-    monkeypatch.setattr(convolution_winograd, "_plan", convolution_winograd._plan.__wrapped__)
 
 
-@pytest.mark.parametrize(("shape", "outcome"), [((8, 128, 28, 28), False), ((1, 4, 8, 8), None)])
+@pytest.mark.parametrize(("shape", "outcome"), [((8, 128, 28, 28), [False] * 3), ((1, 4, 8, 8), [])])
 def test_ordinary_large_layers_are_served_whole(shape, outcome, served):
     numtorch.manual_seed(0)
     x, layer = numtorch.randn(shape).relu().requires_grad_(), numtorch.nn.Conv2d(shape[1], shape[1], 3, padding=1)
     layer(x).backward(numtorch.randn(shape))
-    assert served == [outcome] * 3
+    assert served == outcome
 
 
 def test_the_switch(served):
     with numtorch.backends.mkldnn.flags(enabled=False):
         assert not numtorch.backends.mkldnn.enabled
         numtorch.conv2d(numtorch.rand(8, 128, 28, 28), numtorch.rand(128, 128, 3, 3))
-    assert numtorch.backends.mkldnn.enabled and served == [None]
+    assert numtorch.backends.mkldnn.enabled and not served
     with pytest.raises(RuntimeError, match="must be a bool"):
         numtorch.backends.mkldnn.enabled = "no"
 

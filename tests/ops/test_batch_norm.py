@@ -5,7 +5,6 @@ import torch
 from oracle import assert_same, carry, compare, sample
 
 import numtorch
-from numtorch.aten.define import tuned
 
 SHAPES = [(5, 3), (300, 70), (4, 37, 3, 3), (3, 5, 16, 17), (2, 3, 2100), (130, 9, 2, 1), (1100, 37)]
 
@@ -42,8 +41,8 @@ def test_variants(options):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_the_composite_agrees(training, monkeypatch):
-    monkeypatch.setattr(tuned, "enabled", False)
+def test_the_composite_agrees(training, use_tuned_kernels):
+    use_tuned_kernels(False)
     check((4, 5, 3, 3), training)
 
 

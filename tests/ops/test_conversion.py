@@ -1,6 +1,7 @@
 """From tensors to numbers, lists, arrays, copies and pickles."""
 
 import copy
+import functools
 import gc
 import pickle
 from pathlib import Path
@@ -115,6 +116,19 @@ def test_a_pickle_from_the_first_release_opens():
         "leaf": (numtorch.bfloat16, (), 1.5),
     }
     assert (stored["leaf"].requires_grad, stored["leaf"].note) == (True, "kept")
+
+
+def test_functions_that_the_first_release_pickled_open():
+    """They name the files that defined them then. An alias was the same function as its op."""
+    stored = pickle.loads((Path(__file__).parent / "functions_v1.pickle").read_bytes())
+    assert len(stored["functions"]) > 900
+    for path, function in stored["functions"].items():
+        today = functools.reduce(getattr, path.split("."), numtorch)
+        was_alias = function.__name__ != today.__name__ == path.rpartition(".")[2]
+        assert function is today or was_alias or function._op is today._op, path
+        assert pickle.loads(pickle.dumps(today)) is today
+    assert stored["layer"].activation is numtorch.nn.functional.gelu
+    numtorch.testing.assert_close(stored["layer"](stored["input"]), stored["output"])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import torch
 from oracle import carry, compare, sample
 
 import numtorch
-from numtorch.aten.define import tuned
 
 
 def check(images, weight, options, transposed=False, has_bias=True, dtype="float64", layout=lambda x: x):
@@ -77,8 +76,8 @@ def test_windows_that_cover_only_padding():
     check((1, 2, 1), (3, 2, 1), {"padding": 1, "stride": 2})
 
 
-def test_the_composite_agrees(monkeypatch):
-    monkeypatch.setattr(tuned, "enabled", False)
+def test_the_composite_agrees(use_tuned_kernels):
+    use_tuned_kernels(False)
     check((2, 4, 7, 6), (6, 2, 3, 2), {"stride": 2, "padding": 1, "groups": 2})
 
 

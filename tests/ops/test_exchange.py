@@ -248,3 +248,8 @@ def test_scikit_learn_gives_the_same_answers():
 
     ours, theirs = both(answers)
     assert ours == theirs
+
+
+def test_a_tensor_of_pytorch_is_no_operand():
+    with pytest.raises(TypeError, match="must be a Tensor"):
+        numtorch.tanh(torch.ones(2))

@@ -9,14 +9,13 @@ from oracle import assert_same, carry, compare, compare_errors, sample
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import numtorch
-from numtorch.aten.define import tuned
 
 pytestmark = pytest.mark.usefixtures("path", "device")
 
 
 @pytest.fixture(params=["kernel", "composite"])
-def path(request, monkeypatch):
-    monkeypatch.setattr(tuned, "enabled", request.param == "kernel")
+def path(request, use_tuned_kernels):
+    use_tuned_kernels(request.param == "kernel")
 
 
 def functional(name, *settings, **options):

@@ -50,5 +50,5 @@ def test_mask_indexing():
 
 def test_errors():
     compare_errors(lambda lib: lib.ones(2, device="meta").nonzero())
-    with pytest.raises(TypeError, match="as_tuple"):
+    with pytest.raises(TypeError, match="returns a tuple"):
         numtorch.nonzero(numtorch.ones(2), out=numtorch.ones(2), as_tuple=True)

@@ -8,7 +8,6 @@ import torch
 from oracle import to_array
 
 import numtorch
-from numtorch.aten.define import tuned
 from numtorch.kernels.jit import loader
 from numtorch.nn import functional as F
 
@@ -196,8 +195,8 @@ def check_layer(name, dtype, exponent, device):
 )
 @pytest.mark.parametrize("is_fused", [True, False])
 @pytest.mark.parametrize("name", LAYERS)
-def test_norm_layers_ignore_the_scale(name, is_fused, dtype, exponent, monkeypatch):
-    monkeypatch.setattr(tuned, "enabled", is_fused)
+def test_norm_layers_ignore_the_scale(name, is_fused, dtype, exponent, use_tuned_kernels):
+    use_tuned_kernels(is_fused)
     check_layer(name, dtype, exponent, "cpu")
 
 

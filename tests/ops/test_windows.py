@@ -9,7 +9,6 @@ from cases import check, check_error, lines
 from oracle import compare, sample
 
 import numtorch
-from numtorch.aten.define import tuned
 from numtorch.aten.nn import convolution_im2col
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -41,8 +40,8 @@ def run(line, **options):
 F.conv2d(pics, filters, shift, (2, 1), (1, 2), (1, 2), 2)
 F.conv_transpose2d(pics, filters, shift, (2, 3), (1, 0), (1, 2), 2, (2, 1))
 """)
-def test_convolution_in_tiles(line, tile, monkeypatch):
-    monkeypatch.setattr(tuned, "enabled", False)
+def test_convolution_in_tiles(line, tile, monkeypatch, use_tuned_kernels):
+    use_tuned_kernels(False)
     monkeypatch.setattr(convolution_im2col, "CPU_TILE", tile)
     run(line)
 

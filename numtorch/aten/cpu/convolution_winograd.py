@@ -1,24 +1,26 @@
 """When a float32 convolution on the CPU goes by `kernels.cpu.winograd`.
 
-The results that the kernel has doubts about are then summed directly: whole channels, or else tiles. Each function
-returns None if it declines, or if most results were in doubt.
+The results that the kernel has doubts about are then summed directly: whole channels, or else tiles. If most were in
+doubt, the next kernel takes the call.
 """
 
 from __future__ import annotations
 
 import ctypes
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.cpu import convolution_terms as terms
-from numtorch.aten.define.tuned import address
+from numtorch.aten.cpu import convolution as tile
+from numtorch.aten.cpu.planes import as_planes, with_adjacent_lanes
+from numtorch.aten.define.tuned import Runner, address, can_fuse, laid_out, tuned
 from numtorch.aten.nn import convolution_direct as direct
-from numtorch.aten.nn.windows import Window, as_planes, with_adjacent_lanes
+from numtorch.aten.nn import convolution_terms as terms
+from numtorch.aten.nn.convolution import _convolution_weight, convolution
+from numtorch.aten.nn.convolution_terms import Convolution
+from numtorch.aten.nn.windows import Window
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.device import CPU
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import DispatchKey, Spec, Tensor, allocate
 from numtorch.kernels.cpu import winograd
 from numtorch.kernels.cpu.winograd_bounds import SAMPLED
 from numtorch.kernels.jit import target
@@ -41,35 +43,35 @@ class Plan(NamedTuple):
     step: int  # from one tile to the next
 
 
-@planned
 def _serves(weight: Spec, window: Window, groups: int) -> bool:
     is_plain = groups == 1 and set(window.stride + window.dilation) == {1}
-    return is_plain and weight.device is CPU and weight.dtype is dtypes.float32 and window.kernel in ((3, 3), (5, 5))
+    return is_plain and weight.dtype is dtypes.float32 and window.kernel in ((3, 3), (5, 5))
 
 
-@planned
-def _plan(result: Spec, given: Spec, weight: Spec, window: Window, made: int | None) -> Plan | None:
-    """`made` is the weight's dimension that has the result's channels. For its own gradient, `result` is the maps."""
+def _plan(result: Spec, given: Spec, weight: Spec, window: Window, transposed: int | None) -> Plan | None:
+    """The cheapest tiling, if it pays. For a weight's gradient, `transposed` is None and `result` is the output."""
     taps, filters = window.kernel[0], as_planes(weight.reshaped(weight.shape))
-    if not made:
+    if not transposed:
         filters = filters._replace(
             samples=filters.channels, channels=filters.samples,
             sample_stride=filters.channel_stride, channel_stride=filters.sample_stride,
         )  # fmt: skip
-    top, left = (taps - 1 - margin if made else margin for margin in window.padding)
-    work = winograd.Work(as_planes(given), as_planes(result), filters, (top, left), bool(made))
-    phases = terms.over_maps(window, result.shape[2:]) if made else terms.over_images(window, given.shape[2:])
+    top, left = (taps - 1 - margin if transposed else margin for margin in window.padding)
+    work = winograd.Work(as_planes(given), as_planes(result), filters, (top, left), bool(transposed))
+    phases = (
+        terms.adjoint_phases(window, result.shape[2:]) if transposed else terms.forward_phases(window, given.shape[2:])
+    )
     products = sum(math.prod(len(sweep.places) * len(sweep.taps) for sweep in phase) for phase in phases)
     pairs = given.shape[1] * ceil_div(result.shape[1], target.host().lanes(result.dtype))
     if products * given.shape[0] * pairs < LEAST_WORK:
         return None
     packed = sum(math.prod(len(sweep.taps) for sweep in phase) for phase in phases)
-    is_gradient, direct_cost = made is None, (products * given.shape[0] + PACKING * packed) * pairs
+    is_gradient, direct_cost = transposed is None, (products * given.shape[0] + PACKING * packed) * pairs
     cost, side = min(
         (winograd.cost(result.dtype, work, side, is_gradient), side) for side in winograd.POINTS if side > taps
     )
     counts, step = winograd.tile_counts(work, side), side - taps + 1
-    # Tiles whose sampled window lies in the images.
+    # Tiles whose sampled window lies in the input.
     inner = [
         sum(0 <= first + SAMPLED - margin <= size - taps for first in range(0, count * step, step))
         for count, margin, size in zip(counts[1:], work.padding, given.shape[2:], strict=True)
@@ -104,9 +106,9 @@ def _to_redo(doubts: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _redo_tiles(
-    result: Tensor, given: Tensor, weight: Tensor, bias: Tensor | None, made: int, plan: Plan, tiles: Tensor
+    result: Tensor, given: Tensor, weight: Tensor, bias: Tensor | None, transposed: int, plan: Plan, tiles: Tensor
 ) -> None:
-    """As a batch of small images. A ragged tile moves back until it is whole."""
+    """Sum these tiles directly, as a batch of small images. A ragged tile moves back until it is whole."""
     (_, rows, columns, _), taps, (top, left) = plan.doubts.shape, weight.shape[2], plan.padding
     height, width = (min(plan.step, size) for size in result.shape[2:])
     places = (
@@ -116,64 +118,93 @@ def _redo_tiles(
         (tiles % columns * plan.step).clamp(max=result.shape[3] - width),
     )
     bottom, right = (result.shape[d] + taps - 1 - given.shape[d] - before for d, before in ((2, top), (3, left)))
-    padded = constant_pad_nd(given, (left, right, top, bottom))
-    patches = padded.unfold(2, height + taps - 1, 1).unfold(3, width + taps - 1, 1)[places]
+    whole = constant_pad_nd(given, (left, right, top, bottom))
+    patches = whole.unfold(2, height + taps - 1, 1).unfold(3, width + taps - 1, 1)[places]
     spec = result._spec.reshaped((len(tiles), result.shape[1], height, width))
-    window = Window((taps, taps), (1, 1), ((taps - 1) * made,) * 2, (1, 1), (patches if made else spec).shape[2:])
-    redone = direct.channels(spec, patches, weight, bias, window, 1, made)
+    window = Window(
+        (taps, taps), (1, 1), ((taps - 1) * transposed,) * 2, (1, 1), (patches if transposed else spec).shape[2:]
+    )
+    redone = direct.channels(spec, patches, weight, bias, window, 1, transposed)
     result.unfold(2, height, 1).unfold(3, width, 1)[places] = redone
 
 
-def channels(
-    spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
-) -> Tensor | None:
-    if not (enabled and _serves(weight._spec, window, groups)):
-        return None
-    given = with_adjacent_lanes(given)
-    if (plan := _plan(spec, given._spec, weight._spec, window, made)) is None:
-        return None
-    needs_values("choosing Winograd's algorithm")
-    weight, bias = weight.contiguous(), bias if bias is None else bias.contiguous()
-    if _would_be_doubted(weight, 0.1):
-        return None
-    result, doubts = allocate(spec), allocate(plan.doubts)
-    if not plan.launch(result._ptr, given._ptr, weight._ptr, address(bias), doubts._ptr):
-        return result
+def _repaired(
+    result: Tensor, doubts: Tensor, given: Tensor, weight: Tensor, bias: Any, work: Convolution, plan: Plan
+) -> bool:
     if (redone := _to_redo(doubts.flatten(0, 2))) is None:
-        return None
-    tiles, outputs = redone
+        return False
+    (tiles, outputs), (spec, _, _, window, _, transposed) = redone, work
     if len(outputs):
         some = spec.reshaped((spec.shape[0], len(outputs), *spec.shape[2:]))
-        filters, shifts = weight.index_select(made, outputs), bias if bias is None else bias[outputs]
-        result.index_copy_(1, outputs, direct.channels(some, given, filters, shifts, window, 1, made))
+        filters, shifts = weight.index_select(int(transposed), outputs), bias if bias is None else bias[outputs]
+        result.index_copy_(1, outputs, direct.channels(some, given, filters, shifts, window, 1, transposed))
     if len(tiles):
-        _redo_tiles(result, given, weight, bias, made, plan, tiles)
-    return result
+        _redo_tiles(result, given, weight, bias, transposed, plan, tiles)
+    return True
 
 
-def weight(spec: Spec, maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor | None:
-    """Contiguous, whatever the spec says."""
-    if not (enabled and _serves(spec, window, groups)):
+@tuned(convolution, DispatchKey.CPU, before=tile.direct)
+def by_winograd(checked: Convolution, fallback: Runner) -> Runner | None:
+    spec, layout, filters, window, groups, transposed = checked
+    layout = with_adjacent_lanes(layout)
+    if not (
+        _serves(filters, window, groups)
+        and can_fuse(layout)
+        and (plan := _plan(spec, layout, filters, window, transposed))
+    ):
         return None
-    maps, images = with_adjacent_lanes(maps), with_adjacent_lanes(images)
-    if (plan := _plan(maps._spec, images._spec, spec, window, None)) is None:
-        return None
-    needs_values("choosing Winograd's algorithm")
-    if _would_be_doubted(maps, 0.3) or _would_be_doubted(images, 0.7):
-        return None
-    count, doubts = plan.doubts.shape[0], allocate(plan.doubts)
-    parts = allocate(spec.reshaped((count, *spec.shape) if count > 1 else spec.shape))
-    is_doubted = plan.launch(parts._ptr, images._ptr, maps._ptr, 0, doubts._ptr)
-    result = parts.sum(0) if count > 1 else parts
-    if not is_doubted:
-        return result
+
+    def run(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+        if enabled:
+            needs_values("choosing Winograd's algorithm")
+        if enabled and not _would_be_doubted(weight, 0.1):
+            operands = laid_out(input, layout), weight.contiguous(), bias if bias is None else bias.contiguous()
+            result, doubts = allocate(spec), allocate(plan.doubts)
+            is_doubted = plan.launch(result._ptr, *map(address, operands), doubts._ptr)
+            if not is_doubted or _repaired(result, doubts, *operands, checked, plan):
+                return result
+        return fallback(input, weight, bias, *settings)
+
+    return run
+
+
+def _repaired_weight(result: Tensor, doubts: Tensor, output: Tensor, input: Tensor, window: Window) -> bool:
     if (redone := _to_redo(doubts.amax(0))) is None:
-        return None
-    inputs, outputs = redone
+        return False
+    (inputs, outputs), spec = redone, result._spec
     if len(inputs):
         some = spec.reshaped((spec.shape[0], len(inputs), *spec.shape[2:]))
-        result.index_copy_(1, inputs, direct.weight(some, maps, images.index_select(1, inputs), window, 1))
+        result.index_copy_(1, inputs, direct.weight(some, output, input.index_select(1, inputs), window, 1))
     if len(outputs):
         some = spec.reshaped((len(outputs), *spec.shape[1:]))
-        result.index_copy_(0, outputs, direct.weight(some, maps.index_select(1, outputs), images, window, 1))
-    return result
+        result.index_copy_(0, outputs, direct.weight(some, output.index_select(1, outputs), input, window, 1))
+    return True
+
+
+@tuned(_convolution_weight, DispatchKey.CPU, before=tile.direct_weight)
+def weight_by_winograd(checked: Convolution, output: Spec, fallback: Runner) -> Runner | None:
+    spec, layouts = checked.result, (with_adjacent_lanes(output), with_adjacent_lanes(checked.given))
+    if not (
+        _serves(spec, checked.window, checked.groups)
+        and can_fuse(checked.given)
+        and (plan := _plan(*layouts, spec, checked.window, None))
+    ):
+        return None
+    count = plan.doubts.shape[0]
+
+    def run(output: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
+        if enabled:
+            needs_values("choosing Winograd's algorithm")
+        if enabled and not (_would_be_doubted(output, 0.3) or _would_be_doubted(input, 0.7)):
+            slopes, given = map(laid_out, (output, input), layouts)
+            parts, doubts = (
+                allocate(spec.reshaped((count, *spec.shape) if count > 1 else spec.shape)),
+                allocate(plan.doubts),
+            )
+            is_doubted = plan.launch(parts._ptr, given._ptr, slopes._ptr, 0, doubts._ptr)
+            result = parts.sum(0) if count > 1 else parts
+            if not is_doubted or _repaired_weight(result, doubts, slopes, given, window):
+                return laid_out(result, spec)
+        return fallback(output, input, window, groups)
+
+    return run

@@ -1,49 +1,39 @@
-"""Depthwise convolution on the CPU, by `kernels.cpu.stencil`. Each function returns None if it declines."""
+"""Depthwise convolution on the CPU, by `kernels.cpu.stencil`."""
 
 from __future__ import annotations
 
-from numtorch.aten.define.tuned import address
-from numtorch.aten.nn.windows import Window, as_planes, as_slides, with_adjacent_lanes
-from numtorch.core.device import CPU
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.aten.cpu.convolution import direct, direct_weight
+from numtorch.aten.cpu.planes import as_planes, as_slides, with_adjacent_lanes
+from numtorch.aten.define.tuned import Runner, can_fuse, contiguous_like, laid_out, launcher, tuned
+from numtorch.aten.nn.convolution import _convolution_weight, convolution
+from numtorch.aten.nn.convolution_terms import Convolution
+from numtorch.core import DispatchKey, Spec
 from numtorch.kernels.cpu import stencil
-from numtorch.kernels.space import Launch
 
 
-@planned
-def _serves(given: Spec, weight: Spec, window: Window, groups: int) -> bool:
-    is_depthwise = given.device is CPU and weight.shape[:2] == (groups, 1) and weight.ndim <= 4
+def _serves(work: Convolution) -> bool:
+    _, given, weight, window, groups, _ = work
+    is_depthwise = can_fuse(given) and weight.shape[:2] == (groups, 1) and weight.ndim <= 4
     return is_depthwise and stencil.fits(given.dtype, as_planes(given), as_slides(window))
 
 
-@planned
-def _plan_channels(result: Spec, given: Spec, window: Window, made: int) -> Launch:
-    return stencil.plan_sums(result.dtype, as_planes(result), as_planes(given), as_slides(window), made == 1)
-
-
-def channels(
-    spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
-) -> Tensor | None:
-    if not _serves(given._spec, weight._spec, window, groups):
+@tuned(convolution, DispatchKey.CPU, before=direct)
+def by_stencil(checked: Convolution, bias: Spec | None) -> Runner | None:
+    if not _serves(checked):
         return None
-    given, weight, bias = with_adjacent_lanes(given), weight.contiguous(), bias if bias is None else bias.contiguous()
-    result = allocate(spec)
-    _plan_channels(spec, given._spec, window, made)(result._ptr, given._ptr, weight._ptr, address(bias), 1.0)
-    return result
+    result, given, slides = checked.result, with_adjacent_lanes(checked.given), as_slides(checked.window)
+    launch = stencil.plan_sums(result.dtype, as_planes(result), as_planes(given), slides, checked.transposed)
+    run = launcher(launch, [result], [given, contiguous_like(checked.weight), contiguous_like(bias)])
+    return lambda input, weight, bias, *_: run(input, weight, bias, 1.0)
 
 
-@planned
-def _plan_weight(maps: Spec, images: Spec, window: Window) -> tuple[int, Launch]:
-    return stencil.plan_weight_gradient(maps.dtype, as_planes(maps), as_planes(images), as_slides(window))
-
-
-def weight(spec: Spec, maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor | None:
-    """Contiguous, whatever the spec says."""
-    if not _serves(images._spec, spec, window, groups):
+@tuned(_convolution_weight, DispatchKey.CPU, before=direct_weight)
+def weight_by_stencil(checked: Convolution, output: Spec) -> Runner | None:
+    if not _serves(checked):
         return None
-    maps, images = with_adjacent_lanes(maps), with_adjacent_lanes(images)
-    count, launch = _plan_weight(maps._spec, images._spec, window)
-    parts = allocate(spec.reshaped((count, *spec.shape) if count > 1 else spec.shape))
-    launch(parts._ptr, images._ptr, maps._ptr)
-    return parts.sum(0) if count > 1 else parts
+    spec, given, output = checked.result, with_adjacent_lanes(checked.given), with_adjacent_lanes(output)
+    count, launch = stencil.plan_weight_gradient(
+        spec.dtype, as_planes(output), as_planes(given), as_slides(checked.window)
+    )
+    run = launcher(launch, [spec.reshaped((count, *spec.shape) if count > 1 else spec.shape)], [given, output])
+    return lambda output, input, *_: laid_out(run(input, output).sum(0) if count > 1 else run(input, output), spec)

@@ -7,14 +7,13 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from numtorch.aten.define.decorators import Decorator, Exposure, Op, define
+from numtorch.aten.define.decorators import Decorator, Op, Options, define
 from numtorch.autograd.recording import Derivative
-from numtorch.core import codegen, dispatcher
-from numtorch.core.device import CPU, Device
+from numtorch.core import Tag, Tensor, codegen, dispatcher
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import OperatorEntry
+from numtorch.core.pytree import map_tensors
 from numtorch.core.spec import check_same_device
-from numtorch.core.tensor import Tensor
 from numtorch.errors import install_extra
 
 HOST_OPS: dict[str, str] = {}  # for each op, the public functions that come to it
@@ -22,12 +21,7 @@ _warned: set[str] = set()
 
 
 def on_host(
-    derivative: Derivative | None = None,
-    *,
-    meta: Callable[..., Any],
-    serves: str,
-    node: str | None = None,
-    **exposure: Unpack[Exposure],
+    derivative: Derivative | None = None, *, meta: Callable[..., Any], serves: str, **options: Unpack[Options]
 ) -> Decorator:
     """A primitive whose definition is given tensors on the CPU, and writes to none of them.
 
@@ -36,7 +30,7 @@ def on_host(
     """
 
     def decorate(definition: Callable[..., Any]) -> Op:
-        entry: Any = define(definition, None, derivative or {}, exposure, node=node)
+        entry = define(definition, None, derivative or {}, {**options, "tags": {Tag.host}})
         entry._op.register(DispatchKey.CPU, codegen.all_positional(definition))
         entry._op.register(DispatchKey.Meta, meta)
         HOST_OPS[entry._op.full_name] = serves
@@ -53,12 +47,6 @@ def scipy(op: str, module: str) -> Any:
         raise RuntimeError(f"{op}() needs SciPy: {install_extra('scipy')}") from None
 
 
-def _moved(value: Any, device: Device) -> Any:
-    if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))([_moved(item, device) for item in value])
-    return value.to(device) if isinstance(value, Tensor) else value
-
-
 def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
     if op.full_name not in HOST_OPS:
         raise NotImplementedError(f"{op.full_name}() has no kernel for the CUDA backend")
@@ -70,7 +58,8 @@ def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) ->
             f"{HOST_OPS[op.full_name]}: numtorch computes this on the CPU, so tensors leave the GPU and return.",
             stacklevel=1,
         )
-    return _moved(op.redispatch(DispatchKey.CPU, *_moved(arguments, CPU)), tensors[0].device)
+    results = op.redispatch(DispatchKey.CPU, *map_tensors(Tensor.cpu, arguments))  # type: ignore[attr-defined]
+    return map_tensors(lambda each: each.to(tensors[0].device), results)
 
 
 dispatcher.register_fallback(DispatchKey.CUDA, _visit_the_host)

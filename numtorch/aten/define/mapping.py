@@ -6,10 +6,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from numtorch.core import Number, Spec, Tensor, allocate, planned
 from numtorch.core.iterator import Input, Positions, TensorIterator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
 
 

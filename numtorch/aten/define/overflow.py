@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.dtypes import Category, DType, Number
 
 _LARGEST = {dtype: dtypes.finfo(dtype).max for dtype in dtypes.MANTISSA_BITS}

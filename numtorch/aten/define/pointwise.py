@@ -11,6 +11,9 @@ The body's annotations say what each parameter is:
 
 Halves are widened to float32 on the way in and rounded on the way out. A body may also return a bool, or the real
 counterpart of a complex input.
+
+Where the arguments must first be checked, changed or chosen by, the definition takes tensors, and returns a `Call`: a
+`@scalar_kernel` with its arguments.
 """
 
 from __future__ import annotations
@@ -21,14 +24,22 @@ from collections.abc import Callable, Collection
 from typing import Any, Unpack
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import Decorator, Exposure, Op, define, python_operator
+from numtorch.aten.define.decorators import (
+    FUNCTIONS,
+    IMPLICIT,
+    Decorator,
+    Op,
+    Options,
+    define,
+    in_place_options,
+    python_operator,
+)
 from numtorch.aten.define.overflow import as_launch_argument, check_fits
 from numtorch.autograd.recording import Derivative
-from numtorch.core import codegen, overlap, schema
+from numtorch.core import Spec, Tag, allocate, codegen, overlap, planned, schema
+from numtorch.core.dispatcher import Kernel
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.iterator import TensorIterator, common_dtype, dtype_of
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import allocate
 from numtorch.dtypes import Category, DType
 from numtorch.kernels.jit.forking import cached_property
 from numtorch.kernels.scalar import Scalar
@@ -36,7 +47,13 @@ from numtorch.kernels.space import Launch
 
 Coefficient = Scalar
 Mask = Scalar
+Call = tuple[Any, ...]
+_ALWAYS_TENSORS = {"Mask": "Tensor", "Call": "Tensor"}
 _ROLES = ("Scalar", "Coefficient", "Mask")
+TENSOR_OR_NUMBER = "Scalar(self, other: Number); Tensor"  # the overloads of many binary ops
+EITHER_A_NUMBER = "Scalar(self, other: Number); Scalar_Tensor(self: Number, other); Tensor"
+SPECIAL_OVERLOADS = "other_scalar(self, other: Number); self_scalar(self: Number, other); default"
+
 # (op, *arguments), with specs for tensors and types for numbers. It raises for those that the op refuses.
 Check = Callable[..., None]
 
@@ -66,27 +83,30 @@ class PointwiseKernel:
         self,
         name: str,
         body: Callable[..., Scalar],
-        promotion: Promotion,
-        accepts: Collection[Category],
+        promotion: Promotion = COMMON,
+        accepts: Collection[Category] = tuple(Category),
         check: Check | None = None,
     ) -> None:
         self.name, self.body, self.promotion, self.accepts, self.check = name, body, promotion, accepts, check
         self.functional = codegen.on_first_call(name, functools.partial(self._generate, writes=False))
         self.in_place = codegen.on_first_call(name + "_", functools.partial(self._generate, writes=True))
 
+    def _name(self, writes: bool) -> str:
+        return f"{self.name}_" if writes else self.name
+
     @cached_property
     def _arguments(self) -> tuple[schema.Argument, ...]:
         return schema.parse(self.name, self.body).arguments
 
     def _generate(self, namespace: dict[str, Any], writes: bool) -> Any:
-        """For `mul`, in essence:
+        """Generate the kernel. For `mul`, in essence:
 
         result_spec, launch = plan(False, input._spec, other._spec)
         result = allocate(result_spec)
         launch(result._ptr, input._ptr, other._ptr)
         """
         namespace.update(
-            plan=planned(self._plan), allocate=allocate, NUMBERS=NUMBERS, overlap=overlap, op=self.name + "_" * writes
+            plan=planned(self._plan), allocate=allocate, NUMBERS=NUMBERS, overlap=overlap, op=self._name(writes)
         )
         namespace["with_large_ints"] = functools.partial(self._with_large_ints, writes)
         names = [argument.name for argument in self._arguments]
@@ -142,7 +162,7 @@ class PointwiseKernel:
         return common
 
     def _plan(self, writes: bool, *given: Any) -> tuple[Spec, Launch]:
-        op, keys = self.name + "_" * writes, dict(zip(self._arguments, given, strict=True))
+        op, keys = self._name(writes), dict(zip(self._arguments, given, strict=True))
         if self.check:
             self.check(op, *given)
         common = self._common_dtype(op, keys)
@@ -212,36 +232,54 @@ def some_tensor(op: str, first: Spec | type, second: Spec | type) -> None:
         raise TypeError(f"{op}(): expected at least one Tensor, got {first.__name__} and {second.__name__}")
 
 
+def scalar_kernel(**rules: Any) -> Callable[[Callable[..., Scalar]], PointwiseKernel]:
+    """A scalar body that is no op. It takes `promotion`, `accepts` and `check`, and its errors name the body."""
+    return lambda body: PointwiseKernel(body.__name__.lstrip("_"), body, **rules)
+
+
+def _calling(definition: Callable[..., Call]) -> tuple[Kernel, Kernel]:
+    choose = codegen.all_positional(definition)
+
+    def functional(*arguments: Any) -> Any:
+        kernel, *operands = choose(*arguments)
+        return kernel.functional(*operands)
+
+    def in_place(*arguments: Any) -> Any:
+        kernel, *operands = choose(*arguments)
+        return kernel.in_place(*operands)
+
+    return functional, in_place
+
+
 def pointwise(
     derivative: Derivative | None = None,
     *,
     promotion: Promotion = COMMON,
     accepts: Collection[Category] = tuple(Category),
     check: Check | None = None,
-    node: str | None = None,
-    in_place: bool = True,
     operator: str | None = None,
-    **exposure: Unpack[Exposure],
+    **options: Unpack[Options],
 ) -> Decorator:
     """Define `name`, with `out=`, and `name_`, which is the returned function's `in_place` attribute.
 
-    `operator="add"` also defines `__add__`, and where Python has them `__radd__` and `__iadd__`.
+    That is a top-level function too if `name` is one of one operand. `operator="add"` also defines `__add__`, and where
+    Python has them `__radd__` and `__iadd__`.
     """
 
-    def decorate(body: Callable[..., Scalar]) -> Op:
-        name = exposure.get("name", body.__name__)
-        kernel = PointwiseKernel(name.lstrip("_"), body, promotion, accepts, check)
-        has_several = sum(annotation.startswith("Scalar") for annotation in body.__annotations__.values()) > 2
-        synonyms = {"Scalar": "Tensor | Number" if has_several else "Tensor", "Coefficient": "Number", "Mask": "Tensor"}
-        register = functools.partial(define, body, derivative=derivative or {}, node=node, synonyms=synonyms)
-        op: Any = register(kernel.functional, exposure={"out": True, **exposure}, is_flat=True)
-        if in_place:
-            aliases = tuple(alias + "_" for alias in exposure.get("aliases", ()))
-            op.in_place = register(
-                kernel.in_place,
-                exposure={**exposure, "name": name + "_", "aliases": aliases, "function": False},
-                is_flat=True,
-            )
+    def decorate(definition: Callable[..., Any]) -> Op:
+        name, kinds = options.get("name", definition.__name__), list(definition.__annotations__.values())
+        is_call = kinds.pop() == "Call"
+        has_several = sum(kind.startswith(("Scalar", "Tensor")) for kind in kinds) > 1
+        synonyms = {"Scalar": "Tensor | Number" if has_several else "Tensor", "Coefficient": "Number"}
+        read = functools.partial(schema.parse, function=definition, synonyms=synonyms | _ALWAYS_TENSORS)
+        kernel = PointwiseKernel(name.partition(".")[0].lstrip("_"), definition, promotion, accepts, check)
+        functional, writing = _calling(definition) if is_call else (kernel.functional, kernel.in_place)
+        own: Options = {"out": True, "is_flat": not is_call, **options, "tags": {Tag.pointwise}}
+        form = own.pop("in_place", True)
+        op = define(definition, functional, derivative or {}, own, read)
+        if form:
+            is_function = form == "function" or (form is True and name in FUNCTIONS and not has_several)
+            op.in_place = define(definition, writing, derivative or {}, in_place_options(name, own, is_function), read)
         if operator:
             python_operator(operator, op)
             if has_several and promotion is not COMPARISON:
@@ -250,3 +288,13 @@ def pointwise(
         return op
 
     return decorate
+
+
+def pointwise_backward(derivative: Derivative = IMPLICIT, **options: Unpack[Options]) -> Decorator:
+    """The fused gradient of a pointwise op. With no derivative, its body runs on tensors too: see `formulas`."""
+    return pointwise(derivative, in_place=False, out=False, **options)  # type: ignore[misc]
+
+
+def in_place(op: Any) -> Any:
+    """`name_`, from `name`."""
+    return op.in_place

@@ -6,12 +6,12 @@ A definition's own signature will not do: it has internal annotations, and lacks
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature, signature
 from types import FunctionType
 from typing import Any
 
-from numtorch.aten.define.return_types import FIELDS
+from numtorch.core import Tag, interception
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.entry_points import spread_argument
 from numtorch.core.schema import REQUIRED, Argument
@@ -76,21 +76,22 @@ def public_type(annotation: Any, is_result: bool = False) -> Any:
 
 
 def _parameter(argument: Argument, kind: Any) -> Parameter:
-    annotation = public_type(argument.type + " | None" * argument.is_optional)
+    annotation = public_type(f"{argument.type} | None" if argument.is_optional else argument.type)
     return Parameter(argument.name, kind, default=argument.default, annotation=annotation)
 
 
-def _of_op(op: OperatorEntry, has_out: bool) -> Signature:
+def _of_op(op: OperatorEntry) -> Signature:
     schema, keyword = op.schema, Parameter.KEYWORD_ONLY
     spread, parameters = spread_argument(schema), []
     for each in schema.arguments:
         kind = keyword if each.is_keyword_only else Parameter.POSITIONAL_OR_KEYWORD
         parameters.append(_parameter(each, Parameter.VAR_POSITIONAL if each is spread else kind))
-    if has_out:
+    if Tag.factory in op.tags:
+        parameters.append(_parameter(Argument("requires_grad", "bool", False, False, True), keyword))
+    if op.out:
         out = {"Tensor": "Tensor", "Any": "Tensor | Sequence[Tensor]"}.get(schema.returns, "Sequence[Tensor]")
         parameters.append(_parameter(Argument("out", out, True, None, True), keyword))
-    is_named = op.name in FIELDS and schema.returns.startswith("tuple")
-    returns = f"return_types.{op.name}" if is_named else schema.returns
+    returns = f"return_types.{op.base_name}" if op.fields else schema.returns
     return Signature(parameters, return_annotation=public_type(returns, is_result=True))
 
 
@@ -112,16 +113,22 @@ def _of_function(function: FunctionType) -> Signature:
     return Signature(parameters, return_annotation=public_type(own.return_annotation, is_result=True))
 
 
-def of_op(op: OperatorEntry, has_out: bool) -> Signature:
-    return _LazySignature(_of_op, op, has_out)
+def of_op(op: OperatorEntry) -> Signature:
+    return _LazySignature(_of_op, op)
 
 
 def of_operator(op: OperatorEntry, reflected: bool) -> Signature:
     return _LazySignature(_of_operator, op, reflected)
 
 
-def publish(members: Iterable[Any]) -> None:
-    """For the plain functions among `members`."""
-    for member in members:
-        if type(member) is FunctionType and not hasattr(member, "__signature__"):
+def publish(module: str, members: Mapping[str, Any], prefix: str = "") -> None:
+    """Give a public module's functions their signatures, and the name by which pickles are to find them."""
+    for name, member in members.items():
+        if type(member) is not FunctionType or not member.__module__ or (name[0] == "_" and not prefix):
+            continue
+        if member.__module__.startswith("numtorch.aten."):
+            member.__module__, member.__qualname__ = module, prefix + name
+        if member.__module__.startswith("numtorch.nn.functional."):
+            interception.register(member)
+        if not hasattr(member, "__signature__"):
             vars(member)["__signature__"] = _LazySignature(_of_function, member)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.overflow import check_fits
-from numtorch.aten.factories.options import as_leaf, fresh_spec
+from numtorch.aten.define import check_fits
+from numtorch.aten.define.factory import TENSOR_OPTIONS, factory, fresh_spec
 from numtorch.aten.pointwise.arithmetic import result_type, spec_or_type
-from numtorch.core.device import Device
-from numtorch.core.formats import Layout
+from numtorch.core import Device, Out, Spec, Tensor, allocate, planned
 from numtorch.core.iterator import Positions, TensorIterator, common_dtype
 from numtorch.core.shapes import Symbolic
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -43,17 +40,27 @@ def _range_length(start: float, end: float, step: float) -> int:
     return math.ceil(min((end - start) / step, 2.0**63))
 
 
-@primitive(is_flat=True, out=True)
+def _from_zero(start: Number | None, end: Number | None, step: Number, *options: Any) -> Any:
+    """ATen has no overload for an `end` that is given by keyword, without a start."""
+    named = dict(zip(("dtype", "layout", "device", "pin_memory"), options, strict=True))
+    return arange(0, end, step, **named) if start is None and end is not None else NotImplemented
+
+
+_FILLS = Out.CASTS | Out.ANY_SHAPE
+_ARANGE = (
+    f"default(start as end: Number, {TENSOR_OPTIONS}); start(start: Number, end: Number, {TENSOR_OPTIONS}); "
+    "start_step(start: Number, end: Number, ...)"
+)
+
+
+@factory(out=_FILLS, overloads=_ARANGE, decomposition=_from_zero)
 def arange(
     start: Number | None = None,
     end: Number | None = None,
     step: Number = 1,
     *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
+    dtype: DType | None,
+    device: Device | None,
 ) -> Tensor:
     """start, start + step, ..., up to but not including `end`. A lone argument is the end, and the start is 0."""
     if end is None:
@@ -65,13 +72,13 @@ def arange(
     if dtype is dtypes.int64 and abs(step) >= 1:  # for this dtype alone, PyTorch drops the fractions before it counts
         length = _range_length(int(start.real), int(end.real), int(step.real))
     dtype = dtype or (dtypes.int64 if isinstance(start + end + step, int) else None)
-    result = allocate(fresh_spec("arange", (length,), dtype, layout, device))
+    result = allocate(fresh_spec("arange", (length,), dtype, device))
     if not result._spec.dtype.is_floating_point:
         if dtype is dtypes.int64 and abs(step) < 1:
             raise ValueError(f"arange(): a step of {step} is zero in {dtype}")
         start, step = int(start.real), int(step.real)
     _plan_arange(result._spec)(result._ptr, start, step)
-    return as_leaf(result, requires_grad, pin_memory)
+    return result
 
 
 def counting(start: int, end: int, step: int = 1, *, device: Device) -> Tensor:
@@ -79,28 +86,23 @@ def counting(start: int, end: int, step: int = 1, *, device: Device) -> Tensor:
     if not any(isinstance(each, Symbolic) for each in (start, end, step)):
         return arange(start, end, step, device=device)
     length = (end - start + step - 1) // step if step > 0 else (start - end - step - 1) // -step
-    return allocate(fresh_spec("arange", (length,), dtypes.int64, None, device))
+    return allocate(fresh_spec("arange", (length,), dtypes.int64, device))
 
 
-@composite(name="range", out=True)
-def closed_range(
-    start: float,
-    end: float,
-    step: float = 1.0,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+@factory(
+    name="range",
+    out=_FILLS,
+    overloads=f"default(start: Number, end: Number, {TENSOR_OPTIONS}); "
+    "step(start: Number, end: Number, step: Number = 1, ...)",
+)
+def closed_range(start: float, end: float, step: float = 1, *, dtype: DType | None, device: Device | None) -> Tensor:
     """`arange` with the end included, and in the default floating-point dtype."""
-    warnings.warn("range() is deprecated, because unlike Python's it includes its end. Use arange().", stacklevel=3)
+    warnings.warn("range() is deprecated, because unlike Python's it includes its end. Use arange().", stacklevel=4)
     _range_length(start, end, step)
-    result = allocate(fresh_spec("range", (int((end - start) / step) + 1,), dtype, layout, device))
+    result = allocate(fresh_spec("range", (int((end - start) / step) + 1,), dtype, device))
     kind = float if result.dtype.is_floating_point else int
     _plan_arange(result._spec)(result._ptr, kind(start), kind(step))
-    return as_leaf(result, requires_grad, pin_memory)
+    return result
 
 
 @planned
@@ -133,54 +135,48 @@ def _spaced(
     steps: int,
     base: float,
     dtype: DType | None,
-    layout: Layout | None,
     device: Device | None,
 ) -> Tensor:
     dtype = dtype or dtypes.default_for(Category.COMPLEX if result_type(*ends).is_complex else Category.FLOATING)
     for end in ends:
         check_fits(op, end, dtype)
-    result = allocate(fresh_spec(op, (steps,), dtype, layout, device))
+    result = allocate(fresh_spec(op, (steps,), dtype, device))
     given = [end.to(result.device) if isinstance(end, Tensor) else end * 1.0 for end in ends]
     launch = _plan_spaced(op, result._spec, *map(spec_or_type, given))
     launch(result._ptr, *[end._ptr if isinstance(end, Tensor) else end for end in given], steps - 1, base)
     return result
 
 
-@primitive(method=False, out=True)
+_ENDS = (
+    "default(start: Number, end: Number, ...); Tensor_Scalar(start, end: Number, ...); "
+    "Scalar_Tensor(start: Number, end, ...); Tensor_Tensor"
+)
+
+
+@factory(out=_FILLS, overloads=_ENDS, is_flat=False)
 def linspace(
-    start: Tensor | Number,
-    end: Tensor | Number,
-    steps: int,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
+    start: Tensor | Number, end: Tensor | Number, steps: int, *, dtype: DType | None, device: Device | None
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included. A tensor for either is 0-dim."""
-    return as_leaf(_spaced("linspace", (start, end), steps, 1.0, dtype, layout, device), requires_grad, pin_memory)
+    return _spaced("linspace", (start, end), steps, 1.0, dtype, device)
 
 
-@primitive(method=False, out=True)
+@factory(out=_FILLS, overloads=_ENDS, is_flat=False)
 def logspace(
     start: Tensor | Number,
     end: Tensor | Number,
     steps: int,
     base: float = 10.0,
     *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
+    dtype: DType | None,
+    device: Device | None,
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
-    return as_leaf(_spaced("logspace", (start, end), steps, base, dtype, layout, device), requires_grad, pin_memory)
+    return _spaced("logspace", (start, end), steps, base, dtype, device)
 
 
 def diagonal_numbers(matrices: Spec) -> Positions:
-    """For each element, its column less its row."""
+    """Each element's column less its row."""
     return Positions(matrices.shape[-2:], (-1, 1))
 
 
@@ -190,18 +186,9 @@ def _plan_eye(result: Spec) -> Launch:
     return iterator.plan_map(lambda diagonal: (diagonal == 0).to(result.dtype), result)
 
 
-@primitive(is_flat=True, out=True)
-def eye(
-    n: int,
-    m: int | None = None,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+@factory(out=True, overloads=f"default(n, {TENSOR_OPTIONS}); m(n, m: int, ...)")
+def eye(n: int, m: int | None = None, *, dtype: DType | None, device: Device | None) -> Tensor:
     """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
-    result = allocate(fresh_spec("eye", (n, n if m is None else m), dtype, layout, device))
+    result = allocate(fresh_spec("eye", (n, n if m is None else m), dtype, device))
     _plan_eye(result._spec)(result._ptr)
-    return as_leaf(result, requires_grad, pin_memory)
+    return result

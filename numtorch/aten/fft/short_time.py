@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import warnings
 
-from numtorch.aten.define.decorators import composite
+from numtorch.aten.define import composite
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.fft.transforms import fft, ifft, irfft, rfft
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.views import view_as_real
 from numtorch.aten.shape.padding import pad
+from numtorch.core import Tensor
 from numtorch.core.spec import check_same_device
-from numtorch.core.tensor import Tensor
 
 
 def _framing(

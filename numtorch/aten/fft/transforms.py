@@ -6,25 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import Op, composite
-from numtorch.aten.define.host import on_host
+from numtorch.aten.define import FUNCTIONAL, Op, composite, on_host
+from numtorch.core import Dims, DType, Spec, Tensor, allocate, make_spec
 from numtorch.core.numpy_exchange import to_numpy
-from numtorch.core.schema import Dims
 from numtorch.core.shapes import Shape, dense_strides, wrap_dims
-from numtorch.core.spec import Spec, make_spec
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
 
-# A norm names the direction that divides by the length. So the opposite direction scales alike under this one.
-_OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+# ATen's normalizations 0, 1 and 2 divide by 1, the length's root and the length, as a forward transform does with these
+# norms. A transform's adjoint has the same normalization.
+_NORMS = ("backward", "ortho", "forward")
 _SERVES = "the transforms of fft, stft, istft"
 
 
-def _filled(result: Tensor, routine: str, input: Tensor, **options: Any) -> Tensor:
+def _filled(result: Tensor, routine: str, input: Tensor, normalization: int, **options: Any) -> Tensor:
     import numpy as np
 
+    norm = _NORMS[2 - normalization if routine[0] == "i" else normalization]
     with np.errstate(all="ignore"):
-        getattr(np.fft, routine)(to_numpy(input), out=to_numpy(result), **options)
+        getattr(np.fft, routine)(to_numpy(input), out=to_numpy(result), norm=norm, **options)
     return result
 
 
@@ -33,7 +31,7 @@ def _with_size(input: Tensor, dim: int, size: int) -> list[int]:
 
 
 def _resized(input: Tensor, dim: int, size: int) -> Tensor:
-    """Cut, or padded with zeros, at the end."""
+    """The input, cut or padded with zeros at the end of `dim`."""
     if size <= input.shape[dim]:
         return input if size == input.shape[dim] else input.narrow(dim, 0, size)
     padded = input.new_zeros(_with_size(input, dim, size))
@@ -42,7 +40,7 @@ def _resized(input: Tensor, dim: int, size: int) -> Tensor:
 
 
 def _new_result(input: Tensor, shape: Sequence[int], dtype: DType, dims: Shape, has_half: bool) -> Tensor:
-    """As in PyTorch, the transformed dimensions are innermost, and a halved one is last. Otherwise the order stays."""
+    """An empty result. As in PyTorch, the transformed dimensions are innermost, and a halved one is last."""
     strides, half = input._spec.strides, dims[-1:] * has_half
     order = sorted(range(input.ndim), key=lambda dim: (dim in dims, dim in half, -strides[dim]))
     return allocate(make_spec(tuple(shape), dense_strides(tuple(shape), order[::-1]), dtype, input.device))
@@ -53,43 +51,43 @@ def _new_spectrum(input: Tensor, dims: Shape = (), *settings: Any) -> Tensor:
 
 
 @on_host(
-    lambda grad, dims, norm, forward: _fft_c2c(grad, dims, _OPPOSITE[norm], not forward),
+    lambda grad, dim, normalization, forward: _fft_c2c(grad, dim, normalization, not forward),
     meta=_new_spectrum,
     serves=_SERVES,
-    node="FftC2CBackward0",
 )
-def _fft_c2c(input: Tensor, dims: Dims, norm: str, forward: bool) -> Tensor:
-    return _filled(_new_spectrum(input, dims), "fftn" if forward else "ifftn", input, axes=dims, norm=norm)
+def _fft_c2c(input: Tensor, dim: Dims, normalization: int, forward: bool) -> Tensor:
+    return _filled(_new_spectrum(input, dim), "fftn" if forward else "ifftn", input, normalization, axes=dim)
 
 
-def _new_half(input: Tensor, dims: Shape, norm: str) -> Tensor:
-    shape = _with_size(input, dims[-1], input.shape[dims[-1]] // 2 + 1)
-    return _new_result(input, shape, input.dtype.to_complex(), dims, True)
+def _new_half(input: Tensor, dim: Shape, normalization: int, onesided: bool) -> Tensor:
+    shape = _with_size(input, dim[-1], input.shape[dim[-1]] // 2 + 1) if onesided else input.shape
+    return _new_result(input, shape, input.dtype.to_complex(), dim, onesided)
 
 
-def _half_gradient(grad: Tensor, input_spec: Spec, dims: Shape, norm: str) -> Tensor:
-    return _fft_c2c(_resized(grad, dims[-1], input_spec.shape[dims[-1]]), dims, _OPPOSITE[norm], False).real
+def _half_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: int) -> Tensor:
+    return _fft_c2c(_resized(grad, dim[-1], input_spec.shape[dim[-1]]), dim, normalization, False).real
 
 
-@on_host(_half_gradient, meta=_new_half, serves=_SERVES, node="FftR2CBackward0")
-def _fft_r2c(input: Tensor, dims: Dims, norm: str) -> Tensor:
-    return _filled(_new_half(input, dims, norm), "rfftn", input, axes=dims, norm=norm)
+@on_host(_half_gradient, meta=_new_half, serves=_SERVES)
+def _fft_r2c(input: Tensor, dim: Dims, normalization: int, onesided: bool) -> Tensor:
+    result = _new_half(input, dim, normalization, onesided)
+    return _filled(result, "rfftn" if onesided else "fftn", input, normalization, axes=dim)
 
 
-def _new_signal(input: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
-    return _new_result(input, _with_size(input, dims[-1], length), input.dtype.to_real(), dims, True)
+def _new_signal(input: Tensor, dim: Shape, normalization: int, length: int) -> Tensor:
+    return _new_result(input, _with_size(input, dim[-1], length), input.dtype.to_real(), dim, True)
 
 
-def _signal_gradient(grad: Tensor, dims: Shape, norm: str, length: int) -> Tensor:
-    half = _fft_r2c(grad, dims, _OPPOSITE[norm])
-    half.narrow(dims[-1], 1, (length - 1) // 2).mul_(2)  # these also stand for their mirror images
-    return half
+def _signal_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: int, last_dim_size: int) -> Tensor:
+    half = _fft_r2c(grad, dim, normalization, True)
+    half.narrow(dim[-1], 1, (last_dim_size - 1) // 2).mul_(2)  # these also stand for their mirror images
+    return _resized(half, dim[-1], input_spec.shape[dim[-1]])
 
 
-@on_host(_signal_gradient, meta=_new_signal, serves=_SERVES, node="FftC2RBackward0")
-def _fft_c2r(input: Tensor, dims: Dims, norm: str, length: int) -> Tensor:
-    sizes = [*(input.shape[dim] for dim in dims[:-1]), length]
-    return _filled(_new_signal(input, dims, norm, length), "irfftn", input, s=sizes, axes=dims, norm=norm)
+@on_host(_signal_gradient, meta=_new_signal, serves=_SERVES)
+def _fft_c2r(input: Tensor, dim: Dims, normalization: int, last_dim_size: int) -> Tensor:
+    result = _new_signal(input, dim, normalization, last_dim_size)
+    return _filled(result, "irfftn", input, normalization, s=[result.shape[each] for each in dim], axes=dim)
 
 
 def _dims_and_sizes(
@@ -113,10 +111,10 @@ def _dims_and_sizes(
 
 
 def _transform(op: str, kind: str, input: Tensor, s: Shape | None, dim: Shape | None, norm: str | None) -> Tensor:
-    """`kind` is the name of the one-dimensional form."""
+    """Check, pad, transform and scale. `kind` is the name of the one-dimensional form."""
     from_half, to_half = kind in ("irfft", "hfft"), kind in ("rfft", "ihfft")
     norm = "backward" if norm is None else norm
-    if norm not in _OPPOSITE:
+    if norm not in _NORMS:
         raise RuntimeError(f"{op}(): 'norm' must be 'backward', 'forward' or 'ortho', got {norm!r}")
     if not input._spec.is_differentiable:
         input = input.to(dtypes.get_default_dtype())
@@ -126,22 +124,19 @@ def _transform(op: str, kind: str, input: Tensor, s: Shape | None, dim: Shape | 
     if not dims:
         if from_half or to_half:
             raise RuntimeError(f"{op}(): expected at least one dimension to transform")
-        return _new_spectrum(input).copy_(input)
+        return input.to(dtypes.promote_types(input.dtype, dtypes.complex64), copy=True)
     for each, size in zip(dims, sizes, strict=True):
         input = _resized(input, each, size // 2 + 1 if from_half and each == dims[-1] else size)
+    scaling = 2 - _NORMS.index(norm) if kind[0] == "i" else _NORMS.index(norm)
     if to_half:
         if kind == "rfft":
-            return _fft_r2c(input, dims, norm)
-        half = _fft_r2c(input, dims[-1:], _OPPOSITE[norm]).conj()
-        return _fft_c2c(half, dims[:-1], norm, False) if len(dims) > 1 else half
+            return _fft_r2c(input, dims, scaling, True)
+        half = _fft_r2c(input, dims[-1:], scaling, True).conj()
+        return _fft_c2c(half, dims[:-1], scaling, False) if len(dims) > 1 else half
     if not from_half:
-        return _fft_c2c(input, dims, norm, kind == "fft")
+        return _fft_c2c(input, dims, scaling, kind == "fft")
     input = input.to(dtypes.promote_types(input.dtype, dtypes.complex64))
-    return (
-        _fft_c2r(input, dims, norm, sizes[-1])
-        if kind == "irfft"
-        else _fft_c2r(input.conj(), dims, _OPPOSITE[norm], sizes[-1])
-    )
+    return _fft_c2r(input if kind == "irfft" else input.conj(), dims, scaling, sizes[-1])
 
 
 def _family(kind: str, summary: str) -> list[Op]:
@@ -166,7 +161,7 @@ def _family(kind: str, summary: str) -> list[Op]:
         form.__doc__ = (
             f"{summary}\n\n{form.__doc__}\n`norm` names the direction that divides by the length, or is 'ortho'."
         )
-        ops.append(composite(name=f"fft_{kind}{suffix}", function=False, method=False, out=True)(form))
+        ops.append(composite(name=f"fft_{kind}{suffix}", **FUNCTIONAL, out=True, is_linear=bool(suffix))(form))
     return ops
 
 

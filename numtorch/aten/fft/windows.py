@@ -8,18 +8,16 @@ import operator
 from collections.abc import Callable, Sequence
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.factories.options import as_leaf, fresh_spec
+from numtorch.aten.define.factory import factory, fresh_spec
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.special.bessel import special_i0e
-from numtorch.core.device import Device
-from numtorch.core.formats import Layout
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.core import Device, DType, Spec, Tensor
 
 # From the samples' numbers, and the number at which a symmetric window ends, to the window.
 WindowFunction = Callable[[Tensor, int], Tensor]
+
+
+_PERIODIC = "default; periodic"
 
 
 def cosines(weights: Sequence[float]) -> WindowFunction:
@@ -54,72 +52,43 @@ def sampled(function: WindowFunction, spec: Spec, is_periodic: bool) -> Tensor:
 
 
 def _window(
-    op: str,
-    function: WindowFunction,
-    length: int,
-    periodic: bool,
-    dtype: DType | None,
-    layout: Layout | None,
-    device: Device | None,
+    op: str, function: WindowFunction, length: int, periodic: bool, dtype: DType | None, device: Device | None
 ) -> Tensor:
-    spec = fresh_spec(op, (length,), dtype, layout, device)
+    spec = fresh_spec(op, (length,), dtype, device)
     if spec.dtype._category < dtypes.Category.FLOATING:
         raise RuntimeError(f"{op}(): expected a floating-point dtype, got {spec.dtype}")
     return sampled(function, spec, periodic)
 
 
 def _define_fixed(name: str, function: WindowFunction) -> None:
-    def window(
-        window_length: int,
-        periodic: bool = True,
-        *,
-        dtype: DType | None = None,
-        layout: Layout | None = None,
-        device: Device | None = None,
-        requires_grad: bool = False,
-        pin_memory: bool = False,
-    ) -> Tensor:
-        result = _window(f"{name}_window", function, window_length, periodic, dtype, layout, device)
-        return as_leaf(result, requires_grad, pin_memory)
+    def window(window_length: int, periodic: bool = True, *, dtype: DType | None, device: Device | None) -> Tensor:
+        return _window(f"{name}_window", function, window_length, periodic, dtype, device)
 
     window.__doc__ = f"{name.capitalize()}'s window."
-    composite(name=f"{name}_window")(window)
+    factory(name=f"{name}_window", is_composite=True, overloads=_PERIODIC)(window)
 
 
 for _name, _function in {"bartlett": triangle, "blackman": BLACKMAN, "hann": HANN}.items():
     _define_fixed(_name, _function)
 
 
-@composite()
+@factory(is_composite=True, overloads=f"{_PERIODIC}; periodic_alpha; periodic_alpha_beta")
 def hamming_window(
     window_length: int,
     periodic: bool = True,
     alpha: float = 0.54,
     beta: float = 0.46,
     *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
+    dtype: DType | None,
+    device: Device | None,
 ) -> Tensor:
     """alpha - beta cos(t), over one turn."""
-    result = _window("hamming_window", cosines((alpha, beta)), window_length, periodic, dtype, layout, device)
-    return as_leaf(result, requires_grad, pin_memory)
+    return _window("hamming_window", cosines((alpha, beta)), window_length, periodic, dtype, device)
 
 
-@composite()
+@factory(is_composite=True, overloads=f"{_PERIODIC}; beta")
 def kaiser_window(
-    window_length: int,
-    periodic: bool = True,
-    beta: float = 12.0,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
+    window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: DType | None, device: Device | None
 ) -> Tensor:
     """Kaiser's window. A greater `beta` narrows it."""
-    result = _window("kaiser_window", kaiser(beta), window_length, periodic, dtype, layout, device)
-    return as_leaf(result, requires_grad, pin_memory)
+    return _window("kaiser_window", kaiser(beta), window_length, periodic, dtype, device)

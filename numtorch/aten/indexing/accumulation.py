@@ -10,14 +10,10 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define.mapping import mapped
+from numtorch.aten.define import mapped
 from numtorch.aten.indexing.searchsorted import searchsorted
-from numtorch.core import shapes
+from numtorch.core import DType, Shape, Spec, Tensor, allocate, make_spec, planned, shapes
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import SKIPPED, Launch
@@ -97,7 +93,7 @@ def _plan_slots(picked: Spec, offsets: Spec, dtype: DType) -> tuple[Positions, S
 def accumulate_wide(
     op: str, input: Tensor, picked: Spec, offsets: Tensor, values: Tensor, accumulate: bool | Combine, dtype: DType
 ) -> None:
-    """`picked` is the part of `input` that the byte `offsets` displace."""
+    """Accumulate in a wider dtype. `picked` is the part of `input` that the byte `offsets` displace."""
     spec, layout = input._spec, offsets._spec
     if spec.is_dense and spec.numel <= 2 * picked.numel + SORTING_COST * layout.numel:
         totals = allocate(_retyped(spec, spec.strides, dtype))

@@ -5,40 +5,51 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive, unsupported
-from numtorch.aten.define.overflow import check_fits
+from numtorch.aten.define import check_fits, widened
+from numtorch.aten.define.decorators import IMPLICIT, Op, composite, out_of_place, primitive, unsupported
 from numtorch.aten.indexing.offsets import Lookup, plan_aligned, plan_outer, plan_subscript, read, write
 from numtorch.aten.pointwise.arithmetic import scaled, where
-from numtorch.core import shapes
+from numtorch.core import Number, Out, Shape, Spec, Tensor, shapes, wrap_dim
 from numtorch.core.formats import contiguous_format
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
+
+MASK_DTYPES = (dtypes.bool, dtypes.uint8)
 
 
-def _specs(tensors: Sequence[Tensor]) -> tuple[Spec, ...]:
-    return tuple([tensor._spec for tensor in tensors])
+def _placed(input: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, tuple[Spec, ...], list[Tensor]]:
+    """The indexed dimensions, and the index for each. None skips one, and a mask stands for its true elements."""
+    dims, found, dim = [], [], 0
+    for index in indices:
+        for each in (index,) if index is None or index._spec.dtype not in MASK_DTYPES else index.nonzero(as_tuple=True):
+            if each is not None:
+                dims.append(dim)
+                found.append(each)
+            dim += 1
+    if not dims or dim > input._spec.ndim:
+        raise IndexError(f"expected some indices, for at most {input.ndim} dimensions, got {len(dims)} for {dim}")
+    return tuple(dims), tuple([each._spec for each in found]), found
 
 
 @primitive(
-    lambda grad, input_spec, dims, indices: _index_put_(grad.new_zeros(input_spec.shape), dims, indices, grad, True)
+    lambda grad, input_spec, indices: _index_put_(grad.new_zeros(input_spec.shape), indices, grad, True),
+    name="index.Tensor",
 )
-def _index(input: Tensor, dims: Dims, indices: Sequence[Tensor]) -> Tensor:
-    return read(plan_subscript(input._spec, dims, _specs(indices)), input, indices)
+def _index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    dims, specs, found = _placed(input, indices)
+    return read(plan_subscript(input._spec, dims, specs), input, found)
 
 
 @primitive(
     {
-        "input": lambda grad, dims, indices, accumulate: (
-            grad if accumulate else _index_put_(grad.clone(), dims, indices, grad.new_zeros(()), False)
+        "input": lambda grad, indices, accumulate: (
+            grad if accumulate else _index_put_(grad.clone(), indices, grad.new_zeros(()))
         ),
-        "values": lambda grad, dims, indices: _index(grad, dims, indices),
-    }
+        "values": lambda grad, indices: _index(grad, indices),
+    },
+    name="index_put_.default",
 )
-def _index_put_(input: Tensor, dims: Dims, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
-    return write(plan_outer("index_put_", input._spec, dims, _specs(indices), True), input, indices, values, accumulate)
+def _index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
+    dims, specs, found = _placed(input, indices)
+    return write(plan_outer("index_put_", input._spec, dims, specs, True), input, found, values, accumulate)
 
 
 def _along_one(
@@ -51,7 +62,8 @@ def _along_one(
 
 
 @primitive(
-    lambda grad, input_spec, dim, index: index_add_(grad.new_zeros(input_spec.shape), dim, index, grad), out=True
+    lambda grad, input_spec, dim, index: index_add_(grad.new_zeros(input_spec.shape), dim, index, grad),
+    out=Out.EXACT | Out.APART,
 )
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
@@ -76,10 +88,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     return write(lookup, input, indices, source, True, alpha)
 
 
-@composite(out=True)
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """`index_add_` on a copy."""
-    return index_add_(input.clone(memory_format=contiguous_format), dim, index, source, alpha=alpha)
+index_add = out_of_place(index_add_, contiguous_format, out=Out.EXACT)
 
 
 def _filled_total(grad: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -87,7 +96,10 @@ def _filled_total(grad: Tensor, dim: int, index: Tensor) -> Tensor:
     return where(index_fill_(grad.new_zeros(grad.shape, dtype=dtypes.bool), dim, index, True), grad, 0).sum()
 
 
-@primitive({"input": lambda grad, dim, index: index_fill(grad, dim, index, 0), "value": _filled_total})
+@primitive(
+    {"input": lambda grad, dim, index: index_fill(grad, dim, index, 0), "value": _filled_total},
+    overloads="int_Scalar(self, dim, index, value: Number); int_Tensor",
+)
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
     check_fits("index_fill_", value, input.dtype)
@@ -98,10 +110,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
     return write(lookup, input, indices, input.new_empty(()).fill_(value), False)
 
 
-@composite()
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
-    """`index_fill_` on a copy."""
-    return index_fill_(input.clone(), dim, index, value)
+index_fill: Op = out_of_place(index_fill_)
 
 
 @primitive(
@@ -121,14 +130,12 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return write(lookup, input, indices, source.reshape(lookup.picked.shape), False)
 
 
-@composite(out=True)
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """`index_copy_` on a copy."""
-    return index_copy_(input.clone(memory_format=contiguous_format), dim, index, source)
+out_of_place(index_copy_, contiguous_format, out=Out.EXACT)
 
 
 @primitive(
-    lambda grad, input_spec, dim, index: grad.new_zeros(input_spec.shape).scatter_add_(dim, index, grad), out=True
+    lambda grad, input_spec, dim, index: grad.new_zeros(input_spec.shape).scatter_add_(dim, index, grad),
+    out=Out.EXACT | Out.APART,
 )
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """result[i, j] = input[index[i, j], j] for dim 0, and likewise for any dimension and rank."""
@@ -136,7 +143,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     return read(plan_aligned("gather", input._spec, dim, index._spec), input, [index])
 
 
-@composite(out=True)
+@composite(out=Out.EXACT | Out.APART)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, where the other dimensions broadcast and indices may count from the end. With no `dim`, flattened."""
     _check_int64("take_along_dim", indices)
@@ -155,7 +162,9 @@ def _check_int64(op: str, index: Tensor) -> None:
         raise RuntimeError(f"{op}(): indices must be int64, got {index.dtype}")
 
 
-@primitive(lambda grad, input_spec, index: put_(grad.new_zeros(input_spec.shape), index, grad, True), out=True)
+@primitive(
+    lambda grad, input_spec, index: put_(grad.new_zeros(input_spec.shape), index, grad, True), out=Out.EXACT | Out.APART
+)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these places of the flattened tensor, in the shape of `index`."""
     _check_int64("take", index)
@@ -180,22 +189,38 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
     return input if flat._storage is input._storage else input.copy_(flat.view(input.shape))
 
 
-@composite()
-def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """`put_` on a copy."""
-    return put_(input.clone(), index, source, accumulate)
+put: Op = out_of_place(put_)
 
 
-def _embedding_gradient(grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int) -> Tensor:
-    rows = _index_put_(grad.new_zeros(weight_spec.shape), (0,), [indices], grad, True)
+@primitive(IMPLICIT)
+def embedding_dense_backward(
+    grad_output: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
+) -> Tensor:
+    if scale_grad_by_freq:
+        counts = _index_put_(indices.new_zeros(num_weights), [indices], indices.new_ones(()), True)
+        grad_output = (widened(grad_output) / counts[indices].unsqueeze(-1)).to(grad_output.dtype)
+    rows = _index_put_(grad_output.new_zeros((num_weights, grad_output.shape[-1])), [indices], grad_output, True)
     if padding_idx >= 0:
         rows[padding_idx] = 0
     return rows
 
 
+def _embedding_gradient(
+    grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool
+) -> Tensor:
+    return embedding_dense_backward(grad, indices, weight_spec.shape[0], padding_idx, scale_grad_by_freq)
+
+
 @primitive(_embedding_gradient, method=False)
-def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1) -> Tensor:
-    """The rows of `weight` that `indices` name. Row `padding_idx`, unless that is -1, gets no gradient."""
+def embedding(
+    weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
+) -> Tensor:
+    """The rows of `weight` that `indices` name. Row `padding_idx`, unless that is -1, gets no gradient.
+
+    With `scale_grad_by_freq`, a row's gradient is divided by how often `indices` has it.
+    """
+    if sparse:
+        unsupported("embedding", sparse=(sparse, False))
     if weight._spec.ndim != 2:
         raise RuntimeError(f"embedding(): 'weight' must be 2-D, got shape {list(weight.shape)}")
     return read(plan_outer("embedding", weight._spec, (0,), (indices._spec,)), weight, [indices])

@@ -2,41 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from array import array
+from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.out import write_out
+from numtorch.aten.define import composite, primitive
+from numtorch.aten.define.tuned import tunable
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.searchsorted import searchsorted
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.shape.cat import stack
-from numtorch.core import shapes
+from numtorch.core import Out, Spec, Tag, Tensor, allocate, planned, shapes, wrap
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate, wrap
-from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar, small_divmod, where
 from numtorch.kernels.space import SKIPPED, Launch
-
-
-@planned
-def _plan_places(mask: Spec) -> tuple[int, Launch, Launch]:
-    return mask.templates.plan_compress(mask.numel)
-
-
-def _places(mask: Tensor) -> Tensor:
-    """In a contiguous mask. Count those of each part, so that the parts can then write their places side by side."""
-    needs_values("counting what a mask selects")
-    parts, count, compress = _plan_places(mask._spec)
-    ends = array("q", bytes(8 * parts))
-    count(ends.buffer_info()[0], mask._ptr)
-    ends = array("q", itertools.accumulate(ends))
-    places = allocate(mask._spec.reshaped((ends[-1],), dtypes.int64))
-    compress(places._ptr, mask._ptr, ends.buffer_info()[0])
-    return places
 
 
 @planned
@@ -49,7 +28,7 @@ def _plan_scatter(mask: Spec) -> tuple[Launch, Launch]:
     return find_offsets, iterator.plan_map(lambda _, place: place, Displaced(ranks.restrided(mask.shape, (0,)), 0))
 
 
-def _places_on_gpu(mask: Tensor) -> Tensor:
+def _places(mask: Tensor) -> Tensor:
     """A running count gives each true element its rank, and so where to write its place."""
     mask = mask.view(-1)
     ranks, (find_offsets, scatter) = mask.cumsum(0), _plan_scatter(mask._spec)
@@ -57,6 +36,12 @@ def _places_on_gpu(mask: Tensor) -> Tensor:
     find_offsets(ranks._ptr, mask._ptr, ranks._ptr)
     scatter(places._ptr, ranks._ptr)
     return places
+
+
+@tunable
+def plan_places(mask: Spec) -> Callable[[Tensor], Tensor]:
+    """How to find the places of the true elements in a contiguous mask."""
+    return _places
 
 
 @planned
@@ -67,7 +52,7 @@ def _plan_coordinate(places: Spec) -> Launch:
     return TensorIterator("nonzero", places, int, int).plan_map(coordinate, places)
 
 
-@primitive(is_flat=True)
+@primitive(is_flat=True, name="nonzero.default", tags={Tag.dynamic_output_shape})
 def _nonzero(input: Tensor) -> Tensor:
     spec = input._spec
     if input.is_meta:
@@ -75,7 +60,7 @@ def _nonzero(input: Tensor) -> Tensor:
     if not spec.numel:
         return allocate(spec.reshaped((0, spec.ndim), dtypes.int64))
     mask = spec.reshaped(spec.shape, dtypes.bool)
-    places = (_places if input.is_cpu else _places_on_gpu)(input if spec is mask else copied(input, mask))
+    places = plan_places(mask)(input if spec is mask else copied(input, mask))
     count = places._spec.numel
     if spec.ndim == 1:
         return wrap(places._spec.restrided((count, 1), (1, count)), places._storage, places._ptr)
@@ -86,14 +71,10 @@ def _nonzero(input: Tensor) -> Tensor:
     return result
 
 
-@composite()
-def nonzero(input: Tensor, *, out: Tensor | None = None, as_tuple: bool = False) -> Any:
+@composite(out=Out.EXACT)
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The coordinates of the non-zero elements, in row-major order: a row for each, or a vector for each dimension."""
-    if not as_tuple:
-        return _nonzero(input) if out is None else write_out("nonzero", _nonzero(input), out)
-    if out is not None:
-        raise TypeError("nonzero(): out= cannot be used with as_tuple=True")
-    return _nonzero(input if input._spec.ndim else input.reshape(1)).unbind(1)
+    return _nonzero(input if input._spec.ndim else input.reshape(1)).unbind(1) if as_tuple else _nonzero(input)
 
 
 @composite()

@@ -1,7 +1,7 @@
 """How the indexing ops read and write at tensors of indices.
 
 In general they take two steps. The first checks the indices and turns them into byte offsets. The second is an ordinary
-map loop, with one operand displaced by those offsets. For one tensor of int64s the CPU has a kernel that needs no
+map loop, with one operand displaced by those offsets. For one tensor of int64s, `cpu.indexing` needs no
 offsets. On the CPU a bad index raises before anything is written; a GPU skips that element, and the next
 synchronisation raises.
 """
@@ -11,25 +11,20 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import widened
+from numtorch.aten.define.tuned import tunable
 from numtorch.aten.indexing.accumulation import Combine, accumulate_wide, plan_combining, wider_dtype
 from numtorch.aten.memory.copying import as_bits
 from numtorch.aten.memory.views import viewed_spec
-from numtorch.core import overlap, shapes
-from numtorch.core.device import CPU, META
+from numtorch.core import CPU, META, Number, Shape, Tensor, allocate, overlap, shapes, wrap_dim
 from numtorch.core.iterator import Displaced, TensorIterator
-from numtorch.core.shapes import Shape, wrap_dim
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu import indexed
 from numtorch.kernels.scalar import Scalar
-from numtorch.kernels.space import SKIPPED, Failure, Launch, Operand, coalesced
-
-_SUMMED_DTYPES = dtypes.float32, dtypes.float64, dtypes.int64
+from numtorch.kernels.space import SKIPPED, Failure, Launch
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -45,7 +40,7 @@ class Lookup:
     bounds: Shape  # the size and byte stride of each indexed dimension
     counts_from_end: bool
     error: type[Exception]
-    index: Spec | None  # the only one, in the shape of `offsets`, if the CPU's kernel for such serves
+    index: Spec | None  # the only one, in the shape of `offsets`, if it is dense and of int64
 
 
 def _lookup(
@@ -85,9 +80,8 @@ def _lookup(
     places = " or ".join(f"dimension {dim} with size {shape[dim]}" for dim in dims)
     failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
     find_offsets = functools.cache(lambda: iterator.plan_map(offset, offsets, failure=failure))
-    (index, *others), is_served = indices, input.device is CPU and picked.numel and input.dtype.itemsize <= 8
-    only = None
-    if is_served and not others and index.dtype is dtypes.int64 and index.is_dense and bounds[0]:
+    (index, *others), only = indices, None
+    if picked.numel and not others and index.dtype is dtypes.int64 and index.is_dense and bounds[0]:
         only = index.restrided(aligned.shape, index.strides + (0,) * trailing)
     return Lookup(
         op, picked, picked.reshaped(picked.shape), aligned, find_offsets, dims, bounds, counts_from_end, error, only
@@ -170,38 +164,16 @@ def _bad_index(lookup: Lookup, indices: Sequence[Tensor]) -> Exception:
     return lookup.error(f"{lookup.op}(): another thread changed the indices while they were being read")
 
 
-def _limits(lookup: Lookup) -> indexed.Bounds:
-    size, stride = lookup.bounds
-    return indexed.Bounds(size, stride // lookup.picked.dtype.itemsize, size * lookup.counts_from_end)
+@tunable
+def plan_direct_read(picked: Spec, lookup: Lookup) -> Launch | None:
+    """A read that needs no offsets, if the device has one. It takes the result, the input and the one index."""
+    return None
 
 
-def _plan_move(lookup: Lookup, index: Spec, plain: Spec, writes: bool, adds: bool) -> Launch:
-    picked = lookup.picked
-    strides = [shapes.broadcast_strides(spec.shape, spec.strides, picked.shape) for spec in (plain, picked, index)]
-    order = shapes.memory_order(picked.shape, [strides[1], strides[2], strides[0]] if writes else strides)
-    meeting = [dim for dim in order if writes and not strides[1][dim]]
-    in_turn = iter(sorted(meeting, reverse=True))  # of repeated indices the last in row-major order wins
-    order = [next(in_turn) if dim in meeting else dim for dim in order]
-    space = coalesced(picked.shape, [Operand(dtypes.uint8, each) for each in strides], order, 1)
-    return indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, _limits(lookup), writes, adds)
-
-
-@planned
-def _plan_gather(lookup: Lookup) -> Launch | None:
-    return _plan_move(lookup, lookup.index, lookup.result, False, False) if lookup.index else None
-
-
-@planned
-def _plan_scatter(lookup: Lookup, values: Spec, accumulate: bool | Combine) -> tuple[Launch, Launch] | None:
-    """The check of the indices, and the write. If the values do not fit, the map loop says why."""
-    picked, index = lookup.picked, lookup.index
+@tunable
+def plan_direct_write(picked: Spec, lookup: Lookup, values: Spec, accumulate: bool | Combine) -> Any:
+    """Likewise for a write: a launch that checks the index, and one that takes the values, the input and the index."""
     check_same_dtype(lookup.op, picked, values)
-    if wider_dtype(picked, accumulate):
-        return None
-    is_plain = accumulate is False or (accumulate is True and picked.dtype in _SUMMED_DTYPES)
-    if not (index and is_plain and values.device is CPU and shapes.expands_to(values.shape, picked.shape)):
-        return None
-    return indexed.plan_check(index.numel, _limits(lookup)), _plan_move(lookup, index, values, True, bool(accumulate))
 
 
 @planned
@@ -211,7 +183,7 @@ def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
 
 def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
     result = allocate(lookup.result)
-    if launch := _plan_gather(lookup):
+    if launch := plan_direct_read(lookup.picked, lookup):
         if launch(result._ptr, input._ptr, indices[0]._ptr):
             raise _bad_index(lookup, indices)
         return result
@@ -247,7 +219,7 @@ def write(
         values = values.clone()
     if alpha != 1 and values._spec.dtype not in dtypes.HALVES:
         values, alpha = (values * alpha).to(values.dtype), 1
-    if launches := _plan_scatter(lookup, values._spec, accumulate):
+    if launches := plan_direct_write(lookup.picked, lookup, values._spec, accumulate):
         (check, move), (index,) = launches, indices
         index = index.clone() if overlap.shares_memory(input, index) else index
         if check(index._ptr):

@@ -7,21 +7,17 @@ import operator
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.overflow import check_fits
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import check_fits, widened
+from numtorch.aten.define.decorators import Op, composite, out_of_place, primitive
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.accumulation import Combine
 from numtorch.aten.indexing.gather import gather
 from numtorch.aten.indexing.offsets import Lookup, plan_aligned, write
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.shape.cat import cat
-from numtorch.core import overlap
+from numtorch.core import Number, Out, Tensor, overlap, wrap_dim
 from numtorch.core.formats import contiguous_format
-from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 
 _COMBINES: dict[str, Combine] = {"prod": operator.mul, "amax": scalar.maximum, "amin": scalar.minimum}
@@ -89,7 +85,9 @@ def _around_corner(picked: Tensor, src_spec: Spec) -> Tensor:
     return whole
 
 
-@primitive({"input": lambda grad, dim, index: scatter(grad, dim, index, 0), "src": _source_gradient})
+@primitive(
+    {"input": lambda grad, dim, index: scatter(grad, dim, index, 0), "src": _source_gradient}, name="scatter_.src"
+)
 def _scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_", input, dim, index, src, False)
 
@@ -100,7 +98,13 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_add_", input, dim, index, src, True)
 
 
-@composite()
+_BY_VALUE_OR_REDUCING = (
+    "value(self, dim, index, value: Number); reduce(self, dim, index, src: Tensor, *, reduce: str); "
+    "value_reduce(self, dim, index, value: Number, *, reduce: str)"
+)
+
+
+@composite(overloads=_BY_VALUE_OR_REDUCING)
 def scatter_(
     input: Tensor,
     dim: int,
@@ -121,27 +125,17 @@ def scatter_(
         return _scatter_(input, dim, index, source)
     if reduce not in ("add", "multiply"):
         raise RuntimeError(f"scatter_(): 'reduce' must be 'add' or 'multiply', got {reduce!r}")
-    return scatter_reduce_(input, dim, index, source, "sum" if reduce == "add" else "prod")
+    return (
+        scatter_add_(input, dim, index, source)
+        if reduce == "add"
+        else scatter_reduce_(input, dim, index, source, "prod")
+    )
 
 
-@composite(out=True)
-def scatter(
-    input: Tensor,
-    dim: int,
-    index: Tensor,
-    src: Tensor | Number | None = None,
-    *,
-    value: Number | None = None,
-    reduce: str | None = None,
-) -> Tensor:
-    """`scatter_` on a copy."""
-    return scatter_(input.clone(memory_format=contiguous_format), dim, index, src, value=value, reduce=reduce)
-
-
-@composite(out=True)
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """`scatter_add_` on a copy."""
-    return scatter_add_(input.clone(memory_format=contiguous_format), dim, index, src)
+scatter: Op = out_of_place(
+    scatter_, contiguous_format, out=Out.EXACT, overloads=f"src(self, dim, index, src: Tensor); {_BY_VALUE_OR_REDUCING}"
+)
+scatter_add = out_of_place(scatter_add_, contiguous_format, out=Out.EXACT)
 
 
 def _identity(reduce: str, dtype: dtypes.DType) -> Number:
@@ -155,7 +149,7 @@ def _identity(reduce: str, dtype: dtypes.DType) -> Number:
 
 
 def _product_of_others(grad: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """For each factor, the product of those that meet it. Up to two zeros among them keep their slopes."""
+    """The product of the factors that meet each one. Up to two zeros among them keep their slopes."""
 
     def over_group(values: Tensor, reduce: str) -> Tensor:
         start = values.new_full(grad.shape, _identity(reduce, values.dtype))
@@ -168,13 +162,23 @@ def _product_of_others(grad: Tensor, dim: int, index: Tensor, src: Tensor) -> Te
     return over_group(factors, "prod") / factors * vanishing
 
 
+def _counts(like: Tensor, dim: int, index: Tensor, include_self: bool) -> Tensor:
+    """How many terms each mean has."""
+    return scatter_(like.new_full(like.shape, include_self, dtype=dtypes.int64), dim, index, 1, reduce="add").clamp_(
+        min=1
+    )
+
+
 def _combined_gradients(
     grad: Tensor, input: Tensor, result: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
 ) -> tuple[Tensor, Tensor]:
     if not index.numel():
         return grad, grad.new_zeros(src.shape)
     grad, input, result, values = map(widened, (grad, input, result, _corner(src, index)))
-    if reduce == "prod":
+    if reduce in ("sum", "mean"):
+        to_input = grad if reduce == "sum" else grad / _counts(grad, dim, index, include_self)
+        to_values = gather(to_input, dim, index)
+    elif reduce == "prod":
         to_input = grad * scatter_reduce_(grad.new_ones(grad.shape), dim, index, values, "prod").conj()
         to_values = gather(grad * input.conj() if include_self else grad, dim, index)
         to_values = to_values * _product_of_others(grad, dim, index, values).conj()
@@ -185,15 +189,7 @@ def _combined_gradients(
     return to_input if include_self else scatter(to_input, dim, index, 0), _around_corner(to_values, src._spec)
 
 
-@primitive({("input", "src"): _combined_gradients})
-def _scatter_reduce_(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool) -> Tensor:
-    identity = _identity(reduce, input.dtype)
-    if not include_self:
-        scatter_(input, dim, index, identity)
-    return _scatter("scatter_reduce_", input, dim, index, src, _COMBINES[reduce])
-
-
-@composite()
+@primitive({("input", "src"): _combined_gradients}, overloads="two")
 def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -205,27 +201,20 @@ def scatter_reduce_(
     if reduce not in (*_COMBINES, "sum", "mean"):
         raise RuntimeError(f"scatter_reduce_(): 'reduce' must be sum, prod, mean, amax or amin, got {reduce!r}")
     check_same_dtype("scatter_reduce_", input._spec, src._spec)
-    if overlap.shares_memory(input, src):
-        src = src.clone()
-    if reduce in _COMBINES:
-        return _scatter_reduce_(input, dim, index, src, reduce, include_self)
     if reduce == "mean" and input.dtype in dtypes.HALVES:  # whose sum may overflow
         return input.copy_(scatter_reduce_(input.float(), dim, index, src.float(), reduce, include_self=include_self))
-    scatter_add_(input if include_self else scatter_(input, dim, index, 0), dim, index, src)
-    if reduce == "sum":
+    identity, src = _identity(reduce, input.dtype), src.clone() if overlap.shares_memory(input, src) else src
+    if not include_self:
+        scatter_(input, dim, index, identity)
+    _scatter("scatter_reduce_", input, dim, index, src, _COMBINES.get(reduce, True))
+    if reduce != "mean":
         return input
-    counts = scatter_(input.new_full(input.shape, include_self, dtype=dtypes.int64), dim, index, 1, reduce="add")
-    return input.div_(counts.clamp_(min=1), rounding_mode=None if input._spec.is_differentiable else "floor")
-
-
-@composite(out=True)
-def scatter_reduce(
-    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """`scatter_reduce_` on a copy."""
-    return scatter_reduce_(
-        input.clone(memory_format=contiguous_format), dim, index, src, reduce, include_self=include_self
+    return input.div_(
+        _counts(input, dim, index, include_self), rounding_mode=None if input._spec.is_differentiable else "floor"
     )
+
+
+out_of_place(scatter_reduce_, contiguous_format, out=Out.EXACT)
 
 
 @composite()
@@ -245,11 +234,4 @@ def index_reduce_(
     return scatter_reduce_(input, dim, spread, source, reduce, include_self=include_self)
 
 
-@composite(out=True)
-def index_reduce(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """`index_reduce_` on a copy."""
-    return index_reduce_(
-        input.clone(memory_format=contiguous_format), dim, index, source, reduce, include_self=include_self
-    )
+out_of_place(index_reduce_, contiguous_format, out=Out.EXACT, node=True)

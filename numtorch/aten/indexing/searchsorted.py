@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import composite, primitive
 from numtorch.aten.pointwise.arithmetic import result_type
+from numtorch.core import Out, Tensor, allocate
 from numtorch.core.spec import Spec, check_same_device, planned
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.space import Launch, do_nothing
 
@@ -31,7 +31,7 @@ def _plan_search(bounds: Spec, values: Spec, right: bool) -> tuple[Spec, Launch]
     return result, result.templates.plan_search(bounds.dtype, rows, length, length, result.numel // rows, right)
 
 
-@primitive(method=False, out=True)
+@primitive(method=False, out=Out.EXACT, overloads="Scalar(sorted_sequence, self: Number, ...); Tensor")
 def searchsorted(
     sorted_sequence: Tensor,
     input: Tensor | Number,
@@ -61,7 +61,7 @@ def searchsorted(
     return result.int() if out_int32 else result
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT, overloads="Tensor; Scalar")
 def bucketize(input: Tensor | Number, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     """How many of the ascending boundaries lie below each value; with `right`, at or below it."""
     if boundaries.ndim != 1:
@@ -69,7 +69,12 @@ def bucketize(input: Tensor | Number, boundaries: Tensor, *, out_int32: bool = F
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-@primitive(method=False, out=True)
+@primitive(
+    method=False,
+    out=Out.EXACT,
+    overloads="Tensor_Scalar(elements, test_elements as test_element: Number, ...); "
+    "Scalar_Tensor(elements as element: Number, ...); Tensor_Tensor",
+)
 def isin(
     elements: Tensor | Number, test_elements: Tensor | Number, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.host import scipy
+from numtorch.aten.define import FUNCTIONAL, composite, primitive, scipy
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import shapes
+from numtorch.core import DType, Out, Tensor, allocate, shapes
 from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.spec import check_same_device, check_same_dtype, make_spec
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
 
-in_linalg = composite(function=False, method=False, out=True)  # for an op that `numtorch.linalg` names
+IN_LINALG: Any = {"out": Out.EXACT, **FUNCTIONAL}  # for an op that `numtorch.linalg` names
+in_linalg = functools.partial(composite, **IN_LINALG)
 
 
 class LinAlgError(RuntimeError):
@@ -27,7 +26,7 @@ LinAlgError.__module__ = "numtorch.linalg"
 
 
 def check_matrices(op: str, *tensors: Tensor, square: bool = False, halves: bool = False) -> None:
-    """All are batches of matrices of one dtype that LAPACK has. `square` is asked of the first."""
+    """Require batches of matrices of one dtype that LAPACK has. `square` is asked of the first."""
     first = tensors[0]
     if any(tensor.ndim < 2 for tensor in tensors) or (square and first.shape[-1] != first.shape[-2]):
         found = " and ".join(str(list(tensor.shape)) for tensor in tensors)
@@ -39,7 +38,7 @@ def check_matrices(op: str, *tensors: Tensor, square: bool = False, halves: bool
 
 
 def solution_shape(op: str, A: Tensor, B: Tensor, left: bool = True) -> tuple[int, ...]:
-    """That of X in A @ X = B, or in X @ A = B, after all checks."""
+    """The shape of X in A @ X = B, or in X @ A = B, after all checks."""
     check_matrices(op, A, B, square=True)
     if A.shape[-1] != B.shape[-2 if left else -1]:
         equation = "AX = B" if left else "XA = B"
@@ -47,28 +46,17 @@ def solution_shape(op: str, A: Tensor, B: Tensor, left: bool = True) -> tuple[in
     return (*shapes.broadcast(op, A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
 
 
-def check_info(op: str, info: Tensor, fault: str) -> None:
+@primitive(name="_linalg_check")
+def check_info(info: Tensor, caller: str, fault: str) -> None:
     """Raise for the first matrix whose status is not zero. `fault` has a place for that status."""
-    _linalg_check(info, op, fault)
-
-
-@primitive()
-def _linalg_check(info: Tensor, caller: str, fault: str) -> None:
-    """An op, so that it can be part of a compiled graph."""
     if not info.is_meta and any(codes := info.flatten().tolist()):
         number, code = next(pair for pair in enumerate(codes) if pair[1])
-        raise LinAlgError(f"{caller}: " + f"(Batch element {number}): " * bool(info.ndim) + fault.format(code))
+        place = f"(Batch element {number}): " if info.ndim else ""
+        raise LinAlgError(f"{caller}: {place}{fault.format(code)}")
 
 
 def needs_gradient(tensor: Tensor) -> bool:
     return tensor.requires_grad and is_grad_enabled()
-
-
-def no_derivative(op: str) -> Callable[[Tensor], NoReturn]:
-    def refuse(grad: Tensor) -> NoReturn:
-        raise NotImplementedError(f"the derivative of {op}() is not implemented")
-
-    return refuse
 
 
 def new_matrices(like: Tensor, shape: Sequence[int], dtype: DType | None = None) -> Tensor:
@@ -115,7 +103,7 @@ def batched(routine: str, *tensors: Tensor, **options: Any) -> Any:
 
 
 def has_nan(matrices: Any) -> Any:
-    """For each matrix of an array. OpenBLAS may lose a NaN while it pivots, and then report a singular matrix."""
+    """Whether each matrix has a NaN. OpenBLAS may lose one while it pivots, and then report a singular matrix."""
     return (matrices != matrices).any((-2, -1))
 
 

@@ -12,11 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export
-from numtorch.aten.define.tuned import in_float32
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import planned
-from numtorch.core.tensor import Tensor
+from numtorch.aten.define import composite, export, in_float32
+from numtorch.core import Shape, Tensor, planned
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # A letter's place among the letters. The dimensions under an ellipsis count back from -1, so that they broadcast.
@@ -76,7 +73,7 @@ class _Term(NamedTuple):
     labels: Labels
 
     def arranged(self, labels: Sequence[int]) -> Tensor:
-        """With its dimensions in this order, and one of size 1 for each label that it lacks."""
+        """The tensor with its dimensions in this order, and one of size 1 for each label that it lacks."""
         tensor, dims = self.tensor, [self.labels.index(label) for label in labels if label in self.labels]
         if dims != sorted(dims):
             tensor = tensor.permute(dims)

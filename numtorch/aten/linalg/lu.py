@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, unsupported
-from numtorch.aten.define.host import on_host
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import FUNCTIONAL, composite, on_host, unsupported
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.common import (
+    IN_LINALG,
     check_info,
     check_matrices,
     column_major,
@@ -21,13 +19,13 @@ from numtorch.aten.linalg.common import (
     lapack,
     new_info,
     new_matrices,
-    no_derivative,
     over_batch,
     solution_shape,
 )
 from numtorch.aten.linalg.triangular import _solve_triangular
+from numtorch.aten.pointwise.arithmetic import no_derivative
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
+from numtorch.core import Out, Tensor
 
 
 def _new_order(pivots: Tensor, rows: int) -> Tensor:
@@ -42,7 +40,7 @@ def _check_pivots(op: str, pivots: Tensor, factor: Tensor) -> None:
 
 @on_host(meta=_new_order, serves="lu_unpack, lu_solve, linalg.lu")
 def _row_order(pivots: Tensor, rows: int) -> Tensor:
-    """For each row of L @ U, the row of the matrix that it is. Step i swapped rows i and pivots[i], counted from 1."""
+    """The matrix's row for each row of L @ U. Step i swapped rows i and pivots[i], counted from 1."""
     if ((pivots < 1) | (pivots > rows)).any():
         raise RuntimeError(f"LU pivots must lie between 1 and the number of rows, {rows}")
     order = _new_order(pivots, rows).double().copy_(arange(rows, device=pivots.device))
@@ -79,36 +77,34 @@ def _lu_gradient(grad: Tensor, result: Tensor, extras: list[Tensor]) -> Tensor:
     return _take_rows(total, _row_order(extras[0], rows).argsort(-1))
 
 
-def _new_pivoted(A: Tensor, *settings: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _new_pivoted(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return new_matrices(A, A.shape), new_info(A, min(A.shape[-2:])), new_info(A)
 
 
-@on_host(_lu_gradient, meta=_new_pivoted, serves="linalg.lu_factor, linalg.lu, lu", node="LinalgLuFactorExBackward0")
-def _lu_factor(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    LU, pivots, info = _new_pivoted(A)
+def _new_lu(A: Tensor, pivot: bool, check_errors: bool) -> tuple[Tensor, Tensor, Tensor]:
+    check_matrices("linalg.lu_factor", A)
+    unsupported("linalg.lu_factor", pivot=(pivot, True))
+    return _new_pivoted(A)
+
+
+@on_host(_lu_gradient, meta=_new_lu, serves="linalg.lu_factor, linalg.lu, lu", fields="LU pivots info", **IN_LINALG)
+def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """`lu_factor`, and for each matrix the place of the first zero on U's diagonal, counted from 1; or 0."""
+    LU, pivots, info = _new_lu(A, pivot, check_errors)
     getrf = lapack("linalg.lu_factor", "getrf", A)
     for a, to_LU, to_pivots, to_info in each_matrix(A, LU, pivots, info):
         to_LU[...], to_pivots[...], to_info[...] = getrf(a)
         if to_info and has_nan(a):
             to_LU[...], to_info[...] = math.nan, 0
+    if check_errors:
+        check_info(info, "linalg.lu_factor", "U[{0},{0}] is zero, so solving with it would divide by zero.")
     return LU, pivots.add_(1), info
 
 
-@in_linalg
-def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """`lu_factor`, and for each matrix the place of the first zero on U's diagonal, counted from 1; or 0."""
-    check_matrices("linalg.lu_factor", A)
-    unsupported("linalg.lu_factor", pivot=(pivot, True))
-    results = named_results("linalg_lu_factor_ex")(*_lu_factor(A))
-    if check_errors:
-        check_info("linalg.lu_factor", results.info, "U[{0},{0}] is zero, so solving with it would divide by zero.")
-    return results
-
-
-@in_linalg
+@in_linalg(fields="LU pivots")
 def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor]:
     """L and U packed into one matrix, and the row swaps, as LAPACK gives them."""
-    return named_results("linalg_lu_factor")(*linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2])
+    return linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2]
 
 
 @composite(out=True)
@@ -118,7 +114,7 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
     return results if get_infos else results[:2]
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT, fields="P L U")
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -129,16 +125,16 @@ def lu_unpack(
         _check_pivots("lu_unpack", LU_pivots, LU_data)
         rows = LU_data.shape[-2]
         P = (arange(rows, device=P.device).unsqueeze(1) == _row_order(LU_pivots, rows).unsqueeze(-2)).to(P.dtype)
-    return named_results("lu_unpack")(P, *(_factors(LU_data) if unpack_data else (L, U)))
+    return P, *(_factors(LU_data) if unpack_data else (L, U))
 
 
-@in_linalg
+@in_linalg(fields="P L U")
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """A permutation P, a lower triangular L with ones on its diagonal and an upper triangular U: A = P @ L @ U."""
-    return named_results("linalg_lu")(*lu_unpack(*lu(A, pivot)))
+    return lu_unpack(*lu(A, pivot))
 
 
-@in_linalg
+@in_linalg(node=True)
 def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """X in A @ X = B, or without `left` in X @ A = B, given `lu_factor` of A. With `adjoint`, A.mH stands for A."""
     shape = solution_shape("linalg.lu_solve", LU, B, left)
@@ -153,7 +149,7 @@ def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True,
     return _solve_triangular(LU, X, True, True, False)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT)
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right-hand side first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)
@@ -163,32 +159,32 @@ def _symmetry(A: Tensor, hermitian: bool) -> str:
     return "he" if hermitian and A.is_complex() else "sy"
 
 
-@on_host(no_derivative("linalg.ldl_factor"), meta=_new_pivoted, serves="linalg.ldl_factor")
-def _ldl_factor(A: Tensor, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:
-    LD, pivots, info = _new_pivoted(A)
-    factorise = lapack("linalg.ldl_factor", _symmetry(A, hermitian) + "trf", A)
-    for a, to_LD, to_pivots, to_info in each_matrix(A, LD, pivots, info):
-        to_LD[...], to_pivots[...], to_info[...] = factorise(a, lower=True, lwork=64 * len(a))
-    return LD.tril_(), pivots, info
+def _new_ldl(A: Tensor, *settings: bool) -> tuple[Tensor, Tensor, Tensor]:
+    check_matrices("linalg.ldl_factor", A, square=True)
+    return _new_pivoted(A)
 
 
-@in_linalg
+@on_host(
+    no_derivative("linalg.ldl_factor"), meta=_new_ldl, serves="linalg.ldl_factor", fields="LD pivots info", **IN_LINALG
+)
 def linalg_ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`ldl_factor`, and for each matrix the place of the first zero on D's diagonal, counted from 1; or 0."""
-    check_matrices("linalg.ldl_factor", input, square=True)
-    results = named_results("linalg_ldl_factor_ex")(*_ldl_factor(input, hermitian))
+    LD, pivots, info = _new_ldl(input)
+    factorise = lapack("linalg.ldl_factor", _symmetry(input, hermitian) + "trf", input)
+    for a, to_LD, to_pivots, to_info in each_matrix(input, LD, pivots, info):
+        to_LD[...], to_pivots[...], to_info[...] = factorise(a, lower=True, lwork=64 * len(a))
     if check_errors:
-        check_info("linalg.ldl_factor", results.info, "D[{0},{0}] is zero, so the matrix is singular.")
-    return results
+        check_info(info, "linalg.ldl_factor", "D[{0},{0}] is zero, so the matrix is singular.")
+    return LD.tril_(), pivots, info
 
 
-@in_linalg
+@in_linalg(fields="LD pivots")
 def linalg_ldl_factor(input: Tensor, *, hermitian: bool = False) -> tuple[Tensor, Tensor]:
     """L and D of a symmetric or Hermitian matrix, packed into one, and the pivots, as LAPACK gives them."""
     LD, pivots, _ = linalg_ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
-    return named_results("linalg_ldl_factor")(LD, pivots)
+    return LD, pivots
 
 
 def _new_ldl_solution(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> Tensor:
@@ -201,9 +197,8 @@ def _new_ldl_solution(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) ->
     {("LD", "B"): no_derivative("linalg.ldl_solve")},
     meta=_new_ldl_solution,
     serves="linalg.ldl_solve",
-    function=False,
-    method=False,
-    out=True,
+    **FUNCTIONAL,
+    out=Out.EXACT,
 )
 def linalg_ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
     """X in A @ X = B, given `ldl_factor` of A."""

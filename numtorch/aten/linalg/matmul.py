@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, define, primitive, python_operator
-from numtorch.aten.memory.views import reshape, t, transpose
-from numtorch.aten.pointwise.arithmetic import conj
+from numtorch.aten.define.decorators import FUNCTIONAL, composite, primitive, python_operator
+from numtorch.aten.memory.views import _unsafe_view, reshape, t, transpose
+from numtorch.aten.pointwise.arithmetic import conj, scaled
 from numtorch.autograd.recording import Derivative
-from numtorch.core import shapes
-from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core import DispatchKey, Out, Reduction, Tensor, TensorIterator, allocate, shapes
+from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, Number
 from numtorch.kernels.scalar import Scalar, constant
 from numtorch.kernels.space import Launch, Product, do_nothing
@@ -99,121 +98,124 @@ def _is_shared(matrices: Spec, others: Spec) -> bool:
 
 def _left_gradient(grad: Tensor, input_spec: Spec, mat2: Tensor) -> Tensor:
     if mat2._spec.ndim > 2 and _is_shared(input_spec, mat2._spec):
-        return _mm(grad.movedim(-2, 0).flatten(1), _rows(_adjoint(mat2))).view(input_spec.shape)
+        return mm(grad.movedim(-2, 0).flatten(1), _rows(_adjoint(mat2))).view(input_spec.shape)
     return matmul(grad, _adjoint(mat2))
 
 
 def _right_gradient(grad: Tensor, input: Tensor, mat2_spec: Spec) -> Tensor:
     if mat2_spec.ndim > 2:
         if _is_shared(mat2_spec, input._spec):
-            return _mm(_adjoint(_rows(input)), _rows(grad)).view(mat2_spec.shape)
-        return _bmm(_adjoint(input), grad)
+            return mm(_adjoint(_rows(input)), _rows(grad)).view(mat2_spec.shape)
+        return _matmul(_adjoint(input), grad)
     if mat2_spec.strides[0] == 1:  # a transposed weight gets a gradient that is laid out as it is
-        return t(_mm(t(_rows(grad)), conj(_rows(input))))
-    return _mm(_adjoint(_rows(input)), _rows(grad))
+        return t(mm(t(_rows(grad)), conj(_rows(input))))
+    return mm(_adjoint(_rows(input)), _rows(grad))
 
 
 _DERIVATIVE: Derivative = {"input": _left_gradient, "mat2": _right_gradient}
 
 
-@primitive(_DERIVATIVE, is_flat=True)
-def _mm(input: Tensor, mat2: Tensor) -> Tensor:
-    return _plan("matmul", input._spec, mat2._spec, None)(input, mat2, None)
-
-
-@primitive(_DERIVATIVE, is_flat=True)
-def _bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    return _plan("matmul", input._spec, mat2._spec, None)(input, mat2, None)
+def _check_ranks(op: str, a: Spec, b: Spec, ranks: tuple[int, int]) -> None:
+    if (a.ndim, b.ndim) != ranks or (ranks == (3, 3) and a.shape[0] != b.shape[0]):
+        wanted = f"{ranks[0]} and {ranks[1]} dimensions" + (" with one batch size" if ranks == (3, 3) else "")
+        raise RuntimeError(f"{op}(): expected {wanted}, got shapes {list(a.shape)} and {list(b.shape)}")
 
 
 @planned
-def _plan_with_vector(a: Spec, vector: Spec) -> Multiply:
+def _plan_ranked(op: str, a: Spec, b: Spec) -> Multiply:
+    _check_ranks(op, a, b, {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}[op])
+    if b.ndim > 1:
+        return _plan(op, a, b, None)
     rows = a if a.ndim == 2 else a.restrided((1, *a.shape), (0, *a.strides))
-    return _plan("matmul", rows, vector.restrided((*vector.shape, 1), (*vector.strides, 0)), None, a.shape[:-1])
+    return _plan(op, rows, b.restrided((*b.shape, 1), (*b.strides, 0)), None, a.shape[:-1])
+
+
+@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT)
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _plan_ranked("mm", input._spec, mat2._spec)(input, mat2, None)
+
+
+@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT)
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equal batches of matrices."""
+    return _plan_ranked("bmm", input._spec, mat2._spec)(input, mat2, None)
 
 
 @primitive(
-    {
-        "input": lambda grad, vec: grad.unsqueeze(1) * conj(vec),
-        "vec": lambda grad, input: _mv(_adjoint(input), grad),
-    },
+    {"input": lambda grad, vec: grad.unsqueeze(1) * conj(vec), "vec": lambda grad, input: mv(_adjoint(input), grad)},
     is_flat=True,
+    out=Out.EXACT,
 )
-def _mv(input: Tensor, vec: Tensor) -> Tensor:
-    return _plan_with_vector(input._spec, vec._spec)(input, vec, None)
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _plan_ranked("mv", input._spec, vec._spec)(input, vec, None)
 
 
 @primitive(
-    {"input": lambda grad, tensor: grad * conj(tensor), "tensor": lambda grad, input: grad * conj(input)}, is_flat=True
+    {"input": lambda grad, tensor: grad * conj(tensor), "tensor": lambda grad, input: grad * conj(input)},
+    is_flat=True,
+    out=Out.EXACT,
 )
-def _dot(input: Tensor, tensor: Tensor) -> Tensor:
-    return _plan_with_vector(input._spec, tensor._spec)(input, tensor, None)
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors, with no conjugation."""
+    return _plan_ranked("dot", input._spec, tensor._spec)(input, tensor, None)
 
 
-@composite(out=True)
+def _as_mm_or_bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    _plan("matmul", input._spec, mat2._spec, None)  # for its checks
+    if mat2.ndim == 2:
+        return _with_leading(mm(_rows(input), mat2), input.shape[:-1])
+    batch = shapes.broadcast("matmul", input.shape[:-2], mat2.shape[:-2])
+    stacks = (x.expand(*batch, -1, -1).reshape(math.prod(batch), *x.shape[-2:]) for x in (input, mat2))
+    return _with_leading(bmm(*stacks), (*batch, input.shape[-2]))
+
+
+def _with_leading(product: Tensor, leading: Sequence[int]) -> Tensor:
+    return product if len(leading) == 1 else _unsafe_view(product, (*leading, product.shape[-1]))
+
+
+@primitive(_DERIVATIVE, is_flat=True, node="UnsafeViewBackward0", decomposition=_as_mm_or_bmm)
+def _matmul(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of batches that broadcast, without copying either."""
+    return _plan("matmul", input._spec, mat2._spec, None)(input, mat2, None)
+
+
+@composite(node=lambda input, other: "UnsafeViewBackward0" if input.ndim + other.ndim > 3 else "SqueezeBackward4")
+def _matmul_with_vector(input: Tensor, other: Tensor) -> Tensor:
+    return (
+        matmul(input, other.unsqueeze(1)).squeeze(-1)
+        if other.ndim == 1
+        else matmul(input.unsqueeze(0), other).squeeze(-2)
+    )
+
+
+@composite(out=Out.EXACT)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product over the last two dimensions; the others broadcast. A vector acts as a row or a column."""
     left, right = input._spec.ndim, other._spec.ndim
     if left >= 2 and right >= 2:
-        return _mm(input, other) if left == right == 2 else _bmm(input, other)
+        return mm(input, other) if left == right == 2 else _matmul(input, other)
     if not left or not right:
         raise RuntimeError(f"matmul(): both arguments need at least one dimension, got {left} and {right}")
-    if right == 1 and left <= 2:
-        return _dot(input, other) if left == 1 else _mv(input, other)
-    return (
-        matmul(input, other.unsqueeze(1)).squeeze(-1) if right == 1 else matmul(input.unsqueeze(0), other).squeeze(-2)
-    )
+    return (_matmul_with_vector if right > 1 or left > 2 else dot if left == 1 else mv)(input, other)
 
 
 python_operator("matmul", matmul)
 python_operator("rmatmul", matmul, reflected=True)
 
 
-def _check_ranks(op: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> None:
-    if (a._spec.ndim, b._spec.ndim) != ranks or (ranks == (3, 3) and a.shape[0] != b.shape[0]):
-        wanted = f"{ranks[0]} and {ranks[1]} dimensions" + " with one batch size" * (ranks == (3, 3))
-        raise RuntimeError(f"{op}(): expected {wanted}, got shapes {list(a.shape)} and {list(b.shape)}")
-
-
-@composite(out=True)
-def mm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The product of two matrices."""
-    _check_ranks("mm", input, mat2, (2, 2))
-    return _mm(input, mat2)
-
-
-@composite(out=True)
-def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The products of two equal batches of matrices."""
-    _check_ranks("bmm", input, mat2, (3, 3))
-    return _bmm(input, mat2)
-
-
-@composite(out=True)
-def mv(input: Tensor, vec: Tensor) -> Tensor:
-    """The product of a matrix and a vector."""
-    _check_ranks("mv", input, vec, (2, 1))
-    return matmul(input, vec)
-
-
-@composite(out=True)
-def dot(input: Tensor, tensor: Tensor) -> Tensor:
-    """The inner product of two vectors, with no conjugation."""
-    _check_ranks("dot", input, tensor, (1, 1))
-    return matmul(input, tensor)
-
-
-@composite(out=True)
+@composite(out=Out.EXACT, node=True)
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The inner product of two vectors, of which the first is conjugated."""
-    _check_ranks("vdot", input, other, (1, 1))
+    _check_ranks("vdot", input._spec, other._spec, (1, 1))
     return matmul(conj(input), other)
 
 
 @composite(out=True, aliases=("ger",))
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The outer product of two vectors."""
-    _check_ranks("outer", input, vec2, (1, 1))
+    _check_ranks("outer", input._spec, vec2._spec, (1, 1))
     return input.unsqueeze(1) * vec2
 
 
@@ -234,39 +236,47 @@ def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: N
     return _combined(op, input, matmul(left, right), beta, alpha)
 
 
-@composite(out=True)
+@primitive(
+    {
+        "input": lambda grad, beta: scaled(grad, beta),
+        "mat1": lambda grad, mat2, alpha: scaled(mm(grad, _adjoint(mat2)), alpha),
+        "mat2": lambda grad, mat1, mat2_spec, alpha: scaled(_right_gradient(grad, mat1, mat2_spec), alpha),
+    },
+    out=Out.EXACT,
+    in_place="method",
+)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2)"""
-    _check_ranks("addmm", mat1, mat2, (2, 2))
-    if beta == alpha == 1:
-        return linear(mat1, t(mat2), input.expand(mat1.shape[0], mat2.shape[1]) if input.ndim > 1 else input)
+    _check_ranks("addmm", mat1._spec, mat2._spec, (2, 2))
+    if beta == alpha == 1 and input._spec.shape == mat2._spec.shape[1:] and input._spec.is_contiguous:
+        return _plan("addmm", mat1._spec, mat2._spec, input._spec)(mat1, mat2, input)
     return _scaled_product("addmm", input, mat1, mat2, beta, alpha)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True, in_place="method")
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2)"""
-    _check_ranks("baddbmm", batch1, batch2, (3, 3))
+    _check_ranks("baddbmm", batch1._spec, batch2._spec, (3, 3))
     return _scaled_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True, in_place="method")
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2).sum(0)"""
-    _check_ranks("addbmm", batch1, batch2, (3, 3))
+    _check_ranks("addbmm", batch1._spec, batch2._spec, (3, 3))
     if batch1.shape[2] != batch2.shape[1]:
         raise RuntimeError(f"addbmm(): shapes {list(batch1.shape)} and {list(batch2.shape)} cannot be multiplied")
     return _scaled_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True, in_place="function")
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat @ vec)"""
-    _check_ranks("addmv", mat, vec, (2, 1))
+    _check_ranks("addmv", mat._spec, vec._spec, (2, 1))
     return _scaled_product("addmv", input, mat, vec, beta, alpha)
 
 
-@composite(out=True)
+@composite(out=True, node=True, in_place="method")
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
     dtype = dtypes.promote_types(input.dtype, dtypes.promote_types(vec1.dtype, vec2.dtype))
@@ -281,41 +291,41 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     return _combined("addr", input.to(wide), product, beta, alpha).to(dtype)
 
 
-def _define_in_place(op: Any) -> None:
-    name = op._op.name + "_"
-
-    def kernel(input: Tensor, left: Tensor, right: Tensor, beta: Number, alpha: Number) -> Tensor:
-        result = op(input, left, right, beta=beta, alpha=alpha)
-        if result.shape != input.shape or not dtypes.can_cast(result.dtype, input.dtype):
-            raise RuntimeError(f"{name}(): a result of {result._spec} cannot be stored in {input._spec}")
-        return input.copy_(result)
-
-    define(op.__wrapped__, kernel, None, {"name": name, "function": op is addmv})
-
-
-for _op in (addmm, baddbmm, addbmm, addmv, addr):
-    _define_in_place(_op)
-
-
 @planned
 def _plan_linear(input: Spec, weight: Spec, bias: Spec | None) -> Multiply:
     return _plan("linear", input, weight.restrided(weight.shape[::-1], weight.strides[::-1]), bias)
 
 
+def _as_addmm(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    rows = _rows(input)
+    return _with_leading(mm(rows, t(weight)) if bias is None else addmm(bias, rows, t(weight)), input.shape[:-1])
+
+
 @primitive(
     {
-        "input": lambda grad, weight: _bmm(grad, conj(weight)),
-        "weight": lambda grad, input: _mm(t(_rows(grad)), conj(_rows(input))),
+        "input": lambda grad, weight: _matmul(grad, conj(weight)),
+        "weight": lambda grad, input: mm(t(_rows(grad)), conj(_rows(input))),
         "bias": lambda grad: grad,
     },
     node="AddmmBackward0",
     is_flat=True,
+    decomposition=_as_addmm,
 )
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return _plan_linear(input._spec, weight._spec, None if bias is None else bias._spec)(input, weight, bias)
 
 
-@composite(function=False, method=False, out=True)
+LINEAR_AUTOGRAD: Any = OPERATORS["_linear"].handler(DispatchKey.Autograd)[1]
+LINEAR_AUTOGRAD.keeps_old_data = ("weight",)  # PyTorch saves its transpose, which `weight.data = ...` does not reach
+
+
+def _linear_node(input: Tensor, bias: Tensor | None) -> str | None:
+    if input._spec.ndim == 2:
+        return "MmBackward0" if bias is None else None
+    return "ViewBackward0" if bias is not None else "UnsafeViewBackward0" if input.ndim > 2 else "SqueezeBackward4"
+
+
+@composite(**FUNCTIONAL, out=True, node=_linear_node)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
     spec = weight._spec

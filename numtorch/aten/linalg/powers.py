@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import FUNCTIONAL, composite, primitive
 from numtorch.aten.linalg.common import check_matrices, identity, in_linalg
 from numtorch.aten.linalg.solving import linalg_inv
 from numtorch.aten.shape.cat import cat
+from numtorch.core import Tensor
 from numtorch.core.formats import contiguous_format
-from numtorch.core.tensor import Tensor
 
 _TERMS = 20
 # Up to this 1-norm, the first term that is left out, norm ** 20 / 20!, is below the dtype's rounding error.
 _REACH = {dtypes.float32: 2.0, dtypes.float64: 1.25}
 
 
-@in_linalg
+@in_linalg(out=True)
 def linalg_matrix_power(input: Tensor, n: int) -> Tensor:
     """Each matrix to a whole power, by repeated squaring. A negative power is that of the inverse."""
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
@@ -63,7 +63,7 @@ def _exponential_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return linalg_matrix_exp(blocks)[..., :size, size:] * scale
 
 
-@primitive(_exponential_gradient, function=False, method=False)
+@primitive(_exponential_gradient, **FUNCTIONAL)
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix: a Taylor series of the matrix halved often enough, then squared as often."""
     check_matrices("linalg.matrix_exp", input, square=True, halves=True)
@@ -84,7 +84,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     return linalg_matrix_exp(input)
 
 
-@composite(function=False, method=False)
+@composite(**FUNCTIONAL)
 def linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """The powers 0 to N - 1 of each element, along a new last dimension. By default N is the vectors' length."""
     x = x if x.ndim else x.unsqueeze(0)

@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import FUNCTIONAL, composite, export, widened
 from numtorch.aten.pointwise.arithmetic import conj
 from numtorch.aten.shape.cat import stack
+from numtorch.core import Out, Tensor
 from numtorch.core.shapes import wrap_dim, wrap_dims
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 
 
 def _paired_dims(dims: Any, a: Tensor, b: Tensor) -> Sequence[Sequence[int]]:
@@ -30,7 +29,7 @@ def _paired_dims(dims: Any, a: Tensor, b: Tensor) -> Sequence[Sequence[int]]:
     )
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums of products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of them."""
     check_same_dtype("tensordot", a._spec, b._spec)
@@ -58,7 +57,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, ([-1], [-1]))
 
 
-@composite(out=True)
+@composite(out=True, saves_copies=("input", "other"))
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, times that element."""
     ndim = max(input.ndim, other.ndim)
@@ -68,7 +67,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return blocks.contiguous().view(list(map(operator.mul, outer, within)))
 
 
-@composite(function=False, method=False, out=True)
+@composite(**FUNCTIONAL, out=Out.EXACT, node=True)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the 3-vectors along `dim`. The other dimensions broadcast."""
     check_same_dtype("cross", input._spec, other._spec)
@@ -80,7 +79,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim).to(input.dtype).contiguous()
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node="LinalgCrossBackward0")
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
     if dim is None and 3 not in input.shape:
@@ -88,7 +87,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
 
 
-@composite(function=False, method=False, out=True)
+@composite(**FUNCTIONAL, out=Out.EXACT)
 def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The inner products of the vectors along `dim`, of which those in `x` are conjugated."""
     check_same_dtype("linalg.vecdot", x._spec, y._spec)
@@ -110,7 +109,7 @@ def _cheapest_cuts(sizes: list[int]) -> dict[tuple[int, int], tuple[int, int]]:
     return best
 
 
-@composite(function=False, out=True)
+@composite(function=False, out=Out.EXACT)
 def linalg_multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of two or more matrices, in the order that takes least work. The first and last may be vectors."""
     ranks = [tensor.ndim for tensor in tensors]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.host import on_host
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import composite, on_host
 from numtorch.aten.linalg.common import (
+    IN_LINALG,
     batched,
     check_matrices,
     column_major,
@@ -13,16 +12,19 @@ from numtorch.aten.linalg.common import (
     identity,
     in_linalg,
     new_matrices,
-    no_derivative,
     stored,
 )
 from numtorch.aten.linalg.triangular import _solve_triangular
+from numtorch.aten.pointwise.arithmetic import no_derivative
 from numtorch.aten.shape.cat import cat
+from numtorch.core import Out, Tensor
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 
 
 def _new_factors(A: Tensor, mode: str) -> tuple[Tensor, Tensor]:
+    check_matrices("linalg.qr", A)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"linalg.qr(): 'mode' must be 'reduced', 'complete' or 'r', got {mode!r}")
     *batch, rows, columns = A.shape
     inner = rows if mode == "complete" else min(rows, columns)
     Q = A.new_empty(0) if mode == "r" else new_matrices(A, (*batch, rows, inner))
@@ -43,42 +45,29 @@ def _qr_gradient(grads: list[Tensor | None], result: Tensor, extras: list[Tensor
     return Q @ cat([to_R[..., :rank] + leading, to_R[..., rank:]], -1)
 
 
-@on_host(_qr_gradient, meta=_new_factors, serves="linalg.qr", node="LinalgQrBackward0")
-def _qr(A: Tensor, mode: str) -> tuple[Tensor, Tensor]:
-    factors = batched("qr", A, mode=mode)
-    return stored(_new_factors(A, mode), (0, factors) if mode == "r" else factors)
-
-
-@in_linalg
+@on_host(_qr_gradient, meta=_new_factors, serves="linalg.qr", fields="Q R", **IN_LINALG)
 def linalg_qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Q with orthonormal columns and an upper triangular R: A = Q @ R. "complete" makes Q square, and "r" empty."""
-    check_matrices("linalg.qr", A)
-    if mode not in ("reduced", "complete", "r"):
-        raise RuntimeError(f"linalg.qr(): 'mode' must be 'reduced', 'complete' or 'r', got {mode!r}")
-    return named_results("linalg_qr")(*_qr(A, mode))
+    results, factors = _new_factors(A, mode), batched("qr", A, mode=mode)
+    return stored(results, (0, factors) if mode == "r" else factors)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, fields="Q R")
 def qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
     """`linalg.qr`, reduced or else complete."""
-    return named_results("qr")(*linalg_qr(input, "reduced" if some else "complete"))
+    return linalg_qr(input, "reduced" if some else "complete")
 
 
 def _new_reflectors(A: Tensor) -> tuple[Tensor, Tensor]:
+    check_matrices("geqrf", A)
     return new_matrices(A, A.shape), A.new_empty((*A.shape[:-2], min(A.shape[-2:])))
 
 
-@on_host(no_derivative("geqrf"), meta=_new_reflectors, serves="geqrf")
-def _geqrf(A: Tensor) -> tuple[Tensor, Tensor]:
-    transposed, tau = batched("qr", A, mode="raw")
-    return stored(_new_reflectors(A), (transposed.mT, tau))
-
-
-@composite(out=True)
+@on_host(no_derivative("geqrf"), meta=_new_reflectors, serves="geqrf", out=True, fields="a tau")
 def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
-    check_matrices("geqrf", input)
-    return named_results("geqrf")(*_geqrf(input))
+    results, (transposed, tau) = _new_reflectors(input), batched("qr", input, mode="raw")
+    return stored(results, (transposed.mT, tau))
 
 
 def _reflected(op: str, reflectors: Tensor, tau: Tensor, other: Tensor, adjoint: bool) -> Tensor:
@@ -94,7 +83,7 @@ def _reflected(op: str, reflectors: Tensor, tau: Tensor, other: Tensor, adjoint:
     return other - V @ weights
 
 
-@in_linalg
+@in_linalg(out=True, node=True)
 def linalg_householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """The first columns, as many as `input` has, of the product of the reflectors that `geqrf` gives."""
     check_matrices("linalg.householder_product", input)
@@ -109,7 +98,7 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     return linalg_householder_product(input, input2)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True)
 def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     """Q @ input3, or without `left` input3 @ Q, for the Q of `geqrf`'s results. With `transpose`, Q.mH."""
     check_matrices("ormqr", input, input3)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import composite, primitive
 from numtorch.aten.linalg.common import check_matrices, column_major, in_linalg
 from numtorch.aten.linalg.qr import linalg_qr
 from numtorch.aten.linalg.spectral import linalg_eigh, linalg_eigvalsh, linalg_svd, linalg_svdvals
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
+from numtorch.core import Number, Tensor
 
 
 def _counts(op: str, A: Tensor, values: Tensor, atol: Tensor | Number | None, rtol: Tensor | Number | None) -> Tensor:
@@ -26,7 +24,7 @@ def _counts(op: str, A: Tensor, values: Tensor, atol: Tensor | Number | None, rt
     return sizes > floor.maximum(share * sizes.amax(-1, True)) if values.shape[-1] else sizes > 0
 
 
-@in_linalg
+@in_linalg(out=True, overloads="default; tol_tensor; atol_rtol_float; atol_rtol_tensor")
 def linalg_matrix_rank(
     input: Tensor,
     tol: Tensor | Number | None = None,
@@ -49,7 +47,7 @@ def linalg_matrix_rank(
 
 
 def _pinv_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
-    """For changes that keep the rank. No product is square in the longer side."""
+    """The gradient for changes that keep the rank. No product is square in the longer side."""
     if A.shape[-2] < A.shape[-1]:
         return _pinv_gradient(grad.mH, A.mH, result.mH).mH
     P = result
@@ -71,7 +69,7 @@ def _pinv(
     return (Vh.mH * S.reciprocal().where(counts, 0).unsqueeze(-2)) @ U.mH, counts.sum(-1), S
 
 
-@in_linalg
+@in_linalg(out=True, overloads="default; rcond_tensor; atol_rtol_float; atol_rtol_tensor")
 def linalg_pinv(
     input: Tensor,
     rcond: Tensor | Number | None = None,
@@ -93,7 +91,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     return linalg_pinv(input, rcond)
 
 
-@in_linalg
+@in_linalg(fields="solution residuals rank singular_values", out=True)
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -118,7 +116,7 @@ def linalg_lstsq(
     if rows > columns and driver != "gelsy" and (driver == "gels" or X.is_meta or (rank == columns).all()):
         errors = input @ X - B
         residuals = (errors * errors.conj()).real.sum(-2)
-    return named_results("linalg_lstsq")(
+    return (
         X.squeeze(-1) if is_vector else X,
         residuals,
         rank.new_empty(0) if driver == "gels" else rank,

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.host import on_host
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import composite, on_host
 from numtorch.aten.linalg.common import (
+    IN_LINALG,
     LinAlgError,
     batched,
     check_info,
@@ -21,20 +20,19 @@ from numtorch.aten.linalg.common import (
     solution_shape,
     stored,
 )
-from numtorch.aten.linalg.lu import _lu_factor, linalg_lu_solve
+from numtorch.aten.linalg.lu import linalg_lu_factor_ex, linalg_lu_solve
 from numtorch.aten.linalg.spectral import linalg_svd
 from numtorch.aten.shape.cat import cat
+from numtorch.core import Dims, Tensor
 from numtorch.core.numpy_exchange import to_numpy
-from numtorch.core.schema import Dims
 from numtorch.core.shapes import wrap_dims
-from numtorch.core.tensor import Tensor
 
 _SINGULAR = "the diagonal element {} of U is zero, so the input matrix is singular."
 
 
 def _solve_singular(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
     """NumPy refuses a whole batch for one singular matrix, and does not tell which."""
-    LU, pivots, info = _lu_factor(A)
+    LU, pivots, info = linalg_lu_factor_ex(A)
     return linalg_lu_solve(LU, pivots, B), info
 
 
@@ -60,7 +58,7 @@ def _solve(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
         return _solve_singular(A, B)
 
 
-@in_linalg
+@in_linalg(fields="result info")
 def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`solve`, and for each matrix a status that is not zero if it is singular."""
     is_vector = B.ndim == 1 or B.shape == A.shape[:-1]
@@ -70,20 +68,21 @@ def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bo
     solution_shape("linalg.solve", A, B, left)
     X, info = _solve(A, B) if left else _solve(A.mT, B.mT)
     if check_errors:
-        check_info("linalg.solve", info, _SINGULAR)
+        check_info(info, "linalg.solve", _SINGULAR)
     X = X.squeeze(-1) if is_vector else X if left else X.mT
     if is_vector and X.ndim > 1:  # PyTorch lays out a batch of vectors as it does matrices
         X = X.mT.contiguous().mT
-    return named_results("linalg_solve_ex")(X, info)
+    return X, info
 
 
-@in_linalg
+@in_linalg()
 def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """X in A @ X = B, or without `left` in X @ A = B. B may be a vector, or one vector for each matrix."""
     return linalg_solve_ex(A, B, left=left, check_errors=True).result
 
 
-def _new_inverse(A: Tensor) -> tuple[Tensor, Tensor]:
+def _new_inverse(A: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]:
+    check_matrices("linalg.inv", A, square=True)
     return new_matrices(A, A.shape), new_info(A)
 
 
@@ -91,26 +90,21 @@ def _new_inverse(A: Tensor) -> tuple[Tensor, Tensor]:
     lambda grad, result: -(result.mH @ grad @ result.mH),
     meta=_new_inverse,
     serves="linalg.inv",
-    node="LinalgInvExBackward0",
+    fields="inverse info",
+    **IN_LINALG,
 )
-def _inverse(A: Tensor) -> tuple[Tensor, Tensor]:
-    try:
-        return stored(_new_inverse(A), [batched("inv", A)])
-    except LinAlgError:
-        return _solve_singular(A, identity(A, *A.shape[-2:]))
-
-
-@in_linalg
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`inv`, and for each matrix a status that is not zero if it is singular."""
-    check_matrices("linalg.inv", A, square=True)
-    results = named_results("linalg_inv_ex")(*_inverse(A))
+    try:
+        return stored(_new_inverse(A, check_errors), [batched("inv", A)])
+    except LinAlgError:
+        inverse, info = _solve_singular(A, identity(A, *A.shape[-2:]))
     if check_errors:
-        check_info("linalg.inv", results.info, _SINGULAR)
-    return results
+        check_info(info, "linalg.inv", _SINGULAR)
+    return inverse, info
 
 
-@in_linalg
+@in_linalg()
 def linalg_inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     return linalg_inv_ex(A, check_errors=True).inverse
@@ -122,7 +116,7 @@ def inverse(input: Tensor) -> Tensor:
     return linalg_inv(input)
 
 
-@in_linalg
+@in_linalg(out=True)
 def linalg_tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     """The inverse of the matrix whose rows are the first `ind` dimensions. The two groups of dimensions swap places."""
     rows, columns = input.shape[:ind], input.shape[ind:]
@@ -131,7 +125,7 @@ def linalg_tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     return linalg_inv(input.reshape(rows.numel(), rows.numel())).reshape(columns + rows)
 
 
-@in_linalg
+@in_linalg(out=True)
 def linalg_tensorsolve(input: Tensor, other: Tensor, dims: Dims | None = None) -> Tensor:
     """X in tensordot(input, X, X.ndim) = other, after `dims` of `input` are moved to the end."""
     if dims:
@@ -149,7 +143,7 @@ def _cofactors_by_svd(A: Tensor) -> Tensor:
     U, S, Vh = linalg_svd(A)
     ones = S.new_ones((*S.shape[:-1], 1))
     before, after = (cat([ones, values[..., :-1]], -1).cumprod(-1) for values in (S, S.flip(-1)))
-    return (_det(U) * _det(Vh)).conj()[..., None, None] * (U * (before * after.flip(-1)).unsqueeze(-2)) @ Vh
+    return (linalg_det(U) * linalg_det(Vh)).conj()[..., None, None] * (U * (before * after.flip(-1)).unsqueeze(-2)) @ Vh
 
 
 def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
@@ -158,24 +152,23 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
         return grad
     is_singular = result == 0
     if A.is_meta or not is_singular.any():
-        return grad * (result * _inverse(A)[0]).mH
-    regular = (result * _inverse(identity(A, *A.shape[-2:]).where(is_singular, A))[0]).mH
+        return grad * (result * linalg_inv_ex(A)[0]).mH
+    regular = (result * linalg_inv_ex(identity(A, *A.shape[-2:]).where(is_singular, A))[0]).mH
     chosen = is_singular[..., 0, 0]
     return grad * regular.index_put([chosen], _cofactors_by_svd(A[chosen]))
 
 
-@on_host(_det_gradient, meta=lambda A: A.new_empty(A.shape[:-2]), serves="linalg.det", node="LinalgDetBackward0")
-def _det(A: Tensor) -> Tensor:
-    (result,) = stored([A.new_empty(A.shape[:-2])], [batched("det", A)])
-    to_numpy(result)[has_nan(to_numpy(A))] = math.nan
-    return result
+def _new_det(A: Tensor) -> Tensor:
+    check_matrices("linalg.det", A, square=True)
+    return A.new_empty(A.shape[:-2])
 
 
-@in_linalg
+@on_host(_det_gradient, meta=_new_det, serves="linalg.det", **IN_LINALG)
 def linalg_det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
-    check_matrices("linalg.det", A, square=True)
-    return _det(A)
+    (result,) = stored([_new_det(A)], [batched("det", A)])
+    to_numpy(result)[has_nan(to_numpy(A))] = math.nan
+    return result
 
 
 @composite()
@@ -185,6 +178,7 @@ def det(input: Tensor) -> Tensor:
 
 
 def _new_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
+    check_matrices("linalg.slogdet", A, square=True)
     return A.new_empty(A.shape[:-2]), A.new_empty(A.shape[:-2], dtype=A.dtype.to_real())
 
 
@@ -193,27 +187,21 @@ def _slogdet_gradient(grads: list[Tensor | None], A: Tensor, result: Tensor) -> 
     if to_sign is not None and A.is_complex():
         turn = (to_sign * result.conj()).imag * 1j
         scale = turn if scale is None else scale + turn
-    return None if scale is None else scale[..., None, None] * _inverse(A)[0].mH
+    return None if scale is None else scale[..., None, None] * linalg_inv_ex(A)[0].mH
 
 
-@on_host(_slogdet_gradient, meta=_new_slogdet, serves="linalg.slogdet, logdet", node="LinalgSlogdetBackward0")
-def _slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
+@on_host(_slogdet_gradient, meta=_new_slogdet, serves="linalg.slogdet, logdet", fields="sign logabsdet", **IN_LINALG)
+def linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
+    """The determinant's sign, or its phase, and the logarithm of its magnitude."""
     (sign, magnitude), is_nan = stored(_new_slogdet(A), batched("slogdet", A)), has_nan(to_numpy(A))
     to_numpy(sign)[is_nan], to_numpy(magnitude)[is_nan] = math.nan if A.is_complex() else 0, math.nan
     return sign, magnitude
 
 
-@in_linalg
-def linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
-    """The determinant's sign, or its phase, and the logarithm of its magnitude."""
-    check_matrices("linalg.slogdet", A, square=True)
-    return named_results("linalg_slogdet")(*_slogdet(A))
-
-
-@composite(out=True)
+@composite(out=True, fields="sign logabsdet")
 def slogdet(input: Tensor) -> tuple[Tensor, Tensor]:
     """`linalg.slogdet`."""
-    return named_results("slogdet")(*linalg_slogdet(input))
+    return linalg_slogdet(input)
 
 
 @composite()

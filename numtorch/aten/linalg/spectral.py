@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.host import on_host
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import FUNCTIONAL, composite, on_host
 from numtorch.aten.linalg.common import (
     batched,
     check_matrices,
@@ -17,7 +15,7 @@ from numtorch.aten.linalg.common import (
     stored,
 )
 from numtorch.aten.memory.checks import expect
-from numtorch.core.tensor import Tensor
+from numtorch.core import Out, Tensor
 
 Gradients = list[Tensor | None]
 
@@ -30,7 +28,7 @@ def _over_gaps(matrices: Tensor, values: Tensor) -> Tensor:
 
 
 def _check_phase(op: str, projected: Tensor) -> None:
-    """`projected` is V.mH @ grad. The imaginary part of its diagonal is the slope along each vector's phase."""
+    """Refuse a slope along a vector's phase: the imaginary diagonal of `projected`, which is V.mH @ grad."""
     if projected.is_complex():
         message = f"{op}(): complex vectors are defined only up to a phase, and the loss depends on that phase"
         expect(~(diagonals(projected.detach()).imag.abs() > 1e-2), message)
@@ -52,10 +50,10 @@ def _eigh_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Te
     return V @ (inner if to_values is None else inner + to_values.diag_embed()) @ V.mH
 
 
-@on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh", node="LinalgEighBackward0")
-def _eigh(A: Tensor, UPLO: str, with_vectors: bool) -> tuple[Tensor, Tensor]:
-    found = batched("eigh", A, UPLO=UPLO) if with_vectors else [batched("eigvalsh", A, UPLO=UPLO)]
-    return stored(_new_eigh(A, UPLO, with_vectors), found)
+@on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh")
+def _linalg_eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
+    found = batched("eigh", A, UPLO=UPLO) if compute_v else [batched("eigvalsh", A, UPLO=UPLO)]
+    return stored(_new_eigh(A, UPLO, compute_v), found)
 
 
 def _check_hermitian(op: str, input: Tensor, UPLO: str) -> None:
@@ -64,23 +62,28 @@ def _check_hermitian(op: str, input: Tensor, UPLO: str) -> None:
         raise RuntimeError(f"{op}(): 'UPLO' must be 'L' or 'U', got {UPLO!r}")
 
 
-@in_linalg
+@in_linalg(fields="eigenvalues eigenvectors")
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> tuple[Tensor, Tensor]:
     """The eigenvalues of a Hermitian matrix in rising order, and its eigenvectors as columns. One triangle is read."""
     _check_hermitian("linalg.eigh", input, UPLO)
-    return named_results("linalg_eigh")(*_eigh(input, UPLO, True))
+    return _linalg_eigh(input, UPLO, True)
 
 
-@in_linalg
+@in_linalg()
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues that `eigh` gives."""
     _check_hermitian("linalg.eigvalsh", input, UPLO)
-    return _eigh(input, UPLO, needs_gradient(input))[0]
+    return _linalg_eigh(input, UPLO, needs_gradient(input))[0]
 
 
-def _new_eig(A: Tensor, with_vectors: bool) -> tuple[Tensor, Tensor]:
-    values = A.new_empty(A.shape[:-1], dtype=dtypes.promote_types(A.dtype, dtypes.complex64))
-    return values, new_matrices(values, A.shape) if with_vectors else values.new_empty(0)
+def _new_eigvals(A: Tensor) -> Tensor:
+    check_matrices("linalg.eig", A, square=True)
+    return A.new_empty(A.shape[:-1], dtype=dtypes.promote_types(A.dtype, dtypes.complex64))
+
+
+def _new_eig(A: Tensor) -> tuple[Tensor, Tensor]:
+    values = _new_eigvals(A)
+    return values, new_matrices(values, A.shape)
 
 
 def _eig_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Tensor:
@@ -96,26 +99,34 @@ def _eig_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Ten
     return linalg_solve(V.mH, inner @ V.mH)
 
 
-@on_host(_eig_gradient, meta=_new_eig, serves="linalg.eig, linalg.eigvals", node="LinalgEigBackward0")
-def _eig(A: Tensor, with_vectors: bool) -> tuple[Tensor, Tensor]:
-    return stored(_new_eig(A, with_vectors), batched("eig", A) if with_vectors else [batched("eigvals", A)])
-
-
-@in_linalg
+@on_host(
+    _eig_gradient,
+    meta=_new_eig,
+    serves="linalg.eig, linalg.eigvals",
+    fields="eigenvalues eigenvectors",
+    out=True,
+    **FUNCTIONAL,
+)
 def linalg_eig(input: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues, in no set order, and eigenvectors of length 1 as columns. Both are complex."""
-    check_matrices("linalg.eig", input, square=True)
-    return named_results("linalg_eig")(*_eig(input, True))
+    return stored(_new_eig(input), batched("eig", input))
 
 
-@in_linalg
+@on_host(meta=_new_eigvals, serves="linalg.eig, linalg.eigvals")
+def _linalg_eigvals(input: Tensor) -> Tensor:
+    return stored([_new_eigvals(input)], [batched("eigvals", input)])[0]
+
+
+@in_linalg(out=True)
 def linalg_eigvals(input: Tensor) -> Tensor:
     """The eigenvalues that `eig` gives."""
-    check_matrices("linalg.eigvals", input, square=True)
-    return _eig(input, needs_gradient(input))[0]
+    return linalg_eig(input)[0] if needs_gradient(input) else _linalg_eigvals(input)
 
 
-def _new_svd(A: Tensor, full: bool, with_vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _new_svd(A: Tensor, full: bool, with_vectors: bool, driver: str | None) -> tuple[Tensor, Tensor, Tensor]:
+    check_matrices("linalg.svd", A)
+    if driver is not None:
+        raise NotImplementedError(f"linalg.svd(): driver={driver!r} is one of cuSOLVER's methods, which numtorch lacks")
     (*batch, rows, columns), rank = A.shape, min(A.shape[-2:])
     S = A.new_empty((*batch, rank), dtype=A.dtype.to_real())
     if not with_vectors:
@@ -152,40 +163,33 @@ def _svd_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Ten
     _svd_gradient,
     meta=_new_svd,
     serves="linalg.svd, linalg.svdvals, linalg.pinv, linalg.lstsq, linalg.matrix_rank, spectral and nuclear norms",
-    node="LinalgSvdBackward0",
 )
-def _svd(A: Tensor, full: bool, with_vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
-    found = batched("svd", A, full_matrices=full, compute_uv=with_vectors)
-    return stored(_new_svd(A, full, with_vectors), found if with_vectors else (0, found))
+def _linalg_svd(
+    A: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    results = _new_svd(A, full_matrices, compute_uv, driver)
+    found = batched("svd", A, full_matrices=full_matrices, compute_uv=compute_uv)
+    return stored(results, found if compute_uv else (0, found))
 
 
-def _check_svd(op: str, A: Tensor, driver: str | None) -> None:
-    check_matrices(op, A)
-    if driver is not None:
-        raise NotImplementedError(f"{op}(): driver={driver!r} chooses among cuSOLVER's methods, which numtorch lacks")
-
-
-@in_linalg
+@in_linalg(fields="U S Vh")
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """A = U @ diag(S) @ Vh, with S falling. Without `full_matrices`, U and Vh have only the vectors that S needs."""
-    _check_svd("linalg.svd", A, driver)
-    return named_results("linalg_svd")(*_svd(A, full_matrices, True))
+    return _linalg_svd(A, full_matrices, driver=driver)
 
 
-@in_linalg
+@in_linalg()
 def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, falling."""
-    _check_svd("linalg.svdvals", A, driver)
-    return _svd(A, False, needs_gradient(A))[1]
+    return _linalg_svd(A, False, needs_gradient(A), driver=driver)[1]
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, fields="U S V")
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """`linalg.svd`, with V in the place of V.mH. Without `compute_uv`, U and V are zeros."""
-    results = named_results("svd")
     if compute_uv:
         U, S, Vh = linalg_svd(input, not some)
-        return results(U, S, Vh.mH)
+        return U, S, Vh.mH
     S = linalg_svdvals(input)
     U, V = (input.new_zeros((*input.shape[:-2], size, size)) for size in input.shape[-2:])
-    return results(U, S, V)
+    return U, S, V

@@ -6,9 +6,7 @@ import ctypes
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.spec import Spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core import Spec, Storage, Tensor, allocate, wrap
 from numtorch.kernels import recording
 
 # The letters by which `array`, `struct` and `memoryview` know these dtypes.
@@ -24,7 +22,7 @@ _memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize
 
 
 def memory_of(tensor: Tensor) -> memoryview:
-    """From the first element to the last, gaps included. It does not keep the tensor alive: the caller must."""
+    """The bytes from the first element to the last, gaps included. The caller must keep the tensor alive."""
     recording.needs_values("reading memory")
     nbytes = tensor._spec.nbytes
     return _memory_at(tensor._ptr, nbytes, _PYBUF_WRITE) if nbytes else memoryview(bytearray())

@@ -4,25 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from numtorch.aten.define.decorators import export
-from numtorch.core.iterator import TensorIterator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor
+from numtorch import dtypes
+from numtorch.aten.define import export, primitive
+from numtorch.core import Spec, Tensor, TensorIterator, allocate, planned
 from numtorch.kernels.scalar import require
 from numtorch.kernels.space import Failure, Launch
 
 
 @planned
-def _plan(condition: Spec, message: str) -> Launch:
-    iterator = TensorIterator("check", condition)
-    return iterator.plan_map(lambda holds: require(holds, holds), condition, failure=Failure(RuntimeError, message))
+def _plan(condition: Spec, message: str) -> tuple[Spec, Launch]:
+    if condition.numel != 1:
+        raise RuntimeError(f"_assert_async(): expected one element, got {condition.numel}")
+    iterator, unread = TensorIterator("check", condition), condition.like()
+    return unread, iterator.plan_map(
+        lambda x: require(x.to(dtypes.bool), x), unread, failure=Failure(RuntimeError, message)
+    )
+
+
+@primitive(function=True, is_flat=True, overloads="default(self); msg(self, assert_msg: str)")
+def _assert_async(input: Tensor, assert_msg: str = "_assert_async(): the value is zero") -> None:
+    """Raise unless a tensor's one element is true. A GPU raises at the next synchronisation."""
+    spec, launch = _plan(input._spec, assert_msg)
+    unread = allocate(spec)
+    if launch(unread._ptr, input._ptr):
+        raise RuntimeError(assert_msg)
 
 
 def expect(condition: Tensor, message: str, culprit: Tensor | None = None) -> None:
-    """Raise unless all of a new bool tensor holds. A GPU raises at the next synchronisation, and names no values."""
-    if _plan(condition._spec, message)(condition._ptr, condition._ptr):
-        found = "" if culprit is None else f", got {culprit.amin().item()} to {culprit.amax().item()}"
-        raise RuntimeError(message + found)
+    """Raise unless all of a bool tensor holds. The CPU's error adds the range of the culprit's values."""
+    try:
+        _assert_async(condition if condition._spec.numel == 1 else condition.all(), message)
+    except RuntimeError as error:
+        if culprit is None or str(error) != message:
+            raise
+        raise RuntimeError(f"{message}, got {culprit.amin().item()} to {culprit.amax().item()}") from None
 
 
 @export
@@ -57,11 +72,3 @@ def _check_tensor_all_with(
 def _check_tensor_all(cond: Tensor, message: Callable[[], object] | None = None) -> None:
     """`_check`, for all elements of a tensor."""
     _check(cond.all(), message)
-
-
-@export
-def _assert_async(input: Tensor, assert_msg: str = "_assert_async(): the value is zero") -> None:
-    """Raise unless a tensor's one element is true."""
-    if input.numel() != 1:
-        raise RuntimeError(f"_assert_async(): expected one element, got {input.numel()}")
-    expect(input != 0, assert_msg)

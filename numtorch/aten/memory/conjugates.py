@@ -9,22 +9,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.define import decorators
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.memory import copying, slicing, views
-from numtorch.core import dispatcher
+from numtorch.aten.define.decorators import composite, view
+from numtorch.aten.memory import views
+from numtorch.core import Tensor, dispatcher
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import OPERATORS, OperatorEntry
+from numtorch.core.pytree import map_tensors, tensors_in
 from numtorch.core.spec import CONJ, NEG, Spec
-from numtorch.core.tensor import Tensor
 
 
-@decorators.view(lambda grad: conj(grad))
+@view(lambda grad: conj(grad))
 def _conj(input: Spec) -> Spec:
     return input.with_math_bits(input.math_bits ^ CONJ)
 
 
-@decorators.view(lambda grad: -grad, function=True, method=True)
+@view(lambda grad: -grad, function=True, method=True)
 def _neg_view(input: Spec) -> Spec:
     """The negatives, as a view."""
     return input.with_math_bits(input.math_bits ^ NEG)
@@ -98,30 +97,17 @@ def resolve_neg(input: Tensor) -> Tensor:
 
 
 def _on_plain_copies(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
-    copies: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def plain(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(plain, value))
-        if not (isinstance(value, Tensor) and value._spec.math_bits):
-            return value
-        if id(value) not in copies:
-            copies[id(value)] = value, OPERATORS["clone"].redispatch(keys, value, None)
-        return copies[id(value)][1]
-
-    result = op.redispatch(keys, *map(plain, arguments))
-    for view, copy in copies.values():
-        if copy._storage._version:
-            OPERATORS["copy_"].redispatch(keys, view, copy, False)
-            result = view if result is copy else result
+    views = {id(each): each for each in tensors_in(arguments) if each._spec.math_bits}
+    copies = {key: OPERATORS["clone"].redispatch(keys, each, None) for key, each in views.items()}
+    result = op.redispatch(keys, *map_tensors(lambda each: copies.get(id(each), each), arguments))
+    written = tensors_in(
+        [value for each, value in zip(op.schema.arguments, arguments, strict=True) if each.name in op.writes]
+    )
+    for key, copy in copies.items():
+        if copy._storage._version or key in map(id, written):  # a user's op may not declare what it writes
+            OPERATORS["copy_"].redispatch(keys, views[key], copy, False)
+            result = views[key] if result is copy else result
     return result
 
 
 dispatcher.register_fallback(DispatchKey.Conjugate, _on_plain_copies)
-
-# Those of `decorators.view` are marked there.
-for _op in (
-    *(copying.clone, copying.copy_, copying._to_copy, copying.fill_, copying.zero_, views.detach, views._view_dtype),
-    *(slicing.select, slicing._slice, slicing.split_with_sizes, slicing.unbind, slicing.diagonal, slicing._alias),
-):
-    _op._op.register_wrapper(DispatchKey.Conjugate, dispatcher.fallthrough)  # type: ignore[attr-defined]

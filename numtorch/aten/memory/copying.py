@@ -7,20 +7,23 @@ import types
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define.decorators import FUNCTIONAL, composite, out_of_place, primitive
 from numtorch.aten.define.overflow import as_launch_argument, check_fits
+from numtorch.aten.define.tuned import lie_alike
+from numtorch.aten.memory.buffers import memory_of
 from numtorch.aten.pointwise.arithmetic import zero_gradient
-from numtorch.core import formats, overlap
+from numtorch.core import DType, Number, Tag, TensorIterator, formats, overlap
 from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_backend
-from numtorch.core.formats import MemoryFormat, contiguous_format, has_format, in_format
-from numtorch.core.iterator import TensorIterator
+from numtorch.core.formats import Layout, MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, wrap
-from numtorch.dtypes import DType, Number
+from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, wrap, wrap_at
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 
 _SAME_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64, 16: dtypes.complex128}
+
+
+_COPY: Any = {"tags": {Tag.elementwise, Tag.reads_math_bits}}
 
 
 def as_bits(spec: Spec) -> Spec:
@@ -32,19 +35,13 @@ def _moved(spec: Spec, device: Device) -> Spec:
     return make_spec(spec.shape, spec.strides, spec.dtype, device)
 
 
-def _lie_alike(a: Spec, b: Spec) -> bool:
-    return (a.shape, a.dtype, a.math_bits) == (b.shape, b.dtype, b.math_bits) and (
-        a.strides == b.strides or (a.is_contiguous and b.is_contiguous)
-    )
-
-
 def _plan_transfer(target: Spec, source: Spec) -> Launch:
     """Elements travel as one run of bytes. Where they must be rearranged or converted, a GPU does it if it can."""
     plan_copy(_moved(target, META), source)  # for its checks
     travelling = target if target.device is CPU and target.is_dense else source.like()
     sent, received = _moved(travelling, source.device), _moved(travelling, target.device)
-    pack = None if _lie_alike(source, sent) else plan_copy(sent, source)
-    unpack = None if _lie_alike(received, target) else plan_copy(target, received)
+    pack = None if lie_alike(source, sent) else plan_copy(sent, source)
+    unpack = None if lie_alike(received, target) else plan_copy(target, received)
     send = cuda_backend().plan_transfer(received, sent)
     is_host_direct = (pack if source.device is CPU else unpack) is None
 
@@ -66,7 +63,7 @@ def _resolved(value: Scalar, math_bits: int) -> Scalar:
 
 @planned
 def plan_copy(target: Spec, source: Spec | type) -> Launch:
-    """Launched with the target's address, and the source's address or the number itself."""
+    """A copy's launch takes the target's address, and the source's address or the number itself."""
     read, written = 0, target.math_bits
     if isinstance(source, Spec):
         if source.device is META and target.device is not META:
@@ -101,7 +98,7 @@ deterministic_settings = types.SimpleNamespace(fill_uninitialized_memory=True)  
 
 
 def fill_uninitialised(tensor: Tensor) -> Tensor:
-    """Under `use_deterministic_algorithms`: NaN, or the largest integer, in the place of whatever memory held."""
+    """Under `use_deterministic_algorithms`, memory starts out as NaN, or as the largest integer."""
     if deterministic_settings.fill_uninitialized_memory:
         dtype = tensor._spec.dtype
         value: Any = (
@@ -116,6 +113,19 @@ def allocate_pinned(spec: Spec) -> Tensor:
         raise RuntimeError(f"only the CPU's memory can be pinned, got a tensor on {spec.device}")
     storage = cuda_backend().PINNED.allocate(spec.nbytes)
     return wrap(spec, storage, storage._address)
+
+
+@primitive(lambda grad: grad, is_flat=True, tags={Tag.elementwise})
+def _pin_memory(input: Tensor, device: Device | None = None) -> Tensor:
+    """A copy in page-locked memory, with the same strides. All GPUs can reach it, so `device` has no effect."""
+    result = allocate_pinned(input._spec)
+    memory_of(result)[:] = memory_of(input)
+    return result
+
+
+def as_leaf(result: Tensor, requires_grad: bool, pin_memory: bool = False) -> Tensor:
+    result = _pin_memory(result) if pin_memory else result
+    return result.requires_grad_() if requires_grad else result
 
 
 @planned
@@ -139,7 +149,7 @@ def filled(spec: Spec, value: Number) -> Tensor:
     return result
 
 
-@primitive({"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True)
+@primitive({"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True, **_COPY)
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
     """Overwrite with `src`, which is broadcast and converted. See `to` for `non_blocking`."""
     if isinstance(src, Tensor):
@@ -154,7 +164,12 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     return input
 
 
-@primitive({"input": zero_gradient, "value": lambda grad: grad}, function=True)
+@primitive(
+    {"input": zero_gradient, "value": lambda grad: grad},
+    function=True,
+    overloads="Scalar(self, value: Number); Tensor",
+    **_COPY,
+)
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
     check_fits("fill_", value, input._spec.dtype)
@@ -172,13 +187,11 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     return input
 
 
-@composite(method=False)
-def fill(input: Tensor, value: Tensor | Number) -> Tensor:
-    """`fill_` on a copy."""
-    return fill_(clone(input), value)
+fill = out_of_place(fill_, method=False, tags={Tag.elementwise})
+out_of_place(copy_, tags={Tag.elementwise}, **FUNCTIONAL)
 
 
-@primitive(zero_gradient, is_flat=True, function=True)
+@primitive(zero_gradient, is_flat=True, function=True, **_COPY)
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
     overlap.begin_write("zero_", input)
@@ -186,7 +199,7 @@ def zero_(input: Tensor) -> Tensor:
     return input
 
 
-@primitive(lambda grad: grad, is_flat=True)
+@primitive(lambda grad: grad, is_flat=True, tags={Tag.pointwise, Tag.reads_math_bits})
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
     return copied(input, in_format(input._spec, memory_format))
@@ -208,14 +221,21 @@ def contiguous(self: Tensor, memory_format: MemoryFormat = contiguous_format) ->
     return clone(self, memory_format=memory_format)
 
 
-@primitive(lambda grad: grad, is_flat=True)
+@primitive(lambda grad: grad, is_flat=True, **_COPY)
 def _to_copy(
-    input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat | None, non_blocking: bool
-) -> Tensor:
+    input: Tensor, *, dtype: DType | None = None, layout: Layout | None = None, device: Device | None = None,
+    pin_memory: bool | None = None, non_blocking: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:  # fmt: skip
     spec = in_format(input._spec, memory_format, dtype, device)
-    if not non_blocking:
+    if not (non_blocking or pin_memory):
         return copied(input, spec)
-    return _copy_without_waiting((allocate_pinned if input.is_cuda and device is CPU else allocate)(spec), input)
+    result = (allocate_pinned if pin_memory or (input.is_cuda and device is CPU) else allocate)(spec)
+    return _copy_without_waiting(result, input) if non_blocking else copy_(result, input)
+
+
+def plain_copy(source: Tensor, **options: Any) -> Tensor:
+    """A copy with no history, no subclass and no math bits. It takes the options of `_to_copy`."""
+    return _to_copy(wrap_at(source._spec, source._storage, source._offset), **options)
 
 
 def parse_to(
@@ -261,7 +281,9 @@ def to(
     keeps_format = memory_format in (None, formats.preserve_format) or memory_format is formats.suggested_format(spec)
     if dtype is spec.dtype and device is spec.device and keeps_format and not (copy or any(flags[1:])):
         return self
-    return _to_copy(self, dtype, device, memory_format, non_blocking or any(flags[:1]))
+    return _to_copy(
+        self, dtype=dtype, device=device, non_blocking=non_blocking or any(flags[:1]), memory_format=memory_format
+    )
 
 
 CAST_METHODS = {
@@ -285,8 +307,7 @@ def _add_conversion(name: str, target: Any) -> None:
     def convert(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
         if memory_format is None and type(target) is DType:
-            spec = self._spec
-            return self if spec.dtype is target else _to_copy(self, target, spec.device, None, False)
+            return self if self._spec.dtype is target else _to_copy(self, dtype=target)
         return to(self, target, memory_format=memory_format)
 
 
@@ -308,7 +329,7 @@ def cuda(
     return to(self, target, non_blocking=non_blocking, memory_format=memory_format)
 
 
-@composite(function=False)
+@composite(function=False, tags={Tag.elementwise})
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """`to` the dtype and device of `other`."""
     return to(input, other)

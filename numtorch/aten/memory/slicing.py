@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive, view
+from numtorch.aten.define.decorators import VIEW, composite, primitive, view
 from numtorch.aten.memory.views import view_as_complex, view_as_real
-from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.schema import Dims
+from numtorch.core import Device, Dims, Number, Positions, TensorIterator
 from numtorch.core.shapes import Shape, as_int, wrap_dim, wrap_dims
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
-from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
 
 
@@ -38,7 +36,7 @@ def _plan_select(input: Spec, dim: int) -> tuple[Spec, int, int]:
     return rest, input.shape[dim], input.strides[dim] * input.dtype.itemsize
 
 
-@primitive(lambda grad, input_spec, dim, index: _padded(grad, input_spec, select, dim, index), is_flat=True)
+@primitive(lambda grad, input_spec, dim, index: _padded(grad, input_spec, select, dim, index), **VIEW, overloads="int")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
     spec, size, step = _plan_select(input._spec, dim)
@@ -55,22 +53,28 @@ def _plan_slice(input: Spec, dim: int, length: int, step: int) -> Spec:
 
 
 @primitive(
-    lambda grad, input_spec, dim, start, stop, step: _padded(grad, input_spec, _slice, dim, start, stop, step),
-    is_flat=True,
+    lambda grad, input_spec, dim, start, end, step: _padded(grad, input_spec, _slice, dim, start, end, step),
+    **VIEW,
+    name="slice.Tensor",
+    overloads="Tensor(self, dim, start, end, step: int = 1)",
 )
-def _slice(input: Tensor, dim: int, start: int | None, stop: int | None, step: int | None) -> Tensor:
-    """`dim` must exist."""
+def _slice(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int | None = 1
+) -> Tensor:
+    """The view start:end:step along `dim`."""
     spec = input._spec
+    if not 0 <= dim < spec.ndim:
+        dim = _existing_dim("slice", spec, dim)
     if step is not None and step <= 0:
         raise ValueError(f"a slice's step must be greater than zero, got {step}")
     size, step = spec.shape[dim], step or 1
     start = 0 if start is None else max(start + size, 0) if start < 0 else start if start <= size else size
-    stop = size if stop is None else max(stop + size, 0) if stop < 0 else stop if stop <= size else size
+    stop = size if end is None else max(end + size, 0) if end < 0 else end if end <= size else size
     length = (stop - start + step - 1) // step if stop > start else 0
     return view_of(input, _plan_slice(spec, dim, length, step), start * spec.strides[dim] * spec.dtype.itemsize)
 
 
-@composite()
+@composite(overloads="default(self, dim, start: int, length); Tensor")
 def narrow(input: Tensor, dim: int, start: Tensor | Number, length: int) -> Tensor:
     """`length` elements along `dim`, from `start` on."""
     if isinstance(start, Tensor) and (start.ndim or start.dtype._category is not dtypes.Category.INTEGER):
@@ -90,7 +94,7 @@ def _narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def _joined(grads: list[Tensor | None], input_spec: Spec, sizes: Shape, dim: int) -> Tensor:
-    whole = allocate(input_spec.reshaped(input_spec.shape))
+    whole = next(grad for grad in grads if grad is not None).new_empty(input_spec.shape)
     start = 0
     for grad, size in zip(grads, sizes, strict=True):
         part = narrow(whole, dim, start, size)
@@ -113,16 +117,17 @@ def _plan_split(input: Spec, sizes: Shape, dim: int) -> list[tuple[Spec, int]]:
     return pieces
 
 
-@primitive(
-    lambda grads, input_spec, split_sizes, dim: _joined(grads, input_spec, split_sizes, dim),
-    is_flat=True,
-)
+@primitive(lambda grads, input_spec, split_sizes, dim: _joined(grads, input_spec, split_sizes, dim), **VIEW)
 def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces of these sizes along `dim`."""
     return tuple([view_of(input, spec, offset) for spec, offset in _plan_split(input._spec, split_sizes, dim)])
 
 
-@composite(method=False)
+@composite(
+    method=False,
+    overloads="Tensor(tensor as self, split_size_or_sections as split_size: int, dim); sizes",
+    node=lambda split_size_or_sections: "SplitBackward0" if isinstance(split_size_or_sections, int) else None,
+)
 def split(tensor: Tensor, split_size_or_sections: int | Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`: of the listed sizes, or all of one size but the last."""
     if isinstance(split_size_or_sections, list | tuple):
@@ -143,7 +148,7 @@ def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, 
     return split(self, split_size, dim)
 
 
-@composite()
+@composite(overloads="Tensor")
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split`, for pieces that are then written to, and a whole that is not."""
     return _independent(split(input, split_size, dim))
@@ -162,13 +167,13 @@ def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]
 
 
 def _independent(pieces: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Each gets a version of its own, and autograd no longer takes it for a view."""
+    """Give each piece a version of its own, so that autograd no longer takes it for a view."""
     for piece in pieces:
         piece._storage, piece._base = piece._storage._with_own_version(), None
     return pieces
 
 
-@composite()
+@composite(node="SplitBackward0")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces along `dim`, all of one size but the last."""
     size = input._spec.shape[_existing_dim("chunk", input._spec, dim, RuntimeError)]
@@ -183,7 +188,7 @@ def _stacked(grads: list[Tensor | None], input_spec: Spec, dim: int) -> Tensor:
     )
 
 
-@primitive(_stacked, is_flat=True)
+@primitive(_stacked, **VIEW, overloads="int")
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along `dim`."""
     spec, size, step = _plan_select(input._spec, dim)
@@ -197,9 +202,7 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     return iter(unbind(self))
 
 
-@primitive(
-    lambda grad, input_spec, offset, dim1, dim2: _padded(grad, input_spec, diagonal, offset, dim1, dim2), is_flat=True
-)
+@primitive(lambda grad, input_spec, offset, dim1, dim2: _padded(grad, input_spec, diagonal, offset, dim1, dim2), **VIEW)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A diagonal of the matrices in `dim1` and `dim2`, as a new last dimension. Offsets count upward."""
     spec = input._spec
@@ -219,7 +222,7 @@ def _unfold_gradient(grad: Tensor, input_spec: Spec, dimension: int, size: int, 
     if step >= size or not input_spec.ndim:
         return _padded(grad, input_spec, unfold, dimension, size, step)
     dim = dimension % input_spec.ndim
-    places = _element_numbers(grad._spec.restrided((grad.shape[dim], size), (step, 1)), 0)
+    places = _element_numbers((grad.shape[dim], size), (step, 1), 0, grad.device)
     return grad.new_zeros(input_spec.shape).index_add_(
         dim, places.flatten(), grad.movedim(-1, dim + 1).flatten(dim, dim + 1)
     )
@@ -240,21 +243,22 @@ def unfold(input: Spec, dimension: int, size: int, step: int) -> Spec:
 
 @planned
 def _plan_element_numbers(spec: Spec) -> tuple[Spec, Launch]:
-    numbers = spec.reshaped(spec.shape, dtypes.int64)
+    numbers = spec.reshaped(spec.shape)
     iterator = TensorIterator("as_strided", Positions(spec.shape, spec.strides), int)
     return numbers, iterator.plan_map(lambda place, start: place + start, numbers)
 
 
-def _element_numbers(spec: Spec, first: int) -> Tensor:
-    """For each element, its place in the storage."""
-    numbers_spec, launch = _plan_element_numbers(spec)
-    numbers = allocate(numbers_spec)
+@primitive(is_flat=True)
+def _element_numbers(size: Dims, stride: Dims, first: int, device: Device) -> Tensor:
+    """The place in the storage of each element of a view."""
+    spec, launch = _plan_element_numbers(make_spec(size, stride, dtypes.int64, device))
+    numbers = allocate(spec)
     launch(numbers._ptr, first)
     return numbers
 
 
 def _with_math_bits(values: Tensor, spec: Spec) -> Tensor:
-    """From what a tensor of this spec shows to what its memory holds, or back."""
+    """Convert what a tensor of this spec shows to what its memory holds, or back."""
     values = values.conj() if spec.math_bits & CONJ else values
     return -values if spec.math_bits & NEG else values
 
@@ -266,7 +270,7 @@ def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> 
     def locations(of: Spec, start: int) -> Tensor:
         if of.dtype.is_complex:
             of = make_spec((*of.shape, 2), (*(2 * stride for stride in of.strides), 1), real, of.device)
-        return _element_numbers(of, start // real.itemsize)
+        return _element_numbers(of.shape, of.strides, start // real.itemsize, of.device)
 
     grad, before = _with_math_bits(grad, spec).resolve_conj(), max(0, -offset)
     written, read = locations(spec, before + offset).flatten(), locations(input_spec, before)
@@ -280,22 +284,39 @@ def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> 
     return _with_math_bits(view_as_complex(result) if input_spec.dtype.is_complex else result, input_spec)
 
 
-@primitive(_alias_gradient, node="AsStridedBackward0", is_flat=True)
-def _alias(input: Tensor, spec: Spec, offset: int) -> Tensor:
-    """Any view, `offset` bytes from the input's start. Autograd replays views with it."""
-    storage = input._storage
-    start = input._offset + offset
-    if start < 0 or (spec.numel and start + spec.nbytes > storage._nbytes):
-        raise RuntimeError(
-            f"as_strided(): {spec} at byte {start} is out of bounds for a storage of {storage._nbytes} bytes"
-        )
+def _in_bounds(input: Tensor, spec: Spec, offset: int) -> Tensor:
+    nbytes, start = input._storage._nbytes, input._offset + offset
+    if start < 0 or (spec.numel and start + spec.nbytes > nbytes):
+        raise RuntimeError(f"as_strided(): {spec} at byte {start} is out of bounds for a storage of {nbytes} bytes")
     return view_of(input, spec, offset)
 
 
-@composite()
-def as_strided(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
-    """A view with any shape, strides and offset that stay inside the storage."""
+def _strided(input: Spec, start: int, size: Shape, stride: Shape, storage_offset: int | None) -> tuple[Spec, int]:
+    """The view's spec, and its distance in bytes from an input that lies at byte `start`."""
     if len(size) != len(stride):
         raise RuntimeError(f"as_strided(): size {list(size)} and stride {list(stride)} differ in length")
-    moved = 0 if storage_offset is None else storage_offset - input.storage_offset()
-    return _alias(input, input._spec.restrided(size, stride), moved * input.itemsize)
+    return input.restrided(size, stride), 0 if storage_offset is None else storage_offset * input.dtype.itemsize - start
+
+
+def _strided_gradient(
+    grad: Tensor, input_spec: Spec, input_offset: int, size: Shape, stride: Shape, storage_offset: int | None
+) -> Tensor:
+    return _alias_gradient(grad, input_spec, *_strided(input_spec, input_offset, size, stride, storage_offset))
+
+
+@primitive(_strided_gradient, **VIEW)
+def as_strided(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
+    """A view with any shape, strides and offset that stay inside the storage."""
+    return _in_bounds(input, *_strided(input._spec, input._offset, size, stride, storage_offset))
+
+
+def _alias_as_strided(input: Tensor, spec: Spec, offset: int) -> Any:
+    if (spec.dtype, spec.math_bits) != (input.dtype, input._spec.math_bits):
+        return NotImplemented
+    return as_strided(input, spec.shape, spec.strides, (input._offset + offset) // input.itemsize)
+
+
+@primitive(_alias_gradient, node="AsStridedBackward0", decomposition=_alias_as_strided, **VIEW)
+def _alias(input: Tensor, spec: Spec, offset: int) -> Tensor:
+    """Any view, of any dtype, `offset` bytes from the input's start. Autograd replays views with it."""
+    return _in_bounds(input, spec, offset)

@@ -7,10 +7,10 @@ import operator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
+from numtorch.aten.define import composite
 from numtorch.aten.memory.slicing import _slice, split_with_sizes
+from numtorch.core import Tensor
 from numtorch.core.shapes import as_ints, wrap_dim
-from numtorch.core.tensor import Tensor
 
 
 def _cuts(op: str, *spellings: Any) -> int | tuple[int, ...]:
@@ -25,7 +25,7 @@ def _cuts(op: str, *spellings: Any) -> int | tuple[int, ...]:
     return as_ints(cuts) if isinstance(cuts, list | tuple) else operator.index(cuts)
 
 
-@composite()
+@composite(overloads="sections; indices; tensor_indices_or_sections")
 def tensor_split(
     input: Tensor, indices_or_sections: Any = None, dim: int = 0, *, sections: Any = None, indices: Any = None
 ) -> tuple[Tensor, ...]:
@@ -42,34 +42,21 @@ def tensor_split(
     return split_with_sizes(input, [size + (number < longer) for number in range(cuts)], dim)
 
 
-def _split_evenly(op: str, input: Tensor, least_ndim: int, dim: int, *spellings: Any) -> tuple[Tensor, ...]:
-    cuts = _cuts(op, *spellings)
-    if input.ndim < least_ndim:
-        raise RuntimeError(f"{op}(): expected at least {least_ndim} dimensions, got shape {list(input.shape)}")
-    if isinstance(cuts, int) and (not cuts or input.shape[dim] % cuts):
-        raise RuntimeError(f"{op}(): dimension {dim} of size {input.shape[dim]} has no {cuts} equal sections")
-    return tensor_split(input, cuts, dim)
+def _define(name: str, last_dim: int, least_ndim: int, along: str) -> None:
+    def split(
+        input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None
+    ) -> tuple[Tensor, ...]:
+        cuts, dim = _cuts(name, indices_or_sections, sections, indices), min(last_dim, input.ndim - 1)
+        if input.ndim < least_ndim:
+            raise RuntimeError(f"{name}(): expected at least {least_ndim} dimensions, got shape {list(input.shape)}")
+        if isinstance(cuts, int) and (not cuts or input.shape[dim] % cuts):
+            raise RuntimeError(f"{name}(): dimension {dim} of size {input.shape[dim]} has no {cuts} equal sections")
+        return tensor_split(input, cuts, dim)
+
+    split.__doc__ = f"`tensor_split` along {along}. Sections must come out equal."
+    composite(name=name, overloads="int; array")(split)
 
 
-@composite()
-def hsplit(
-    input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None
-) -> tuple[Tensor, ...]:
-    """`tensor_split` along the columns, or along a vector. Sections must come out equal."""
-    return _split_evenly("hsplit", input, 1, int(input.ndim > 1), indices_or_sections, sections, indices)
-
-
-@composite()
-def vsplit(
-    input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None
-) -> tuple[Tensor, ...]:
-    """`tensor_split` along the rows. Sections must come out equal."""
-    return _split_evenly("vsplit", input, 2, 0, indices_or_sections, sections, indices)
-
-
-@composite()
-def dsplit(
-    input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None
-) -> tuple[Tensor, ...]:
-    """`tensor_split` along dimension 2. Sections must come out equal."""
-    return _split_evenly("dsplit", input, 3, 2, indices_or_sections, sections, indices)
+_define("hsplit", 1, 1, "the columns, or along a vector")
+_define("vsplit", 0, 2, "the rows")
+_define("dsplit", 2, 3, "dimension 2")

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.define.decorators import composite, define
+from numtorch.aten.define.decorators import Options, composite, define, from_specs, generated_kernel
 from numtorch.aten.memory import slicing, views
+from numtorch.core import Dims, Out, Tag, Tensor
 from numtorch.core.formats import contiguous_format
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.tensor import Tensor
+from numtorch.core.pytree import map_tensors
 
 
-def _copied(value: Any) -> Any:
-    return tuple(map(_copied, value)) if isinstance(value, tuple) else value.clone(memory_format=contiguous_format)
+def _copied(views: Any) -> Any:
+    return map_tensors(lambda each: each.clone(memory_format=contiguous_format), views)
 
 
-def _define_copy(name: str, view: Any) -> None:
-    entry = define(
-        view.__wrapped__,
-        lambda *arguments: _copied(view(*arguments)),
-        None,
-        {"name": f"{name}_copy", "method": False, "out": True},
-        synonyms={"Spec": "Tensor"},
-    )
+def _define_copy(name: str, op: Any) -> None:
+    kernel = generated_kernel(f"{name}_copy", lambda s: [f"return copied(op(input, {s.call}))"], op=op, copied=_copied)
+    options: Options = {"name": f"{name}_copy", "method": False, "out": Out.EXACT, "overloads": op._op.overloads}
+    entry = define(op.__wrapped__, kernel, None, options | {"tags": {Tag.view_copy}}, from_specs(op.__wrapped__))
     entry.__doc__ = f"A contiguous copy of what `{name}` views."
 
 
@@ -37,13 +32,13 @@ for _family, _names in (
 _define_copy("split", slicing.unsafe_split)
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT, overloads="default(self, size: Sizes); dtype(self, dtype: DType)")
 def view_copy(input: Tensor, size: Any = None, *, dtype: Any = None) -> Tensor:
     """A contiguous copy, seen in another shape or as another dtype."""
     return _copied(input).view(size if dtype is None else dtype)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True)
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A contiguous copy of what `narrow` views."""
     if dim >= input.ndim:
@@ -52,14 +47,12 @@ def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def _sliced(op: str, input: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
-    if not input.ndim:
-        raise IndexError(f"{op}(): a 0-dim tensor has no dimension to take apart")
     if step <= 0:
         raise RuntimeError(f"{op}(): the step must be positive, got {step}")
-    return slicing._slice(input, wrap_dim(op, dim, input.ndim), start, end, step)
+    return slicing._slice(input, dim, start, end, step)
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT, overloads="Tensor")
 def slice_copy(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
     """A contiguous copy of start:end:step along `dim`."""
     return _copied(_sliced("slice_copy", input, dim, start, end, step))
@@ -72,14 +65,14 @@ def _with_part(op: str, whole: Tensor, part: Tensor, src: Tensor) -> Tensor:
     return whole
 
 
-@composite()
+@composite(node=True, is_linear=True)
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in the place that `select` views."""
     whole = input.clone()
     return _with_part("select_scatter", whole, whole.select(dim, index), src)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, node=True, is_linear=True)
 def slice_scatter(
     input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
@@ -88,14 +81,14 @@ def slice_scatter(
     return _with_part("slice_scatter", whole, _sliced("slice_scatter", whole, dim, start, end, step), src)
 
 
-@composite()
+@composite(node=True, is_linear=True)
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A copy with `src` in the place that `diagonal` views."""
     whole = input.clone()
     return _with_part("diagonal_scatter", whole, whole.diagonal(offset, dim1, dim2), src)
 
 
-@composite()
+@composite(node=True, is_linear=True)
 def as_strided_scatter(
     input: Tensor, src: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None
 ) -> Tensor:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numtorch.aten.define import decorators
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.core import shapes
+from numtorch.aten.define.decorators import FUNCTIONAL, VIEW, composite, export, primitive, view
+from numtorch.core import Dims, DType, Sizes, Tag, shapes
 from numtorch.core.formats import contiguous_format
-from numtorch.core.schema import Dims, Sizes
+from numtorch.core.interception import Audience
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import CONJ, Spec, make_spec, planned
 from numtorch.core.tensor import Tensor, tensor_method_named, wrap_at
-from numtorch.dtypes import DType
 
 
 def _unshape(grad: Tensor, input_spec: Spec) -> Tensor:
@@ -55,7 +53,7 @@ def viewed_spec(op: str, input: Spec, shape: Shape) -> Spec | None:
     return input.restrided(shape, strides[::-1])
 
 
-@decorators.view(_unshape)
+@view(_unshape, name="view.default")
 def _view(input: Spec, size: Sizes) -> Spec:
     viewed = viewed_spec("view", input, size)
     if viewed is None:
@@ -66,7 +64,7 @@ def _view(input: Spec, size: Sizes) -> Spec:
     return viewed
 
 
-@primitive()
+@primitive(name="view.dtype", **VIEW)
 def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
     spec, old, new = input._spec, input.itemsize, dtype.itemsize
     if spec.math_bits:
@@ -114,7 +112,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return reshape(input, other._spec.shape)
 
 
-@composite()
+@composite(overloads="using_ints")
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`, both included."""
     shape = input._spec.shape
@@ -132,7 +130,7 @@ def ravel(input: Tensor) -> Tensor:
     return _view(input.contiguous(), -1)
 
 
-@composite()
+@composite(overloads="int")
 def unflatten(input: Tensor, dim: int, sizes: Dims) -> Tensor:
     """Split one dimension into several."""
     shape, dim = input._spec.shape, wrap_dim("unflatten", dim, input.ndim)
@@ -145,7 +143,7 @@ def _picked(input: Spec, dims: Any) -> Spec:
     return input.restrided([input.shape[dim] for dim in dims], [input.strides[dim] for dim in dims])
 
 
-@decorators.view(lambda grad, dims: permute(grad, sorted(range(len(dims)), key=lambda place: dims[place] % len(dims))))
+@view(lambda grad, dims: permute(grad, sorted(range(len(dims)), key=lambda place: dims[place] % len(dims))))
 def permute(input: Spec, dims: Sizes) -> Spec:
     """The dimensions in the given order."""
     if len(dims) != input.ndim:
@@ -153,14 +151,14 @@ def permute(input: Spec, dims: Sizes) -> Spec:
     return _picked(input, wrap_dims("permute", dims, input.ndim))
 
 
-@decorators.view(lambda grad, dim0, dim1: transpose(grad, dim0, dim1), aliases=("swapaxes", "swapdims"))
+@view(lambda grad, dim0, dim1: transpose(grad, dim0, dim1), aliases=("swapaxes", "swapdims"), overloads="int")
 def transpose(input: Spec, dim0: int, dim1: int) -> Spec:
     """Two dimensions swapped."""
     a, b = wrap_dim("transpose", dim0, input.ndim), wrap_dim("transpose", dim1, input.ndim)
     return _picked(input, [b if dim == a else a if dim == b else dim for dim in range(input.ndim)])
 
 
-@decorators.view(lambda grad: t(grad))
+@view(lambda grad: t(grad))
 def t(input: Spec) -> Spec:
     """A matrix transposed. Fewer dimensions stay as they are."""
     if input.ndim > 2:
@@ -179,7 +177,7 @@ Tensor.T = property(lambda self: permute(self, range(self.ndim)[::-1]), doc="All
 Tensor.mT = property(_matrix_transpose)  # type: ignore[attr-defined]
 
 
-@composite(aliases=("moveaxis",))
+@composite(aliases=("moveaxis",), overloads="intlist; int(self, source: int, destination: int)")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """Move dimensions to new places. The others keep their order."""
     if len(source) != len(destination):
@@ -189,7 +187,11 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     return permute(input, [moved[place] if place in moved else next(others) for place in range(input.ndim)])
 
 
-@decorators.view(_unshape)
+@view(
+    _unshape,
+    overloads="default(self); dim(self, dim: int); dims(self, dim: Dims)",
+    node=lambda dim: None if dim is None else f"SqueezeBackward{1 if len(dim) == 1 else 2}",
+)
 def squeeze(input: Spec, dim: Dims | None = None) -> Spec:
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
     chosen = range(input.ndim) if dim is None else wrap_dims("squeeze", dim, input.ndim)
@@ -203,15 +205,15 @@ def unsqueezed(input: Spec, dim: int) -> Spec:
     )
 
 
-@decorators.view(lambda grad, dim: squeeze(grad, dim))
+@view(lambda grad, dim: squeeze(grad, dim))
 def unsqueeze(input: Spec, dim: int) -> Spec:
     """Insert a dimension of size 1."""
     return unsqueezed(input, wrap_dim("unsqueeze", dim, input.ndim + 1))
 
 
-@decorators.view(lambda grad: grad, function=False)
-def expand(input: Spec, size: Sizes) -> Spec:
-    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+@view(lambda grad: grad, function=False)
+def expand(input: Spec, size: Sizes, *, implicit: bool = False) -> Spec:
+    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size. `implicit` has no effect."""
     extra = len(size) - input.ndim
     shape = tuple(
         input.shape[dim - extra] if wanted == -1 and dim >= extra >= 0 else wanted for dim, wanted in enumerate(size)
@@ -237,7 +239,7 @@ def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
     return expand(input, size)
 
 
-@decorators.export
+@export(audience=Audience.NOBODY)
 def broadcast_shapes(*given: int | Shape) -> shapes.Size:
     """The shape that tensors of these shapes broadcast to."""
     listed = [shapes.as_ints([each] if isinstance(each, int) else each) for each in given]
@@ -246,26 +248,26 @@ def broadcast_shapes(*given: int | Shape) -> shapes.Size:
     return shapes.Size(shapes.broadcast("broadcast_shapes", *listed))
 
 
-@decorators.export
+@export
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The tensors, expanded to their common shape."""
     shape = shapes.broadcast("broadcast_tensors", *(tensor.shape for tensor in tensors))
     return tuple(expand(tensor, shape) for tensor in tensors)
 
 
-@decorators.view(lambda grad: grad, function=False, method=False)
+@view(lambda grad: grad, **FUNCTIONAL, tags={Tag.view, Tag.elementwise})
 def alias(input: Spec) -> Spec:
     """A view of everything."""
     return input
 
 
-@primitive(is_flat=True)
+@primitive(is_flat=True, tags={Tag.view, Tag.elementwise})
 def detach(input: Tensor) -> Tensor:
     """The same memory, with no history."""
     return wrap_at(input._spec, input._storage, input._offset)
 
 
-@decorators.view(lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)), method=False)
+@view(lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)), method=False)
 def view_as_real(input: Spec) -> Spec:
     """A complex tensor as pairs of reals, along a new last dimension."""
     if not input.dtype.is_complex:
@@ -285,7 +287,7 @@ def view_as_complex(input: Tensor) -> Tensor:
     return _view_as_complex(input)
 
 
-@decorators.view(lambda grad: view_as_real(grad.resolve_conj()))
+@view(lambda grad: view_as_real(grad.resolve_conj()), name="view_as_complex.default")
 def _view_as_complex(input: Spec) -> Spec:
     pairs_are_whole = input.shape[-1:] == (2,) and input.strides[-1] == 1
     leading = zip(input.shape[:-1], input.strides[:-1], strict=True)

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.pointwise import FLOATS, pointwise
-from numtorch.aten.define.tuned import FUNCTIONAL, require_floating, widened
+from numtorch.aten.define import FUNCTIONAL, RANDOM, composite, primitive, require_floating, widened
+from numtorch.aten.define.pointwise import FLOATS, in_place, pointwise
 from numtorch.aten.pointwise.activations import leaky_relu
-from numtorch.aten.random.rejection import in_turn
-from numtorch.core.generator import Generator
-from numtorch.core.shapes import wrap_dim
+from numtorch.core import Generator, Tensor, wrap_dim
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu import samplers
 from numtorch.kernels.scalar import Scalar
 
 
@@ -23,6 +18,7 @@ from numtorch.kernels.scalar import Scalar
     },
     accepts=FLOATS,
     in_place=False,
+    out=False,
 )
 def _prelu_kernel(input: Scalar, weight: Scalar) -> Scalar:
     return scalar.where(input > 0, input, input * weight)
@@ -39,15 +35,12 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu_kernel(input, weight.reshape([weight.numel() if dim == 1 else 1 for dim in range(input.ndim)]))
 
 
-@primitive()
+@primitive(**RANDOM)
 def _rrelu_noise(input: Tensor, lower: float, upper: float, generator: Generator | None) -> Tensor:
-    if not input.is_cpu:
-        return input.new_empty(input.shape).uniform_(lower, upper, generator=generator).masked_fill_(input > 0, 1)
-    fractions = in_turn("rrelu", samplers.fractions_where_not_positive, generator, input)
-    return (fractions * (upper - lower) + lower).nan_to_num(1).to(input.dtype)
+    return input.new_empty(input.shape).uniform_(lower, upper, generator=generator).masked_fill_(input > 0, 1)
 
 
-@composite(method=False)
+@composite(method=False, in_place="function", **RANDOM)
 def rrelu(
     input: Tensor,
     lower: float = 1 / 8,
@@ -64,19 +57,10 @@ def rrelu(
     return _rrelu_noise(input, lower, upper, generator) * input
 
 
-@composite(function=True, method=False)
-def rrelu_(
-    input: Tensor,
-    lower: float = 1 / 8,
-    upper: float = 1 / 3,
-    training: bool = False,
-    generator: Generator | None = None,
-) -> Tensor:
-    """`rrelu` in place."""
-    return input.copy_(rrelu(input.clone(), lower, upper, training, generator))
+rrelu_ = in_place(rrelu)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, node=True)
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     require_floating("glu", input._spec)

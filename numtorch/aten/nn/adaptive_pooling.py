@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.tuned import FUNCTIONAL, require_floating, widened
+from numtorch.aten.define import FUNCTIONAL, Op, composite, primitive, require_floating, widened
 from numtorch.aten.factories.ranges import arange
-from numtorch.aten.nn.pooling import _max_pool, _sum_pool
-from numtorch.aten.nn.upsample_filters import Filter, _resample
+from numtorch.aten.nn.pooling import (
+    max_pool1d_with_indices,
+    max_pool2d_with_indices,
+    max_pool3d_with_indices,
+    window_sums,
+)
+from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import Window, check_images, in_format_of, slide
-from numtorch.core.device import Device
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
+from numtorch.core import Device, Dims, Shape, Tensor
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 
 
 def _check(op: str, input: Tensor, sizes: Shape, rank: int) -> None:
@@ -28,8 +29,7 @@ def _check(op: str, input: Tensor, sizes: Shape, rank: int) -> None:
     require_floating(op, input._spec)
 
 
-def _even_window(op: str, input: Tensor, sizes: Shape) -> Window | None:
-    have = input._spec.shape[-len(sizes) :]
+def _even_window(op: str, have: Shape, sizes: Shape) -> Window | None:
     if any(not count or size % count for size, count in zip(have, sizes, strict=True)):
         return None
     kernel = tuple(size // count for size, count in zip(have, sizes, strict=True))
@@ -37,7 +37,7 @@ def _even_window(op: str, input: Tensor, sizes: Shape) -> Window | None:
 
 
 def _adaptive_taps(size: int, count: int, device: Device) -> tuple[Tensor, Tensor, Tensor]:
-    """For [window, tap]: the index, with a short window's last one repeated; whether it counts; the window's width."""
+    """The index of each [window, tap], with a short window's last repeated; whether it counts; the window's width."""
     parts, edges = max(count, 1), arange(count + 1, device=device).unsqueeze(1) * size
     starts, ends = edges[:-1] // parts, (edges[1:] + (parts - 1)) // parts
     indices = starts + arange(size // parts + 2 * (size % parts > 0), device=device)
@@ -49,24 +49,45 @@ def _means(numbers: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return indices.T, (counts.to(numbers.dtype) / widths).T
 
 
+def _averaged(op: str, given: Tensor, sizes: Shape, counts: Shape, is_adjoint: bool) -> Tensor:
+    """Pool `sizes` to `counts` of means; or apply the adjoint of that."""
+    if window := _even_window(op, sizes, counts):
+        return window_sums(given, window, math.prod(window.kernel), sizes if is_adjoint else None)
+    result, rank = widened(given), len(sizes)
+    for dim in range(-rank, 0):
+        result = resampled(result, dim, Filter(sizes[dim], counts[dim], _means), rank, is_adjoint)
+    return in_format_of(given, result.to(given.dtype), rank)
+
+
+def _define_average(rank: int) -> Op:
+    name = f"adaptive_avg_pool{rank}d"
+
+    @primitive(lambda grad, grad_output_spec: forward(grad, grad_output_spec.shape[-rank:]), name=f"_{name}_backward")
+    def backward(grad_output: Tensor, input: Tensor) -> Tensor:
+        return _averaged(name, grad_output, input.shape[-rank:], grad_output.shape[-rank:], True)
+
+    @primitive(lambda grad, input: backward(grad, input), name=f"_{name}")
+    def forward(input: Tensor, output_size: Dims) -> Tensor:
+        _check(name, input, output_size, rank)
+        return _averaged(name, input, input.shape[-rank:], output_size, False)
+
+    return forward
+
+
+_AVERAGES = {rank: _define_average(rank) for rank in (2, 3)}
+
+
 @composite(**FUNCTIONAL)
 def adaptive_avg_pool(input: Tensor, output_size: Dims, rank: int) -> Tensor:
     """The means of windows that cover the input, and are as even as whole elements allow."""
-    op = f"adaptive_avg_pool{rank}d"
-    _check(op, input, output_size, rank)
-    if set(output_size) == {1}:
-        return input.mean(tuple(range(-rank, 0)), True)
-    result = widened(input)
-    if window := _even_window(op, input, output_size):
-        result = _sum_pool(result, window, math.prod(window.kernel))
-    else:
-        for dim, count in enumerate(output_size, -rank):
-            result = _resample(result, dim, Filter(input.shape[dim], count, _means), rank)
-    return in_format_of(input, result.to(input.dtype), rank)
+    _check(f"adaptive_avg_pool{rank}d", input, output_size, rank)
+    if rank == 1:
+        return adaptive_avg_pool(input.unsqueeze(-2), (1, *output_size), 2).squeeze(-2)
+    return input.mean(tuple(range(-rank, 0)), True) if set(output_size) == {1} else _AVERAGES[rank](input, output_size)
 
 
 def _maxima_at(input: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`taps` has, for each spatial dimension, indices [..., window, tap] that broadcast over the planes."""
+    """The maxima and their indices. `taps` has indices [..., window, tap] for each spatial dimension."""
     rank, flat = len(taps), input.new_zeros((), dtype=dtypes.int64)
     for dim, indices in enumerate(taps):
         shape = [1] * (2 * rank)
@@ -82,13 +103,15 @@ def _maxima_at(input: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     return values, chosen
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, node=lambda rank: f"AdaptiveMaxPool{rank}DBackward0" if rank > 1 else "SqueezeBackward1")
 def adaptive_max_pool(input: Tensor, output_size: Dims, rank: int) -> tuple[Tensor, Tensor]:
     """The maxima over the windows of `adaptive_avg_pool`, and their indices in their flattened planes."""
     op = f"adaptive_max_pool{rank}d"
     _check(op, input, output_size, rank)
-    if window := _even_window(op, input, output_size):
-        return _max_pool(input, window)
+    if window := _even_window(op, input._spec.shape[-rank:], output_size):
+        return (max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices)[rank - 1](
+            input, window.kernel
+        )
     values, indices = _maxima_at(
         input, [_adaptive_taps(*each, input.device)[0] for each in zip(input.shape[-rank:], output_size, strict=True)]
     )

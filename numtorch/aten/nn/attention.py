@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.tuned import address, can_fuse, require_floating, widened
+from numtorch.aten.define import BackwardCall, require_floating, widened
+from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, composite, primitive, unsupported
+from numtorch.aten.define.tuned import checked, laid_out
 from numtorch.aten.nn.dropout import dropout
-from numtorch.aten.nn.softmax import safe_softmax
+from numtorch.aten.nn.softmax import _safe_softmax, _softmax_backward_data
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import shapes
-from numtorch.core.shapes import Shape
+from numtorch.core import Tensor, shapes
+from numtorch.core.formats import contiguous_format
+from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu import attention as kernels
-from numtorch.kernels.space import Launch
 
-_OP = "scaled_dot_product_attention"
+_OP, _FUSED = "scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"
 FEWEST_FUSED_QUERIES = 4  # fewer would leave most of the kernel's lanes idle
 # What `backends` and `nn.attention` set. The tuned kernel answers to "flash", and the layers to "fastpath".
 ENABLED_BACKENDS = dict.fromkeys(("math", "flash", "mem_efficient", "cudnn", "fastpath"), True)
@@ -51,93 +49,63 @@ def _check(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> Shape:
     return heads
 
 
-def _probabilities(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float) -> Tensor:
-    scores = (query * scale) @ key.mT
+def scale_for(query: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(query._spec.shape[-1] or 1) if scale is None else scale
+
+
+def _scores(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None) -> Tensor:
+    scores = (query * scale_for(query, scale)) @ key.mT
     if is_causal:
         scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=dtypes.bool).triu(1), -math.inf)
-    return safe_softmax(scores if mask is None else scores + mask)
+    return scores if mask is None else scores + mask
 
 
-def _laid_out_like(spec: Spec, features: int) -> Spec:
+def laid_out_like(spec: Spec, features: int) -> Spec:
     """Heads and positions keep their order in memory, so that merging the heads again needs no copy."""
     shape, last = (*spec.shape[:-1], features), spec.ndim - 1
     order = [last, *shapes.memory_order(shape[:-1], [spec.strides[:-1]])]
     return spec.restrided(shape, shapes.dense_strides(shape, order))
 
 
-@planned
-def _plan(
-    query: Spec, key: Spec, value: Spec, mask: Spec | None, is_causal: bool, grad: Spec | None
-) -> tuple[list[Spec], Launch]:
-    """The spec of the result; or, given `grad`, of the three gradients."""
-    mask_strides = mask.strides if mask else (0,) * query.ndim
-    shape = kernels.Problem(
-        query.shape[-2], key.shape[-2], query.shape[-1], value.shape[-1], is_causal, *mask_strides[-2:]
-    )
-    if grad is None:
-        results = [_laid_out_like(query, value.shape[-1])]
-        operands = [results[0], query, key, value]
-    else:
-        results = [_laid_out_like(spec, spec.shape[-1]) for spec in (query, key, value)]
-        operands = [*results, grad, query, key, value]
-    strides = [spec.strides for spec in operands] + [mask_strides]
-    return results, kernels.plan_attention(query.dtype, shape, query.shape[:-2], strides, gradient=grad is not None)
+@primitive(IMPLICIT, name=f"{_FUSED}_backward")
+def _attention_backward(
+    grad_out: Tensor, query: Tensor, key: Tensor, value: Tensor, out_: Tensor, logsumexp: Tensor, dropout_p: float,
+    is_causal: bool, *, attn_mask: Tensor | None = None, scale: float | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    probabilities, slopes = _safe_softmax(_scores(query, key, attn_mask, is_causal, scale), -1), grad_out @ value.mT
+    slopes = _softmax_backward_data(slopes, probabilities, -1, slopes.dtype) * scale_for(query, scale)
+    return slopes @ key, slopes.mT @ query, probabilities.mT @ grad_out
 
 
-def _with_adjacent_features(tensor: Tensor, heads: Shape) -> Tensor:
-    spec = tensor._spec
-    tensor = tensor if spec.strides[-1] == 1 else tensor.contiguous()
-    return tensor if spec.shape[:-2] == heads else tensor.expand(*heads, -1, -1)
+_gradients = BackwardCall(f"{_FUSED}_backward", out_="result", logsumexp="result1", dropout_p="0.0")
 
 
-def _gradients(
-    grad: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    is_causal: bool,
-    scale: float,
-    stats: Tensor,
-) -> Any:
-    if is_grad_enabled():
-        probabilities, slopes = _probabilities(query, key, mask, is_causal, scale), grad @ value.mT
-        slopes = probabilities * (slopes - (slopes * probabilities).sum(-1, True)) * scale
-        return slopes @ key, slopes.mT @ query, probabilities.mT @ grad
-    grad = _with_adjacent_features(grad, grad._spec.shape[:-2])
-    specs, launch = _plan(
-        query._spec, key._spec, value._spec, None if mask is None else mask._spec, is_causal, grad._spec
-    )
-    gradients = [allocate(spec) for spec in specs]
-    launch(*[tensor._ptr for tensor in (*gradients, grad, query, key, value)], address(mask), stats._ptr, scale)
-    return gradients
+def _check_fused(query: Spec, key: Spec, value: Spec, dropout_p: float, attn_mask: Spec | None) -> None:
+    unsupported(_OP, dropout_p=(dropout_p, 0))
+    if _check(query, key, value, attn_mask) != query.shape[:-2] or (attn_mask and attn_mask.dtype is dtypes.bool):
+        raise RuntimeError(f"{_OP}(): the fused op needs a query with all the heads, and a mask of numbers")
 
 
-@primitive({("query", "key", "value"): _gradients}, node="ScaledDotProductFlashAttentionForCpuBackward0", is_flat=True)
+@checked(_check_fused)
+@primitive({("query", "key", "value"): _gradients}, name=_FUSED)
 def _attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool, scale: float, stats: Tensor
-) -> Tensor:
-    """Fills `stats`, for the gradient to use."""
-    (spec,), launch = _plan(query._spec, key._spec, value._spec, None if mask is None else mask._spec, is_causal, None)
-    result = allocate(spec)
-    launch(result._ptr, query._ptr, key._ptr, value._ptr, address(mask), stats._ptr, scale)
-    return result
+    query: Tensor, key: Tensor, value: Tensor, dropout_p: float = 0.0, is_causal: bool = False, *,
+    attn_mask: Tensor | None = None, scale: float | None = None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    """Attention, and the logsumexp of each query's scores, which are not kept. It serves any device."""
+    scores = _scores(query, key, attn_mask, is_causal, scale)
+    probabilities = _safe_softmax(scores, -1)
+    logsumexp = (scores.amax(-1) - probabilities.amax(-1).log()).nan_to_num_(0) if key.shape[-2] else scores.sum(-1)
+    return laid_out(probabilities @ value, laid_out_like(query._spec, value.shape[-1])), logsumexp
 
 
 @planned
-def _result_order(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> list[int] | None:
-    """The dimensions from slowest to fastest, where PyTorch lays the result out like the query and not row by row."""
-    if (
-        query.is_contiguous
-        or query.ndim != 4
-        or (mask is not None and mask.ndim not in (2, 4))
-        or any(
-            (spec.ndim, spec.shape[:2], spec.shape[-1], spec.strides[-1]) != (4, query.shape[:2], query.shape[-1], 1)
-            for spec in (query, key, value)
-        )
-    ):
-        return None
-    return [*reversed(shapes.memory_order(query.shape[:-1], [query.strides[:-1]])), 3]
+def _is_flash_in_pytorch(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> bool:
+    """Whether PyTorch would fuse it. Only then is the result laid out like the query, and saved for backward."""
+    fused = 4, query.shape[:2], query.shape[-1], 1
+    return (mask is None or mask.ndim in (2, 4)) and all(
+        (spec.ndim, spec.shape[:2], spec.shape[-1], spec.strides[-1]) == fused for spec in (query, key, value)
+    )
 
 
 def _shared_between_heads(tensor: Tensor, query: Tensor) -> Tensor:
@@ -148,7 +116,7 @@ def _shared_between_heads(tensor: Tensor, query: Tensor) -> Tensor:
     return tensor.repeat_interleave(query.shape[-3] // tensor.shape[-3], -3)
 
 
-@composite(function=False, method=False)
+@composite(**FUNCTIONAL)
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -172,26 +140,19 @@ def scaled_dot_product_attention(
     if spec.dtype in dtypes.HALVES:
         wide = map(widened, (query, key, value, mask))
         return scaled_dot_product_attention(*wide, dropout_p, is_causal, scale=scale).to(spec.dtype)
-    scale = 1 / math.sqrt(spec.shape[-1] or 1) if scale is None else scale
     if mask is not None:
         mask = where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(spec.dtype)
     mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
     is_flash = ENABLED_BACKENDS["flash"] and mask_is_constant and not dropout_p
-    order = _result_order(spec, key._spec, value._spec, None if mask is None else mask._spec) if is_flash else None
-    if (
-        is_flash
-        and query.is_cpu
-        and can_fuse(spec)
-        and can_fuse(value._spec)
-        and key._spec.numel
-        and spec.shape[-2] >= FEWEST_FUSED_QUERIES
-    ):
-        mask = None if mask is None else mask.expand(*heads, spec.shape[-2], key.shape[-2])
-        stats = allocate(spec.reshaped((*heads, 2, spec.shape[-2])))
-        result = _attention(
-            *[_with_adjacent_features(tensor, heads) for tensor in (query, key, value)], mask, is_causal, scale, stats
-        )
-        return result if order else result.contiguous()
-    probabilities = _probabilities(query, key, mask, is_causal, scale)
+    is_like_query = is_flash and _is_flash_in_pytorch(
+        spec, key._spec, value._spec, None if mask is None else mask._spec
+    )
+    if is_flash and not isinstance(spec.shape[-2], Symbolic) and spec.shape[-2] >= FEWEST_FUSED_QUERIES:
+        operands = (x if x._spec.shape[:-2] == heads else x.expand(*heads, -1, -1) for x in (query, key, value))
+        result = _attention(*operands, 0.0, is_causal, attn_mask=mask, scale=scale)[0]
+        if is_like_query:
+            return result
+        return result.clone(memory_format=contiguous_format) if result.requires_grad else result.contiguous()
+    probabilities = _safe_softmax(_scores(query, key, mask, is_causal, scale), -1)
     result = (dropout(probabilities, dropout_p, True) if dropout_p else probabilities) @ value
-    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)]) if order else result
+    return laid_out(result, laid_out_like(spec, spec.shape[-1])) if is_like_query and not spec.is_contiguous else result

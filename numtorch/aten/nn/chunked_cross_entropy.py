@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import primitive, widened
 from numtorch.aten.linalg.matmul import linear
 from numtorch.aten.nn.cross_entropy import cross_entropy
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def _logit_slopes(
     logits: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, label_smoothing: float
 ) -> Tensor:
-    """Each loss is the sum of `-shares * log_softmax(logits)`."""
+    """The gradient of each loss, the sum of `-shares * log_softmax(logits)`, by its logits."""
     counts = (target != ignore_index).unsqueeze(1)
     shares = logits.new_zeros(logits.shape).scatter_(1, target.long().unsqueeze(1) * counts, 1 - label_smoothing)
     shares = (shares + label_smoothing / logits.shape[1]) * counts

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import Op, composite, primitive
-from numtorch.aten.nn import convolution_kernels as kernels
+from numtorch.aten.define import IMPLICIT, BackwardCall, Op, composite, primitive
+from numtorch.aten.define.tuned import checked
+from numtorch.aten.nn import convolution_im2col
+from numtorch.aten.nn.convolution_terms import Convolution
 from numtorch.aten.nn.windows import Window, per_dim, slide
+from numtorch.aten.pointwise.arithmetic import conj
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.schema import Dims
+from numtorch.core import Dims, Tensor, allocate
+from numtorch.core.formats import contiguous_format, in_format, suggested_format
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
 
 _OP = "convolution"
-
-
-def _conj(tensor: Tensor) -> Tensor:
-    return tensor.conj() if tensor.is_complex() else tensor
 
 
 def _check_operands(input: Spec, weight: Spec, bias: Spec | None, transposed: bool, groups: int) -> None:
@@ -29,15 +29,21 @@ def _check_operands(input: Spec, weight: Spec, bias: Spec | None, transposed: bo
         raise RuntimeError(f"{_OP}(): expected 3, 4 or 5 dimensions in both, got {given}")
     if groups < 1 or weight.shape[0] < groups or weight.shape[0] % groups:
         raise RuntimeError(f"{_OP}(): a weight of shape {list(weight.shape)} does not divide into {groups} groups")
-    taken, made = (weight.shape[1] * groups, weight.shape[0])[:: -1 if transposed else 1]
-    if input.shape[1] != taken:
-        raise RuntimeError(f"{_OP}(): with groups={groups}, expected {taken} input channels, got {given}")
-    if bias is not None and bias.shape != (made,):
-        raise RuntimeError(f"{_OP}(): expected a bias of shape [{made}], got {list(bias.shape)}")
+    inputs, outputs = (weight.shape[1] * groups, weight.shape[0])[:: -1 if transposed else 1]
+    if input.shape[1] != inputs:
+        raise RuntimeError(f"{_OP}(): with groups={groups}, expected {inputs} input channels, got {given}")
+    if bias is not None and bias.shape != (outputs,):
+        raise RuntimeError(f"{_OP}(): expected a bias of shape [{outputs}], got {list(bias.shape)}")
     if 0 in input.shape[1:] and (input.shape[0] or not input.shape[1]):
         raise RuntimeError(f"{_OP}(): only the batch may be empty, got {given}")
     if input.dtype is dtypes.bool:
         raise NotImplementedError(f"{_OP}() is not implemented for {input.dtype}")
+
+
+def _result(shape: Shape, first: Spec, second: Spec) -> Spec:
+    """A result has its channels last if either operand does."""
+    chosen = suggested_format(first)
+    return in_format(first.reshaped(shape), suggested_format(second) if chosen is contiguous_format else chosen)
 
 
 @planned
@@ -51,12 +57,13 @@ def plan(
     transposed: bool,
     output_padding: Shape,
     groups: int,
-) -> tuple[Window, Shape]:
-    """The window, and the sizes that it slides over: the input's, or if transposed, the result's."""
+) -> Convolution:
     _check_operands(input, weight, bias, transposed, groups)
     sizes, kernel, rank = input.shape[2:], weight.shape[2:], input.ndim - 2
     if not transposed:
-        return slide(_OP, sizes, kernel, stride, padding, dilation), sizes
+        window = slide(_OP, sizes, kernel, stride, padding, dilation)
+        result = _result((input.shape[0], weight.shape[0], *window.counts), input, weight)
+        return Convolution(result, input, weight, window, groups)
     stride, dilation = per_dim(_OP, "stride", stride, rank, 1), per_dim(_OP, "dilation", dilation, rank, 1)
     padding, extra = per_dim(_OP, "padding", padding, rank, 0), per_dim(_OP, "output_padding", output_padding, rank, 0)
     if any(more >= max(step, gap) for more, step, gap in zip(extra, stride, dilation, strict=True)):
@@ -65,93 +72,96 @@ def plan(
     sizes = tuple(reach - 2 * margin + more for reach, margin, more in zip(window.reach, padding, extra, strict=True))
     if min(sizes) < 1:
         raise RuntimeError(f"{_OP}(): padding {list(padding)} leaves a result of sizes {list(sizes)}")
-    return window, sizes
+    result = _result((input.shape[0], weight.shape[1] * groups, *sizes), input, weight)
+    return Convolution(result, input, weight, window, groups, True)
 
 
-def _input_gradient(grad: Tensor, weight: Tensor, input_spec: Spec, window: Window, groups: int) -> Tensor:
-    return _convolution_transposed(grad, _conj(weight), None, input_spec.shape[2:], window, groups)
+def _forward(input: Tensor, weight: Tensor, window: Window, groups: int) -> Tensor:
+    """A transposed convolution's output padding may leave room for more windows than it had."""
+    result = convolution(input, weight, None, window.stride, window.padding, window.dilation, False, (0,), groups)
+    return result if result._spec.shape[2:] == window.counts else result[(..., *map(slice, window.counts))]
 
 
-def _weight_gradient(grad: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
-    return _convolution_weight(grad, _conj(input), window, groups)
+def _adjoint(output: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
+    if 0 in shape:
+        return output.new_zeros(shape)
+    extra = [
+        size + 2 * margin - reach for size, margin, reach in zip(shape[2:], window.padding, window.reach, strict=True)
+    ]
+    return convolution(output, weight, None, window.stride, window.padding, window.dilation, True, extra, groups)
 
 
-def _bias_gradient(grad: Tensor) -> Tensor:
-    return grad.sum((0, *range(2, grad.ndim)))
+@planned
+def _plan_weight(output: Spec, input: Spec, window: Window, groups: int) -> Convolution:
+    weight = _result((output.shape[1], input.shape[1] // groups, *window.kernel), output, input)
+    return Convolution(weight, input, weight, window, groups)
 
 
+@checked(_plan_weight)
 @primitive(
     {
-        "input": _input_gradient,
-        "weight": _weight_gradient,
-        "bias": _bias_gradient,
-    }
-)
-def _convolution(input: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-    return kernels.maps_from(input, weight, bias, window, groups)
-
-
-@primitive(
-    {
-        "input": lambda grad, weight, window, groups: _convolution(grad, _conj(weight), None, window, groups),
-        "weight": lambda grad, input, window, groups: _convolution_weight(_conj(input), grad, window, groups),
-        "bias": _bias_gradient,
-    },
-    node="ConvolutionBackward0",
-)
-def _convolution_transposed(
-    input: Tensor, weight: Tensor, bias: Tensor | None, sizes: Dims, window: Window, groups: int
-) -> Tensor:
-    """Also the gradient of a convolution's input."""
-    return kernels.images_from(input, weight, bias, sizes, window, groups)
-
-
-@primitive(
-    {
-        "maps": lambda grad, input, window, groups: _convolution(_conj(input), grad, None, window, groups),
-        "input": lambda grad, maps, input_spec, window, groups: _convolution_transposed(
-            _conj(maps), grad, None, input_spec.shape[2:], window, groups
+        "output": lambda grad, input, window, groups: _forward(conj(input), grad, window, groups),
+        "input": lambda grad, output, input_spec, window, groups: _adjoint(
+            conj(output), grad, input_spec.shape, window, groups
         ),
     },
     node="ConvolutionBackwardBackward0",
 )
-def _convolution_weight(maps: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
-    """The gradient of a convolution's weight, from that of its result."""
-    return kernels.weight_from(maps, input, window, groups)
+def _convolution_weight(output: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
+    """The gradient of a convolution's weight, from that of its output. Nothing is conjugated."""
+    result = allocate(_plan_weight(output._spec, input._spec, window, groups).result)
+    return result if result.is_meta else convolution_im2col.fill_weight(result, output, input, window, groups)
 
 
-@composite(method=False)
+@primitive(IMPLICIT, overloads="default(grad_output, input, ...)")
+def convolution_backward(
+    grad_output: Tensor, input: Tensor, weight: Tensor, bias_sizes: Dims | None, stride: Dims, padding: Dims,
+    dilation: Dims, transposed: bool, output_padding: Dims, groups: int, output_mask: Sequence[bool],
+) -> tuple[Any, Any, Any]:  # fmt: skip
+    work = plan(input._spec, weight._spec, None, stride, padding, dilation, transposed, output_padding, groups)
+    grad, window, by_input, by_weight = grad_output, work.window, None, None
+    if (grad.shape, grad.dtype, grad.device) != (work.result.shape, input.dtype, input.device):
+        raise RuntimeError(f"{_OP}(): expected a grad_output like {work.result}, got {grad._spec}")
+    if output_mask[0]:
+        filters = conj(weight)
+        by_input = (
+            _forward(grad, filters, window, groups)
+            if transposed
+            else _adjoint(grad, filters, input._spec.shape, window, groups)
+        )
+    if output_mask[1]:
+        by_weight = _convolution_weight(*(grad, conj(input))[:: -1 if transposed else 1], window, groups)
+    return by_input, by_weight, grad.sum((0, *range(2, grad.ndim))) if output_mask[2] else None
+
+
+_gradients = BackwardCall("convolution_backward", bias_sizes="bias_spec and bias_spec.shape")
+
+
+@checked(plan)
+@primitive({("input", "weight", "bias"): _gradients}, method=False, overloads="default(input, ...)")
 def convolution(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: Dims,
-    padding: Dims,
-    dilation: Dims,
-    transposed: bool,
-    output_padding: Dims,
-    groups: int,
-) -> Tensor:
+    input: Tensor, weight: Tensor, bias: Tensor | None, stride: Dims, padding: Dims, dilation: Dims, transposed: bool,
+    output_padding: Dims, groups: int,
+) -> Tensor:  # fmt: skip
     """The cross-correlation of a batch with `weight` over 1 to 3 dimensions; or if `transposed`, its adjoint."""
-    specs = input._spec, weight._spec, None if bias is None else bias._spec
-    window, sizes = plan(*specs, stride, padding, dilation, transposed, output_padding, groups)
-    if transposed:
-        return _convolution_transposed(input, weight, bias, sizes, window, groups)
-    return _convolution(input, weight, bias, window, groups)
+    work = plan(input._spec, weight._spec, None, stride, padding, dilation, transposed, output_padding, groups)
+    if input.is_meta:  # the products are divided by sizes, which may be symbols
+        return allocate(work.result)
+    return convolution_im2col.convolved(work, input, weight, bias)
 
 
-def _batched(op: str, rank: int, input: Tensor, *arguments: Any) -> Tensor:
-    if input.ndim not in (rank + 1, rank + 2):
+def _batched(op: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    if input._spec.ndim == rank + 2:
+        return convolution(input, weight, bias, *settings)
+    if input.ndim != rank + 1:
         raise RuntimeError(f"{op}(): expected {rank + 1} dimensions, or a batch of those, got {list(input.shape)}")
-    if input.ndim == rank + 2:
-        return convolution(input, *arguments)
-    return convolution(input.unsqueeze(0), *arguments).squeeze(0)
+    return convolution(input.unsqueeze(0), weight, bias, *settings).squeeze(0)
 
 
 def _named_padding(
     op: str, input: Tensor, weight: Tensor, stride: Shape, padding: str, dilation: Shape
 ) -> tuple[Tensor, Shape]:
-    """Where "same" needs an odd amount, the extra element goes at the end."""
+    """The input and the amounts for "same" or "valid". An odd amount's extra element goes at the end."""
     if padding not in ("same", "valid"):
         raise RuntimeError(f"{op}(): padding must be 'same', 'valid' or numbers, got {padding!r}")
     if padding == "valid" or weight.ndim < 3:
@@ -165,33 +175,33 @@ def _named_padding(
 
 
 def _define(rank: int) -> tuple[Op, Op]:
-    name, transposed_name = f"conv{rank}d", f"conv_transpose{rank}d"
+    name, transposed_name, ones, zeros = f"conv{rank}d", f"conv_transpose{rank}d", (1,) * rank, (0,) * rank
 
-    @composite(name=name, method=False)
+    @composite(name=name, method=False, overloads="default; padding")
     def conv(
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Dims = (1,),
-        padding: int | Dims | str = 0,
-        dilation: Dims = (1,),
+        stride: Dims = ones,
+        padding: int | Dims | str = zeros,
+        dilation: Dims = ones,
         groups: int = 1,
     ) -> Tensor:
         """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
         if isinstance(padding, str):
             input, padding = _named_padding(name, input, weight, stride, padding, dilation)
-        return _batched(name, rank, input, weight, bias, stride, padding, dilation, False, 0, groups)
+        return _batched(name, rank, input, weight, bias, stride, padding, dilation, False, zeros, groups)
 
-    @composite(name=transposed_name, method=False)
+    @composite(name=transposed_name, method=False, overloads="default" if rank == 1 else "input")
     def conv_transpose(
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Dims = (1,),
-        padding: Dims = (0,),
-        output_padding: Dims = (0,),
+        stride: Dims = ones,
+        padding: Dims = zeros,
+        output_padding: Dims = zeros,
         groups: int = 1,
-        dilation: Dims = (1,),
+        dilation: Dims = ones,
     ) -> Tensor:
         """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
         return _batched(

@@ -9,14 +9,15 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numtorch.aten.cpu import convolution_terms as terms
-from numtorch.aten.cpu.convolution_terms import Phase, Term
-from numtorch.aten.define.tuned import address, laid_out
+from numtorch import dtypes
+from numtorch.aten.define import widened
+from numtorch.aten.define.tuned import Runner, address, can_fuse, laid_out
+from numtorch.aten.nn import convolution_terms as terms
+from numtorch.aten.nn.convolution import _convolution_weight, convolution
+from numtorch.aten.nn.convolution_terms import Convolution, Phase, Term
 from numtorch.aten.nn.windows import Window
-from numtorch.core import shapes
-from numtorch.core.iterator import Reduction, TensorIterator
-from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core import Reduction, Spec, Tensor, TensorIterator, allocate, make_spec, planned, shapes, wrap
+from numtorch.core.formats import in_format
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Axis, Contraction, Launch
@@ -28,7 +29,7 @@ MAX_PARTS = 64
 PART_WORK = 1 << 22  # multiply-adds
 
 
-class Canvas(NamedTuple):
+class Padded(NamedTuple):
     """The operand that windows slide over, with zeros around it."""
 
     whole: Spec
@@ -36,7 +37,7 @@ class Canvas(NamedTuple):
     offset: int  # of the inside, in bytes
 
     def holding(self, tensor: Tensor) -> Tensor:
-        """The inside."""
+        """The inside, with the tensor's values."""
         if tensor._spec is self.whole:
             return tensor
         whole = allocate(self.whole).zero_()
@@ -44,20 +45,20 @@ class Canvas(NamedTuple):
 
 
 class Plan(NamedTuple):
-    canvas: Canvas
+    padded: Padded
     launches: list[tuple[Launch, int, int, int]]  # each with its offsets in C, A and B, in bytes
     is_complete: bool  # whether they write every element
     parts: int = 1
 
 
-def _canvas(spec: Spec, phases: Sequence[Phase]) -> Canvas:
+def _padded(spec: Spec, phases: Sequence[Phase]) -> Padded:
     margins = terms.margins(phases, spec.shape[2:]) if phases else []
     if not any(map(any, margins)):
-        return Canvas(spec, spec, 0)
+        return Padded(spec, spec, 0)
     shape = (*spec.shape[:2], *(size + sum(each) for size, each in zip(spec.shape[2:], margins, strict=True)))
     strides = shapes.dense_strides(shape, shapes.memory_order(spec.shape, [spec.strides]))
     offset = sum(before * stride for (before, _), stride in zip(margins, strides[2:], strict=True))
-    return Canvas(spec.restrided(shape, strides), spec.restrided(spec.shape, strides), offset * spec.dtype.itemsize)
+    return Padded(spec.restrided(shape, strides), spec.restrided(spec.shape, strides), offset * spec.dtype.itemsize)
 
 
 def is_depthwise(weight: Spec, groups: int) -> bool:
@@ -66,7 +67,7 @@ def is_depthwise(weight: Spec, groups: int) -> bool:
 
 
 def _specs(like: Spec, axes: Sequence[Axis]) -> list[Spec]:
-    """C, A and B, over these axes."""
+    """The specs of C, A and B, over these axes."""
     sizes, *strides = zip(*axes, strict=True)
     return [make_spec(sizes, each, like.dtype, like.device) for each in strides]
 
@@ -83,7 +84,7 @@ def _sum_of_products(total: Scalar, *factors: Scalar) -> Scalar:
 
 
 def _in_passes(like: Spec, has_bias: bool, work: Contraction) -> Launch:
-    """For a short depth: each pass of a map loop adds some of its products."""
+    """A contraction of short depth, in which each pass of a map loop adds some of its products."""
     (group,), itemsize = work.batches, like.dtype.itemsize
     c, a, b = _specs(like, (group, work.columns, *work.rows))
     bias = c.restrided(c.shape, (work.columns.size, 1, *[0] * len(work.rows)))
@@ -118,21 +119,22 @@ def _launches(found: list[Term], b: Spec, in_loops: Callable[[Contraction], Laun
 
 @planned
 def _plan_channels(
-    result: Spec, given: Spec, weight: Spec, has_bias: bool, window: Window, groups: int, made: int
+    result: Spec, given: Spec, weight: Spec, has_bias: bool, window: Window, groups: int, transposed: int
 ) -> Plan:
-    phases = terms.over_maps(window, result.shape[2:]) if made else terms.over_images(window, given.shape[2:])
-    canvas = _canvas(given, phases)
-    found = [terms.of_channels(phase, result, canvas.inside, weight, groups, made) for phase in phases]
+    phases = (
+        terms.adjoint_phases(window, result.shape[2:]) if transposed else terms.forward_phases(window, given.shape[2:])
+    )
+    padded = _padded(given, phases)
+    found = [terms.of_channels(phase, result, padded.inside, weight, groups, transposed) for phase in phases]
     launches = _launches(
         found, weight, functools.partial(_in_passes, result, has_bias) if is_depthwise(weight, groups) else None
     )
-    return Plan(canvas, launches, terms.covers(phases, result.shape[2:]))
+    return Plan(padded, launches, terms.covers(phases, result.shape[2:]))
 
 
 @planned
 def _layouts_for_phases(result: Spec, weight: Spec, window: Window, groups: int) -> list[Spec] | None:
-    """Each phase of a stride would pick its taps and write its pixels an element at a time. With channels last it moves
-    whole vectors, which is worth two transpositions."""
+    """Channels-last layouts, where a stride's phases would else move an element at a time. That pays two transposes."""
     if (
         is_depthwise(weight, groups)
         or not 1 < window.stride[-1] <= window.kernel[-1]
@@ -144,27 +146,24 @@ def _layouts_for_phases(result: Spec, weight: Spec, window: Window, groups: int)
 
 
 def fill_with_bias(result: Tensor, bias: Tensor | None) -> None:
-    """For the places that meet no tap."""
+    """Set what the places that meet no tap are to hold."""
     result.zero_() if bias is None else result.copy_(bias.view(-1, *[1] * (result.ndim - 2)))
 
 
 def _run(plan: Plan, result: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    a = plan.canvas.holding(a)
+    a = plan.padded.holding(a)
     for launch, c_at, a_at, b_at in plan.launches:
         launch(result._ptr + c_at, a._ptr + a_at, b._ptr + b_at, address(bias))
     return result
 
 
 def channels(
-    spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, made: int
+    spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, transposed: int
 ) -> Tensor:
-    """Maps from images, if the result's channels are the weight's dimension 0; or if its dimension 1, the reverse.
-
-    It has the spec's shape and dtype, and perhaps other strides.
-    """
-    if made and (layouts := _layouts_for_phases(spec, weight._spec, window, groups)):
+    """The output from the input; or if `transposed`, the reverse. Its strides may differ from the spec's."""
+    if transposed and (layouts := _layouts_for_phases(spec, weight._spec, window, groups)):
         spec, weight = layouts[0], laid_out(weight, layouts[1])
-    plan = _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, made)
+    plan = _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, transposed)
     result = allocate(spec)
     if not plan.is_complete:
         fill_with_bias(result, bias)
@@ -172,19 +171,19 @@ def channels(
 
 
 @planned
-def _plan_weight(result: Spec, images: Spec, maps: Spec, window: Window, groups: int) -> Plan:
-    phases, samples = terms.over_images(window, images.shape[2:]), images.shape[0]
-    canvas, work = _canvas(images, phases), maps.numel * math.prod(result.shape[1:])
+def _plan_weight(result: Spec, input: Spec, output: Spec, window: Window, groups: int) -> Plan:
+    phases, samples = terms.forward_phases(window, input.shape[2:]), input.shape[0]
+    padded, work = _padded(input, phases), output.numel * math.prod(result.shape[1:])
     in_loops = functools.partial(_by_reductions, result) if is_depthwise(result, groups) else None
     most = 1 if in_loops else min(samples, SMALL_WEIGHT // result.numel, work // PART_WORK, MAX_PARTS)
     parts = max((count for count in range(1, most + 1) if samples % count == 0), default=1)
-    found = [terms.of_weight(phase, result, canvas.inside, maps, groups, parts) for phase in phases]
+    found = [terms.of_weight(phase, result, padded.inside, output, groups, parts) for phase in phases]
     is_complete = [tuple(len(sweep.taps) for sweep in phase) for phase in phases] == [window.kernel]
-    return Plan(canvas, _launches(found, maps, in_loops), is_complete, parts)
+    return Plan(padded, _launches(found, output, in_loops), is_complete, parts)
 
 
 def _by_reductions(like: Spec, work: Contraction) -> Launch:
-    """For few rows: each is one reduction, into its own contiguous vector of the groups' columns."""
+    """A contraction of few rows. Each is one reduction, into its own contiguous vector of the groups' columns."""
     _, a, b = _specs(like, (work.batches[1], work.columns, *work.depth))
     wide, itemsize = like.accumulator(like.dtype), like.dtype.itemsize
     total = Reduction(
@@ -195,12 +194,43 @@ def _by_reductions(like: Spec, work: Contraction) -> Launch:
     return lambda c, a, b, _: sum(launch(c + c_at, a + a_at, b) for c_at, a_at in taps)
 
 
-def weight(spec: Spec, maps: Tensor, images: Tensor, window: Window, groups: int) -> Tensor:
-    """Of the spec's shape and dtype. If it is depthwise, its outputs lie side by side, whatever the spec says."""
+def weight(spec: Spec, output: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
+    """The weight's gradient, of the spec's shape and dtype. If it is depthwise, its outputs lie side by side."""
     if is_depthwise(spec, groups):
         spec = spec.restrided(spec.shape, shapes.dense_strides(spec.shape, (0, *range(spec.ndim)[:0:-1])))
-    plan = _plan_weight(spec, images._spec, maps._spec, window, groups)
+    plan = _plan_weight(spec, input._spec, output._spec, window, groups)
     parts = allocate(spec.reshaped((plan.parts, spec.numel)))
-    _run(plan, parts if plan.is_complete else parts.zero_(), images, maps, None)
+    _run(plan, parts if plan.is_complete else parts.zero_(), input, output, None)
     total = parts if plan.parts == 1 else parts.sum(0)
     return wrap(spec, total._storage, total._ptr)
+
+
+def _serves(work: Convolution) -> bool:
+    return work.given.numel > 0 and can_fuse(in_format(work.result, None, dtypes.compute_dtype(work.result.dtype)))
+
+
+def direct_runner(work: Convolution) -> Runner | None:
+    """The runner for `convolution`. Halves are widened and dispatched again, to float32's kernels."""
+    spec, _, _, window, groups, transposed = work
+    if not _serves(work):
+        return None
+    if spec.dtype in dtypes.HALVES:
+        return lambda *given: laid_out(convolution(*map(widened, given[:3]), *given[3:]), spec)
+
+    def run(input: Tensor, weight: Tensor, bias: Tensor | None, *_: Any) -> Tensor:
+        if spec.strides[1] == 1 and is_depthwise(weight._spec, groups):
+            weight = weight.movedim(0, -1).contiguous().movedim(-1, 0)  # so that a loop can run along the channels
+        return laid_out(channels(spec, input, weight, bias, window, groups, transposed), spec)
+
+    return run
+
+
+def direct_weight_runner(work: Convolution) -> Runner | None:
+    """The runner for `_convolution_weight`."""
+    if not _serves(work):
+        return None
+    if work.result.dtype in dtypes.HALVES:
+        return lambda output, input, *rest: laid_out(
+            _convolution_weight(output.float(), input.float(), *rest), work.result
+        )
+    return lambda *given: laid_out(weight(work.result, *given), work.result)

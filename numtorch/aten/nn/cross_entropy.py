@@ -5,39 +5,38 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.mapping import number_on
-from numtorch.aten.define.tuned import FUNCTIONAL, address, can_fuse, require_floating, widened
-from numtorch.aten.nn.softmax import log_softmax
-from numtorch.aten.pointwise.arithmetic import where
-from numtorch.aten.reductions.basic import run_plan
+from numtorch.aten.define import BackwardCall, number_on, require_floating, run_plan, widened
+from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, composite, primitive
+from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, address, can_fuse, contiguous_like, tuned
+from numtorch.aten.nn.softmax import _log_softmax_backward_data, log_softmax
+from numtorch.aten.pointwise.arithmetic import no_derivative, where
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core import CPU, Reduction, Tensor, TensorIterator, allocate
 from numtorch.core.spec import Spec, check_same_device, planned
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar, make_complex
 from numtorch.kernels.space import Failure, Launch
 
 _REDUCTIONS = ("none", "mean", "sum")
+_OUT_OF_BOUNDS = "cross_entropy() or nll_loss(): target {} is out of bounds for {} classes"
+NONE, MEAN, SUM = range(3)  # as ATen numbers them
 
 
-def check_reduction(op: str, reduction: str | int) -> str:
-    """Its name. The top-level functions take its number."""
+def reduction_number(op: str, reduction: str | int) -> int:
     if reduction in _REDUCTIONS:
-        return str(reduction)
-    if type(reduction) is int and 0 <= reduction < len(_REDUCTIONS):
-        return _REDUCTIONS[reduction]
+        return _REDUCTIONS.index(reduction)
+    if type(reduction) is int and NONE <= reduction <= SUM:
+        return reduction
     raise ValueError(f"{op}(): reduction must be 'none', 'mean' or 'sum', got {reduction!r}")
 
 
 def reduced(op: str, losses: Tensor, reduction: str | int, total_weight: Tensor | None = None) -> Tensor:
-    reduction = check_reduction(op, reduction)
-    if reduction == "mean":
+    reduction = reduction_number(op, reduction)
+    if reduction == MEAN:
         if total_weight is None:
             return losses.mean()
         return (losses.sum(dtype=losses._spec.accumulator(losses.dtype)) / total_weight).to(losses.dtype)
-    return losses.sum() if reduction == "sum" else losses
+    return losses.sum() if reduction == SUM else losses
 
 
 @planned
@@ -62,60 +61,77 @@ def _check_classes(op: str, input: Spec, target: Spec, weight: Spec | None) -> N
         raise RuntimeError(f"{op}(): expected class indices of {dtypes.int64}, got {target.dtype}")
 
 
-def _bad_target(op: str, target: Tensor, classes: int, ignore_index: int) -> IndexError:
+def _bad_target(target: Tensor, classes: int, ignore_index: int) -> IndexError:
     used = target.masked_fill(target == ignore_index, 0)
     value = used.max().item() if used.max().item() >= classes else used.min().item()
-    return IndexError(f"{op}(): target {value} is out of bounds for {classes} classes")
+    return IndexError(_OUT_OF_BOUNDS.format(value, classes))
 
 
 @planned
-def _plan_classes(op: str, target: Spec, count: int) -> tuple[Spec, Spec, Launch]:
+def _plan_classes(target: Spec, count: int) -> tuple[Spec, Spec, Launch]:
     def body(given: Scalar, ignored: Scalar, count: Scalar) -> tuple[Scalar, Scalar]:
         counts, is_class = given != ignored, (given >= 0) & (given < count)
         return scalar.where(counts & is_class, scalar.require(is_class | ~counts, given), 0), counts & is_class
 
     specs = target.reshaped(target.shape), target.reshaped(target.shape, dtypes.bool)
-    failure = Failure(IndexError, f"{op}(): target {{}} is out of bounds for {count} classes")
-    return *specs, TensorIterator(op, target, int, int).plan_map(body, *specs, failure=failure)
+    failure = Failure(IndexError, _OUT_OF_BOUNDS.format("{}", count))
+    return *specs, TensorIterator("nll_loss", target, int, int).plan_map(body, *specs, failure=failure)
 
 
-def _picked(
-    op: str, log_p: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted losses and the weight of each, in float32 for halves; and whether each counts."""
-    dim = int(log_p.ndim > 1)
-    target = target.long() if dim else target.long().reshape(())
-    *specs, launch = _plan_classes(op, target._spec, log_p.shape[dim])
+def _as_classes(input: Tensor, target: Tensor) -> tuple[int, Tensor]:
+    """The dimension of the classes, and the target as int64."""
+    return (1, target.long()) if input.ndim > 1 else (0, target.long().reshape(()))
+
+
+@primitive(IMPLICIT)
+def nll_loss_backward(
+    grad_output: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:
+    dim, target = _as_classes(input, target)
+    counts = target != ignore_index
+    classes, slopes = target * counts, -widened(grad_output) / (total_weight if reduction == MEAN else 1)
+    slopes = where(counts, slopes if weight is None else slopes * weight[classes], 0).to(input.dtype)
+    return slopes.new_zeros(input.shape).scatter_(dim, classes.unsqueeze(dim), slopes.unsqueeze(dim))
+
+
+_nll_gradient = BackwardCall("nll_loss_backward", total_weight="result1")
+
+
+def _nll_node(input: Tensor, reduction: int) -> str:
+    if input._spec.ndim <= 2:
+        return "NllLossBackward0"
+    return "ViewBackward0" if reduction == NONE and input.ndim != 4 else "NllLoss2DBackward0"
+
+
+@primitive({"input": _nll_gradient, "weight": no_derivative("nll_loss by its weight")}, node=_nll_node, **FUNCTIONAL)
+def nll_loss_forward(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """The loss, and the total weight of the targets that count, which for halves is of float32."""
+    _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
+    dim, target = _as_classes(input, target)
+    *specs, launch = _plan_classes(target._spec, input.shape[dim])
     classes, counts = map(allocate, specs)
-    if launch(classes._ptr, counts._ptr, target._ptr, ignore_index, log_p.shape[dim]):
-        raise _bad_target(op, target, log_p.shape[dim], ignore_index)
-    chosen = widened(log_p.gather(dim, classes.unsqueeze(dim)).squeeze(dim))
+    if launch(classes._ptr, counts._ptr, target._ptr, ignore_index, input.shape[dim]):
+        raise _bad_target(target, input.shape[dim], ignore_index)
+    chosen = widened(input.gather(dim, classes.unsqueeze(dim)).squeeze(dim))
     weights = counts.to(chosen.dtype) if weight is None else widened(weight)[classes] * counts
-    return where(counts, -chosen * weights, 0), weights, counts
+    total = weights.sum()
+    return reduced("nll_loss", where(counts, -chosen * weights, 0), reduction, total).to(input.dtype), total
 
 
-@composite(**FUNCTIONAL)
+@composite(overloads="default(self, target, weight, reduction, ignore_index)", **FUNCTIONAL)
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
     """Minus the log-probability of each target class. The mean is weighted, and leaves out `ignore_index`."""
-    _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
-    losses, weights, _ = _picked("nll_loss", input, target, weight, ignore_index)
-    return reduced("nll_loss", losses, reduction, weights.sum()).to(input.dtype)
-
-
-@planned
-def _plan_fused(input: Spec) -> tuple[Spec, Spec, Launch]:
-    wide, launch = (
-        dtypes.compute_dtype(input.dtype),
-        input.templates.plan_cross_entropy(input.dtype, *input.shape, False),
-    )
-    return input.reshaped(input.shape[:1], wide), input.reshaped(input.shape), launch
-
-
-@planned
-def _plan_fused_gradient(input: Spec) -> Launch:
-    return input.templates.plan_cross_entropy(input.dtype, *input.shape, True)
+    return nll_loss_forward(input, target, weight, reduction_number("nll_loss", reduction), ignore_index)[0]
 
 
 @planned
@@ -131,46 +147,110 @@ def _plan_mean(losses: Spec, target: Spec) -> tuple[Spec, Launch]:
     return TensorIterator("cross_entropy", losses, target, target.reshaped(())).plan_reduce(reduction, (0,), False)
 
 
-def _loss_gradient(grad: Tensor, log_p: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Tensor:
-    grad = widened(grad)
-    grad = grad / (target != ignore_index).sum() if reduction == "mean" else grad
-    if is_grad_enabled():
-        counts = (target != ignore_index).unsqueeze(1)
-        slopes = log_p.exp().scatter_add(1, target.unsqueeze(1) * counts, log_p.new_full(counts.shape, -1))
-        return where(counts, slopes * grad.unsqueeze(-1), 0)
-    log_p, step = log_p.contiguous(), grad._spec.strides[0] if reduction == "none" else 0
-    result = allocate(log_p._spec)
-    if _plan_fused_gradient(log_p._spec)(result._ptr, grad._ptr, step, log_p._ptr, target._ptr, ignore_index):
-        raise _bad_target("cross_entropy", target, log_p.shape[1], ignore_index)
-    return result
+def _backward_in_ops(grad_output: Tensor, log_p: Tensor, target: Tensor, ignore_index: int, reduction: int) -> Tensor:
+    slopes = nll_loss_backward(
+        grad_output, log_p, target, None, reduction, ignore_index, (target != ignore_index).sum()
+    )
+    return _log_softmax_backward_data(slopes, log_p, 1, log_p.dtype)
 
 
-def _fused_gradient(grads: Any, target: Tensor, extras: list[Tensor], ignore_index: int, reduction: str) -> Any:
+_cross_entropy_backward = primitive(IMPLICIT, name="_cross_entropy_backward", decomposition=_backward_in_ops)(
+    _backward_in_ops
+)
+
+
+def _fused_gradient(grads: Any, target: Tensor, result1: Tensor, ignore_index: int, reduction: int) -> Any:
     """The log-probabilities get a gradient only in a derivative of this one."""
-    (of_loss, of_log_p), (log_p,) = grads, extras
-    total = None if of_loss is None else _loss_gradient(of_loss, log_p, target, ignore_index, reduction)
+    (of_loss, of_log_p), log_p = grads, result1
+    total = None if of_loss is None else _cross_entropy_backward(of_loss, log_p, target, ignore_index, reduction)
     if of_log_p is None:
         return total
-    through_log_p = of_log_p - log_p.exp() * of_log_p.sum(1, True)
+    through_log_p = _log_softmax_backward_data(of_log_p, log_p, 1, log_p.dtype)
     return through_log_p if total is None else total + through_log_p
 
 
-@primitive(_fused_gradient, node="NllLossBackward0")
+def _in_ops(input: Tensor, target: Tensor, ignore_index: int, reduction: int, keeps_log_p: bool) -> tuple[Tensor, Any]:
+    log_p = log_softmax(widened(input), 1)
+    return nll_loss_forward(log_p, target, None, reduction, ignore_index)[0].to(input.dtype), log_p
+
+
+@primitive(_fused_gradient, node="NllLossBackward0", decomposition=_in_ops)
 def _cross_entropy(
-    input: Tensor, target: Tensor, ignore_index: int, reduction: str, keeps_log_p: bool
-) -> tuple[Tensor, ...]:
-    """Over contiguous tensors. The gradient reads the log-probabilities, so a program may go on to edit its logits."""
-    losses_spec, log_p_spec, launch = _plan_fused(input._spec)
-    losses, log_p = allocate(losses_spec), allocate(log_p_spec) if keeps_log_p else None
-    if launch(losses._ptr, address(log_p), input._ptr, target._ptr, ignore_index):
-        raise _bad_target("cross_entropy", target, input.shape[1], ignore_index)
-    if reduction == "mean":
+    input: Tensor, target: Tensor, ignore_index: int, reduction: int, keeps_log_p: bool
+) -> tuple[Tensor, Any]:
+    """The loss over a matrix, and the log-probabilities. The gradient reads those, so a program may edit its logits."""
+    if input.dtype not in dtypes.HALVES:
+        return _in_ops(input, target, ignore_index, reduction, keeps_log_p)
+    loss, log_p = _cross_entropy(input.float(), target, ignore_index, reduction, keeps_log_p)
+    return loss.to(input.dtype), log_p
+
+
+@tuned(_cross_entropy, *CPU_AND_CUDA)
+def fused(input: Spec, target: Spec, reduction: int, keeps_log_p: bool) -> Runner | None:
+    if not can_fuse(input):
+        return None
+    spec, losses_spec = contiguous_like(input), input.reshaped(target.shape, dtypes.compute_dtype(input.dtype))
+    launch = input.templates.plan_cross_entropy(input.dtype, *input.shape, False)
+    keeps_log_p = keeps_log_p or input.device is not CPU  # only the CPU's kernel can do without them
+
+    def run(input: Tensor, target: Tensor, ignore_index: int, *_: Any) -> Any:
+        input, target = input.contiguous(), target.contiguous()
+        losses, log_p = allocate(losses_spec), allocate(spec) if keeps_log_p else None
+        if launch(losses._ptr, address(log_p), input._ptr, target._ptr, ignore_index):
+            raise _bad_target(target, spec.shape[1], ignore_index)
+        if reduction != MEAN:
+            return reduced("cross_entropy", losses, reduction).to(spec.dtype), log_p
         ignored = number_on(target, ignore_index)
-        loss = run_plan(_plan_mean(losses_spec, target._spec), losses._ptr, target._ptr, ignored._ptr)
+        return run_plan(_plan_mean(losses_spec, target._spec), losses._ptr, target._ptr, ignored._ptr).to(
+            spec.dtype
+        ), log_p
+
+    return run
+
+
+@tuned(_cross_entropy_backward, *CPU_AND_CUDA)
+def fused_backward(log_p: Spec) -> Runner | None:
+    if not can_fuse(log_p):
+        return None
+    launch, wide = (
+        log_p.templates.plan_cross_entropy(log_p.dtype, *log_p.shape, True),
+        dtypes.compute_dtype(log_p.dtype),
+    )
+
+    def run(grad: Tensor, log_p: Tensor, target: Tensor, ignore_index: int, reduction: int) -> Tensor:
+        grad = grad.to(wide) / (target != ignore_index).sum() if reduction == MEAN else grad.to(wide)
+        log_p, target, step = log_p.contiguous(), target.contiguous(), grad._spec.strides[0] if reduction == NONE else 0
+        result = allocate(log_p._spec)
+        if launch(result._ptr, grad._ptr, step, log_p._ptr, target._ptr, ignore_index):
+            raise _bad_target(target, log_p.shape[1], ignore_index)
+        return result
+
+    return run
+
+
+def _general_node(input: Tensor, target: Tensor, reduction: int, smoothing: float) -> str | None:
+    if target.is_floating_point():
+        return (None, "DivBackward1", "NegBackward0")[reduction]
+    return "AddBackward0" if smoothing else _nll_node(input, reduction)
+
+
+@composite(name="_cross_entropy_general", node=_general_node)
+def _general(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: int, smoothing: float
+) -> Tensor:
+    op, dim, weight = "cross_entropy", int(input.ndim > 1), widened(weight)
+    log_p, spread = log_softmax(widened(input), dim), smoothing / max(input.shape[dim], 1)
+    weighted = log_p if weight is None else log_p * weight.reshape(-1, *[1] * (input.ndim - 2))
+    if target.is_floating_point():
+        if ignore_index >= 0:
+            raise RuntimeError(f"{op}(): ignore_index={ignore_index} has no meaning for a target of probabilities")
+        loss = reduced(op, -(weighted * (target * (1 - smoothing) + spread)).sum(dim), reduction)
     else:
-        loss = reduced("cross_entropy", losses, reduction)
-    loss = loss if loss._spec.dtype is input._spec.dtype else loss.to(input.dtype)
-    return (loss,) if log_p is None else (loss, log_p)
+        loss, total = nll_loss_forward(log_p, target, weight, reduction, ignore_index)
+        if smoothing:
+            even = where(_as_classes(input, target)[1] != ignore_index, weighted.sum(dim), 0)
+            loss = (1 - smoothing) * loss - reduced(op, spread * even, reduction, total)
+    return loss.to(input.dtype) if input.dtype in dtypes.HALVES else loss
 
 
 @composite(**FUNCTIONAL)
@@ -187,34 +267,13 @@ def cross_entropy(
     _check_classes(op, spec, target._spec, None if weight is None else weight._spec)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{op}(): label_smoothing must be between 0 and 1, got {label_smoothing}")
-    if (
-        spec.ndim == 2
-        and target._spec.dtype is dtypes.int64
-        and weight is None
-        and not label_smoothing
-        and can_fuse(spec)
-    ):
-        keeps_log_p = input.is_cuda or (input.requires_grad and is_grad_enabled())
-        return _cross_entropy(input.contiguous(), target.contiguous(), ignore_index, reduction, keeps_log_p)[0]
-    if spec.dtype in dtypes.HALVES:
-        wide_weight = None if weight is None else weight.float()
-        return cross_entropy(input.float(), target, wide_weight, ignore_index, reduction, label_smoothing).to(
-            spec.dtype
-        )
-    dim = int(spec.ndim > 1)
-    log_p, spread = log_softmax(input, dim), label_smoothing / max(spec.shape[dim], 1)
-    weighted = log_p if weight is None else log_p * weight.reshape(-1, *[1] * (spec.ndim - 2))
-    if target.is_floating_point():
-        if ignore_index >= 0:
-            raise RuntimeError(f"{op}(): ignore_index={ignore_index} has no meaning for a target of probabilities")
-        return reduced(op, -(weighted * (target * (1 - label_smoothing) + spread)).sum(dim), reduction)
-    losses, weights, counts = _picked(op, log_p, target, weight, ignore_index)
-    if label_smoothing:
-        losses = (1 - label_smoothing) * losses - spread * where(counts, weighted.sum(dim), 0)
-    return reduced(op, losses, reduction, weights.sum())
+    number = reduction_number(op, reduction)
+    if spec.ndim == 2 and target._spec.dtype is dtypes.int64 and weight is None and not label_smoothing:
+        return _cross_entropy(input, target, ignore_index, number, input.requires_grad and is_grad_enabled())[0]
+    return _general(input, target, weight, ignore_index, number, label_smoothing)
 
 
-@composite(function=False, method=False)
+@composite(**FUNCTIONAL)
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension, with 1 at each element's value and 0 elsewhere. By default it is just long enough."""
     if tensor.dtype is not dtypes.int64:

@@ -10,15 +10,13 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import composite, primitive, require_floating, widened
 from numtorch.aten.define.pointwise import Mask, pointwise
-from numtorch.aten.define.tuned import require_floating, widened
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.nn.cross_entropy import reduced
 from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.device import CPU
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -45,7 +43,7 @@ def _sweep(emissions: Tensor, labels: Tensor, starts: Tensor) -> Tensor:
 
 
 def _emissions(log_probs: Tensor, labels: Tensor, lengths: Tensor, ends: Tensor) -> Tensor:
-    """With one more step than the input has."""
+    """The log-probability of each [step, sample, state], with one more step than the input has."""
     steps, states = len(log_probs), arange(labels.shape[1], device=labels.device)
     picked = constant_pad_nd(log_probs.gather(2, labels.expand(steps, -1, -1)), (0, 0, 0, 0, 0, 1))
     is_over = arange(steps + 1, device=labels.device).view(-1, 1, 1) >= lengths
@@ -57,7 +55,7 @@ def _no_second_derivative(grad: Tensor) -> Tensor:
 
 
 @primitive({"grad_output": _no_second_derivative, "log_probs": _no_second_derivative})
-def _ctc_loss_backward(
+def _ctc_slopes(
     grad_output: Tensor, log_probs: Tensor, labels: Tensor, lengths: Tensor, ends: Tensor, forward: Tensor, loss: Tensor
 ) -> Tensor:
     """As in PyTorch, this is the gradient by the logits, of which `log_probs` must be the `log_softmax`."""
@@ -77,14 +75,14 @@ def _gradient(
     ends: Tensor,
     zero_infinity: bool,
     result: Tensor,
-    extras: list[Tensor],
+    result1: Tensor,
 ) -> Tensor:
-    slopes = _ctc_loss_backward(grad, log_probs, labels, lengths, ends, extras[0], result)
+    slopes = _ctc_slopes(grad, log_probs, labels, lengths, ends, result1, result)
     return slopes.masked_fill((result == math.inf).unsqueeze(1), 0) if zero_infinity else slopes
 
 
-@primitive(_gradient)
-def _ctc_loss(
+@primitive(_gradient, node="CtcLossBackward0")
+def _ctc_sweep(
     log_probs: Tensor, labels: Tensor, lengths: Tensor, ends: Tensor, zero_infinity: bool
 ) -> tuple[Tensor, Tensor]:
     """`labels` is [sample, state]. The inputs' `lengths` and the targets' last states, `ends`, are columns."""
@@ -100,7 +98,7 @@ def _lengths(name: str, given: Any, batch: int) -> list[int]:
 
 
 def _labels(targets: Tensor, counts: Tensor, lengths: list[int], blank: int) -> Tensor:
-    """From targets that are padded to a matrix, or joined in a vector."""
+    """The label of each [sample, state], from targets that are padded to a matrix or joined in a vector."""
     longest = max(lengths)
     is_padded = targets.ndim == 2 and len(targets) == len(lengths) and targets.shape[1] >= longest
     if not (is_padded or targets.shape == (sum(lengths),)):
@@ -113,7 +111,7 @@ def _labels(targets: Tensor, counts: Tensor, lengths: list[int], blank: int) -> 
     return labels
 
 
-@composite(method=False)
+@composite(method=False, overloads="IntList; Tensor")
 def ctc_loss(
     log_probs: Tensor,
     targets: Tensor,
@@ -138,7 +136,7 @@ def ctc_loss(
     if max(inputs) > steps:
         raise RuntimeError(f"{_OP}(): there are {steps} steps, but input_lengths has {max(inputs)}")
     lengths, counts = (as_tensor(each, device=batched.device).unsqueeze(1) for each in (inputs, outputs))
-    losses = _ctc_loss(batched, _labels(targets, counts, outputs, blank), lengths, 2 * counts, zero_infinity)[0]
+    losses = _ctc_sweep(batched, _labels(targets, counts, outputs, blank), lengths, 2 * counts, zero_infinity)[0]
     losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
     losses = losses / counts.squeeze(1).clamp(min=1) if reduction in ("mean", 1) else losses
     return reduced(_OP, losses if log_probs.ndim == 3 else losses.squeeze(0), reduction).to(log_probs.dtype)

@@ -6,17 +6,12 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.mapping import mapped, number_on
-from numtorch.aten.define.tuned import require_floating, widened
+from numtorch.aten.define import IMPLICIT, composite, mapped, number_on, primitive, require_floating, run_plan, widened
+from numtorch.aten.define.tuned import CPU_AND_CUDA, tuned
 from numtorch.aten.factories.ranges import arange
-from numtorch.aten.reductions.basic import run_plan
 from numtorch.aten.reductions.scaling import units_of
-from numtorch.autograd import is_grad_enabled
-from numtorch.core import shapes
-from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core import Reduction, Tensor, TensorIterator, shapes
 from numtorch.core.spec import Spec, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.scalar.scaling import sum_of_squares
@@ -53,13 +48,13 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 def _own_kernel(p: float) -> float | None:
-    """Any other order is an operand of the kernels that they share."""
+    """The order, if it has a kernel of its own. Any other is an operand of a shared one."""
     return p if p in (0, 1, 2, math.inf) else None
 
 
 @planned
 def _plan_distances(p: float | None, *operands: Spec) -> tuple[Spec, Launch]:
-    """With no `p`, it and a unit for the gaps are operands, and the root is not taken."""
+    """The reduction over the gaps. With no `p`, it and a unit are operands, and the root is not taken."""
     dtype, wide = operands[0].dtype, operands[0].accumulator(operands[0].dtype)
 
     def term(a: Scalar, b: Scalar, *unit_and_order: Scalar) -> Scalar:
@@ -90,7 +85,7 @@ def _as_unit(peak: Scalar) -> Scalar:
 
 
 @planned
-def _plan_slopes(p: float | None, over: int, *operands: Spec) -> tuple[Spec, Launch]:
+def _plan_slopes(p: float | None, *operands: Spec) -> tuple[Spec, Launch]:
     dtype, wide = operands[0].dtype, operands[0].accumulator(operands[0].dtype)
 
     def term(grad: Scalar, distance: Scalar, a: Scalar, b: Scalar, *order: Scalar) -> Scalar:
@@ -103,36 +98,45 @@ def _plan_slopes(p: float | None, over: int, *operands: Spec) -> tuple[Spec, Lau
 
     reduction = Reduction(lambda: scalar.constant(0, wide), term, Scalar.__add__, lambda total: total.to(dtype))
     iterator = TensorIterator("cdist", *operands)
-    return iterator.plan_reduce(reduction, (len(iterator.shape) + over,), True)
+    return iterator.plan_reduce(reduction, (len(iterator.shape) - 2,), False)
 
 
-def _slopes(grad: Tensor, result: Tensor, mine: Tensor, theirs: Tensor, p: float, over: int) -> Tensor:
-    """Only under `create_graph` are all the differences held at once."""
-    if not p:
-        return mine.new_zeros(mine.shape)
-    if is_grad_enabled():
-        gaps, result = mine - theirs, result.unsqueeze(-1)
-        ratios = gaps.abs().masked_fill(gaps == 0, 1) / result.masked_fill(result == 0, 1)
-        return grad.unsqueeze(-1) * gaps.sign() * (ratios == 1 if p == math.inf else ratios ** (p - 1))
-    operands = [grad.unsqueeze(-1), result.unsqueeze(-1), mine, theirs]
+@primitive(IMPLICIT)
+def _cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    gaps, lengths = x1.unsqueeze(-2) - x2.unsqueeze(-3), cdist.unsqueeze(-1)
+    ratios = gaps.abs().masked_fill(gaps == 0, 1) / lengths.masked_fill(lengths == 0, 1)
+    return (grad.unsqueeze(-1) * gaps.sign() * (ratios == 1 if p == math.inf else ratios ** (p - 1) if p else 0)).sum(
+        -2
+    )
+
+
+def _reduced_slopes(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    """The gradient as one reduction, which never holds all the differences."""
+    operands = [grad.unsqueeze(-1), cdist.unsqueeze(-1), x1.unsqueeze(-2), x2.unsqueeze(-3)]
     if _own_kernel(p) is None:
-        operands.append(number_on(mine, p))
-    plan = _plan_slopes(_own_kernel(p), over, *[each._spec for each in operands])
-    return run_plan(plan, *[each._ptr for each in operands])
+        operands.append(number_on(x1, p))
+    return run_plan(_plan_slopes(_own_kernel(p), *[x._spec for x in operands]), *[x._ptr for x in operands])
+
+
+tuned(_cdist_backward, *CPU_AND_CUDA)(
+    lambda grad, p: _reduced_slopes if p and grad.dtype not in dtypes.HALVES else None
+)
 
 
 @primitive(
     {
-        "rows": lambda grad, result, rows, columns, p: _slopes(grad, result, rows, columns, p, -2),
-        "columns": lambda grad, result, rows, columns, p: _slopes(grad, result, columns, rows, p, -3),
-    }
+        "x1": lambda grad, result, x1, x2, p: _cdist_backward(grad, x1, x2, p, result),
+        "x2": lambda grad, result, x1, x2, p: _cdist_backward(grad.mT, x2, x1, p, result.mT),
+    },
+    node="CdistBackward0",
 )
-def _cdist(rows: Tensor, columns: Tensor, p: float) -> Tensor:
-    """Between [..., P, 1, M] and [..., 1, R, M]."""
+def _cdist_forward(x1: Tensor, x2: Tensor, p: float, compute_mode: int | None) -> Tensor:
+    """It never takes the shortcut of a matrix product, which `compute_mode` may allow."""
+    rows, columns = widened(x1).unsqueeze(-2), widened(x2).unsqueeze(-3)
     if _own_kernel(p) is not None:
-        return _distances(p, rows, columns)
+        return _distances(p, rows, columns).to(x1.dtype)
     units = mapped("cdist", _as_unit, _distances(math.inf, rows, columns))  # each pair's greatest gap
-    return _distances(None, rows, columns, units.unsqueeze(-1), number_on(rows, p)) ** (1 / p) * units
+    return (_distances(None, rows, columns, units.unsqueeze(-1), number_on(rows, p)) ** (1 / p) * units).to(x1.dtype)
 
 
 def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
@@ -161,10 +165,10 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _PRODUCT_M
     is_large = max(x1.shape[-2], x2.shape[-2]) > MOST_ROWS_WITHOUT_PRODUCT
     if p == 2 and (is_large, True, False)[_PRODUCT_MODES.index(compute_mode)]:
         return _by_product(widened(x1), widened(x2)).to(x1.dtype)
-    return _cdist(widened(x1).unsqueeze(-2), widened(x2).unsqueeze(-3), p).to(x1.dtype)
+    return _cdist_forward(widened(x1), widened(x2), p, 2).to(x1.dtype)
 
 
-@composite(method=False)
+@composite(method=False, node=True)
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance between each pair of rows: the part of `cdist` above its diagonal, row by row."""
     if input.ndim != 2:

@@ -8,16 +8,14 @@ import warnings
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import Op, composite, primitive
-from numtorch.aten.define.pointwise import FLOATS, Coefficient, pointwise
-from numtorch.aten.define.tuned import FUNCTIONAL, in_float32, require_floating, widened
-from numtorch.aten.nn.cross_entropy import reduced
+from numtorch.aten.define import in_float32, require_floating, run_plan, widened
+from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, Op, composite, primitive
+from numtorch.aten.define.pointwise import FLOATS, Coefficient, pointwise, pointwise_backward, scalar_kernel
+from numtorch.aten.memory.views import broadcast_tensors
+from numtorch.aten.nn.cross_entropy import MEAN, NONE, reduced, reduction_number
 from numtorch.aten.pointwise.activations import log_sigmoid, softplus
-from numtorch.aten.reductions.basic import run_plan
-from numtorch.core.iterator import Reduction, TensorIterator
+from numtorch.core import Number, Reduction, Tensor, TensorIterator, allocate
 from numtorch.core.spec import Spec, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.scalar.scaling import sum_of_squares
@@ -39,27 +37,18 @@ def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None, b
     return by(input, target)
 
 
-@pointwise(
-    {
-        "gradient": lambda grad, input, target: _squared_error_backward(grad, input, target),
-        "input": lambda grad, gradient: 2 * grad * gradient,
-        "target": lambda grad, gradient: -2 * grad * gradient,
-    },
-    in_place=False,
-)
+def _shares(grad: Tensor, reduction: int, count: int) -> Tensor:
+    """The gradient of each of so many losses."""
+    return widened(grad) / count if reduction == MEAN else grad
+
+
+@pointwise_backward()
 def _squared_error_backward(gradient: Scalar, input: Scalar, target: Scalar) -> Scalar:
     return 2 * (input - target) * gradient
 
 
-@pointwise(
-    {
-        "input": lambda grad, input, target: _squared_error_backward(grad, input, target),
-        "target": lambda grad, input, target: _squared_error_backward(grad, target, input),
-    },
-    accepts=FLOATS,
-    in_place=False,
-)
-def _mse_loss(input: Scalar, target: Scalar) -> Scalar:
+@scalar_kernel(accepts=FLOATS)
+def _squared_error(input: Scalar, target: Scalar) -> Scalar:
     return (input - target) * (input - target)
 
 
@@ -76,17 +65,25 @@ def _plan_squared_total(input: Spec, target: Spec) -> tuple[Spec, Launch]:
     return TensorIterator("mse_loss", input, target, int).plan_reduce(reduction, tuple(range(input.ndim)), False)
 
 
-def _squared_total_gradients(grad: Tensor, input: Tensor, target: Tensor, divisor: int, needs: Any) -> Any:
-    share, pairs = widened(grad) / divisor, ((input, target), (target, input))
-    return [
-        _squared_error_backward(share, *pair) if wanted else None for pair, wanted in zip(pairs, needs, strict=True)
-    ]
+@primitive(IMPLICIT)
+def mse_loss_backward(grad_output: Tensor, input: Tensor, target: Tensor, reduction: int) -> Tensor:
+    input, target = (input, target) if input._spec.shape == target._spec.shape else broadcast_tensors(input, target)
+    return _squared_error_backward(_shares(grad_output, reduction, input._spec.numel), input, target)
 
 
-@primitive({("input", "target"): _squared_total_gradients}, is_flat=True)
-def _squared_total(input: Tensor, target: Tensor, divisor: int) -> Tensor:
-    """In one pass, over tensors of one shape and dtype."""
-    return run_plan(_plan_squared_total(input._spec, target._spec), input._ptr, target._ptr, divisor)
+@primitive(
+    {
+        "input": lambda grad, input, target, reduction: mse_loss_backward(grad, input, target, reduction),
+        "target": lambda grad, input, target, reduction: mse_loss_backward(grad, target, input, reduction),
+    },
+    name="mse_loss.default",
+    is_flat=True,
+)
+def _mse_loss(input: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
+    spec, other = input._spec, target._spec
+    if reduction == NONE or (spec.shape, spec.dtype) != (other.shape, other.dtype) or not spec.dtype.is_floating_point:
+        return reduced("mse_loss", _squared_error.functional(input, target), reduction)
+    return run_plan(_plan_squared_total(spec, other), input._ptr, target._ptr, spec.numel if reduction == MEAN else 1)
 
 
 def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | None) -> Tensor:
@@ -96,20 +93,20 @@ def _weighted_mean(op: str, losses: Tensor, reduction: str, weight: Tensor | Non
 @composite(**FUNCTIONAL)
 def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The squared differences."""
-    spec, other = input._spec, target._spec
-    is_alike = spec.shape == other.shape and spec.dtype is other.dtype and spec.dtype.is_floating_point
-    if is_alike and weight is None and reduction in ("mean", "sum"):
-        return _squared_total(input, target, spec.numel if reduction == "mean" else 1)
+    spec, other, number = input._spec, target._spec, reduction_number("mse_loss", reduction)
+    if spec.shape == other.shape and spec.dtype is other.dtype and weight is None:
+        return _mse_loss(input, target, number)
     if spec.dtype in dtypes.HALVES:
         return in_float32(mse_loss, input, target, reduction, weight)
-    return _weighted_mean("mse_loss", _difference("mse_loss", input, target, weight, _mse_loss), reduction, weight)
+    loss = _difference(
+        "mse_loss", input, target, weight, lambda *pair: _mse_loss(*pair, number if weight is None else NONE)
+    )
+    return loss if weight is None else _weighted_mean("mse_loss", loss, reduction, weight)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True)
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", weight: Tensor | None = None) -> Tensor:
     """The absolute differences."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(l1_loss, input, target, reduction, weight)
     return _weighted_mean("l1_loss", _difference("l1_loss", input, target, weight).abs(), reduction, weight)
 
 
@@ -118,24 +115,20 @@ def _huber(input: Scalar, delta: Coefficient, scale: Coefficient) -> Scalar:
     return scalar.where(abs(input) < delta, 0.5 * input * input, delta * (abs(input) - 0.5 * delta)) * scale
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True, node=True)
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
     """Half the squared difference up to `delta`, and a straight line from there."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(huber_loss, input, target, reduction, delta, weight)
     if delta <= 0:
         raise RuntimeError(f"huber_loss(): delta must be positive, got {delta}")
     losses = _huber(_difference("huber_loss", input, target, weight), delta, 1.0)
     return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True, node=True)
 def smooth_l1_loss(input: Tensor, target: Tensor, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """`huber_loss` over `beta`, so that the straight part has a slope of one."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(smooth_l1_loss, input, target, reduction, beta)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss(): beta must not be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target, None)
@@ -162,18 +155,27 @@ def _plan_binary(input: Spec, target: Spec) -> tuple[Spec, Launch]:
     return result, iterator.plan_map(body, result, failure=Failure(RuntimeError, _IMPROBABLE))
 
 
-def _binary_gradient(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
-    input = widened(input)
-    return grad * (input - target) / (input * (1 - input)).clamp(min=1e-12)
+def _binary_gradients(grad: Tensor, input: Tensor, target: Tensor, weight: Any, reduction: int, needs: Any) -> Any:
+    p, shares = widened(input), _shares(grad, reduction, input.numel())
+    weighted = shares if weight is None else shares * weight
+    return (
+        weighted * (p - target) / (p * (1 - p)).clamp(min=1e-12) if needs[0] else None,
+        weighted * ((-p).log1p() - p.log()) if needs[1] else None,
+        shares * _binary_cross_entropy(input, target, None, NONE) if needs[2] else None,
+    )
 
 
-@primitive({"input": _binary_gradient, "target": lambda grad, input: grad * ((-input).log1p() - input.log())})
-def _binary_cross_entropy(input: Tensor, target: Tensor) -> Tensor:
-    spec, launch = _plan_binary(input._spec, target._spec)
-    result = allocate(spec)
-    if launch(result._ptr, input._ptr, target._ptr):
+@primitive({("input", "target", "weight"): _binary_gradients}, name="binary_cross_entropy.default")
+def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = MEAN) -> Tensor:
+    op, given, wanted = "binary_cross_entropy", widened(input), widened(target)
+    _check_same_shape(op, input, target)
+    check_same_dtype(op, input._spec, target._spec)
+    require_floating(op, input._spec)
+    spec, launch = _plan_binary(given._spec, wanted._spec)
+    losses = allocate(spec)
+    if launch(losses._ptr, given._ptr, wanted._ptr):
         raise RuntimeError(_IMPROBABLE)
-    return result
+    return reduced(op, losses if weight is None else losses * weight.expand(input.shape), reduction).to(input.dtype)
 
 
 @composite(**FUNCTIONAL)
@@ -181,12 +183,7 @@ def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The cross entropy between two probabilities. Logarithms count as -100 at the least."""
-    op = "binary_cross_entropy"
-    _check_same_shape(op, input, target)
-    check_same_dtype(op, input._spec, target._spec)
-    require_floating(op, input._spec)
-    losses = _binary_cross_entropy(widened(input), widened(target))
-    return reduced(op, losses if weight is None else losses * weight.expand(input.shape), reduction).to(input.dtype)
+    return _binary_cross_entropy(input, target, weight, reduction_number("binary_cross_entropy", reduction))
 
 
 def _logit_curvature(grad: Tensor, gradient: Tensor, input: Tensor) -> Tensor:
@@ -219,7 +216,7 @@ def _logit_loss(input: Scalar, target: Scalar) -> Scalar:
     return linear + scalar.log1p(scalar.exp(-abs(input)))
 
 
-@composite(method=False)
+@composite(method=False, node=True)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -239,21 +236,17 @@ def binary_cross_entropy_with_logits(
     return loss if loss._spec.dtype is dtype else loss.to(dtype)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True, node=True)
 def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """log(1 + exp(-target * input))"""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(soft_margin_loss, input, target, reduction)
     return reduced("soft_margin_loss", -log_sigmoid(input * target).to(input.dtype), reduction)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True)
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
 ) -> Tensor:
     """The binary cross entropy of sigmoid(input), averaged over the classes in the last dimension."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(multilabel_soft_margin_loss, input, target, weight, reduction)
     losses = -(target * log_sigmoid(input) + (1 - target) * log_sigmoid(-input))
     return reduced("multilabel_soft_margin_loss", (losses if weight is None else losses * weight).mean(-1), reduction)
 
@@ -270,13 +263,11 @@ def kl_div(input: Tensor, target: Tensor, reduction: str | int = "mean", *, log_
     return reduced("kl_div", target.xlogy(target) - target * input, reduction)
 
 
-@composite(method=False)
+@composite(method=False, widens_halves=True)
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: str | int
 ) -> Tensor:
     """Minus the log-likelihood of a Poisson count. `full` adds Stirling's approximation of log(target!)."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(poisson_nll_loss, input, target, log_input, full, eps, reduction)
     losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
     if full:
         stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
@@ -284,7 +275,7 @@ def poisson_nll_loss(
     return reduced("poisson_nll_loss", losses, reduction)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True)
 def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | Number, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
@@ -292,8 +283,6 @@ def gaussian_nll_loss(
 
     `var` counts as `eps` at the least. It may be a number, lack the last dimension, or have size 1 in one dimension.
     """
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(gaussian_nll_loss, input, target, var, full, eps, reduction)
     op = "gaussian_nll_loss"
     variance = var if isinstance(var, Tensor) else input.new_full((), var).expand(input.shape)
     if not variance.is_meta and (variance < 0).any():

@@ -1,17 +1,16 @@
-"""What embeddings do beyond looking up rows: limiting norms, scaling gradients, and pooling in bags."""
+"""What embeddings do beyond looking up rows: limiting norms, and pooling in bags."""
 
 from __future__ import annotations
 
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive, unsupported
-from numtorch.aten.define.tuned import require_floating, widened
+from numtorch.aten.define import composite, require_floating, unsupported, widened
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.gather import embedding
 from numtorch.aten.shape.padding import constant_pad_nd
+from numtorch.core import Tensor
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 
 MODES = ("sum", "mean", "max")
 
@@ -25,19 +24,8 @@ def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type
     return input
 
 
-def _over_frequency(grad: Tensor, indices: Tensor, rows: int) -> Tensor:
-    flat = indices.flatten()
-    return widened(grad) / flat.new_zeros(rows).index_add_(0, flat, flat.new_ones(len(flat)))[indices].unsqueeze(-1)
-
-
-@primitive(_over_frequency)
-def _scale_grad_by_freq(input: Tensor, indices: Tensor, rows: int) -> Tensor:
-    """The looked-up rows as they are. Their gradients are divided by how often `indices` has each."""
-    return input.detach()
-
-
 def _maxima(rows: Tensor, bag_of: Tensor, bags: int) -> tuple[Tensor, Tensor]:
-    """Also the place of each; the first of equals. An empty bag gives zeros, from one past the last place."""
+    """Each bag's maxima, and the first place of each. An empty bag gives zeros, from one past the last place."""
     (count, width), values = rows.shape, rows.detach()
     spread = bag_of.unsqueeze(1).expand(count, width)
     greatest = values.new_full((bags, width), -math.inf).scatter_reduce_(0, spread, values, "amax")
@@ -69,7 +57,7 @@ def _check(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, scales: 
         raise RuntimeError(f"{op}(): offsets must start at 0, never fall, and end within the {len(indices)} indices")
 
 
-@composite(method=False)
+@composite(method=False, node=True, saves_copies=("offsets",), overloads="default; padding_idx")
 def embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -88,10 +76,10 @@ def embedding_bag(
     unsupported("embedding_bag", sparse=(sparse, False))
     _check(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
     try:
-        rows, count, bags = embedding(weight, indices), len(indices), len(offsets) - include_last_offset
+        rows = widened(embedding(weight, indices, -1, scale_grad_by_freq))
     except IndexError as error:
         raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
-    rows = widened(_scale_grad_by_freq(rows, indices, len(weight)) if scale_grad_by_freq else rows)
+    count, bags = len(indices), len(offsets) - include_last_offset
     rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
     marks = offsets.new_zeros(count + 1).index_add_(0, offsets, offsets.new_ones(len(offsets)))
     home = (marks[:count].cumsum(0) - 1).clamp(min=0)

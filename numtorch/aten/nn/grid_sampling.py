@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 
-from numtorch.aten.define.decorators import Op, composite
-from numtorch.aten.define.tuned import require_floating, widened
+from numtorch.aten.define import Op, composite, require_floating, widened
 from numtorch.aten.factories.ranges import arange, counting
 from numtorch.aten.nn.upsample import cubic
 from numtorch.aten.nn.windows import along
 from numtorch.aten.shape.cat import stack
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.schema import Dims
+from numtorch.core import Dims, Tensor
 from numtorch.core.spec import check_same_device, check_same_dtype
-from numtorch.core.tensor import Tensor
 
 MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 
@@ -30,7 +28,7 @@ def _brought_inside(places: Tensor, size: int, padding: str, align_corners: bool
 
 
 def _taps(places: Tensor, size: int, mode: str, padding: str, align_corners: bool) -> tuple[Tensor, Tensor | None]:
-    """From [N, points] in [-1, 1], the whole coordinates and the weights of [N, tap, points]."""
+    """The whole coordinates and the weights of [N, tap, points], from [N, points] in [-1, 1]."""
     places = (places.unsqueeze(1) + 1) * ((size - align_corners) / 2) - (0 if align_corners else 0.5)
     if mode != "bicubic":
         places = _brought_inside(places, size, padding, align_corners)
@@ -64,7 +62,7 @@ def _check(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: i
         )
 
 
-@composite(method=False)
+@composite(method=False, node=lambda input: f"GridSampler{input.ndim - 2}DBackward0")
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
@@ -97,7 +95,7 @@ def grid_sampler(
 
 
 def _define(rank: int) -> Op:
-    @composite(name=f"grid_sampler_{rank}d", method=False)
+    @composite(name=f"grid_sampler_{rank}d", method=False, overloads="default(input, ...)")
     def sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
         """`grid_sampler` for one number of spatial dimensions."""
         if input.ndim != rank + 2:
@@ -110,7 +108,7 @@ def _define(rank: int) -> Op:
 grid_sampler_2d, grid_sampler_3d = map(_define, (2, 3))
 
 
-@composite(method=False)
+@composite(method=False, is_linear=True)
 def affine_grid_generator(theta: Tensor, size: Dims, align_corners: bool) -> Tensor:
     """The places, x first, to which the matrices `theta` send the elements of a batch of shape `size`."""
     rank = len(size) - 2

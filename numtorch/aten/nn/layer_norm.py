@@ -1,28 +1,21 @@
-"""Normalisation over trailing dimensions."""
+"""Normalisation over trailing dimensions. The statistics of halves are of float32."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.tuned import address, can_fuse, in_float32, require_floating, widened
-from numtorch.aten.reductions.scaling import reciprocal_deviation, units_of
+from numtorch.aten.define import IMPLICIT, BackwardCall, composite, primitive, require_floating, widened
+from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, contiguous_like, launcher, tuned
+from numtorch.aten.reductions.scaling import reciprocal_deviation, units_of, with_derivatives
 from numtorch.aten.reductions.statistics import root_mean_square
-from numtorch.autograd import is_grad_enabled
-from numtorch.core.device import CPU
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, check_same_device, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
-from numtorch.kernels.cpu import layer_norm as cpu
-from numtorch.kernels.space import Launch
+from numtorch.core import Dims, DType, Shape, Tensor
+from numtorch.core.spec import Spec, check_same_device
 
 
-@planned
 def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
     if op == "layer_norm" or not input.dtype.is_complex:
         require_floating(op, input)
@@ -38,65 +31,115 @@ def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
             raise RuntimeError(f"{op}(): a weight or bias of {spec.dtype} does not go with an input of {input.dtype}")
 
 
-def _standardised(input: Tensor, dims: range, eps: float) -> tuple[Tensor, Tensor]:
-    centred = input - input.mean(dims, True)
-    scale = reciprocal_deviation(root_mean_square(centred, dims), eps)
-    return centred * scale, scale
+def _trailing(shape: Shape) -> range:
+    return range(-len(shape), 0)
 
 
-def _rows_of(spec: Spec, rank: int) -> tuple[int, int]:
-    return math.prod(spec.shape[:-rank]), math.prod(spec.shape[-rank:])
+def _rms(input: Tensor, shape: Shape, eps: float) -> Tensor:
+    """The reciprocal of the root mean square."""
+    return reciprocal_deviation(root_mean_square(input, _trailing(shape)), eps)
 
 
-def _dtype(tensor: Tensor | None) -> DType | None:
-    return None if tensor is None else tensor._spec.dtype
+def _gradients(
+    grad: Tensor,
+    input: Tensor,
+    shape: Shape,
+    mean: Tensor | None,
+    scale: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    needs: Sequence[bool],
+) -> Any:
+    """Layer norm's gradients; or with no mean, RMS norm's."""
+    dims, wide, grad = _trailing(shape), widened(input), widened(grad)
+    mean, scale = with_derivatives(wide, mean, scale, dims)
+    normal, weighted = (wide if mean is None else wide - mean) * scale, grad if weight is None else grad * weight
+    slopes = None
+    if needs[0]:
+        centred = weighted if mean is None else weighted - weighted.mean(dims, True)
+        slopes = ((centred - normal * (weighted * normal).mean(dims, True)) * scale).to(input.dtype)
+    by_weight = (grad * normal).sum_to_size(shape).to(weight.dtype) if weight is not None and needs[1] else None
+    by_bias = grad.sum_to_size(shape).to(bias.dtype, copy=True) if bias is not None and needs[2] else None
+    return slopes, by_weight, by_bias
 
 
-@planned
-def _statistics(spec: Spec, rank: int) -> Spec:
-    return spec.reshaped((_rows_of(spec, rank)[0], 2), dtypes.compute_dtype(spec.dtype))
+@primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
+def native_layer_norm_backward(
+    grad_out: Tensor, input: Tensor, normalized_shape: Dims, mean: Tensor, rstd: Tensor, weight: Tensor | None,
+    bias: Tensor | None, output_mask: Sequence[bool],
+) -> tuple[Any, Any, Any]:  # fmt: skip
+    return _gradients(grad_out, input, normalized_shape, mean, rstd, weight, bias, output_mask)
 
 
-@planned
-def _plan_forward(spec: Spec, rank: int, weight: DType | None, bias: DType | None) -> tuple[Spec, Launch]:
-    return spec.reshaped(spec.shape), spec.templates.plan_layer_norm(spec.dtype, *_rows_of(spec, rank), weight, bias)
-
-
-@planned
-def _plan_backward(spec: Spec, rank: int, weight: DType | None) -> tuple[Spec, Spec, Launch]:
-    parts, launch = spec.templates.plan_layer_norm_gradient(spec.dtype, *_rows_of(spec, rank), weight)
-    sums = spec.reshaped((parts, *spec.shape[-rank:]), dtypes.compute_dtype(spec.dtype))
-    return spec.reshaped(spec.shape), sums, launch
-
-
-def _layer_norm_gradients(
-    grad: Tensor, input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float
-) -> tuple[Any, ...]:
-    """The engine sums the last two over their leading dimensions."""
-    if is_grad_enabled():
-        dims, grad, input = range(-rank, 0), widened(grad), widened(input)
-        normal, scale = _standardised(input, dims, eps)
-        weighted = grad if weight is None else grad * weight
-        return (
-            (weighted - weighted.mean(dims, True) - normal * (weighted * normal).mean(dims, True)) * scale,
-            grad * normal,
-            grad,
-        )
-    spec, sums, launch = _plan_backward(input._spec, rank, _dtype(weight))
-    results, grad = (allocate(spec), allocate(sums), allocate(sums)), grad.contiguous()
-    launch(*[result._ptr for result in results], grad._ptr, input._ptr, stats._ptr, address(weight))
-    return results
-
-
-@primitive({("input", "weight", "bias"): _layer_norm_gradients}, node="NativeLayerNormBackward0", is_flat=True)
+@checked(lambda input, normalized_shape, weight, bias: _check("layer_norm", input, normalized_shape, weight, bias))
+@primitive(
+    {("input", "weight", "bias"): BackwardCall("native_layer_norm_backward", mean="result1", rstd="result2")},
+    name="native_layer_norm.default",
+    overloads="default(input, ...)",
+)
 def _layer_norm(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, stats: Tensor, rank: int, eps: float
-) -> Tensor:
-    """Over contiguous tensors. Fills `stats`, for the gradient to use."""
-    spec, launch = _plan_forward(input._spec, rank, _dtype(weight), _dtype(bias))
-    result = allocate(spec)
-    launch(result._ptr, stats._ptr, input._ptr, address(weight), address(bias), eps)
-    return result
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    if input.dtype in dtypes.HALVES:
+        result, mean, scale = _layer_norm(input.float(), normalized_shape, widened(weight), widened(bias), eps)
+        return result.to(input.dtype), mean, scale
+    input = input.contiguous()
+    mean = (input.mean if input.numel() else input.sum)(_trailing(normalized_shape), True)
+    centred = input - mean
+    result = centred * (scale := _rms(centred, normalized_shape, eps))
+    result = result if weight is None else result * weight
+    return result if bias is None else result + bias, mean, scale
+
+
+def as_rows(input: Spec, shape: Shape) -> tuple[int, int, Spec]:
+    """How many rows are normalised, their length, and the spec of a statistic."""
+    leading = input.shape[: -len(shape)]
+    statistic = input.reshaped((*leading, *[1] * len(shape)), dtypes.compute_dtype(input.dtype))
+    return math.prod(leading), math.prod(shape), statistic
+
+
+@tuned(_layer_norm, *CPU_AND_CUDA)
+def fused(input: Spec, normalized_shape: Shape, weight: Spec | None, bias: Spec | None) -> Runner | None:
+    if not can_fuse(input):
+        return None
+    (*sizes, statistic), operands = as_rows(input, normalized_shape), list(map(contiguous_like, (input, weight, bias)))
+    launch = input.templates.plan_layer_norm(input.dtype, *sizes, weight and weight.dtype, bias and bias.dtype)
+    run = launcher(launch, [operands[0], statistic, statistic], operands)
+    return lambda input, _, weight, bias, eps: run(input, weight, bias, eps)
+
+
+def fused_gradients(plan: Callable[..., Any], input: Spec, shape: Shape, centres: bool, weight: Spec | None) -> Any:
+    """`run(grad, input, mean, scale, weight, bias, needs)` for a kernel that sums the affine gradients in parts."""
+    (*sizes, statistic), spec = as_rows(input, shape), contiguous_like(input)
+    if (
+        not can_fuse(input)
+        or input.shape[-len(shape) :] != shape
+        or (weight and weight.dtype not in (spec.dtype, statistic.dtype))
+    ):
+        return None
+    parts, launch = plan(input.dtype, *sizes, weight and weight.dtype)
+    sums = statistic.reshaped((parts, *shape) if parts > 1 else shape)
+    operands = spec, spec, statistic if centres else None, statistic, weight and weight.reshaped(shape)
+    kernel = launcher(launch, [spec, sums, sums], operands)
+
+    def run(grad: Tensor, input: Tensor, mean: Any, scale: Tensor, weight: Any, bias: Any, needs: Any) -> Any:
+        slopes, by_weight, by_bias = kernel(grad, input, mean, scale, weight)
+        return slopes if needs[0] else None, total(by_weight, weight, needs[1]), total(by_bias, bias, needs[-1])
+
+    def total(sums: Tensor, parameter: Tensor | None, is_needed: bool) -> Tensor | None:
+        return (
+            (sums.sum(0) if parts > 1 else sums).to(parameter._spec.dtype)
+            if is_needed and parameter is not None
+            else None
+        )
+
+    return run
+
+
+@tuned(native_layer_norm_backward, *CPU_AND_CUDA)
+def fused_backward(input: Spec, normalized_shape: Shape, weight: Spec | None) -> Runner | None:
+    run = fused_gradients(input.templates.plan_layer_norm_gradient, input, normalized_shape, True, weight)
+    return run and (lambda grad, input, _, *rest: run(grad, input, *rest))
 
 
 @composite(method=False)
@@ -104,96 +147,60 @@ def layer_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
-    spec, rank = input._spec, len(normalized_shape)
-    _check(
-        "layer_norm",
-        spec,
-        normalized_shape,
-        None if weight is None else weight._spec,
-        None if bias is None else bias._spec,
-    )
-    if can_fuse(spec):
-        weight, bias = None if weight is None else weight.contiguous(), None if bias is None else bias.contiguous()
-        return _layer_norm(input.contiguous(), weight, bias, allocate(_statistics(spec, rank)), rank, eps)
-    if spec.dtype in dtypes.HALVES:
-        return layer_norm(widened(input), normalized_shape, widened(weight), widened(bias), eps).to(spec.dtype)
-    result = _standardised(input.contiguous(), range(-rank, 0), eps)[0]
-    result = result if weight is None else result * weight
-    return result if bias is None else result + bias
+    return _layer_norm(input, normalized_shape, weight, bias, eps)[0]
 
 
 @composite(method=False)
 def native_layer_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`layer_norm`, with the mean and the inverse deviation that it used."""
-    result = layer_norm(input, normalized_shape, weight, bias, eps)
-    wide, dims = widened(input.detach()), range(-len(normalized_shape), 0)
-    dtype = _dtype(weight) or _dtype(bias) or input.dtype
-    mean = wide.mean(dims, True) if input.numel() else wide.sum(dims, True)
-    return result, mean.to(dtype), _standardised(wide, dims, eps)[1].to(dtype)
+    """`layer_norm`, with the mean and the inverse deviation that it used, in the parameters' dtype."""
+    result, mean, scale = _layer_norm(input, normalized_shape, weight, bias, eps)
+    dtype = next(each.dtype for each in (weight, bias, input) if each is not None)
+    return result, mean.to(dtype), scale.to(dtype)
 
 
-@planned
-def _plan_rms(spec: Spec, rank: int) -> Launch:
-    return cpu.plan_layer_norm(spec.dtype, *_rows_of(spec, rank), None, None, centres=False)
-
-
-@planned
-def _plan_rms_backward(spec: Spec, rank: int) -> tuple[Spec, Launch]:
-    parts, launch = cpu.plan_layer_norm_gradient(spec.dtype, *_rows_of(spec, rank), None, centres=False)
-    return spec.reshaped((parts, *spec.shape[-rank:])), launch
-
-
-def _reciprocal_rms(input: Tensor, rank: int, eps: float) -> Tensor:
-    if input.is_complex():  # PyTorch squares these, and not their magnitudes
-        return ((input * input).mean(range(-rank, 0), True) + eps).rsqrt()
-    return reciprocal_deviation(root_mean_square(input, range(-rank, 0)), eps)
-
-
-def _rms_gradients(grad: Tensor, input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float) -> Any:
-    if is_grad_enabled():
-        scale = _reciprocal_rms(input, rank, eps)
-        normal, weighted = input * scale, grad if weight is None else grad * weight
-        return (weighted - normal * (weighted * normal).mean(range(-rank, 0), True)) * scale, grad * normal
-    sums_spec, launch = _plan_rms_backward(input._spec, rank)
-    result, sums, unused, grad = allocate(input._spec), allocate(sums_spec), allocate(sums_spec), grad.contiguous()
-    launch(result._ptr, sums._ptr, unused._ptr, grad._ptr, input._ptr, stats._ptr, address(weight))
-    return result, sums
-
-
-@primitive({("input", "weight"): _rms_gradients}, node="MulBackward0", is_flat=True)
-def _rms_norm(input: Tensor, weight: Tensor | None, stats: Tensor, rank: int, eps: float) -> Tensor:
-    """Like `_layer_norm`, on the CPU."""
-    result = allocate(input._spec)
-    _plan_rms(input._spec, rank)(result._ptr, stats._ptr, input._ptr, address(weight), 0, eps)
-    return result
-
-
-@composite(method=False)
-def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
-    _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
-    wide, weight, rank = widened(input), widened(weight), len(normalized_shape)
-    spec, eps = wide._spec, _epsilon(wide._spec.dtype) if eps is None else eps
-    if (
-        spec.device is CPU
-        and can_fuse(spec)
-        and spec.is_contiguous
-        and (weight is None or weight._spec.dtype is spec.dtype)
-    ):
-        result = _rms_norm(
-            wide, weight if weight is None else weight.contiguous(), allocate(_statistics(spec, rank)), rank, eps
-        )
-    else:
-        result = wide * _reciprocal_rms(wide, rank, eps)
-        result = result if weight is None else result * weight
-    return result if result._spec.dtype is input._spec.dtype else result.to(input.dtype)
+@primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
+def _fused_rms_norm_backward(
+    grad_out: Tensor,
+    input: Tensor,
+    normalized_shape: Dims,
+    rstd: Tensor,
+    weight: Tensor | None,
+    output_mask: Sequence[bool],
+) -> tuple[Any, Any]:
+    return _gradients(grad_out, input, normalized_shape, None, rstd, weight, None, output_mask)[:2]
 
 
 @functools.cache
-def _epsilon(dtype: DType) -> float:
-    return dtypes.finfo(dtype.to_real()).eps
+def epsilon(dtype: DType) -> float:
+    return dtypes.finfo(dtypes.compute_dtype(dtype).to_real()).eps
+
+
+@checked(lambda input, normalized_shape, weight: _check("rms_norm", input, normalized_shape, weight))
+@primitive(
+    {("input", "weight"): BackwardCall("_fused_rms_norm_backward", rstd="result1")},
+    node="MulBackward0",
+    overloads="default(input, ...)",
+)
+def _fused_rms_norm(
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None, eps: float | None
+) -> tuple[Tensor, Tensor]:
+    wide = widened(input)
+    result = wide * (scale := _rms(wide, normalized_shape, epsilon(input.dtype) if eps is None else eps))
+    return (result if weight is None else result * weight).to(input.dtype), scale
+
+
+@composite(method=False, overloads="default(input, ...)")
+def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
+    dtype = input._spec.dtype
+    if not dtype.is_complex:
+        return _fused_rms_norm(widened(input), normalized_shape, widened(weight), eps)[0].to(dtype)
+    _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
+    squares = (input * input).mean(_trailing(normalized_shape), True)  # as in PyTorch, not those of the magnitudes
+    result = input * (squares + (epsilon(dtype) if eps is None else eps)).rsqrt()
+    return result if weight is None else (result * weight).to(dtype)
 
 
 @composite(method=False)
@@ -206,11 +213,9 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     return v.movedim(dim, 0).unsqueeze(-1).flatten(1).norm(pow, 1).view(shape)
 
 
-@composite(function=True)
+@composite(function=True, widens_halves=True)
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """`v`, with its slices along `dim` stretched to the lengths `g`."""
-    if v.dtype in dtypes.HALVES:
-        return in_float32(_weight_norm, v, g, dim)
     others = [d for d in range(v.ndim) if dim == -1 or d != dim % v.ndim]
     v = v / (units_of(v, others) if others else units_of(v.unsqueeze(-1), -1).squeeze(-1))
     return v * (g / norm_except_dim(v, 2, dim))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.tuned import FUNCTIONAL, in_float32, require_floating
-from numtorch.aten.nn.cross_entropy import check_reduction, reduced
+from numtorch.aten.define import FUNCTIONAL, composite, require_floating
+from numtorch.aten.nn.cross_entropy import reduced, reduction_number
 from numtorch.aten.nn.distances import pairwise_distance
 from numtorch.aten.reductions.scaling import reciprocal_deviation, units_of
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def check_same_rank(op: str, *tensors: Tensor) -> None:
@@ -18,33 +17,27 @@ def check_same_rank(op: str, *tensors: Tensor) -> None:
         raise RuntimeError(f"{op}(): expected tensors with one number of dimensions, got {given}")
 
 
-@composite(method=False)
+@composite(method=False, widens_halves=True, saves_copies=("target",))
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str | int = "mean"
 ) -> Tensor:
     """max(0, margin - target * (input1 - input2))"""
-    if input1._spec.dtype in dtypes.HALVES:
-        return in_float32(margin_ranking_loss, input1, input2, target, margin, reduction)
     check_same_rank("margin_ranking_loss", input1, input2, target)
     return reduced("margin_ranking_loss", (target * (input2 - input1) + margin).clamp(min=0), reduction)
 
 
-@composite(method=False)
+@composite(method=False, widens_halves=True)
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: str | int = "mean") -> Tensor:
     """`input` where the target is 1, and max(0, margin - input) where it is -1."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(hinge_embedding_loss, input, target, margin, reduction)
     losses = (margin - input).clamp(min=0).where(target != 1, 0) + input.where(target != -1, 0)
     return reduced("hinge_embedding_loss", losses, reduction)
 
 
-@composite(method=False)
+@composite(method=False, widens_halves=True)
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str | int = "mean"
 ) -> Tensor:
     """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1."""
-    if input1._spec.dtype in dtypes.HALVES:
-        return in_float32(cosine_embedding_loss, input1, input2, target, margin, reduction)
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         raise RuntimeError(
             "cosine_embedding_loss(): expected two vectors and a number, or batches of them, got shapes "
@@ -58,7 +51,7 @@ def cosine_embedding_loss(
     return reduced("cosine_embedding_loss", losses, reduction)
 
 
-@composite(method=False)
+@composite(method=False, widens_halves=True)
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -70,8 +63,6 @@ def triplet_margin_loss(
     reduction: str | int = "mean",
 ) -> Tensor:
     """max(0, margin + d(anchor, positive) - d(anchor, negative)). With `swap`, the last may be from the positive."""
-    if anchor._spec.dtype in dtypes.HALVES:
-        return in_float32(triplet_margin_loss, anchor, positive, negative, margin, p, eps, swap, reduction)
     check_same_rank("triplet_margin_loss", anchor, positive, negative)
     near, far = pairwise_distance(anchor, positive, p, eps), pairwise_distance(anchor, negative, p, eps)
     far = far.minimum(pairwise_distance(positive, negative, p, eps)) if swap else far
@@ -79,7 +70,7 @@ def triplet_margin_loss(
 
 
 def _rows(op: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
-    check_reduction(op, reduction)
+    reduction_number(op, reduction)
     if input.ndim > 2 or input.shape[-1:] == (0,):
         raise RuntimeError(f"{op}(): expected the scores of some classes, or a batch of them, got {list(input.shape)}")
     if target.dtype is not dtypes.int64:
@@ -88,7 +79,7 @@ def _rows(op: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True, node=True)
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -98,8 +89,6 @@ def multi_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The sum of max(0, margin - input[target] + input[i]) ** p for the other classes i, over the number of classes."""
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(multi_margin_loss, input, target, p, margin, weight, reduction)
     op = "multi_margin_loss"
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"{op}(): p must be 1 or 2, and the weight a vector")
@@ -115,14 +104,12 @@ def multi_margin_loss(
     return reduced(op, losses if target.ndim else losses.squeeze(0), reduction)
 
 
-@composite(**FUNCTIONAL)
+@composite(**FUNCTIONAL, widens_halves=True, node=True)
 def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """The sum of max(0, 1 - input[j] + input[i]) over targets j and other classes i, over the number of classes.
 
     A row of targets ends at its first -1.
     """
-    if input._spec.dtype in dtypes.HALVES:
-        return in_float32(multilabel_margin_loss, input, target, reduction)
     op = "multilabel_margin_loss"
     scores = _rows(op, input, target, reduction)
     if target.shape != input.shape and not (input.ndim < 2 > target.ndim and target.numel() == input.numel()):

@@ -1,7 +1,6 @@
 """Pooling over windows that slide evenly.
 
-The CPU has a kernel for most cases, in `pooling_planes`. Otherwise a map loop
-reads several taps of each window at once, and folds them into a running maximum or sum.
+By default a map loop reads several taps of each window at once, and folds them into a running maximum or sum.
 """
 
 from __future__ import annotations
@@ -14,13 +13,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.cpu import pooling
-from numtorch.aten.define.decorators import Op, composite, primitive
-from numtorch.aten.define.tuned import FUNCTIONAL, require_floating, widened
+from numtorch.aten.define import FUNCTIONAL, IMPLICIT, BackwardCall, Op, composite, primitive, require_floating, widened
+from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import counting
 from numtorch.aten.nn.windows import (
     Window,
-    _col2im,
     along,
     check_images,
     in_format_of,
@@ -28,20 +25,17 @@ from numtorch.aten.nn.windows import (
     padded,
     resized,
     slide,
+    summed_windows,
 )
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import shapes
-from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Dims, Positions, Shape, Spec, Tensor, TensorIterator, allocate, planned, shapes
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 
 TAPS_PER_PASS = 9
+_NO_STRIDE: Any = {"overloads": "default(self, kernel_size, stride: Dims = (), ...)"}  # ATen's is [] by default
 
 
 @planned
@@ -57,19 +51,19 @@ def _plan(
     return window
 
 
-def _one_tap(canvas: Spec, window: Window) -> Spec:
+def _one_tap(whole: Spec, window: Window) -> Spec:
     rank = len(window.kernel)
-    steps = map(operator.mul, canvas.strides[-rank:], window.stride)
-    return canvas.restrided((*canvas.shape[:-rank], *window.counts), (*canvas.strides[:-rank], *steps))
+    steps = map(operator.mul, whole.strides[-rank:], window.stride)
+    return whole.restrided((*whole.shape[:-rank], *window.counts), (*whole.strides[:-rank], *steps))
 
 
-def _passes(canvas: Tensor, window: Window) -> Iterator[tuple[list[Shape], list[int]]]:
-    """Some taps at a time: their places in the first window, and their addresses."""
+def _passes(whole: Tensor, window: Window) -> Iterator[tuple[list[Shape], list[int]]]:
+    """Yield some taps at a time: their places in the first window, and their addresses."""
     spans = zip(window.kernel, window.dilation, strict=True)
     places = itertools.product(*(range(0, taps * gap, gap) for taps, gap in spans))
-    strides = canvas._spec.strides[-len(window.kernel) :]
+    strides = whole._spec.strides[-len(window.kernel) :]
     while some := list(itertools.islice(places, TAPS_PER_PASS)):
-        yield some, [canvas._ptr + offset_of(place, strides) * canvas.itemsize for place in some]
+        yield some, [whole._ptr + offset_of(place, strides) * whole.itemsize for place in some]
 
 
 def _lowest(dtype: DType) -> Number:
@@ -103,39 +97,29 @@ def _first_inside(input: Tensor, window: Window, steps: Shape) -> Tensor:
     return functools.reduce(operator.add, parts)
 
 
-def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], window: Window) -> Tensor:
-    rank = len(window.kernel)
-    planes, count = input_spec.shape[:-rank], math.prod(window.counts)
-    totals = grad.new_zeros((*planes, math.prod(input_spec.shape[-rank:])))
-    return totals.scatter_add_(-1, extras[0].reshape(*planes, count), grad.reshape(*planes, count)).view(
-        input_spec.shape
-    )
-
-
-@primitive(_to_chosen, node="MaxPool2DWithIndicesBackward0")
-def _max_pool(input: Tensor, window: Window) -> tuple[Tensor, Tensor]:
-    """Also each maximum's index in its flattened plane. The first of equals wins, and the last NaN."""
-    if found := pooling.maxima(input, window, True):
-        return found  # type: ignore[return-value]
+def _maxima_in_passes(window: Window, input: Tensor) -> tuple[Tensor, Tensor]:
     spec = resized(input._spec, window.counts)
     values, indices = allocate(spec), allocate(spec.like(dtypes.int64))
     if input.is_meta:  # padding would ask how the window divides a symbolic size
         return values, indices
-    canvas = padded(input, window, _lowest(input.dtype))
+    whole = padded(input, window, _lowest(input.dtype))
     steps = shapes.contiguous_strides(input.shape[-len(window.kernel) :])
-    tap, corners = _one_tap(canvas._spec, window), tuple(map(operator.mul, steps, window.stride))
+    tap, corners = _one_tap(whole._spec, window), tuple(map(operator.mul, steps, window.stride))
     firsts, origin = _first_inside(input, window, steps), offset_of(window.padding, steps)
-    for number, (places, addresses) in enumerate(_passes(canvas, window)):
+    for number, (places, addresses) in enumerate(_passes(whole, window)):
         launch = _plan_maxima(spec, indices._spec, tap, corners, len(places), None if number else firsts._spec)
         state = (indices._ptr, values._ptr) if number else (firsts._ptr,)
         launch(values._ptr, indices._ptr, *addresses, *[offset_of(place, steps) - origin for place in places], *state)
     return values, indices
 
 
-@primitive()
-def _maxima(input: Tensor, window: Window) -> Tensor:
-    """For when no gradient will need the indices."""
-    return (pooling.maxima(input, window, False) or _max_pool(input, window))[0]
+@tunable
+def plan_maxima(input: Spec, window: Window, with_indices: bool) -> Runner:
+    """`run(input)` gives the maxima, and their indices in their flattened planes.
+
+    The first of equals wins, and the last NaN.
+    """
+    return functools.partial(_maxima_in_passes, window)
 
 
 @planned
@@ -144,30 +128,39 @@ def _plan_sums(result: Spec, tap: Spec, count: int, goes_on: bool) -> Launch:
     return iterator.plan_map(lambda *terms: functools.reduce(operator.add, terms), result)
 
 
-@primitive(lambda grad, window, divisor: _sum_pool(grad, window, divisor))
-def _to_all_taps(input: Tensor, sizes: Dims, window: Window, divisor: int) -> Tensor:
-    """The adjoint of `_sum_pool`."""
-    if (result := pooling.sums(input, sizes, window, divisor, True)) is not None:
-        return result
-    planes, input = input.shape[: -len(sizes)], input if divisor == 1 else input / divisor
-    taps = input.reshape(*planes, *[1] * len(sizes), *window.counts).expand(*planes, *window.kernel, *window.counts)
-    return _col2im(taps, (*planes, *sizes), window)
-
-
-@primitive(
-    lambda grad, input_spec, window, divisor: _to_all_taps(
-        grad, input_spec.shape[-len(window.kernel) :], window, divisor
-    )
-)
-def _sum_pool(input: Tensor, window: Window, divisor: int) -> Tensor:
-    """Each window's sum, over `divisor`."""
-    if (result := pooling.sums(input, window.counts, window, divisor, False)) is not None:
-        return result
-    canvas, result = padded(input, window), allocate(resized(input._spec, window.counts))
-    for number, (_, addresses) in enumerate(_passes(canvas, window)):
-        launch = _plan_sums(result._spec, _one_tap(canvas._spec, window), len(addresses), number > 0)
+def _sums_in_passes(window: Window, input: Tensor, divisor: int) -> Tensor:
+    whole, result = padded(input, window), allocate(resized(input._spec, window.counts))
+    for number, (_, addresses) in enumerate(_passes(whole, window)):
+        launch = _plan_sums(result._spec, _one_tap(whole._spec, window), len(addresses), number > 0)
         launch(result._ptr, *[result._ptr] * (number > 0), *addresses)
     return result if divisor == 1 else result.div_(divisor, rounding_mode=_rounding(input))
+
+
+def _to_all_taps(window: Window, sizes: Shape, input: Tensor, divisor: int) -> Tensor:
+    planes, input = input.shape[: -len(sizes)], input if divisor == 1 else input / divisor
+    taps = input.reshape(*planes, *[1] * len(sizes), *window.counts).expand(*planes, *window.kernel, *window.counts)
+    return summed_windows(taps, (*planes, *sizes), window)
+
+
+@tunable
+def plan_sums(input: Spec, window: Window, adjoint_sizes: Shape | None) -> Runner:
+    """`run(input, divisor)` gives each window's sum over the divisor; or with `adjoint_sizes`, the adjoint."""
+    return (
+        functools.partial(_to_all_taps, window, adjoint_sizes)
+        if adjoint_sizes
+        else functools.partial(_sums_in_passes, window)
+    )
+
+
+def window_sums(input: Tensor, window: Window, divisor: Any, adjoint_sizes: Shape | None = None) -> Tensor:
+    """`plan_sums` for any dtype, and for a divisor that may differ between windows."""
+    wide, rounding = widened(input), _rounding(input)
+    run = plan_sums(wide._spec, window, adjoint_sizes)
+    if not isinstance(divisor, Tensor):
+        result = run(wide, divisor)
+    else:
+        result = run(wide / divisor, 1) if adjoint_sizes else run(wide, 1).div(divisor, rounding_mode=rounding)
+    return in_format_of(input, result.to(input.dtype), len(window.kernel))
 
 
 def _rounding(input: Tensor) -> str | None:
@@ -188,7 +181,7 @@ def _clipped(input: Spec, window: Window, count_include_pad: bool) -> tuple[int,
 
 
 def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
-    """A number, where all windows have the same."""
+    """How many taps of each window count: one number, if all have the same."""
     total: Any
     total, clipped = _clipped(input._spec, window, count_include_pad)
     for dim, low, high in clipped:
@@ -198,56 +191,135 @@ def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
     return total
 
 
-def _average(op: str, input: Tensor, window: Window, count_include_pad: bool, divisor: int | None) -> Tensor:
-    if divisor == 0:
-        raise RuntimeError(f"{op}(): divisor_override must not be zero")
-    if input.dtype is not dtypes.int64:
-        require_floating(op, input._spec)
-    counts = divisor or _tap_counts(input, window, count_include_pad)
-    if isinstance(counts, Tensor):
-        means = _sum_pool(widened(input), window, 1).div(counts, rounding_mode=_rounding(input))
-    else:
-        means = _sum_pool(widened(input), window, counts)
-    return in_format_of(input, means.to(input.dtype), len(window.kernel))
-
-
 def _define_maxima(rank: int) -> tuple[Op, Op]:
-    name = f"max_pool{rank}d"
+    name, ones, zeros = f"max_pool{rank}d", (1,) * rank, (0,) * rank
 
-    @composite(name=name + "_with_indices", function=rank == 1, method=False)
+    @primitive(IMPLICIT, name=f"{name}_with_indices_backward")
+    def backward(
+        grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, dilation: Dims,
+        ceil_mode: bool, indices: Tensor,
+    ) -> Tensor:  # fmt: skip
+        totals = grad_output.new_zeros((*input.shape[:-rank], math.prod(input.shape[-rank:])))
+        return totals.scatter_add_(-1, indices.flatten(-rank), grad_output.flatten(-rank)).view(input.shape)
+
+    gradient = BackwardCall(f"{name}_with_indices_backward", stride="stride or ()", indices="result1")
+
+    @primitive(gradient, name=f"{name}_with_indices", **_NO_STRIDE, **FUNCTIONAL)
     def with_indices(
         input: Tensor,
         kernel_size: Dims,
         stride: Dims | None = None,
-        padding: Dims = (0,),
-        dilation: Dims = (1,),
+        padding: Dims = zeros,
+        dilation: Dims = ones,
         ceil_mode: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """The greatest value in each window, and its index in its flattened plane."""
-        return _max_pool(input, _plan(name, input._spec, rank, kernel_size, stride or (), padding, dilation, ceil_mode))
+        window = _plan(name, input._spec, rank, kernel_size, stride or (), padding, dilation, ceil_mode)
+        return plan_maxima(input._spec, window, True)(input)
 
-    @composite(name=name, method=False)
+    def first_result(*arguments: Any) -> Tensor:
+        return with_indices(*arguments)[0]
+
+    @primitive(IMPLICIT, name=name, method=False, decomposition=first_result, **_NO_STRIDE)
     def max_pool(
         input: Tensor,
         kernel_size: Dims,
         stride: Dims | None = None,
-        padding: Dims = (0,),
-        dilation: Dims = (1,),
+        padding: Dims = zeros,
+        dilation: Dims = ones,
         ceil_mode: bool = False,
     ) -> Tensor:
         """The greatest value in each window. The stride defaults to the kernel's size."""
+        if input.requires_grad and is_grad_enabled():  # only a gradient needs the indices
+            return first_result(input, kernel_size, stride, padding, dilation, ceil_mode)
         window = _plan(name, input._spec, rank, kernel_size, stride or (), padding, dilation, ceil_mode)
-        return _max_pool(input, window)[0] if input.requires_grad and is_grad_enabled() else _maxima(input, window)
+        return plan_maxima(input._spec, window, False)(input)[0]
 
     return max_pool, with_indices
 
 
-max_pool1d, max_pool1d_with_indices = _define_maxima(1)
-max_pool2d, max_pool2d_with_indices = _define_maxima(2)
-max_pool3d, max_pool3d_with_indices = _define_maxima(3)
+(max_pool2d, max_pool2d_with_indices), (max_pool3d, max_pool3d_with_indices) = map(_define_maxima, (2, 3))
+
+
+def _as_rows(
+    op: str, input: Tensor, kernel: Shape, stride: Shape | None, padding: Shape, dilation: Shape, ceil_mode: bool
+) -> Any:
+    """Pooling along one dimension is that of images of one row."""
+    window = _plan(op, input._spec, 1, kernel, stride or (), padding, dilation, ceil_mode)
+    return input.unsqueeze(-2), (1, *window.kernel), (1, *window.stride), (0, *window.padding), (1, *window.dilation)
 
 
 @composite(method=False)
+def max_pool1d_with_indices(
+    input: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = (0,),
+    dilation: Dims = (1,),
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The greatest value in each window, and its index."""
+    arguments = _as_rows("max_pool1d", input, kernel_size, stride, padding, dilation, ceil_mode)
+    values, indices = max_pool2d_with_indices(*arguments, ceil_mode)
+    return values.squeeze(-2), indices.squeeze(-2)
+
+
+@composite(method=False)
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Dims,
+    stride: Dims | None = None,
+    padding: Dims = (0,),
+    dilation: Dims = (1,),
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The greatest value in each window. The stride defaults to the kernel's size."""
+    return max_pool2d(
+        *_as_rows("max_pool1d", input, kernel_size, stride, padding, dilation, ceil_mode), ceil_mode
+    ).squeeze(-2)
+
+
+def _define_average(rank: int) -> Op:
+    name, zeros = f"avg_pool{rank}d", (0,) * rank
+
+    def averaging(
+        input: Tensor, kernel: Shape, stride: Any, padding: Shape, ceil_mode: bool, with_padding: bool, divisor: Any
+    ) -> Any:
+        """The window, and the divisor."""
+        window = _plan(name, input._spec, rank, kernel, stride or (), padding, (1,), ceil_mode)
+        if divisor == 0:
+            raise RuntimeError(f"{name}(): divisor_override must not be zero")
+        if input.dtype is not dtypes.int64:
+            require_floating(name, input._spec)
+        return window, divisor or _tap_counts(input, window, with_padding)
+
+    @primitive(BackwardCall(name), name=f"{name}_backward")
+    def backward(
+        grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, ceil_mode: bool,
+        count_include_pad: bool, divisor_override: int | None,
+    ) -> Tensor:  # fmt: skip
+        window, divisor = averaging(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+        return window_sums(
+            grad_output.expand(*input.shape[:-rank], *window.counts), window, divisor, input.shape[-rank:]
+        )
+
+    @primitive(BackwardCall(f"{name}_backward", stride="stride or ()"), name=name, out=True, **_NO_STRIDE, **FUNCTIONAL)
+    def avg_pool(
+        input: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = zeros, ceil_mode: bool = False,
+        count_include_pad: bool = True, divisor_override: int | None = None,
+    ) -> Tensor:  # fmt: skip
+        """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel's size."""
+        return window_sums(
+            input, *averaging(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+        )
+
+    return avg_pool
+
+
+avg_pool2d, avg_pool3d = map(_define_average, (2, 3))
+
+
+@composite(method=False, **_NO_STRIDE)
 def avg_pool1d(
     input: Tensor,
     kernel_size: Dims,
@@ -257,28 +329,5 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window. The stride defaults to the kernel's size."""
-    window = _plan("avg_pool1d", input._spec, 1, kernel_size, stride or (), padding, (1,), ceil_mode)
-    return _average("avg_pool1d", input, window, count_include_pad, None)
-
-
-def _define_average(rank: int) -> Op:
-    name = f"avg_pool{rank}d"
-
-    @composite(name=name, out=True, **FUNCTIONAL)
-    def avg_pool(
-        input: Tensor,
-        kernel_size: Dims,
-        stride: Dims | None = None,
-        padding: Dims = (0,),
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Tensor:
-        """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel's size."""
-        window = _plan(name, input._spec, rank, kernel_size, stride or (), padding, (1,), ceil_mode)
-        return _average(name, input, window, count_include_pad, divisor_override)
-
-    return avg_pool
-
-
-avg_pool2d, avg_pool3d = map(_define_average, (2, 3))
+    arguments = _as_rows("avg_pool1d", input, kernel_size, stride, padding, (1,), ceil_mode)[:-1]
+    return avg_pool2d(*arguments, ceil_mode, count_include_pad).squeeze(-2)

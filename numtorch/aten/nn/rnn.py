@@ -6,17 +6,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from numtorch.aten.define.decorators import FUNCTIONS, composite
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import composite, export, widened
 from numtorch.aten.linalg.matmul import linear
 from numtorch.aten.nn.dropout import dropout as drop
 from numtorch.aten.nn.rnn_cells import CELLS
 from numtorch.aten.nn.rnn_layer import recur
 from numtorch.aten.shape.cat import cat, stack
-from numtorch.core.schema import Dims
+from numtorch.core import Dims, Tensor
 from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
 
 
 @planned
@@ -50,7 +48,7 @@ def _check(mode: str, input: Spec, sizes: Shape, states: tuple[Spec, ...], weigh
 def _layer(
     mode: str, input: Tensor, sizes: Shape, states: Sequence[Tensor], weights: Sequence[Any], reverse: bool
 ) -> Sequence[Tensor]:
-    """`weights` are w_ih, w_hh, b_ih, b_hh and w_hr. The last three may be None."""
+    """Run one layer. `weights` are w_ih, w_hh, b_ih, b_hh and w_hr. The last three may be None."""
     specs = tuple(each if each is None else each._spec for each in weights)
     _check(mode, input._spec, sizes, tuple(each._spec for each in states), specs)
     dtype = input.dtype
@@ -163,7 +161,8 @@ def _define(mode: str) -> None:
         return states if is_pair else states[0]
 
     network.__name__, cell.__name__ = name, name + "_cell"
-    FUNCTIONS.update({name: network, name + "_cell": cell})
+    export(network)
+    export(cell)
 
 
 for _mode in CELLS:

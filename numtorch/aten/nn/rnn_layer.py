@@ -12,24 +12,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.tuned import address, can_fuse
+from numtorch.aten.define import primitive
+from numtorch.aten.define.tuned import Runner, address, can_fuse, tunable
 from numtorch.aten.linalg.matmul import linear
 from numtorch.aten.nn.rnn_cells import CELLS, OfScalars
 from numtorch.aten.shape.cat import cat
 from numtorch.autograd import grad as differentiate
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.device import CPU
-from numtorch.core.iterator import TensorIterator
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu import packed_gemm
+from numtorch.core import Dims, Shape, Spec, Tensor, TensorIterator, allocate, planned
+from numtorch.kernels import switches
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, Product
-
-WORTH_PACKING = 2  # steps
 
 
 def _steps(sizes: Shape, backwards: bool) -> list[tuple[int, int]]:
@@ -57,39 +50,28 @@ def _in_ops(
     return [cat(outputs[:: -1 if reverse else 1]), *states]
 
 
-def _product(matrix: Spec, rows: int, addend_row: int | None) -> Product:
+def step_product(matrix: Spec, rows: int, addend_row: int | None) -> Product:
     depth, columns = matrix.shape
     return Product(rows, columns, depth, depth, 1, *matrix.strides, addend_row is not None, addend_row or 0)  # type: ignore[call-arg]
 
 
-@planned
-def _plan_packing(matrix: Spec) -> tuple[Spec, Launch]:
-    size, launch = packed_gemm.plan_packing(matrix.dtype, _product(matrix, 0, None))
-    return matrix.reshaped((size,)), launch
-
-
-@planned
-def _plan_product(matrix: Spec, is_packed: bool, rows: int, addend_row: int | None) -> Launch:
-    product = _product(matrix, rows, addend_row)
-    if is_packed:
-        return packed_gemm.plan_matmul(matrix.dtype, product)
-    return matrix.templates.plan_matmul(matrix.dtype, product, (), (), ())
+@tunable
+def plan_step_product(matrix: Spec, is_reused: bool, rows: int, addend_row: int | None) -> tuple[Runner | None, Launch]:
+    """How to pack the matrix, if at all, which is the same for any number of rows; and the launch."""
+    return None, matrix.templates.plan_matmul(matrix.dtype, step_product(matrix, rows, addend_row), (), (), ())
 
 
 def _multiplier(matrix: Tensor, sizes: Shape, addend_row: int | None) -> tuple[Tensor, dict[int, Launch]]:
     """The matrix as the launches read it, and one launch for each number of rows."""
-    spec = matrix._spec
-    if is_packed := spec.device is CPU and len(sizes) >= WORTH_PACKING:
-        packed_spec, pack = _plan_packing(spec)
-        matrix, source = allocate(packed_spec), matrix
-        pack(matrix._ptr, source._ptr)
-    return matrix, {rows: _plan_product(spec, is_packed, rows, addend_row) for rows in set(sizes)}
+    plans = {rows: plan_step_product(matrix._spec, len(sizes) > 1, rows, addend_row) for rows in set(sizes)}
+    pack = plans[sizes[0]][0]
+    return pack(matrix) if pack else matrix, {rows: launch for rows, (_, launch) in plans.items()}
 
 
 def _plan_over_columns(
     state: Spec, rows: int, body: Callable[..., list[Scalar]], outputs: list[int], inputs: list[int]
 ) -> Launch:
-    """Each operand is a contiguous matrix of so many states side by side. `body` gets a list of scalars for each."""
+    """A map over matrices of so many states side by side. `body` gets a list of scalars for each matrix."""
     width, dtype = state.shape[1], state.dtype
 
     def columns(counts: list[int]) -> list[Spec]:
@@ -121,9 +103,9 @@ def _plan_step(mode: str, state: Spec, rows: int) -> Launch:
 def _plan_step_back(mode: str, state: Spec, rows: int) -> Launch:
     cell = CELLS[mode]
 
-    def body(noted: list[Scalar], grad: list[Scalar], *given: list[Scalar]) -> list[Scalar]:
+    def body(kept: list[Scalar], grad: list[Scalar], *given: list[Scalar]) -> list[Scalar]:
         grads = [given[0][0] + grad[0], *(each for (each,) in given[1:])]
-        return list(itertools.chain(*cell.slopes(noted[cell.states :], noted[: cell.states], grads)))
+        return list(itertools.chain(*cell.slopes(kept[cell.states :], kept[: cell.states], grads)))
 
     states, gates = [1] * cell.states, [cell.gates] * (1 + cell.has_own_hidden_slopes)
     return _plan_over_columns(state, rows, body, gates + states, [cell.states + cell.kept, 1, *states])
@@ -147,79 +129,76 @@ def _gradients_in_ops(mode: str, grads: Any, operands: list[Any], needs: Any, si
     return [next(found) if is_needed else None for is_needed in needs]
 
 
-def _gradients(
-    grads: Any,
-    gates: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    hidden: Tensor,
-    memory: Tensor | None,
-    notes: Tensor,
-    mode: str,
-    sizes: Shape,
-    reverse: bool,
-    needs: Any,
-) -> Any:
-    if is_grad_enabled():
-        return _gradients_in_ops(mode, grads, [gates, weight, bias, hidden, memory], needs, sizes, reverse)
-    state, width = hidden._spec.reshaped(hidden.shape), hidden.shape[1]
-    grad = _own_copy(None, state.reshaped((len(gates), width))) if grads[0] is None else grads[0].contiguous()
+@primitive()
+def _rnn_layer_backward(
+    workspace: Tensor, grads: Sequence[Tensor | None], weight: Tensor, mode: str, sizes: Dims, reverse: bool
+) -> tuple[Tensor, ...]:
+    """From the gradients of the output and the last states to those of the first states, and then of the gates' shares.
+
+    The hidden state's share comes last, if it differs from the input's.
+    """
+    workspace, width = workspace.contiguous(), weight.shape[1]
+    state = workspace._spec.reshaped((sizes[0], width))
+    grad = _own_copy(None, state.reshaped((len(workspace), width))) if grads[0] is None else grads[0].contiguous()
     carried, direct = [_own_copy(each, state) for each in grads[1:]], allocate(state)
-    slopes = [allocate(gates._spec) for _ in range(1 + CELLS[mode].has_own_hidden_slopes)]
+    slopes = [
+        allocate(state.reshaped((len(workspace), len(weight)))) for _ in range(1 + CELLS[mode].has_own_hidden_slopes)
+    ]
     matrix, multiply = _multiplier(weight, sizes, width)
     step_back = {rows: _plan_step_back(mode, state, rows) for rows in multiply}
-    at, slope_row, note_row, grad_row = [each._ptr for each in carried], *map(_row_bytes, (gates, notes, grad))
+    at, slope_row, work_row, grad_row = [each._ptr for each in carried], *map(_row_bytes, (slopes[0], workspace, grad))
     for row, rows in _steps(sizes, not reverse):
         places = [each._ptr + row * slope_row for each in slopes]
-        step_back[rows](*places, direct._ptr, *at[1:], notes._ptr + row * note_row, grad._ptr + row * grad_row, *at)
+        step_back[rows](*places, direct._ptr, *at[1:], workspace._ptr + row * work_row, grad._ptr + row * grad_row, *at)
         multiply[rows](at[0], places[-1], matrix._ptr, direct._ptr)
-    weight_grad = slopes[-1].t() @ notes[:, :width] if needs[1] else None
-    return slopes[0], weight_grad, slopes[-1].sum(0) if needs[2] else None, *[*carried, None][:2]
+    return *carried, *slopes
+
+
+def _gradients(
+    grads: Any, gates: Tensor, weight: Tensor, bias: Any, hidden: Tensor, memory: Any, result1: Tensor, mode: str,
+    sizes: Shape, reverse: bool, needs: Any,
+) -> Any:  # fmt: skip
+    grads, workspace, count = (grads[0], *grads[2:]), result1, CELLS[mode].states
+    if is_grad_enabled():
+        return _gradients_in_ops(mode, grads, [gates, weight, bias, hidden, memory], needs, sizes, reverse)
+    found = _rnn_layer_backward(workspace, grads, weight, mode, sizes, reverse)
+    weight_grad = found[-1].t() @ workspace[:, : weight.shape[1]] if needs[1] else None
+    return found[count], weight_grad, found[-1].sum(0) if needs[2] else None, *[*found[:count], None][:2]
 
 
 @primitive({("gates", "weight", "bias", "hidden", "memory"): _gradients}, node="MkldnnRnnLayerBackward0")
-def _recur(
-    gates: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    hidden: Tensor,
-    memory: Tensor | None,
-    notes: Tensor,
-    mode: str,
-    sizes: Dims,
-    reverse: bool,
-) -> tuple[Tensor, ...]:
-    """Fills `notes` with each row's old states and what its cell keeps; or if it is short, uses it as scratch."""
-    state = hidden._spec.reshaped(hidden.shape)
+def _rnn_layer(
+    gates: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor, memory: Tensor | None, mode: str, sizes: Dims,
+    reverse: bool, keeps_workspace: bool,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    """The output, a workspace with each row's old states and what its cell keeps, and the last states."""
+    cell, state = CELLS[mode], hidden._spec.reshaped(hidden.shape)
+    gates, bias = gates.contiguous(), bias if bias is None else bias.contiguous()
     states = [_own_copy(each, state) for each in (hidden, memory) if each is not None]
     output = allocate(state.reshaped((len(gates), state.shape[1])))
+    workspace = allocate(
+        state.reshaped((len(gates) if keeps_workspace else sizes[0], (cell.states + cell.kept) * state.shape[1]))
+    )
     shares = allocate(state.reshaped((sizes[0], len(weight))))
     matrix, multiply = _multiplier(weight.t(), sizes, None if bias is None else 0)
     step = {rows: _plan_step(mode, state, rows) for rows in multiply}
     at, output_row, gate_row = [each._ptr for each in states], _row_bytes(output), _row_bytes(gates)
-    note_row, addend = _row_bytes(notes) * (len(notes) == len(gates)), address(bias)
+    work_row, addend = _row_bytes(workspace) * keeps_workspace, address(bias)
     for row, rows in _steps(sizes, reverse):
         multiply[rows](shares._ptr, at[0], matrix._ptr, addend)
-        written = output._ptr + row * output_row, notes._ptr + row * note_row, *at
+        written = output._ptr + row * output_row, workspace._ptr + row * work_row, *at
         step[rows](*written, gates._ptr + row * gate_row, shares._ptr, *at)
-    return output, *states
+    return output, workspace, *states
 
 
 def recur(
-    mode: str,
-    gates: Tensor,
-    states: Sequence[Tensor],
-    weight: Tensor,
-    bias: Tensor | None,
-    projection: Tensor | None,
-    sizes: Shape,
-    reverse: bool,
-) -> Sequence[Tensor]:
+    mode: str, gates: Tensor, states: Sequence[Tensor], weight: Tensor, bias: Tensor | None, projection: Tensor | None,
+    sizes: Shape, reverse: bool,
+) -> Sequence[Tensor]:  # fmt: skip
     """The hidden state at all times, then each last state. `gates` is the input's share. The caller has checked all."""
-    if projection is not None or not can_fuse(gates._spec):
+    if projection is not None or not (switches.tuned and can_fuse(gates._spec)):
         return _in_ops(mode, gates, states, weight, bias, projection, sizes, reverse)
-    cell = CELLS[mode]
-    operands = gates.contiguous(), weight, bias if bias is None else bias.contiguous(), *[*states, None][:2]
+    operands = gates, weight, bias, *[*states, None][:2]
     is_recorded = is_grad_enabled() and any(each is not None and each.requires_grad for each in operands)
-    notes = gates._spec.reshaped((len(gates) if is_recorded else sizes[0], (cell.states + cell.kept) * weight.shape[1]))
-    return _recur(*operands, allocate(notes), mode, sizes, reverse)
+    output, _, *lasts = _rnn_layer(*operands, mode, sizes, reverse, is_recorded)
+    return output, *lasts

@@ -3,104 +3,98 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.tuned import can_fuse, require_floating
-from numtorch.autograd import is_grad_enabled
-from numtorch.core.device import CPU
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
-from numtorch.kernels.cpu.column_softmax import plan_column_softmax
-from numtorch.kernels.cpu.softmax import plan_safe_softmax
+from numtorch.aten.define import IMPLICIT, Op, composite, primitive, require_floating
+from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, contiguous_like, launcher, tuned
+from numtorch.core import DispatchKey, DType, Out, Spec, Tensor, wrap_dim
 from numtorch.kernels.space import Launch
 
-FEWEST_COLUMNS = 4  # fewer would leave most of the kernel's lanes idle
+# From the spec, the sizes before, along and after `dim`, `is_log` and `is_gradient`, to a launch, or None to decline.
+SoftmaxPlan = Callable[[Spec, int, int, int, bool, bool], Launch | None]
 
 
-@planned
-def _has_kernel(op: str, spec: Spec, dim: int) -> bool:
-    inner = math.prod(spec.shape[wrap_dim(op, dim, spec.ndim) + 1 :])
-    return spec.ndim > 0 and (inner == 1 or (spec.device is CPU and inner >= FEWEST_COLUMNS))
+def _define(name: str, is_log: bool) -> tuple[Op, Op]:
+    def check(input: Spec, dim: int) -> None:
+        wrap_dim(name, dim, input.ndim)
+        require_floating(name, input)
+
+    @primitive(IMPLICIT, name=f"_{name}_backward_data")
+    def backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
+        grad = grad_output
+        if output.dtype in dtypes.HALVES:
+            return backward(grad.float(), output.float(), dim, dtypes.float32).to(input_dtype)
+        slopes = (
+            grad - output.exp() * grad.sum(dim, True) if is_log else (grad - (grad * output).sum(dim, True)) * output
+        )
+        return slopes.to(input_dtype)
+
+    @checked(check)
+    @primitive(lambda grad, result, dim, input_spec: backward(grad, result, dim, input_spec.dtype), name=f"_{name}")
+    def forward(input: Tensor, dim: int, half_to_float: bool) -> Tensor:
+        if input.dtype in dtypes.HALVES:
+            return forward(input.float(), dim, False).to(dtypes.float32 if half_to_float else input.dtype)
+        input = input.contiguous()
+        shifted = input - input.amax(dim, True) if input.numel() else input
+        weights = shifted.exp()
+        return shifted - weights.sum(dim, True).log() if is_log else weights / weights.sum(dim, True)
+
+    return forward, backward
 
 
-@planned
-def _plan(spec: Spec, dim: int, is_log: bool, gradient: bool) -> tuple[Spec, Launch]:
-    outer, length, inner = math.prod(spec.shape[:dim]), spec.shape[dim], math.prod(spec.shape[dim % spec.ndim + 1 :])
-    if inner > 1:
-        return spec.reshaped(spec.shape), plan_column_softmax(spec.dtype, outer, length, inner, is_log, gradient)
-    return spec.reshaped(spec.shape), spec.templates.plan_softmax(spec.dtype, outer, length, is_log, gradient)
+_softmax, _softmax_backward_data = _define("softmax", False)
+_log_softmax, _log_softmax_backward_data = _define("log_softmax", True)
 
 
-def _fused(input: Tensor, dim: int, is_log: bool) -> Tensor:
-    spec, launch = _plan(input._spec, dim, is_log, False)
-    result, input = allocate(spec), input if input._spec.is_contiguous else input.contiguous()
-    launch(result._ptr, input._ptr)
-    return result
+def _fused(plan: SoftmaxPlan, is_log: bool, dim: int, *operands: Spec) -> Runner | None:
+    spec, dim = contiguous_like(operands[-1]), wrap_dim("softmax", dim, operands[-1].ndim)
+    if not (spec.ndim and can_fuse(spec)) or (operands[0].shape, operands[0].device) != (spec.shape, spec.device):
+        return None
+    sizes = math.prod(spec.shape[:dim]), spec.shape[dim], math.prod(spec.shape[dim + 1 :])
+    if not (launch := plan(spec, *sizes, is_log, len(operands) > 1)):
+        return None
+    run = launcher(launch, [spec], [spec] * len(operands))
+    return (lambda grad, output, *_: run(grad, output)) if len(operands) > 1 else lambda input, *_: run(input)
 
 
-def _gradient(grad: Tensor, result: Tensor, dim: int, is_log: bool) -> Tensor:
-    if is_grad_enabled():
-        return grad - result.exp() * grad.sum(dim, True) if is_log else (grad - (grad * result).sum(dim, True)) * result
-    spec, launch = _plan(result._spec, dim, is_log, True)
-    input_grad, grad, result = allocate(spec), grad.contiguous(), result.contiguous()
-    launch(input_grad._ptr, grad._ptr, result._ptr)
-    return input_grad
+def tuned_softmax(plan: SoftmaxPlan, *devices: DispatchKey) -> None:
+    """Register one family of kernels for both ops, and for their gradients."""
+
+    def register(forward: Op, backward: Op, is_log: bool) -> None:
+        @tuned(forward, *devices)
+        def of_forward(input: Spec, dim: int, half_to_float: bool) -> Runner | None:
+            return None if half_to_float else _fused(plan, is_log, dim, input)
+
+        @tuned(backward, *devices)
+        def of_backward(grad_output: Spec, output: Spec, dim: int, input_dtype: DType) -> Runner | None:
+            return _fused(plan, is_log, dim, grad_output, output) if input_dtype is output.dtype else None
+
+    register(_softmax, _softmax_backward_data, False)
+    register(_log_softmax, _log_softmax_backward_data, True)
 
 
-@primitive(lambda grad, result, dim: _gradient(grad, result, dim, False))
-def _softmax(input: Tensor, dim: int) -> Tensor:
-    return _fused(input, dim, False)
+def _along_rows(spec: Spec, outer: int, length: int, inner: int, is_log: bool, is_gradient: bool) -> Launch | None:
+    return spec.templates.plan_softmax(spec.dtype, outer, length, is_log, is_gradient) if inner == 1 else None
 
 
-@primitive(lambda grad, result, dim: _gradient(grad, result, dim, True))
-def _log_softmax(input: Tensor, dim: int) -> Tensor:
-    return _fused(input, dim, True)
+tuned_softmax(_along_rows, *CPU_AND_CUDA)
 
 
-@planned
-def _plan_safe(spec: Spec) -> Launch:
-    return plan_safe_softmax(spec.dtype, math.prod(spec.shape[:-1]), spec.shape[-1])
+@primitive(lambda grad, result, dim: _softmax_backward_data(grad, result, dim, result.dtype))
+def _safe_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`softmax`, where a row of -inf gives zeros."""
+    is_void = (input == -math.inf).all(dim, True)
+    return softmax(input.masked_fill(is_void, 0), dim, dtype).masked_fill(is_void, 0)
 
 
-@primitive(lambda grad, result: _gradient(grad, result, -1, False))
-def _safe_softmax(input: Tensor) -> Tensor:
-    result = allocate(input._spec)
-    _plan_safe(input._spec)(result._ptr, input._ptr)
-    return result
-
-
-def safe_softmax(input: Tensor) -> Tensor:
-    """Along the last dimension. A row of -inf gives zeros."""
-    if input.is_cpu and can_fuse(input._spec):
-        return _safe_softmax(input.contiguous())
-    is_void = (input == -math.inf).all(-1, True)
-    return softmax(input.masked_fill(is_void, 0), -1).masked_fill(is_void, 0)
-
-
-def _normalise(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    input = input.to(dtype) if dtype else input
-    spec, is_log = input._spec, op == "log_softmax"
-    if _has_kernel(op, spec, dim) and can_fuse(spec):
-        return _log_softmax(input, dim) if is_log else _softmax(input, dim)
-    require_floating(op, spec)
-    if spec.dtype in dtypes.HALVES:
-        return _normalise(op, input, dim, dtypes.float32).to(spec.dtype)
-    input = input.contiguous()
-    shifted = input - input.detach().amax(dim, True) if spec.numel else input
-    weights = shifted.exp()
-    return shifted - weights.sum(dim, True).log() if is_log else weights / weights.sum(dim, True)
-
-
-@composite(out=True)
+@composite(out=Out.EXACT, overloads="int")
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """exp(input) over its sum along `dim`, after conversion to `dtype`."""
-    return _normalise("softmax", input, dim, dtype)
+    return _softmax(input.to(dtype) if dtype else input, dim, False)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, overloads="int")
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
-    return _normalise("log_softmax", input, dim, dtype)
+    return _log_softmax(input.to(dtype) if dtype else input, dim, False)

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.cpu import pooling
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.tuned import FUNCTIONAL, can_fuse, require_floating
+from numtorch.aten.define import FUNCTIONAL, BackwardCall, Op, composite, primitive, require_floating
+from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import arange
-from numtorch.aten.nn.pooling import _to_all_taps
-from numtorch.aten.nn.upsample_filters import Filter, _resample
-from numtorch.aten.nn.windows import Window, along, in_format_of
-from numtorch.core.device import CPU
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor
+from numtorch.aten.nn.upsample_filters import Filter, resampled
+from numtorch.aten.nn.windows import along, in_format_of, resized
+from numtorch.core import Dims, Shape, Spec, Tensor, allocate, planned
 
 
 def tent(distance: Tensor) -> Tensor:
@@ -66,14 +61,14 @@ def _averaging(numbers: Tensor, size: int, step: float, kind: str) -> tuple[Tens
     return indices.clamp(max=size - 1), weights / weights.sum(0)
 
 
-def _nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Tensor, Tensor]:
+def nearest(numbers: Tensor, size: int, step: float, shift: float) -> tuple[Tensor, Tensor]:
     """The places are found in float32 whatever the dtype, since their rounding decides which element is taken."""
     places = ((numbers.float() + shift) * step).long().clamp(max=size - 1).unsqueeze(0)
     return places, numbers.new_ones(places.shape)
 
 
 def _in_fixed_point(numbers: Tensor, size: int, make: Any, *settings: Any) -> tuple[Tensor, Tensor]:
-    """For bytes, PyTorch rounds the weights of each old element to 16 bits, with one scale for all."""
+    """The tables for bytes. PyTorch rounds the weights of each old element to 16 bits, with one scale for all."""
     indices, weights = make(numbers.double(), size, *settings)
     if make is _interpolating:  # the taps beyond an edge are one weight, which the first of them takes
         are_same = indices.unsqueeze(1) == indices
@@ -85,38 +80,102 @@ def _in_fixed_point(numbers: Tensor, size: int, make: Any, *settings: Any) -> tu
 
 @planned
 def _plan(
-    input: Spec, sizes: Shape, scales: tuple[float, ...] | None, kind: str, align_corners: bool, antialias: bool
+    input: Spec, sizes: Shape, scales: tuple[Any, ...], kind: str, align_corners: bool, antialias: bool
 ) -> tuple[Filter, ...]:
     have = input.shape[2:]
-    if min(*sizes, *input.shape[1:]) < 1:
+    if not len(have) == len(sizes) == len(scales) or min(*sizes, *input.shape[1:]) < 1:
         raise RuntimeError(f"interpolate(): cannot resize shape {list(input.shape)} to sizes {list(sizes)}")
     if not (input.dtype is dtypes.uint8 and (kind.startswith("nearest") or len(sizes) == 2)):
         require_floating("interpolate", input)
     if align_corners:
         steps = [(size - 1) / (count - 1) if count > 1 else 0.0 for size, count in zip(have, sizes, strict=True)]
     else:
-        steps = [1 / scale for scale in scales] if scales else [a / b for a, b in zip(have, sizes, strict=True)]
-    make: Any = _nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
-    settings = {_nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
+        steps = [1 / scale if scale else a / b for a, b, scale in zip(have, sizes, scales, strict=True)]
+    make: Any = nearest if kind.startswith("nearest") else _averaging if antialias else _interpolating
+    settings = {nearest: (0.5 * (kind == "nearest-exact"),), _averaging: (kind,)}.get(make, (kind, align_corners))
     filters = [Filter(a, b, make, (step, *settings)) for a, b, step in zip(have, sizes, steps, strict=True)]
-    if input.dtype is dtypes.uint8 and make is not _nearest:
+    if input.dtype is dtypes.uint8 and make is not nearest:
         return tuple(each._replace(make=_in_fixed_point, settings=(make, *each.settings)) for each in filters)
     return tuple(filters)
 
 
-@planned
-def _repeats(input: Spec, filters: tuple[Filter, ...]) -> Window | None:
-    """The window that each element fills, if they are all repeated by powers of two, whose places are exact."""
-    factors = tuple(each.new_size // each.size for each in filters)
-    for each, factor in zip(filters, factors, strict=True):
-        if (
-            each.make is not _nearest
-            or each.new_size % each.size
-            or factor.bit_count() != 1
-            or each.settings[0] != 1 / factor
-        ):
-            return None
-    return Window(factors, factors, (0,) * len(factors), (1,) * len(factors), input.shape[2:])
+def by_filters(filters: tuple[Filter, ...], keeps_same: bool, is_adjoint: bool, input: Tensor) -> Tensor:
+    """Resize one dimension at a time. With `keeps_same`, one that keeps its size keeps its elements."""
+    dtype, rank = input.dtype, len(filters)
+    has_fine_weights = (
+        filters[0].make is _in_fixed_point and filters[0].settings[0] is _averaging
+    )  # float32 would round
+    result = input.double() if dtype is dtypes.float64 or has_fine_weights else input.float()
+    for dim in range(-rank, 0)[:: 1 if is_adjoint else -1]:
+        if not (keeps_same and filters[dim].size == filters[dim].new_size):
+            result = resampled(result, dim, filters[dim], rank, is_adjoint)
+            result = (result + 0.5).floor().clamp(0, 255) if dtype is dtypes.uint8 else result
+    return result.clone() if result is input else result.to(dtype)
+
+
+def _by_index(filters: tuple[Filter, ...], input: Tensor) -> Tensor:
+    places = (each.tables(dtypes.float32, input.device)[0][0] for each in filters)
+    return input[(..., *(along(each, dim, len(filters)) for dim, each in enumerate(places)))]
+
+
+@tunable
+def plan_resizing(input: Spec, filters: tuple[Filter, ...], keeps_same: bool, is_adjoint: bool) -> Runner:
+    if filters[0].make is nearest and not is_adjoint:
+        return functools.partial(_by_index, filters)
+    return functools.partial(by_filters, filters, keeps_same, is_adjoint)
+
+
+def _define(name: str, kind: str, rank: int, antialias: bool) -> Op:
+    """ATen's op of this name, its gradient, and its overload `vec`, which is returned."""
+    corners = "" if kind.startswith("nearest") else "align_corners: bool, "
+    scales = ", ".join(("scales_d", "scales_h", "scales_w")[-rank:]) + (" as scales" if rank == 1 else "")
+
+    def resize(given: Tensor, input: Spec, sizes: Shape, align_corners: bool, scales: Any, is_adjoint: bool) -> Tensor:
+        filters = _plan(input, sizes, scales[-rank:], kind, align_corners, antialias)
+        if given.is_meta:
+            return allocate(resized(given._spec, input.shape[2:] if is_adjoint else sizes))
+        given = given.expand(*input.shape[:2], *sizes) if is_adjoint else given
+        return in_format_of(
+            given, plan_resizing(given._spec, filters, kind == "linear" or antialias, is_adjoint)(given), rank
+        )
+
+    arguments = f"grad_output, output_size, input_size, {corners}{scales}"
+
+    @primitive(BackwardCall(name), name=f"{name}_backward", overloads=f"default({arguments})")
+    def backward(
+        grad_output: Tensor, output_size: Dims, input_size: Dims, align_corners: bool = False,
+        scales_d: float | None = None, scales_h: float | None = None, scales_w: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        input = grad_output._spec.reshaped(input_size)
+        return resize(grad_output, input, output_size, align_corners, (scales_d, scales_h, scales_w), True)
+
+    gradient = BackwardCall(f"{name}_backward", input_size="input_spec.shape")
+
+    @primitive(gradient, name=name, overloads=f"default(self, output_size, {corners}{scales})", **FUNCTIONAL)
+    def forward(
+        input: Tensor, output_size: Dims, align_corners: bool = False, scales_d: float | None = None,
+        scales_h: float | None = None, scales_w: float | None = None,
+    ) -> Tensor:  # fmt: skip
+        return resize(input, input._spec, output_size, align_corners, (scales_d, scales_h, scales_w), False)
+
+    @composite(name=f"{name}.vec", overloads=f"vec(input, output_size, {corners}scale_factors: Sequence[float] | None)")
+    def vec(input: Tensor, output_size: Dims | None, align_corners: bool = False, scale_factors: Any = None) -> Tensor:
+        sizes = output_size or [math.floor(n * scale) for n, scale in zip(input.shape[2:], scale_factors, strict=True)]
+        return forward(input, sizes, align_corners, *(None, None, None, *(scale_factors or ()))[-3:])
+
+    return vec
+
+
+_NAMES = {
+    **{("nearest", rank, False): f"upsample_nearest{rank}d" for rank in (1, 2, 3)},
+    **{("nearest-exact", rank, False): f"_upsample_nearest_exact{rank}d" for rank in (1, 2, 3)},
+    **{("linear", rank, False): f"upsample_{n}linear{rank}d" for rank, n in enumerate(("", "bi", "tri"), 1)},
+    ("cubic", 2, False): "upsample_bicubic2d",
+    **{
+        (kind, 2, True): f"_upsample_{n}{kind}2d_aa" for n, kind in (("bi", "linear"), ("bi", "cubic"), ("", "lanczos"))
+    },
+}
+_OPS = {key: _define(name, *key) for key, name in _NAMES.items()}
 
 
 @composite(**FUNCTIONAL)
@@ -127,18 +186,4 @@ def upsample(
 
     `scales` stand in for the ratios of the sizes, unless the corners are aligned.
     """
-    spec, rank = input._spec, len(sizes)
-    filters = _plan(spec, sizes, scales, kind, align_corners, antialias)
-    if not input.is_meta and (window := _repeats(spec, filters)) and pooling.spreads(spec, sizes, window):
-        return in_format_of(input, _to_all_taps(input, sizes, window, 1), rank)
-    if filters[0].make is _nearest and not (input.is_meta or (spec.device is CPU and can_fuse(spec))):
-        places = (along(each.tables(dtypes.float32, input.device)[0][0], dim, rank) for dim, each in enumerate(filters))
-        return in_format_of(input, input[(..., *places)], rank)
-    has_fine_weights = spec.dtype is dtypes.uint8 and antialias  # whose sums float32 would round
-    result = input.double() if spec.dtype is dtypes.float64 or has_fine_weights else input.float()
-    for dim in range(-1, -rank - 1, -1):
-        if sizes[dim] == spec.shape[dim] and (kind == "linear" or antialias):
-            continue
-        result = _resample(result, dim, filters[dim], rank)
-        result = (result + 0.5).floor().clamp(0, 255) if spec.dtype is dtypes.uint8 else result
-    return in_format_of(input, result.clone() if result is input else result.to(spec.dtype), rank)
+    return _OPS[kind, len(sizes), antialias](input, sizes, align_corners, scales)

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.tuned import can_fuse, laid_out
+from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import arange
-from numtorch.aten.indexing.searchsorted import searchsorted
 from numtorch.aten.nn.windows import along, resized
-from numtorch.core.device import CPU, Device
-from numtorch.core.formats import in_format, suggested_format
+from numtorch.core import Device, DType, Spec, Tensor, allocate, planned
 from numtorch.core.iterator import Displaced, Input, TensorIterator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
 from numtorch.kernels import scalar
-from numtorch.kernels.cpu.resample import plan_resample
-from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 
@@ -40,32 +32,6 @@ class Filter(NamedTuple):
 
     def tables(self, dtype: DType, device: Device) -> tuple[Tensor, Tensor]:
         return self.make(arange(self.new_size, dtype=dtype, device=device), self.size, *self.settings)
-
-
-@planned
-def _listed_taps(filter: Filter, dtype: DType, is_adjoint: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """As the CPU's kernel takes them."""
-    sources, weights = (table.T for table in filter.tables(dtype, CPU))
-    targets, is_used = arange(filter.new_size, device=CPU).unsqueeze(1).expand(sources.shape), weights != 0
-    sources, targets, weights = sources[is_used], targets[is_used], weights[is_used]
-    if is_adjoint:
-        order = sources.argsort()
-        sources, targets, weights = targets[order], sources[order], weights[order]
-    return (
-        searchsorted(targets, arange((filter.size if is_adjoint else filter.new_size) + 1, device=CPU)),
-        sources,
-        weights,
-    )
-
-
-@planned
-def _plan_kernel(input: Spec, dim: int, count: int, rank: int, tap_count: int) -> tuple[Spec, Spec, Launch]:
-    """The layout that the kernel reads, the result's, and the launch."""
-    given = in_format(input, suggested_format(input)) if input.ndim == rank + 2 else input.reshaped(input.shape)
-    shape, size = list(input.shape), input.shape[dim]
-    shape[dim], inner = count, math.prod(input.shape[input.ndim + dim + 1 :]) * (1 if given.is_contiguous else shape[1])
-    result = input.reshaped(shape) if given.is_contiguous else in_format(input.reshaped(shape), suggested_format(given))
-    return given, result, plan_resample(input.dtype, input.numel // size // inner, size, count, inner, tap_count)
 
 
 @planned
@@ -99,23 +65,23 @@ def _in_passes(result: Tensor, input: Tensor, dim: int, indices: Tensor, weights
     return result
 
 
-@primitive(lambda grad, dim, filter, rank, is_adjoint: _resample(grad, dim, filter, rank, not is_adjoint))
-def _resample(input: Tensor, dim: int, filter: Filter, rank: int, is_adjoint: bool = False) -> Tensor:
-    """`dim` is negative, and one of the `rank` spatial ones."""
-    spec, count = input._spec, filter.size if is_adjoint else filter.new_size
-    if spec.device is CPU and can_fuse(spec) and count:
-        needs_values("listing a filter's taps")
-        starts, sources, weights = _listed_taps(filter, spec.dtype, is_adjoint)
-        layout, result_spec, launch = _plan_kernel(spec, dim, count, rank, sources._spec.numel)
-        given, result = laid_out(input, layout), allocate(result_spec)
-        launch(result._ptr, given._ptr, starts._ptr, sources._ptr, weights._ptr)
-        return result
-    sizes, tables = list(spec.shape[-rank:]), filter.tables(spec.dtype, spec.device)
-    sizes[dim] = count
-    result = allocate(resized(spec, sizes))
+def _by_taps(dim: int, filter: Filter, rank: int, is_adjoint: bool, input: Tensor) -> Tensor:
+    sizes, tables = list(input.shape[-rank:]), filter.tables(input.dtype, input.device)
+    sizes[dim] = filter.size if is_adjoint else filter.new_size
+    result = allocate(resized(input._spec, sizes))
     if not is_adjoint:
         return _in_passes(result, input, dim, *tables)
     result.zero_()
     for index, weight in zip(*tables, strict=True):
         result.index_add_(dim, index, input * along(weight, 0, -dim))
     return result
+
+
+@tunable
+def plan_filter(input: Spec, dim: int, filter: Filter, rank: int, is_adjoint: bool) -> Runner:
+    return functools.partial(_by_taps, dim, filter, rank, is_adjoint)
+
+
+def resampled(input: Tensor, dim: int, filter: Filter, rank: int, is_adjoint: bool) -> Tensor:
+    """The filter, or its adjoint, applied along `dim`, which is negative, and one of the `rank` spatial ones."""
+    return plan_filter(input._spec, dim, filter, rank, is_adjoint)(input)

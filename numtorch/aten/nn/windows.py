@@ -9,22 +9,14 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.tuned import FUNCTIONAL, widened
-from numtorch.aten.memory.copying import copied
+from numtorch.aten.define import FUNCTIONAL, BackwardCall, primitive, widened
 from numtorch.aten.shape.padding import constant_pad_nd
+from numtorch.core import Dims, Number, Shape, Spec, Tensor
 from numtorch.core.formats import in_format, suggested_format
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
-from numtorch.kernels.cpu.stencil import Slide
-from numtorch.kernels.space import Planes
 
 
 class Window(NamedTuple):
-    """Each field has a number for each spatial dimension."""
+    """A sliding window. Each field has a number for each spatial dimension."""
 
     kernel: Shape
     stride: Shape
@@ -46,7 +38,7 @@ def offset_of(indices: Iterable[int], strides: Iterable[int]) -> int:
 
 
 def per_dim(op: str, name: str, values: Shape, rank: int, least: int) -> Shape:
-    """One number stands for all dimensions."""
+    """A checked setting for each dimension. One number stands for all."""
     if len(values) not in (1, rank):
         raise RuntimeError(f"{op}(): expected one number or {rank} for '{name}', got {list(values)}")
     if min(values) < least:
@@ -57,7 +49,7 @@ def per_dim(op: str, name: str, values: Shape, rank: int, least: int) -> Shape:
 def slide(
     op: str, sizes: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, ceil_mode: bool = False
 ) -> Window:
-    """With `ceil_mode` the last window may hang over the end, but must start before the padding there."""
+    """The checked window. With `ceil_mode` the last may hang over the end, but must start before the padding."""
     rank, counts = len(sizes), []
     kernel, stride = per_dim(op, "kernel_size", kernel, rank, 1), per_dim(op, "stride", stride, rank, 1)
     padding, dilation = per_dim(op, "padding", padding, rank, 0), per_dim(op, "dilation", dilation, rank, 1)
@@ -91,26 +83,6 @@ def in_format_of(input: Tensor, result: Tensor, rank: int) -> Tensor:
     return result.contiguous(suggested_format(spec)) if spec.ndim == rank + 2 else result.contiguous()
 
 
-def with_adjacent_lanes(images: Tensor) -> Tensor:
-    """With its rows or its channels contiguous, as a canvas needs."""
-    spec = images._spec
-    return images if spec.strides[-1] == 1 or spec.strides[1] == 1 else copied(images, spec.reshaped(spec.shape))
-
-
-def as_planes(spec: Spec) -> Planes:
-    """Of a batch with one or two spatial dimensions. A stride that is never taken gets the value that suits best."""
-    samples, channels, height, width = (*spec.shape[:2], 1, *spec.shape[2:]) if spec.ndim == 3 else spec.shape
-    column_stride = spec.strides[-1] if width > 1 or spec.strides[1] == 1 else 1
-    row_stride = spec.strides[-2] if height > 1 else width * column_stride
-    return Planes(samples, channels, height, width, spec.strides[0], spec.strides[1], row_stride, column_stride)
-
-
-def as_slides(window: Window) -> tuple[Slide, Slide]:
-    """Of one or two dimensions."""
-    *_, down, across = Slide(1, 1, 0, 1), *map(Slide, *window[:4])
-    return down, across
-
-
 def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     """A vector that broadcasts along one of `rank` trailing dimensions."""
     return vector.view(vector.shape[0], *[1] * (rank - 1 - dim))
@@ -123,20 +95,20 @@ def padded(input: Tensor, window: Window, value: Number = 0) -> Tensor:
     return constant_pad_nd(input, amounts[::-1], value) if any(amounts) else input
 
 
-def windows_of(canvas: Tensor, window: Window) -> Tensor:
+def windows_of(whole: Tensor, window: Window) -> Tensor:
     """A view [..., *kernel, *counts] of a tensor that has its padding."""
-    rank, spec = len(window.kernel), canvas._spec
+    rank, spec = len(window.kernel), whole._spec
     steps = map(math.prod, zip(spec.strides[-rank:] * 2, window.dilation + window.stride, strict=True))
-    return canvas.as_strided((*spec.shape[:-rank], *window.kernel, *window.counts), (*spec.strides[:-rank], *steps))
+    return whole.as_strided((*spec.shape[:-rank], *window.kernel, *window.counts), (*spec.strides[:-rank], *steps))
 
 
-def blank_canvas(like: Tensor, shape: Shape, window: Window) -> tuple[Tensor, Tensor]:
+def padded_zeros(like: Tensor, shape: Shape, window: Window) -> tuple[Tensor, Tensor]:
     """Zeros with room for the padding, and the view of them that has `shape`."""
     rank = len(window.kernel)
     spans = [slice(margin, margin + size) for margin, size in zip(window.padding, shape[-rank:], strict=True)]
     sizes = [max(span.stop, reach) for span, reach in zip(spans, window.reach, strict=True)]
-    canvas = like.new_zeros((*shape[:-rank], *sizes))
-    return canvas, canvas[(..., *spans)]
+    whole = like.new_zeros((*shape[:-rank], *sizes))
+    return whole, whole[(..., *spans)]
 
 
 def add_windows(windows: Tensor, values: Tensor, window: Window) -> None:
@@ -150,18 +122,12 @@ def add_windows(windows: Tensor, values: Tensor, window: Window) -> None:
         windows[part].add_(values[part])
 
 
-@primitive(lambda grad, input_spec, window: _col2im(grad, input_spec.shape, window), node="Im2ColBackward0")
-def _im2col(input: Tensor, window: Window) -> Tensor:
-    windows = windows_of(padded(input, window), window)
-    return input.new_empty(windows.shape).copy_(windows)
-
-
-@primitive(lambda grad, window: _im2col(grad, window), node="Col2ImBackward0")
-def _col2im(input: Tensor, shape: Dims, window: Window) -> Tensor:
-    wide = widened(input)
-    canvas, inside = blank_canvas(wide, shape, window)
-    add_windows(windows_of(canvas, window), wide, window)
-    return input.new_empty(shape).copy_(inside)
+def summed_windows(values: Tensor, shape: Shape, window: Window) -> Tensor:
+    """The adjoint of `windows_of`: each of [..., *kernel, *counts] is added to its place in a tensor of `shape`."""
+    wide = widened(values)
+    whole, inside = padded_zeros(wide, shape, window)
+    add_windows(windows_of(whole, window), wide, window)
+    return values.new_empty(shape).copy_(inside)
 
 
 def _refuse_integers(op: str, input: Tensor) -> None:
@@ -169,7 +135,13 @@ def _refuse_integers(op: str, input: Tensor) -> None:
         raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
 
 
-@composite(name="im2col", **FUNCTIONAL)
+_unfold_gradient = BackwardCall("col2im", output_size="input_spec.shape[-2:]")
+
+
+_SETTINGS = "kernel_size, dilation: Dims, padding: Dims, stride: Dims"
+
+
+@primitive(_unfold_gradient, name="im2col", overloads=f"default(self, {_SETTINGS})", **FUNCTIONAL)
 def unfold(
     input: Tensor, kernel_size: Dims, dilation: Dims = (1,), padding: Dims = (0,), stride: Dims = (1,)
 ) -> Tensor:
@@ -177,10 +149,11 @@ def unfold(
     _refuse_integers("unfold", input)
     check_images("unfold", input._spec, 2)
     window = slide("unfold", input._spec.shape[-2:], kernel_size, stride, padding, dilation)
-    return _im2col(input, window).flatten(-2).flatten(-4, -2)
+    windows = windows_of(padded(input, window), window)
+    return input.new_empty(windows.shape).copy_(windows).flatten(-2).flatten(-4, -2)
 
 
-@composite(name="col2im", **FUNCTIONAL)
+@primitive(BackwardCall("im2col"), name="col2im", overloads=f"default(self, output_size, {_SETTINGS})", **FUNCTIONAL)
 def fold(
     input: Tensor,
     output_size: Dims,
@@ -198,4 +171,4 @@ def fold(
     if input.shape[-2] % taps or input.shape[-1] != count:
         raise RuntimeError(f"fold(): expected {count} columns of a multiple of {taps}, got shape {list(input.shape)}")
     planes = (*input.shape[:-2], input.shape[-2] // taps)
-    return _col2im(input.reshape(*planes, *window.kernel, *window.counts), (*planes, *sizes), window)
+    return summed_windows(input.reshape(*planes, *window.kernel, *window.counts), (*planes, *sizes), window)

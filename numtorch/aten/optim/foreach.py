@@ -6,9 +6,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch.aten.define.decorators import FUNCTIONS, export
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.aten.define import export
+from numtorch.core import DType, Tensor
 
 _BOTH_FORMS = """
 abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp lgamma
@@ -57,4 +56,5 @@ def _foreach_norm(self: Sequence[Tensor], ord: float = 2, dtype: DType | None = 
     return tuple(tensor.flatten().norm(ord, dtype=dtype) for tensor in self)
 
 
-FUNCTIONS.update({f"_foreach_{name}": _for_each(f"_foreach_{name}", method) for name, method in _METHODS.items()})
+for _name, _method in _METHODS.items():
+    export(_for_each(f"_foreach_{_name}", _method))

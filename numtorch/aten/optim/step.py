@@ -10,15 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.tuned import require_floating
+from numtorch.aten.define import primitive, require_floating
 from numtorch.aten.pointwise.formulas import Value, fma
-from numtorch.core import overlap
-from numtorch.core.device import CPU
-from numtorch.core.iterator import TensorIterator
+from numtorch.core import CPU, Tag, Tensor, TensorIterator, overlap
+from numtorch.core.dispatch_keys import PYTHON, local
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor
-from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 
@@ -59,7 +55,7 @@ def _plan(rule: Rule, numbers: int | tuple[Spec | type, ...], grad: Spec, *updat
     return TensorIterator(op, *kinds, grad, *updated).plan_map(body, *updated)
 
 
-@primitive(method=False, is_flat=True)
+@primitive(method=False, is_flat=True, writes=("first", "second", "third"), tags={Tag.elementwise})
 def _optimizer_step_(
     param: Tensor,
     grad: Tensor,
@@ -91,11 +87,10 @@ def _optimizer_step_(
 
 
 def count_step_(counter: Tensor) -> float:
-    """`counter.add_(1).item()`. For the usual counter, those two ops would take a third of a small parameter's step."""
+    """`counter.add_(1).item()`. Those ops would take a third of a small parameter's step, so only a mode gets them."""
     spec = counter._spec
-    if spec.dtype is not dtypes.float32 or spec.device is not CPU or spec.ndim:
+    if spec.dtype is not dtypes.float32 or spec.device is not CPU or spec.ndim or local.keys.included & PYTHON:
         return counter.add_(1).item()
-    needs_values("counting steps")
     overlap.begin_write("Optimizer.step", counter)
     cell = ctypes.c_float.from_address(counter._ptr)
     cell.value += 1
@@ -103,7 +98,7 @@ def count_step_(counter: Tensor) -> float:
 
 
 def recorded_step_(param: Tensor, grad: Tensor, state: Sequence[Tensor], rule: Rule, numbers: Sequence[Value]) -> None:
-    """The same update in tensor ops. They get copies, because what they save is about to be overwritten."""
+    """The update in tensor ops. They get copies, because what they save is about to be overwritten."""
     decay, *rest = (x.to(param, copy=True) if isinstance(x, Tensor) else param.new_full((), x) for x in numbers)
     updated = param, *state
     for tensor, value in zip(updated, rule.apply(decay, rest, grad, *[x.clone() for x in updated]), strict=True):

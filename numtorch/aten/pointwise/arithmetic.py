@@ -6,23 +6,33 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export, python_operator
-from numtorch.aten.define.overflow import check_fits
+from numtorch.aten.define import check_fits
+from numtorch.aten.define.decorators import composite, export, primitive, python_operator
 from numtorch.aten.define.pointwise import (
+    EITHER_A_NUMBER,
     FIRST,
     INEXACT,
     INT_TO_FLOAT,
     NO_WRAP,
     NUMERIC,
     REAL_NUMBERS,
+    TENSOR_OR_NUMBER,
+    Call,
     Coefficient,
     Mask,
+    PointwiseKernel,
+    in_place,
     pointwise,
+    scalar_kernel,
     some_tensor,
     tensor_first,
     tensors_only,
 )
-from numtorch.core import overlap
+from numtorch.autograd.saving_rules import AutogradWrapper
+from numtorch.core import Out, Tag, overlap
+from numtorch.core.dispatcher import Kernel
+from numtorch.core.entry_points import NUMBERS
+from numtorch.core.interception import Audience
 from numtorch.core.iterator import common_dtype, dtype_of
 from numtorch.core.spec import Spec, check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method_named
@@ -60,7 +70,7 @@ def spec_or_type(value: Tensor | Number) -> Any:
     return value._spec if isinstance(value, Tensor) else type(value)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def result_type(tensor1: Tensor | Number, tensor2: Tensor | Number) -> DType:
     """The dtype of arithmetic on these two."""
     return common_dtype([spec_or_type(tensor1), spec_or_type(tensor2)])
@@ -77,7 +87,10 @@ def _check_sub(op: str, input: Spec | type, other: Spec | type, alpha: type) -> 
 
 
 @pointwise(
-    {"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)}, check=_check_add, operator="add"
+    {"input": lambda grad: grad, "other": lambda grad, alpha: scaled(grad, alpha)},
+    check=_check_add,
+    operator="add",
+    overloads="Tensor; Scalar(self, other: Number, alpha); out",
 )
 def add(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input + alpha * other"""
@@ -95,13 +108,14 @@ def _add_scaled(input: Scalar, other: Scalar, alpha: Scalar) -> Scalar:
     check=_check_sub,
     operator="sub",
     aliases=("subtract",),
+    overloads="Tensor; Scalar(self, other: Number, alpha); out",
 )
 def sub(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input - alpha * other"""
     return _add_scaled(input, -other, alpha)
 
 
-@composite(method=False)
+@composite(method=False, tags={Tag.pointwise}, node=True, overloads="Scalar(self, other: Number, alpha); Tensor")
 def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     """other - alpha * input"""
     return sub(other, input, alpha=alpha)
@@ -111,6 +125,7 @@ def rsub(input: Tensor, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     {"input": lambda grad, other: grad * conj(other), "other": lambda grad, input: grad * conj(input)},
     operator="mul",
     aliases=("multiply",),
+    overloads="Tensor; Scalar(self, other: Number); out",
 )
 def mul(input: Scalar, other: Scalar) -> Scalar:
     """input * other"""
@@ -124,48 +139,78 @@ def mul(input: Scalar, other: Scalar) -> Scalar:
     },
     promotion=INT_TO_FLOAT,
     operator="truediv",
-    node="DivBackward0",
+    name="div.Tensor",
+    aliases=("true_divide",),
+    overloads="Tensor; Scalar(self, other: Number); out",
 )
 def true_divide(input: Scalar, other: Scalar) -> Scalar:
     """input / other, in floating point."""
     return input / other
 
 
+def _copying_divisors_of_numbers(below: Kernel) -> Kernel:
+    """PyTorch's `1 / z` saves a reciprocal, which only it holds, so a program may then write to `z`."""
+    return lambda input, other: below(input, other.clone() if type(input) in NUMBERS and other.requires_grad else other)
+
+
+AutogradWrapper(true_divide._op, _copying_divisors_of_numbers)  # type: ignore[attr-defined]
 python_operator("div", true_divide)
 python_operator("rdiv", true_divide, reflected=True)
 python_operator("idiv", true_divide.in_place)  # type: ignore[attr-defined]
 
 
 @pointwise(
-    {"input": zero_gradient, "other": zero_gradient}, accepts=REAL_NUMBERS, operator="floordiv", node="DivBackward2"
+    {"input": zero_gradient, "other": zero_gradient},
+    accepts=REAL_NUMBERS,
+    operator="floordiv",
+    node="DivBackward2",
+    overloads="default; Scalar(self, other: Number)",
 )
 def floor_divide(input: Scalar, other: Scalar) -> Scalar:
     """input / other, rounded down. An integer divisor of zero raises."""
     return scalar.floor_divide(input, other)
 
 
-@pointwise({"input": zero_gradient, "other": zero_gradient}, accepts=REAL_NUMBERS, node="DivBackward2")
-def _trunc_divide(input: Scalar, other: Scalar) -> Scalar:
-    return scalar.trunc_divide(input, other)
+@scalar_kernel(accepts=REAL_NUMBERS)
+def _div(input: Scalar, other: Scalar, rounding_mode: str) -> Scalar:
+    return (scalar.floor_divide if rounding_mode == "floor" else scalar.trunc_divide)(input, other)
 
 
-def _division(rounding_mode: str | None) -> Any:
-    divisions = {None: true_divide, "floor": floor_divide, "trunc": _trunc_divide}
-    if rounding_mode not in divisions:
+_true_div = PointwiseKernel("div", true_divide.__wrapped__, INT_TO_FLOAT)  # type: ignore[attr-defined]
+
+
+def _division_gradients(grad: Tensor, input: Any, other: Any, rounding_mode: str | None, needs: Any) -> Any:
+    if rounding_mode:
+        return zero_gradient(grad), zero_gradient(grad)
+    return grad / conj(other), -grad * conj(input / other / other) if needs[1] else None
+
+
+@pointwise(
+    {("input", "other"): _division_gradients},
+    name="div.Tensor_mode",
+    overloads="Tensor_mode; Scalar_mode(self, other: Number, ...)",
+    node="DivBackward2",
+)
+def _div_by_mode(input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None) -> Call:
+    if rounding_mode not in (None, "floor", "trunc"):
         raise RuntimeError(f"div(): rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
-    return divisions[rounding_mode]
+    return (_div, input, other, rounding_mode) if rounding_mode else (_true_div, input, other)
 
 
-@composite(aliases=("divide",), out=True)
+@composite(aliases=("divide",), out=True, tags={Tag.pointwise})
 def div(input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
     """input / other; rounded toward zero with "trunc", and down with "floor"."""
-    return _division(rounding_mode)(input, other)
+    if rounding_mode is None:
+        return true_divide(input, other)
+    return _div_by_mode(input, other, rounding_mode=rounding_mode)
 
 
-@composite(aliases=("divide_",))
+@composite(aliases=("divide_",), tags={Tag.pointwise})
 def div_(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
     """`div`, in place."""
-    return _division(rounding_mode).in_place(input, other)
+    if rounding_mode is None:
+        return in_place(true_divide)(input, other)
+    return in_place(_div_by_mode)(input, other, rounding_mode=rounding_mode)
 
 
 @pointwise(
@@ -173,6 +218,7 @@ def div_(input: Tensor, other: Tensor | Number, *, rounding_mode: str | None = N
     accepts=REAL_NUMBERS,
     check=some_tensor,
     operator="mod",
+    overloads=EITHER_A_NUMBER,
 )
 def remainder(input: Scalar, other: Scalar) -> Scalar:
     """The remainder of division, with the sign of `other`."""
@@ -180,9 +226,10 @@ def remainder(input: Scalar, other: Scalar) -> Scalar:
 
 
 @pointwise(
-    {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * _trunc_divide(input, other)},
+    {"input": lambda grad: grad, "other": lambda grad, input, other: -grad * div(input, other, rounding_mode="trunc")},
     accepts=REAL_NUMBERS,
     check=tensor_first,
+    overloads=TENSOR_OR_NUMBER,
 )
 def fmod(input: Scalar, other: Scalar) -> Scalar:
     """The remainder of division, with the sign of `input`."""
@@ -213,56 +260,47 @@ def _pow_exponent_gradient(grad: Tensor, input: Any, exponent: Tensor, result: T
     return where((base == 0) & (exponent.real >= 0), 0, grad * conj(result * base.log()))
 
 
-@pointwise(
-    {"input": _pow_base_gradient, "exponent": _pow_exponent_gradient},
-    promotion=NO_WRAP,
-    accepts=NUMERIC,
-    check=some_tensor,
-    node="PowBackward1",
-)
+@scalar_kernel(promotion=NO_WRAP, accepts=NUMERIC, check=some_tensor)
 def _pow(input: Scalar, exponent: Scalar) -> Scalar:
     return scalar.power(input, exponent)
 
 
-@pointwise(lambda grad, input, power: _pow_base_gradient(grad, input, power), node="PowBackward0")
+@scalar_kernel()
 def _cheap_pow(input: Scalar, power: float) -> Scalar:
     return _CHEAP_POWERS[power](input)
 
 
-def _power(input: Tensor | Number, exponent: Tensor | Number) -> Any:
+@pointwise(
+    {"input": _pow_base_gradient, "exponent": _pow_exponent_gradient},
+    operator="pow",
+    overloads="Tensor_Scalar(self, exponent: Number); Scalar(self: Number, exponent); Tensor_Tensor",
+    node=lambda input, exponent: f"PowBackward{1 + (type(input) in NUMBERS)}" if isinstance(exponent, Tensor) else None,
+    is_flat=True,
+)
+def pow(input: Tensor | Number, exponent: Tensor | Number) -> Call:
+    """input ** exponent"""
     if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
-        return _pow
+        return _pow, input, exponent
     category = input._spec.dtype._category
     if category < Category.FLOATING and isinstance(exponent, int) and exponent < 0:
         raise RuntimeError(f"pow(): integers to negative integer powers are not allowed, got exponent {exponent}")
     keeps_dtype = dtypes.OF_NUMBER[type(exponent)]._category <= category
-    return _cheap_pow if keeps_dtype and exponent in _CHEAP_POWERS and not isinstance(exponent, complex) else _pow
+    is_cheap = keeps_dtype and exponent in _CHEAP_POWERS and not isinstance(exponent, complex)
+    return _cheap_pow if is_cheap else _pow, input, exponent
 
 
-@composite(out=True)
-def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
-    """input ** exponent"""
-    return _power(input, exponent)(input, exponent)
+pow_ = in_place(pow)
+in_place(floor_divide)._op.overloads = TENSOR_OR_NUMBER
+pow_._op.overloads = "Scalar(self, exponent: Number); Tensor"
 
 
-@composite()
-def pow_(input: Tensor, exponent: Tensor | Number) -> Tensor:
-    """`pow`, in place."""
-    return _power(input, exponent).in_place(input, exponent)
-
-
-python_operator("pow", pow)
-python_operator("rpow", pow, reflected=True)
-python_operator("ipow", pow_)
-
-
-@composite(out=True)
+@composite(out=True, tags={Tag.pointwise})
 def square(input: Tensor) -> Tensor:
     """input ** 2"""
     return pow(input, 2)
 
 
-@composite()
+@composite(tags={Tag.pointwise}, function=True)
 def square_(input: Tensor) -> Tensor:
     """`square`, in place."""
     return pow_(input, 2)
@@ -275,13 +313,15 @@ def square_(input: Tensor) -> Tensor:
     },
     promotion=NO_WRAP,
     in_place=False,
-    node="WhereBackward0",
+    name="where.self",
+    overloads="self; ScalarSelf(condition, self: Number, other); ScalarOther(condition, self, other: Number); "
+    "Scalar(condition, self: Number, other: Number)",
 )
 def _where(condition: Mask, input: Scalar, other: Scalar) -> Scalar:
     return scalar.where(condition, input, other)
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=Out.EXACT, overloads="default(condition)")
 def where(condition: Tensor, input: Tensor | Number | None = None, other: Tensor | Number | None = None) -> Any:
     """`input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds."""
     if input is None and other is None:
@@ -295,11 +335,11 @@ def _where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Te
     return _where(condition, self, other)
 
 
-@pointwise(
-    {"input": lambda grad, mask: where(mask, 0, grad), "value": lambda grad, mask: where(mask, grad, 0)},
-    promotion=FIRST,
-    node="MaskedFillBackward0",
-)
+_masked_fill_options: Any = {"tags": {Tag.pointwise}, "overloads": "Scalar(self, mask, value: Number); Tensor"}
+_MASKED_FILL = {"input": lambda grad, mask: where(mask, 0, grad), "value": lambda grad, mask: where(mask, grad, 0)}
+
+
+@scalar_kernel(promotion=FIRST)
 def _masked_fill(input: Scalar, mask: Mask, value: Scalar) -> Scalar:
     return scalar.where(mask, value, input)
 
@@ -310,14 +350,14 @@ def _check_fill(op: str, value: Tensor | Number, dtype: DType) -> None:
         check_fits(op, value.item(), dtype)
 
 
-@composite()
+@primitive(_MASKED_FILL, **_masked_fill_options)
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`value` where `mask` holds, else `input`."""
     _check_fill("masked_fill", value, input._spec.dtype)
-    return _masked_fill(input, mask, value).contiguous()
+    return _masked_fill.functional(input, mask, value).contiguous()
 
 
-@composite()
+@primitive(_MASKED_FILL, **_masked_fill_options)
 def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`masked_fill`, in place."""
     _check_fill("masked_fill_", value, input._spec.dtype)
@@ -329,7 +369,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
         masked_fill_(target, mask, value)
         return input
     value = value.clone() if isinstance(value, Tensor) and overlap.shares_memory(input, value) else value
-    return _masked_fill.in_place(input, mask, value)  # type: ignore[attr-defined]
+    return _masked_fill.in_place(input, mask, value)
 
 
 @pointwise(
@@ -377,6 +417,8 @@ def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     },
     accepts=INEXACT,
     check=_check_lerp,
+    overloads="Scalar(self, end, weight: Number); Tensor",
+    is_linear=lambda input, end, weight: not isinstance(weight, Tensor),
 )
 def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     """input + weight * (end - input)"""

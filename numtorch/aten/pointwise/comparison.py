@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
+from numtorch.aten.define import composite
 from numtorch.aten.define.pointwise import (
     COMPARISON,
+    EITHER_A_NUMBER,
     INTEGRAL,
     REAL,
+    TENSOR_OR_NUMBER,
     Coefficient,
     pointwise,
     some_tensor,
@@ -17,44 +20,48 @@ from numtorch.aten.define.pointwise import (
     tensors_only,
 )
 from numtorch.aten.pointwise.arithmetic import zero_gradient
+from numtorch.core import Out, Tag, Tensor
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
+_comparison = functools.partial(
+    pointwise, zero_gradient, promotion=COMPARISON, check=tensor_first, overloads=TENSOR_OR_NUMBER
+)
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="eq")
+
+@_comparison(operator="eq")
 def eq(input: Scalar, other: Scalar) -> Scalar:
     """input == other"""
     return input == other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="ne", aliases=("not_equal",))
+@_comparison(operator="ne", aliases=("not_equal",))
 def ne(input: Scalar, other: Scalar) -> Scalar:
     """input != other"""
     return input != other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="lt", aliases=("less",))
+@_comparison(operator="lt", aliases=("less",))
 def lt(input: Scalar, other: Scalar) -> Scalar:
     """input < other"""
     return input < other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="le", aliases=("less_equal",))
+@_comparison(operator="le", aliases=("less_equal",))
 def le(input: Scalar, other: Scalar) -> Scalar:
     """input <= other"""
     return input <= other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="gt", aliases=("greater",))
+@_comparison(operator="gt", aliases=("greater",))
 def gt(input: Scalar, other: Scalar) -> Scalar:
     """input > other"""
     return input > other
 
 
-@pointwise(zero_gradient, promotion=COMPARISON, check=tensor_first, operator="ge", aliases=("greater_equal",))
+@_comparison(operator="ge", aliases=("greater_equal",))
 def ge(input: Scalar, other: Scalar) -> Scalar:
     """input >= other"""
     return input >= other
@@ -72,31 +79,31 @@ def isinf(input: Scalar) -> Scalar:
     return scalar.isinf(input)
 
 
-@pointwise(in_place=False)
+@pointwise(in_place=False, out=False)
 def isfinite(input: Scalar) -> Scalar:
     """Whether each element is neither infinite nor NaN."""
     return ~(scalar.isinf(input) | scalar.isnan(input))
 
 
-@pointwise(accepts=REAL, in_place=False)
+@pointwise(accepts=REAL, in_place=False, out=Out.EXACT)
 def isposinf(input: Scalar) -> Scalar:
     """Whether each element is positive infinity."""
     return input == math.inf if input.dtype.is_floating_point else input != input
 
 
-@pointwise(accepts=REAL, in_place=False)
+@pointwise(accepts=REAL, in_place=False, out=Out.EXACT)
 def isneginf(input: Scalar) -> Scalar:
     """Whether each element is negative infinity."""
     return input == -math.inf if input.dtype.is_floating_point else input != input
 
 
-@pointwise(in_place=False)
+@pointwise(in_place=False, out=False)
 def isreal(input: Scalar) -> Scalar:
     """Whether each element's imaginary part is zero."""
     return input.imag == 0
 
 
-@pointwise(accepts=REAL, in_place=False)
+@pointwise(accepts=REAL, in_place=False, out=Out.EXACT)
 def signbit(input: Scalar) -> Scalar:
     """Whether each element's sign bit is set, as it is in -0.0."""
     return (scalar.copysign(1, input) if input.dtype.is_floating_point else input) < 0
@@ -109,7 +116,7 @@ def _isclose(input: Scalar, other: Scalar, rtol: Coefficient, atol: Coefficient,
     return close | (scalar.isnan(input) & scalar.isnan(other)) if equal_nan else close
 
 
-@composite()
+@composite(tags={Tag.pointwise})
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """|input - other| <= atol + rtol * |other|"""
     check_same_dtype("isclose", input._spec, other._spec)
@@ -132,7 +139,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and eq(input, other).all().item()
 
 
-@pointwise(zero_gradient)
+@pointwise(zero_gradient, in_place="method")
 def logical_not(input: Scalar) -> Scalar:
     """Whether each element is zero."""
     return input == 0
@@ -156,41 +163,44 @@ def logical_xor(input: Scalar, other: Scalar) -> Scalar:
     return (input != 0) ^ (other != 0)
 
 
-@pointwise(accepts=INTEGRAL, operator="invert")
+@pointwise(accepts=INTEGRAL, operator="invert", out=Out.EXACT, in_place="method")
 def bitwise_not(input: Scalar) -> Scalar:
     """~input"""
     return ~input
 
 
-@pointwise(accepts=INTEGRAL, check=some_tensor, operator="and")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="and", overloads=EITHER_A_NUMBER)
 def bitwise_and(input: Scalar, other: Scalar) -> Scalar:
     """input & other"""
     return input & other
 
 
-@pointwise(accepts=INTEGRAL, check=some_tensor, operator="or")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="or", overloads=EITHER_A_NUMBER)
 def bitwise_or(input: Scalar, other: Scalar) -> Scalar:
     """input | other"""
     return input | other
 
 
-@pointwise(accepts=INTEGRAL, check=some_tensor, operator="xor")
+@pointwise(accepts=INTEGRAL, check=some_tensor, operator="xor", overloads=EITHER_A_NUMBER)
 def bitwise_xor(input: Scalar, other: Scalar) -> Scalar:
     """input ^ other"""
     return input ^ other
+
+
+_SHIFTS = "Tensor_Scalar(self, other: Number); Scalar_Tensor(self: Number, other); Tensor"
 
 
 def _shifts_out(count: Scalar) -> Scalar:
     return (count < 0) | (count >= 8 * count.dtype.itemsize)
 
 
-@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="lshift")
+@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="lshift", overloads=_SHIFTS)
 def bitwise_left_shift(input: Scalar, other: Scalar) -> Scalar:
     """input << other. A count outside the type's width shifts everything out."""
     return scalar.where(_shifts_out(other), 0, input << other)
 
 
-@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="rshift")
+@pointwise(accepts=[Category.INTEGER], check=some_tensor, operator="rshift", overloads=_SHIFTS)
 def bitwise_right_shift(input: Scalar, other: Scalar) -> Scalar:
     """input >> other, keeping the sign. A count outside the type's width shifts everything out."""
     return scalar.where(_shifts_out(other), -(input < 0).to(input.dtype), input >> other)

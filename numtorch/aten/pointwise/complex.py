@@ -8,8 +8,8 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.define.pointwise import INT_TO_FLOAT, pointwise, tensors_only
 from numtorch.aten.pointwise.arithmetic import where, zero_gradient
+from numtorch.core import Out, Tensor
 from numtorch.core.spec import Spec, check_same_dtype
-from numtorch.core.tensor import Tensor
 from numtorch.errors import lacking
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -25,7 +25,11 @@ def _check_parts(op: str, first: Spec, second: Spec) -> None:
 
 
 @pointwise(
-    {"real": lambda grad: grad.real, "imag": lambda grad: grad.imag}, check=_check_parts, in_place=False, method=False
+    {"real": lambda grad: grad.real, "imag": lambda grad: grad.imag},
+    check=_check_parts,
+    in_place=False,
+    method=False,
+    out=Out.EXACT,
 )
 def complex(real: Scalar, imag: Scalar) -> Scalar:
     """real + imag * 1j"""
@@ -37,7 +41,14 @@ def _polar_gradients(grad: Tensor, abs: Tensor, angle: Tensor) -> tuple[Any, Any
     return grad.real * cosine + grad.imag * sine, abs * (grad.imag * cosine - grad.real * sine)
 
 
-@pointwise({("abs", "angle"): _polar_gradients}, check=_check_parts, in_place=False, method=False)
+@pointwise(
+    {("abs", "angle"): _polar_gradients},
+    check=_check_parts,
+    in_place=False,
+    method=False,
+    out=Out.EXACT,
+    saves_copies=("abs", "angle"),
+)
 def polar(abs: Scalar, angle: Scalar) -> Scalar:
     """abs * exp(angle * 1j)"""
     return scalar.make_complex(abs * scalar.cos(angle), abs * scalar.sin(angle))

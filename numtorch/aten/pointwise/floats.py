@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.mapping import mapped
-from numtorch.aten.define.pointwise import FLOATS, INT_TO_FLOAT, Coefficient, pointwise, tensor_first, tensors_only
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import mapped, primitive
+from numtorch.aten.define.pointwise import (
+    FLOATS,
+    INT_TO_FLOAT,
+    TENSOR_OR_NUMBER,
+    Call,
+    Coefficient,
+    in_place,
+    pointwise,
+    scalar_kernel,
+    tensor_first,
+    tensors_only,
+)
 from numtorch.aten.pointwise.arithmetic import conj, result_type, where, zero_gradient
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import MANTISSA_BITS, Category, DType, exponent_bias
+from numtorch.core import Out, Tag, Tensor
+from numtorch.dtypes import MANTISSA_BITS, DType, exponent_bias
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -24,6 +32,7 @@ _BITS = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
     promotion=INT_TO_FLOAT,
     accepts=FLOATS,
     check=tensor_first,
+    overloads=TENSOR_OR_NUMBER,
 )
 def copysign(input: Scalar, other: Scalar) -> Scalar:
     """The magnitude of `input` with the sign of `other`."""
@@ -37,6 +46,8 @@ def copysign(input: Scalar, other: Scalar) -> Scalar:
     },
     promotion=INT_TO_FLOAT,
     check=tensors_only,
+    in_place="function",
+    overloads="Tensor",
 )
 def ldexp(input: Scalar, other: Scalar) -> Scalar:
     """input * 2 ** other, even where that power alone is out of range."""
@@ -59,19 +70,22 @@ def _split_exponent(stored: Scalar) -> tuple[Scalar, Scalar]:
     return mantissa.to(stored.dtype), exponent.to(dtypes.int32)
 
 
-@primitive(lambda grad, extras: ldexp(grad, -extras[0]), is_flat=True, out=True)
+@primitive(
+    lambda grad, extras: ldexp(grad, -extras[0]),
+    is_flat=True,
+    out=Out.EXACT,
+    fields="mantissa exponent",
+    tags={Tag.pointwise},
+    overloads="Tensor",
+)
 def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `ldexp` of them is the input."""
     if not input.dtype.is_floating_point:
         raise RuntimeError(f"frexp(): expected a floating-point tensor, got {input.dtype}")
-    return named_results("frexp")(*mapped("frexp", _split_exponent, input))
+    return mapped("frexp", _split_exponent, input)
 
 
-@pointwise(
-    {"input": lambda grad, input, other: where(input == other, 0, grad), "other": zero_gradient},
-    accepts=FLOATS,
-    node="NextafterBackward0",
-)
+@scalar_kernel(accepts=FLOATS)
 def _nextafter(input: Scalar, other: Scalar, dtype: DType) -> Scalar:
     other = other.to(dtype).to(input.dtype)
     bits = scalar.where(input == 0, scalar.copysign(0, other), input).to(dtype).view(_BITS[dtype.itemsize])
@@ -80,19 +94,13 @@ def _nextafter(input: Scalar, other: Scalar, dtype: DType) -> Scalar:
     return scalar.where((input < other) | (input > other), neighbour, scalar.where(scalar.isnan(input), input, other))
 
 
-@composite(out=True)
-def nextafter(input: Tensor, other: Tensor) -> Tensor:
+@pointwise({"input": lambda grad, input, other: where(input == other, 0, grad), "other": zero_gradient})
+def nextafter(input: Tensor, other: Tensor) -> Call:
     """The next number that the dtype holds after `input`, in the direction of `other`."""
-    return _nextafter(input, other, result_type(input, other))
+    return _nextafter, input, other, result_type(input, other)
 
 
-@composite()
-def nextafter_(input: Tensor, other: Tensor) -> Tensor:
-    """`nextafter`, in place."""
-    return _nextafter.in_place(input, other, result_type(input, other))  # type: ignore[attr-defined]
-
-
-@pointwise(lambda grad, input: grad * input.isfinite(), node="NanToNumBackward0")
+@scalar_kernel()
 def _nan_to_num(input: Scalar, nan: Coefficient, posinf: Coefficient, neginf: Coefficient) -> Scalar:
     def replaced(x: Scalar) -> Scalar:
         finite = scalar.where(x == math.inf, posinf.real, scalar.where(x == -math.inf, neginf.real, x))
@@ -103,24 +111,15 @@ def _nan_to_num(input: Scalar, nan: Coefficient, posinf: Coefficient, neginf: Co
     return replaced(input) if input.dtype.is_floating_point else input
 
 
-def _replacements(dtype: DType, nan: float | None, posinf: float | None, neginf: float | None) -> tuple[Any, ...]:
-    if dtype._category < Category.FLOATING:
-        return 0, 0, 0
-    largest = dtypes.finfo(dtype.to_real()).max
-    return 0.0 if nan is None else nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
-
-
-@composite(out=True)
+@pointwise(lambda grad, input: grad * input.isfinite(), out=Out.EXACT)
 def nan_to_num(
-    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
-) -> Tensor:
+    input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Call:
     """Replace NaN and the infinities; by default with 0, and the dtype's greatest and least numbers."""
-    return _nan_to_num(input, *_replacements(input.dtype, nan, posinf, neginf))
+    if not input._spec.is_differentiable:
+        return _nan_to_num, input, 0, 0, 0
+    top = dtypes.finfo(input.dtype.to_real()).max
+    return _nan_to_num, input, nan or 0.0, top if posinf is None else posinf, -top if neginf is None else neginf
 
 
-@composite()
-def nan_to_num_(
-    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
-) -> Tensor:
-    """`nan_to_num`, in place."""
-    return _nan_to_num.in_place(input, *_replacements(input.dtype, nan, posinf, neginf))  # type: ignore[attr-defined]
+in_place(ldexp)._op.overloads = "default"

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.mapping import mapped
+from numtorch.aten.define import mapped, primitive
 from numtorch.aten.pointwise.arithmetic import result_type, where
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tag, Tensor
 from numtorch.dtypes import Category
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -23,7 +22,7 @@ def _euclid(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return abs(a), b
 
 
-@primitive(out=True)
+@primitive(out=True, tags={Tag.pointwise}, in_place="function")
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor of integers. That of two zeros is 0."""
     dtype = result_type(input, other)
@@ -37,20 +36,8 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     return divisor
 
 
-@primitive(out=True)
+@primitive(out=True, tags={Tag.pointwise}, in_place="function")
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple of integers. It is 0 if either is."""
     divisor = gcd(input, other)
     return (input // where(divisor == 0, 1, divisor) * other).abs_()
-
-
-@composite()
-def gcd_(input: Tensor, other: Tensor) -> Tensor:
-    """`gcd`, in place."""
-    return input.copy_(gcd(input, other))
-
-
-@composite()
-def lcm_(input: Tensor, other: Tensor) -> Tensor:
-    """`lcm`, in place."""
-    return input.copy_(lcm(input, other))

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
+from numtorch.aten.define import FUNCTIONAL, composite
 from numtorch.aten.define.pointwise import (
     FLOATS,
     INEXACT,
     INT_TO_FLOAT,
+    SPECIAL_OVERLOADS,
+    Call,
     Coefficient,
     pointwise,
+    scalar_kernel,
     some_tensor,
     tensors_only,
 )
 from numtorch.aten.pointwise.arithmetic import conj, pow, result_type, where
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType, Number
+from numtorch.core import DType, Number, Tag, Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -75,6 +77,8 @@ def _times_logarithm(factor: Scalar, argument: Scalar, logarithm: Scalar) -> Sca
     promotion=INT_TO_FLOAT,
     accepts=FLOATS,
     check=some_tensor,
+    in_place="function",
+    overloads="Scalar_Other(self, other: Number); Scalar_Self(self: Number, other); Tensor",
 )
 def xlogy(input: Scalar, other: Scalar) -> Scalar:
     """input * log(other); but 0 where `input` is, unless `other` is NaN."""
@@ -89,10 +93,9 @@ def xlogy(input: Scalar, other: Scalar) -> Scalar:
     promotion=INT_TO_FLOAT,
     accepts=FLOATS,
     check=some_tensor,
-    node="SpecialXlog1PyBackward0",
     in_place=False,
-    function=False,
-    method=False,
+    overloads=SPECIAL_OVERLOADS,
+    **FUNCTIONAL,
 )
 def special_xlog1py(input: Scalar, other: Scalar) -> Scalar:
     """input * log1p(other); but 0 where `input` is, unless `other` is NaN."""
@@ -100,54 +103,43 @@ def special_xlog1py(input: Scalar, other: Scalar) -> Scalar:
 
 
 @pointwise(
-    lambda grad, input: -grad * (1 + input.log()),
-    promotion=INT_TO_FLOAT,
-    accepts=FLOATS,
-    in_place=False,
-    function=False,
-    method=False,
+    lambda grad, input: -grad * (1 + input.log()), promotion=INT_TO_FLOAT, accepts=FLOATS, in_place=False, **FUNCTIONAL
 )
 def special_entr(input: Scalar) -> Scalar:
     """-x log(x); 0 at zero, and -inf below it."""
     return scalar.where(input < 0, -math.inf, _times_logarithm(-input, input, scalar.log(input)))
 
 
-def _logit_gradient(grad: Tensor, input: Tensor, eps: float) -> Tensor:
-    margin, outside = (0, math.nan) if eps < 0 else (eps, 0)
+def _logit_gradient(grad: Tensor, input: Tensor, eps: float | None) -> Tensor:
+    margin, outside = (0, math.nan) if eps is None or eps < 0 else (eps, 0)
     return where((input >= margin) & (input <= 1 - margin), grad / (input * (1 - input)), outside)
 
 
-@pointwise(_logit_gradient, promotion=INT_TO_FLOAT, accepts=FLOATS, node="LogitBackward0")
+@scalar_kernel(promotion=INT_TO_FLOAT, accepts=FLOATS)
 def _logit(input: Scalar, eps: Coefficient) -> Scalar:
     """A negative `eps` sets no limits."""
     p = scalar.where(eps < 0, input, scalar.where(input < eps, eps, scalar.at_most(input, 1 - eps)))
     return scalar.log(p / (1 - p))
 
 
-@composite(out=True)
-def logit(input: Tensor, eps: float | None = None) -> Tensor:
+@pointwise(_logit_gradient)
+def logit(input: Tensor, eps: float | None = None) -> Call:
     """log(p / (1 - p)), the inverse of `sigmoid`. With `eps`, p is first limited to [eps, 1 - eps]."""
-    return _logit(input, -1.0 if eps is None else eps)
-
-
-@composite()
-def logit_(input: Tensor, eps: float | None = None) -> Tensor:
-    """`logit`, in place."""
-    return _logit.in_place(input, -1.0 if eps is None else eps)  # type: ignore[attr-defined]
+    return _logit, input, -1.0 if eps is None else eps
 
 
 def _widest(input: Tensor | Number, exponent: Tensor | Number) -> DType:
     return dtypes.complex128 if result_type(input, exponent).is_complex else dtypes.float64
 
 
-@composite(out=True)
+@composite(out=True, tags={Tag.pointwise}, overloads="Tensor_Tensor; Tensor_Scalar; Scalar")
 def float_power(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
     """input ** exponent, in double precision."""
     dtype = _widest(input, exponent)
     return pow(*(each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent)))
 
 
-@composite()
+@composite(tags={Tag.pointwise}, overloads="Tensor; Scalar")
 def float_power_(input: Tensor, exponent: Tensor | Number) -> Tensor:
     """`float_power`, in place."""
     if input.dtype is not (dtype := _widest(input, exponent)):

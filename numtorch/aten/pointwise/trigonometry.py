@@ -6,7 +6,7 @@ import math
 
 from numtorch.aten.define.pointwise import FLOATS, INT_TO_FLOAT, pointwise, tensors_only
 from numtorch.aten.pointwise.arithmetic import conj, where
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -118,13 +118,13 @@ def sinc(input: Scalar) -> Scalar:
     return scalar.where(input == 0, 1, scalar.sin(angle) / angle)
 
 
-@pointwise(lambda grad: grad * (math.pi / 180), promotion=INT_TO_FLOAT, accepts=FLOATS, node="Deg2RadBackward0")
+@pointwise(lambda grad: grad * (math.pi / 180), promotion=INT_TO_FLOAT, accepts=FLOATS)
 def deg2rad(input: Scalar) -> Scalar:
     """Degrees as radians."""
     return input * (math.pi / 180)
 
 
-@pointwise(lambda grad: grad * (180 / math.pi), promotion=INT_TO_FLOAT, accepts=FLOATS, node="Rad2DegBackward0")
+@pointwise(lambda grad: grad * (180 / math.pi), promotion=INT_TO_FLOAT, accepts=FLOATS)
 def rad2deg(input: Scalar) -> Scalar:
     """Radians as degrees."""
     return input * (180 / math.pi)

@@ -7,11 +7,19 @@ import math
 
 from numtorch import dtypes
 from numtorch.aten.define.decorators import composite, python_operator
-from numtorch.aten.define.pointwise import FLOATS, INT_TO_FLOAT, REAL, REAL_NUMBERS, Coefficient, pointwise
+from numtorch.aten.define.pointwise import (
+    FLOATS,
+    INT_TO_FLOAT,
+    REAL,
+    REAL_NUMBERS,
+    Call,
+    Coefficient,
+    pointwise,
+    scalar_kernel,
+)
 from numtorch.aten.pointwise.arithmetic import conj as conjugate
 from numtorch.aten.pointwise.arithmetic import where, zero_gradient
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
+from numtorch.core import Out, Spec, Tag, Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -21,34 +29,28 @@ def _check_neg(op: str, input: Spec) -> None:
         raise RuntimeError(f"{op}() does not take bools. Use `~mask` to invert a mask.")
 
 
-@pointwise(lambda grad: -grad, check=_check_neg, operator="neg", aliases=("negative",))
+@pointwise(lambda grad: -grad, check=_check_neg, operator="neg", aliases=("negative",), out=Out.EXACT)
 def neg(input: Scalar) -> Scalar:
     """-input"""
     return -input
 
 
-@pointwise(lambda grad, input: grad * sgn(input), operator="abs", aliases=("absolute",))
+@pointwise(lambda grad, input: grad * sgn(input), operator="abs", aliases=("absolute",), out=Out.EXACT)
 def abs(input: Scalar) -> Scalar:
     """The magnitude of each element."""
     return builtins.abs(input)
 
 
-@pointwise(zero_gradient, accepts=REAL)
+@pointwise(zero_gradient, accepts=REAL, out=Out.EXACT, in_place="method")
 def sign(input: Scalar) -> Scalar:
     """-1, 0 or 1. NaN gives 0."""
     return scalar.where(input < 0, -1, (input > 0).to(input.dtype))
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, tags={Tag.pointwise}, node=True, in_place="method")
 def sgn(input: Tensor) -> Tensor:
     """`sign`; for a complex number, the one of magnitude 1 in its direction."""
     return input / where(input == 0, 1, abs(input)) if input.is_complex() else sign(input)
-
-
-@composite()
-def sgn_(input: Tensor) -> Tensor:
-    """`sgn`, in place."""
-    return input.copy_(sgn(input.clone())) if input.is_complex() else input.sign_()
 
 
 @pointwise(lambda grad: conj_physical(grad))
@@ -56,13 +58,13 @@ def _conj_physical(input: Scalar) -> Scalar:
     return input.conj()
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, tags={Tag.pointwise})
 def conj_physical(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy. A real tensor is returned as it is."""
     return _conj_physical(input) if input.is_complex() else input
 
 
-@composite()
+@composite(tags={Tag.pointwise}, function=True)
 def conj_physical_(input: Tensor) -> Tensor:
     """`conj_physical`, in place."""
     return _conj_physical.in_place(input) if input.is_complex() else input  # type: ignore[attr-defined]
@@ -136,57 +138,53 @@ def erf(input: Scalar) -> Scalar:
     return scalar.erf(input)
 
 
-@pointwise(zero_gradient, accepts=REAL_NUMBERS)
+@pointwise(zero_gradient, accepts=REAL_NUMBERS, out=Out.EXACT)
 def floor(input: Scalar) -> Scalar:
     """Round down."""
     return scalar.floor(input) if input.dtype.is_floating_point else input
 
 
-@pointwise(zero_gradient, accepts=REAL_NUMBERS)
+@pointwise(zero_gradient, accepts=REAL_NUMBERS, out=Out.EXACT)
 def ceil(input: Scalar) -> Scalar:
     """Round up."""
     return scalar.ceil(input) if input.dtype.is_floating_point else input
 
 
-@pointwise(zero_gradient, accepts=REAL_NUMBERS, aliases=("fix",))
+@pointwise(zero_gradient, accepts=REAL_NUMBERS, aliases=("fix",), out=Out.EXACT)
 def trunc(input: Scalar) -> Scalar:
     """Round toward zero."""
     return scalar.trunc(input) if input.dtype.is_floating_point else input
 
 
-@pointwise(lambda grad: grad, accepts=FLOATS)
+@pointwise(lambda grad: grad, accepts=FLOATS, out=Out.EXACT)
 def frac(input: Scalar) -> Scalar:
     """The fractional part, with the sign of the input."""
     return input - scalar.trunc(input)
 
 
-@pointwise(zero_gradient, accepts=REAL_NUMBERS, node="RoundBackward0")
+@scalar_kernel(accepts=REAL_NUMBERS)
 def _round(input: Scalar) -> Scalar:
     return scalar.rint(input) if input.dtype.is_floating_point else input
 
 
-@pointwise(zero_gradient, accepts=FLOATS, node="RoundBackward1")
+@scalar_kernel(accepts=FLOATS)
 def _round_decimals(input: Scalar, scale: Coefficient, is_coarse: bool) -> Scalar:
     return scalar.rint(input / scale) * scale if is_coarse else scalar.rint(input * scale) / scale
 
 
-def _scaling(decimals: int) -> tuple[float, bool]:
-    return 10.0 ** min(builtins.abs(decimals), 308), decimals < 0
-
-
-@composite(out=True)
-def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+@pointwise(
+    zero_gradient,
+    overloads="default(self); decimals(self, *, decimals: int)",
+    node=lambda decimals: "RoundBackward1" if decimals else None,
+    out=Out.EXACT,
+)
+def round(input: Tensor, *, decimals: int = 0) -> Call:
     """Round to so many decimal places, ties to even."""
-    return _round_decimals(input, *_scaling(decimals)) if decimals else _round(input)
+    scale = 10.0 ** min(builtins.abs(decimals), 308)
+    return (_round_decimals, input, scale, decimals < 0) if decimals else (_round, input)
 
 
-@composite()
-def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """`round`, in place."""
-    return _round_decimals.in_place(input, *_scaling(decimals)) if decimals else _round.in_place(input)  # type: ignore[attr-defined]
-
-
-@composite()
+@composite(tags={Tag.pointwise})
 def positive(input: Tensor) -> Tensor:
     """+input, which is the tensor itself."""
     if input.dtype is dtypes.bool:

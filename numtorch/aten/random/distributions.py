@@ -6,14 +6,13 @@ import math
 import warnings
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
+from numtorch.aten.define import RANDOM, primitive
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.views import view_as_real
 from numtorch.aten.pointwise.arithmetic import zero_gradient
 from numtorch.aten.random import streams
 from numtorch.aten.random.streams import BITS_32, BITS_64, NORMAL_GROUP, as_fraction, fill
-from numtorch.core import overlap
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Out, overlap
 from numtorch.core.generator import Generator, generator_or_default
 from numtorch.core.spec import check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
@@ -45,7 +44,7 @@ def _uniform(dtype: DType, bits: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return scalar.where(rounds_up_to_end, low, value)
 
 
-@primitive(zero_gradient)
+@primitive(zero_gradient, **RANDOM)
 def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers spread evenly over [from_, to); for complex dtypes, each part."""
     target = _real_parts("uniform_", input)
@@ -80,7 +79,7 @@ def _normal_in_groups(target: Tensor, generator: Generator, mean: float, std: fl
         fill_run(spec.numel - NORMAL_GROUP, NORMAL_GROUP)
 
 
-@primitive(zero_gradient)
+@primitive(zero_gradient, **RANDOM)
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with normally distributed numbers. The two parts of a complex one share the variance."""
     if not std >= 0:
@@ -88,14 +87,8 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
     target, generator = _real_parts("normal_", input), generator_or_default("normal_", generator, input._spec.device)
     spec, std = target._spec, std if target is input else std / math.sqrt(2)
     if spec.device is not CPU:
-        fill(
-            "normal_",
-            target,
-            generator,
-            streams.GROUPED_NORMALS[dtypes.compute_dtype(spec.dtype)],
-            _normal,
-            (mean, std),
-        )
+        source = streams.GROUPED_NORMALS[dtypes.compute_dtype(spec.dtype)]
+        fill("normal_", target, generator, source, _normal, (mean, std))
     elif spec.is_contiguous and spec.numel >= NORMAL_GROUP:
         _normal_in_groups(target, generator, mean, std)
     else:
@@ -111,7 +104,7 @@ def _exponential(dtype: DType, bits: Scalar, mean: Scalar) -> Scalar:
     return -scalar.log1p(-fraction) * mean.to(dtypes.float32)
 
 
-@primitive(zero_gradient, is_flat=True)
+@primitive(zero_gradient, is_flat=True, **RANDOM)
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with exponentially distributed numbers, of mean 1 / lambd."""
     if not input._spec.dtype.is_floating_point:
@@ -128,7 +121,7 @@ def _cauchy(dtype: DType, bits: Scalar, median: Scalar, sigma: Scalar) -> Scalar
     return median.to(slope.dtype) + sigma.to(slope.dtype) * slope
 
 
-@primitive(zero_gradient, is_flat=True)
+@primitive(zero_gradient, is_flat=True, **RANDOM)
 def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with Cauchy-distributed numbers, half of which lie within `sigma` of the median."""
     if not input._spec.dtype.is_floating_point:
@@ -145,7 +138,7 @@ def _geometric(dtype: DType, bits: Scalar, log_of_failure: Scalar) -> Scalar:
     return scalar.ceil(scalar.log(fraction) / log_of_failure.to(fraction.dtype))
 
 
-@primitive(zero_gradient, is_flat=True)
+@primitive(zero_gradient, is_flat=True, **RANDOM)
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill with the numbers of trials up to and including the first success, which has probability `p`."""
     if input._spec.dtype._category not in (Category.INTEGER, Category.FLOATING):
@@ -160,7 +153,7 @@ def _log_normal(dtype: DType, standard: Scalar, mean: Scalar, std: Scalar) -> Sc
     return scalar.exp(_normal(dtype, standard, mean, std))
 
 
-@primitive(zero_gradient, is_flat=True)
+@primitive(zero_gradient, is_flat=True, **RANDOM)
 def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with numbers whose logarithms are normally distributed, with this mean and standard deviation."""
     spec = input._spec
@@ -229,8 +222,18 @@ def _plan_integers(dtype: DType, low: int | None, high: int | None) -> tuple[str
     return source, (low, span - 2**64 if span > _INT64_MAX else span), has_gaps
 
 
-@primitive(zero_gradient, is_flat=True)
-def _random_(input: Tensor, low: int | None, high: int | None, generator: Generator | None) -> Tensor:
+@primitive(
+    zero_gradient,
+    is_flat=True,
+    name="random_.from",
+    overloads="default(self, *, generator); to(self, to: int, *, generator); "
+    "from(self, from_ as from: int, to: int | None, ...)",
+    **RANDOM,
+)
+def _random_(
+    input: Tensor, from_: int | None = None, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    low, high = 0 if from_ is None and to is not None else from_, to
     source, numbers, has_gaps = _plan_integers(input._spec.dtype, low, high)
     if has_gaps:
         warnings.warn(f"random_(): {input.dtype} does not hold every whole number in [{low}, {high})", stacklevel=4)
@@ -246,9 +249,8 @@ def random_(self: Tensor, *bounds: int | None, generator: Generator | None = Non
     """
     bounds += tuple(named.pop(name) for name in ("from", "to")[len(bounds) :] if name in named)
     if named or len(bounds) > 2 or bounds[:1] == (None,):
-        raise TypeError(f"random_(): expected (), (to) or (from, to), got {bounds}" + f" and {named}" * bool(named))
-    low, high = (None, None) if not bounds else (0, *bounds)[-2:]
-    return _random_(self, low, high, generator)
+        raise TypeError(f"random_(): expected (), (to) or (from, to), got {(*bounds, *named)}")
+    return _random_(self, *(None, None, *bounds)[-2:], generator=generator)
 
 
 def _bernoulli(dtype: DType, bits: Scalar, p: Scalar) -> Scalar:
@@ -272,13 +274,17 @@ def _fill_bernoulli(op: str, target: Tensor, p: Tensor | Number, generator: Gene
     return fill(op, target, generator, streams.bits_for(p.dtype), _bernoulli, (), p.expand(target.shape))
 
 
-@primitive({"input": zero_gradient, "p": zero_gradient})
+@primitive(
+    {"input": zero_gradient, "p": zero_gradient},
+    overloads="float(self, p: float = 0.5, ...); Tensor(self, p: Tensor, ...)",
+    **RANDOM,
+)
 def bernoulli_(input: Tensor, p: Tensor | Number = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones, with probability `p`, and zeros."""
     return _fill_bernoulli("bernoulli_", input, p, generator)
 
 
-@primitive(zero_gradient, out=True)
+@primitive(zero_gradient, out=Out.ANY_DTYPE, overloads="default(self, *, generator); p(self, p: float, ...)", **RANDOM)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones and zeros. The probability of each one is the element of `input` at its place, or else `p`."""
     result = allocate(input._spec.reshaped(input._spec.shape))

@@ -5,157 +5,62 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.out import write_out
-from numtorch.aten.factories.options import as_leaf, fresh_spec, like_spec
+from numtorch.aten.define import RANDOM, primitive
+from numtorch.aten.define.factory import factory, fresh_spec, with_generator
+from numtorch.aten.factories.constants import empty, empty_strided
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import zero_gradient
 from numtorch.aten.random import streams
 from numtorch.aten.random.distributions import _random_, last_exact_integer, normal_, uniform_
-from numtorch.core import shapes
-from numtorch.core.device import CPU, Device
-from numtorch.core.formats import Layout, MemoryFormat
+from numtorch.core import CPU, Device, Dims, DType, Number, Spec, Tensor, allocate, planned, shapes
 from numtorch.core.generator import Generator, generator_or_default
 from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.schema import Dims, Sizes
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType, Number
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
 
 _LONG_PERMUTATION = (2**32 - 1) // 20  # from here on, remainders of 32-bit draws would be too uneven
 
 
-def _dtype(dtype: DType | None, out: Tensor | None) -> DType | None:
-    return dtype if dtype or out is None else out.dtype
-
-
-def _deliver(op: str, result: Tensor, out: Tensor | None, requires_grad: bool, pin_memory: bool) -> Tensor:
-    return as_leaf(
-        result if out is None else write_out(op, result, out, (), result.dtype),
-        requires_grad,
-        pin_memory and out is None,
-    )
-
-
-@composite()
-def rand(
-    size: Sizes,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+@factory(forms="{} {}_like", overloads=with_generator("size"), out=True, **RANDOM)
+def rand(spec: Spec, *, generator: Generator | None = None) -> Tensor:
     """Numbers spread evenly over [0, 1)."""
-    result = allocate(fresh_spec("rand", size, _dtype(dtype, out), layout, device))
-    return _deliver("rand", uniform_(result, generator=generator), out, requires_grad, pin_memory)
+    return uniform_(allocate(spec), generator=generator)
 
 
-@composite(method=False)
-def rand_like(
-    input: Tensor,
-    *,
-    generator: Generator | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`rand`, by default with all the properties of `input`."""
-    result = allocate(like_spec("rand_like", input._spec, dtype, layout, device, memory_format))
-    return as_leaf(uniform_(result, generator=generator), requires_grad, pin_memory)
-
-
-@composite()
-def randn(
-    size: Sizes,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+@factory(forms="{} {}_like", overloads=with_generator("size"), out=True, **RANDOM)
+def randn(spec: Spec, *, generator: Generator | None = None) -> Tensor:
     """Normally distributed numbers, of mean 0 and variance 1."""
-    result = allocate(fresh_spec("randn", size, _dtype(dtype, out), layout, device))
-    return _deliver("randn", normal_(result, generator=generator), out, requires_grad, pin_memory)
-
-
-@composite(method=False)
-def randn_like(
-    input: Tensor,
-    *,
-    generator: Generator | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`randn`, by default with all the properties of `input`."""
-    result = allocate(like_spec("randn_like", input._spec, dtype, layout, device, memory_format))
-    return as_leaf(normal_(result, generator=generator), requires_grad, pin_memory)
+    return normal_(allocate(spec), generator=generator)
 
 
 def _ends(op: str, low: int | None, high: Any) -> tuple[int, Any]:
-    """One end alone is the upper one."""
+    """The two ends of a range. One alone is the upper one."""
     if low is None and high is None:
         raise TypeError(f"{op}(): argument 'high' is missing")
     return (0, low) if high is None else (low or 0, high)
 
 
-@composite()
+@factory(is_composite=True, overloads="default; generator; low; low_generator", out=True, **RANDOM)
 def randint(
-    low: int | None = None,
-    high: Any = None,
-    size: Dims | None = None,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+    low: int | None = None, high: Any = None, size: Dims | None = None, *, generator: Generator | None = None,
+    dtype: DType | None, device: Device | None,
+) -> Tensor:  # fmt: skip
     """`randint(high, size)` or `randint(low, high, size)`: whole numbers spread evenly over [low, high)."""
     if size is None:
         if not isinstance(high, list | tuple):
             raise TypeError(f"randint(): the last argument must be a tuple of sizes, not {type(high).__name__}")
         high, size = None, shapes.as_ints(high)
-    result = allocate(fresh_spec("randint", size, _dtype(dtype, out) or dtypes.int64, layout, device))
-    return _deliver(
-        "randint", _random_(result, *_ends("randint", low, high), generator), out, requires_grad, pin_memory
-    )
+    result = empty(size, dtype=dtype or dtypes.int64, device=device)
+    return _random_(result, *_ends("randint", low, high), generator=generator)
 
 
-@composite(method=False)
+@factory(name="randint", forms="{}_like", is_composite=True, overloads="default; low_dtype; generator", **RANDOM)
 def randint_like(
-    input: Tensor,
-    low: int | None = None,
-    high: int | None = None,
-    *,
-    generator: Generator | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
+    spec: Spec, low: int | None = None, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """`randint`, by default with all the properties of `input`."""
-    result = allocate(like_spec("randint_like", input._spec, dtype, layout, device, memory_format))
-    return as_leaf(_random_(result, *_ends("randint_like", low, high), generator), requires_grad, pin_memory)
+    """Whole numbers spread evenly over [low, high). One end alone is the upper one."""
+    result = empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device=spec.device)
+    return _random_(result, *_ends("randint_like", low, high), generator=generator)
 
 
 @planned
@@ -181,7 +86,7 @@ def _plan_shuffle(items: Spec, count: int, source: DType) -> tuple[Spec, Launch,
 def _permutation(spec: Spec, generator: Generator) -> Tensor:
     items, n = allocate(spec), spec.numel
     if spec.device is not CPU:  # two of 64 random bits are almost never equal
-        return _random_(items, -(2**63), None, generator).argsort()
+        return _random_(items, -(2**63), None, generator=generator).argsort()
     _plan_identity(spec)(items._ptr)
     source, swaps = (streams.BITS_32, n - 1) if n < _LONG_PERMUTATION else (streams.BITS_64, n)
     with generator._lock:
@@ -194,31 +99,26 @@ def _permutation(spec: Spec, generator: Generator) -> Tensor:
     return items
 
 
-@composite()
-def randperm(
-    n: int,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+@factory(overloads=with_generator("n"), out=True, **RANDOM)
+def randperm(n: int, *, generator: Generator | None = None, dtype: DType | None, device: Device | None) -> Tensor:
     """0 to n - 1, in a random order."""
-    spec = fresh_spec("randperm", (n,), _dtype(dtype, out) or dtypes.int64, layout, device)
+    spec = fresh_spec("randperm", (n,), dtype or dtypes.int64, device)
     if spec.dtype is dtypes.bool or spec.dtype.is_complex:
         raise NotImplementedError(f"randperm() is not implemented for {spec.dtype}")
     if n - 1 > last_exact_integer(spec.dtype):
         raise RuntimeError(f"randperm(): {spec.dtype} does not hold every whole number below n={n}")
-    generator = generator_or_default("randperm", generator, spec.device)
-    result = _permutation(spec.like(dtypes.int64), generator).to(spec.dtype)
-    return _deliver("randperm", result, out, requires_grad, pin_memory)
+    return _permutation(spec.like(dtypes.int64), generator_or_default("randperm", generator, spec.device)).to(
+        spec.dtype
+    )
 
 
-@primitive({"mean": zero_gradient, "std": zero_gradient})
-def _normal(mean: Tensor | Number, std: Tensor | Number, generator: Generator | None) -> Tensor:
+@primitive(
+    {"mean": zero_gradient, "std": zero_gradient},
+    name="normal.Tensor_Tensor",
+    overloads="Tensor_float(mean, std: float = 1.0, ...); float_Tensor(mean: float, ...); Tensor_Tensor",
+    **RANDOM,
+)
+def _normal(mean: Tensor | Number, std: Tensor | Number, *, generator: Generator | None = None) -> Tensor:
     specs = [value._spec for value in (mean, std) if isinstance(value, Tensor)]
     result = allocate(specs[0].reshaped(shapes.broadcast("normal", *(spec.shape for spec in specs))))
     if not isinstance(std, Tensor):
@@ -229,27 +129,17 @@ def _normal(mean: Tensor | Number, std: Tensor | Number, generator: Generator | 
     return normal_(result, generator=generator).mul_(std).add_(mean)
 
 
-@composite(method=False)
+@factory(is_composite=True, overloads="float_float(mean: float, std: float, size: Dims, ...)", out=True, **RANDOM)
 def normal(
-    mean: Tensor | Number = 0.0,
-    std: Tensor | Number = 1.0,
-    size: Dims | None = None,
-    *,
-    generator: Generator | None = None,
-    out: Tensor | None = None,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    pin_memory: bool = False,
-) -> Tensor:
+    mean: Tensor | Number = 0.0, std: Tensor | Number = 1.0, size: Dims | None = None, *,
+    generator: Generator | None = None, dtype: DType | None, device: Device | None,
+) -> Tensor:  # fmt: skip
     """Normally distributed numbers. Either `mean` and `std` are numbers and there is a `size`, or one is a tensor."""
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
-        if (size, dtype, layout, device) != (None,) * 4 or requires_grad or pin_memory:
-            raise TypeError("normal(): with a tensor for 'mean' or 'std', the only options are 'generator' and 'out'")
-        result = _normal(mean, std, generator)
-        return result if out is None else write_out("normal", result, out)
+        result = _normal(mean, std, generator=generator)
+        if size is not None or dtype not in (None, result.dtype) or device not in (None, result.device):
+            raise TypeError("normal(): a tensor for 'mean' or 'std' decides the result's size, dtype and device")
+        return result
     if size is None:
         raise TypeError("normal(): with numbers for 'mean' and 'std', 'size' is needed")
-    result = allocate(fresh_spec("normal", size, _dtype(dtype, out), layout, device))
-    return _deliver("normal", normal_(result, mean, std, generator=generator), out, requires_grad, pin_memory)
+    return normal_(empty(size, dtype=dtype, device=device), mean, std, generator=generator)

@@ -5,23 +5,20 @@ The gradients are implicit (Figurnov, Mohamed and Mnih, 2018): a draw moves so a
 
 from __future__ import annotations
 
-import ctypes
+import functools
 import math
+from collections.abc import Callable
 
-from numtorch.aten.define.decorators import primitive
+from numtorch.aten.define import RANDOM, primitive, require_floating
 from numtorch.aten.define.pointwise import FLOATS, pointwise
-from numtorch.aten.define.tuned import require_floating, widened
+from numtorch.aten.define.tuned import tunable
 from numtorch.aten.random.distributions import uniform_
-from numtorch.aten.random.rejection import in_rounds, plan_sampler
+from numtorch.aten.random.rejection import in_rounds
 from numtorch.aten.special.error_functions import normal_quantile
 from numtorch.aten.special.gamma import psi
 from numtorch.aten.special.incomplete_gamma import quantile_slope
-from numtorch.core.device import CPU
-from numtorch.core.generator import Generator, generator_or_default
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Generator, Spec, Tensor
 from numtorch.dtypes import finfo, float64
-from numtorch.kernels.cpu import samplers
-from numtorch.kernels.recording import needs_values
 from numtorch.kernels.scalar import Scalar, constant, exp, fma, isinf, log, log1p, rejection, sqrt, where
 
 # A double exponential rule for an integral from 0 to infinity, as (node, weight).
@@ -45,43 +42,46 @@ def _gamma_from_one_on(u: Scalar, v: Scalar, shape: Scalar) -> tuple[Scalar, Sca
     return value, is_limit | is_accepted
 
 
-def _gammas(op: str, shapes: Tensor, generator: Generator | None) -> tuple[Tensor, Tensor]:
-    """Float64 draws, and the logarithms of the factors by which those of small shapes must still shrink."""
-    require_floating(op, shapes._spec)
-    if not shapes.is_cpu:
-        shapes = shapes.double()
-        logs = (-uniform_(shapes.new_empty(shapes.shape), generator=generator)).log1p() / shapes
-        return in_rounds(op, _gamma_from_one_on, generator, shapes), logs.where((shapes > 0) & (shapes < 1), 0)
-    needs_values("keeping a spare normal")
-    generator, shapes = generator_or_default(op, generator, CPU), widened(shapes).contiguous()
-    draws, logs = (allocate(shapes._spec.reshaped(shapes._spec.shape, float64)) for _ in range(2))
-    launch = plan_sampler(samplers.gammas, shapes._spec.numel, float64, float64, shapes.dtype, float64)
-    with generator._lock:
-        spare = ctypes.c_double(math.nan if generator._spare_normal is None else generator._spare_normal)
-        launch(draws._ptr, logs._ptr, shapes._ptr, ctypes.addressof(spare), generator._address)
-        generator._spare_normal = None if math.isnan(spare.value) else spare.value
-    return draws, logs
+def _gammas_in_rounds(op: str, generator: Generator | None, shapes: Tensor) -> tuple[Tensor, Tensor]:
+    shapes = shapes.double()
+    logs = (-uniform_(shapes.new_empty(shapes.shape), generator=generator)).log1p() / shapes
+    return in_rounds(op, _gamma_from_one_on, generator, shapes), logs.where((shapes > 0) & (shapes < 1), 0)
+
+
+@tunable
+def plan_gammas(shapes: Spec, op: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    """The sampler gives float64 draws, and the logarithms of the factors by which those of small shapes must shrink."""
+    return functools.partial(_gammas_in_rounds, op)
 
 
 def _no_second_derivative(grad: Tensor) -> Tensor:
     raise NotImplementedError("gamma, beta and Dirichlet draws have no second derivative in their concentrations")
 
 
-@pointwise(dict.fromkeys(("input", "output"), _no_second_derivative), accepts=FLOATS, in_place=False, function=True)
+@pointwise(
+    dict.fromkeys(("input", "output"), _no_second_derivative), accepts=FLOATS, in_place=False, function=True, out=False
+)
 def _standard_gamma_grad(input: Scalar, output: Scalar) -> Scalar:
     """The derivative of the gamma draw `output` with respect to its concentration `input`."""
     a, x = input.to(float64), output.to(float64)
     return where((a == 0) | (x == 0), 0, quantile_slope(a, x)).to(input.dtype)
 
 
-@primitive(lambda grad, input, result: grad * _standard_gamma_grad(input, result), function=True)
+@primitive(lambda grad, input, result: grad * _standard_gamma_grad(input, result), function=True, **RANDOM)
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Gamma draws of rate 1, whose concentrations are the elements of `input`. None is below the dtype's `tiny`."""
-    draws, logs = _gammas("_standard_gamma", input, generator)
+    require_floating("_standard_gamma", input._spec)
+    draws, logs = plan_gammas(input._spec, "_standard_gamma")(generator, input)
     return kept_inside((draws * logs.exp()).to(input.dtype))
 
 
-@pointwise(dict.fromkeys(("x", "alpha", "total"), _no_second_derivative), accepts=FLOATS, in_place=False, function=True)
+@pointwise(
+    dict.fromkeys(("x", "alpha", "total"), _no_second_derivative),
+    accepts=FLOATS,
+    in_place=False,
+    function=True,
+    out=False,
+)
 def _dirichlet_grad(x: Scalar, alpha: Scalar, total: Scalar) -> Scalar:
     """The derivative by `alpha` of a draw `x` from Beta(alpha, total - alpha), over 1 - x.
 
@@ -107,9 +107,9 @@ def _dirichlet_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     return slopes * (grad - (result * grad).sum(-1, True))
 
 
-@primitive(_dirichlet_gradient, function=True)
+@primitive(_dirichlet_gradient, function=True, **RANDOM)
 def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Dirichlet draws along the last dimension. They are normalised as logarithms, which do not underflow."""
     require_floating("_sample_dirichlet", input._spec)
-    draws, logs = _gammas("_sample_dirichlet", input.double(), generator)
+    draws, logs = plan_gammas(input._spec, "_sample_dirichlet")(generator, input.double())
     return kept_inside((draws.log() + logs).softmax(-1).to(input.dtype), 1 - finfo(input.dtype).eps / 2)

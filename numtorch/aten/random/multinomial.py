@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import RANDOM, primitive, widened
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.random.distributions import exponential_, uniform_
 from numtorch.aten.reductions.scans import scan
-from numtorch.core.generator import Generator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import DType
+from numtorch.core import DType, Generator, Out, Spec, Tensor, allocate, planned
 from numtorch.kernels.space import Launch
 
 
@@ -65,7 +61,7 @@ def _invert_distribution(weights: Tensor, spec: Spec, generator: Generator | Non
     return result
 
 
-@primitive(out=True)
+@primitive(out=Out.EXACT, **RANDOM)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

@@ -9,10 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch.core import shapes
-from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor
+from numtorch.core import Positions, Spec, Tensor, TensorIterator, planned, shapes
 from numtorch.dtypes import DType, float32, int32, int64
 from numtorch.kernels import scalar
 from numtorch.kernels.recording import needs_values

@@ -15,15 +15,10 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from numtorch.aten.define.decorators import primitive
+from numtorch.aten.define import RANDOM, primitive
 from numtorch.aten.random import philox
-from numtorch.core import overlap, shapes
-from numtorch.core.device import CPU, META
-from numtorch.core.generator import Generator
-from numtorch.core.iterator import Positions, TensorIterator
-from numtorch.core.shapes import Shape
+from numtorch.core import CPU, META, Generator, Positions, Shape, Tensor, TensorIterator, allocate, overlap, shapes
 from numtorch.core.spec import Spec, contiguous_spec, planned
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import DType, float32, float64, int32, int64
 from numtorch.kernels import recording, scalar
 from numtorch.kernels.scalar import Scalar, maths, shift_right_logical, where
@@ -66,7 +61,7 @@ def bits_for(dtype: DType) -> Source:
 
 
 def fine_bits(target: Spec) -> Source:
-    """Where PyTorch's CPU draws in double precision for all dtypes. A GPU keeps to single precision if it can."""
+    """The bits for draws that PyTorch's CPU makes in double precision. A GPU keeps to single if it can."""
     return BITS_64 if target.device is CPU or target.dtype is float64 else BITS_32
 
 
@@ -74,9 +69,9 @@ def _itself(dtype: DType, bits: Scalar) -> Scalar:
     return bits
 
 
-@primitive()
+@primitive(**RANDOM)
 def _draw_key_(key: Tensor, generator: Generator) -> Tensor:
-    """64 bits of the stream."""
+    """Fill a key with 64 bits of the stream."""
     return fill("dropout", key, generator, BITS_64, _itself)
 
 

@@ -8,52 +8,25 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.return_types import named_results
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import Op, composite, primitive, widened
+from numtorch.aten.define.reduction import (
+    REDUCTION,
+    kept_shape,
+    reduced_count,
+    reduced_dims,
+    reduction,
+    run_plan,
+    spread,
+    unreduced,
+)
 from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.pointwise.clamping import maximum, minimum
-from numtorch.core import shapes
-from numtorch.core.iterator import Positions, Reduction, TensorIterator
-from numtorch.core.schema import Dims, Sizes
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Dims, Out, Positions, Reduction, Shape, Sizes, Spec, Tensor, TensorIterator, planned, shapes
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar, constant, make_complex
 from numtorch.kernels.scalar.scaling import is_roomy
 from numtorch.kernels.space import Launch
-
-
-def reduced_dims(op: str, ndim: int, dim: Shape | None) -> Shape:
-    """The dimensions to reduce, in order. None, or none at all, means all."""
-    return tuple(sorted(d for d in shapes.wrap_dims(op, dim, ndim) if d < ndim)) if dim else tuple(range(ndim))
-
-
-def reduced_count(spec: Spec, dim: Shape | None) -> int:
-    return math.prod(spec.shape[d] for d in reduced_dims("", spec.ndim, dim))
-
-
-@planned
-def _kept_shape(spec: Spec, dim: Shape | None) -> Shape:
-    dims = reduced_dims("", spec.ndim, dim)
-    return tuple(1 if d in dims else size for d, size in enumerate(spec.shape))
-
-
-def unreduced(tensor: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
-    """A reduction's result, or its gradient, with the reduced dimensions back in place at size 1."""
-    return tensor.reshape(_kept_shape(input_spec, dim))
-
-
-def spread(grad: Tensor, input_spec: Spec, dim: Shape | None) -> Tensor:
-    return unreduced(grad, input_spec, dim).expand(input_spec.shape)
-
-
-def run_plan(plan: tuple[Spec, Launch], *inputs: Any) -> Tensor:
-    result = allocate(plan[0])
-    plan[1](result._ptr, *inputs)
-    return result
 
 
 def accumulation(identity: float, combine: Callable[..., Scalar], dtype: DType, wide: DType) -> Reduction:
@@ -67,20 +40,17 @@ def total_dtype(input: Spec, dtype: DType | None) -> DType:
     return dtype or (input.dtype if input.dtype._category >= Category.FLOATING else dtypes.int64)
 
 
-@planned
-def _plan_sum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
-    dtype = total_dtype(input, dtype)
-    reduction = accumulation(0, Scalar.__add__, dtype, input.accumulator(dtype))
-    return TensorIterator("sum", input).plan_reduce(reduction, reduced_dims("sum", input.ndim, dim), keepdim)
+def _all_or_some(name: str, overload: str, dim: str) -> Any:
+    """ATen has one overload, and one node, for reducing everything, and another for a `dim`."""
+    overloads = f"default(self, *, dtype); {overload}(self, dim: {dim}, ...)"
+    return {"overloads": overloads, "node": lambda dim: dim is not None and f"{name}Backward1", "out": Out.SETS_DTYPE}
 
 
-@primitive(spread, is_flat=True, out=True, accumulates=True)
-def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+@reduction(spread, **_all_or_some("Sum", "dim_IntList", "Dims | None"))
+def sum(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
     """The sum over `dim`, or over everything. Integers and bools give int64."""
-    spec, launch = _plan_sum(input._spec, dim, keepdim, dtype)
-    result = allocate(spec)
-    launch(result._ptr, input._ptr)
-    return result
+    dtype = total_dtype(input, dtype)
+    return accumulation(0, Scalar.__add__, dtype, input.accumulator(dtype))
 
 
 @composite(function=False)
@@ -98,7 +68,7 @@ def sum_to_size(input: Tensor, size: Sizes) -> Tensor:
 
 
 def _averaging(given: DType, result: DType, wide: DType) -> Reduction:
-    """If the sum may overflow, a second one of shrunken terms runs beside it, as the imaginary part."""
+    """A mean. If the sum may overflow, a second one of shrunken terms runs beside it, as the imaginary part."""
     plain, shrink = accumulation(0, Scalar.__add__, result, wide), 2.0**-40
     if wide.is_complex or is_roomy(given, wide) or is_roomy(result, wide):
         return plain._replace(finish=lambda total, count: (total / count.to(wide)).to(result))
@@ -115,33 +85,16 @@ def _averaging(given: DType, result: DType, wide: DType) -> Reduction:
     )
 
 
-@planned
-def plan_mean(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[tuple[Spec, Launch], int]:
+@reduction(
+    lambda grad, input_spec, dim: spread(grad / reduced_count(input_spec, dim), input_spec, dim),
+    **_all_or_some("Mean", "dim", "Dims | None"),
+)
+def mean(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
+    """The mean over `dim`, or over everything."""
     result = dtype or input.dtype
     if result._category < Category.FLOATING:
         raise RuntimeError(f"mean(): expected a floating point or complex dtype, got {result}")
-    reduction = _averaging(input.dtype, result, input.accumulator(result))
-    dims = reduced_dims("mean", input.ndim, dim)
-    return TensorIterator("mean", input, int).plan_reduce(reduction, dims, keepdim), reduced_count(input, dims)
-
-
-@primitive(
-    lambda grad, input_spec, dim: spread(grad / reduced_count(input_spec, dim), input_spec, dim),
-    is_flat=True,
-    out=True,
-    accumulates=True,
-)
-def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """The mean over `dim`, or over everything."""
-    plan, count = plan_mean(input._spec, dim, keepdim, dtype)
-    return run_plan(plan, input._ptr, count)
-
-
-@planned
-def _plan_prod(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
-    dtype = total_dtype(input, dtype)
-    reduction = accumulation(1, Scalar.__mul__, dtype, input.accumulator(dtype))
-    return TensorIterator("prod", input).plan_reduce(reduction, reduced_dims("prod", input.ndim, dim), keepdim)
+    return _averaging(input.dtype, result, input.accumulator(result))
 
 
 def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
@@ -156,10 +109,11 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
     return unreduced(grad, input._spec, dim) * conj(others * zero_factor)
 
 
-@primitive(_prod_gradient, is_flat=True, out=True, accumulates=True)
-def prod(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+@reduction(_prod_gradient, **_all_or_some("Prod", "dim_int", "int"))
+def prod(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
     """The product over `dim`, or over everything. Integers and bools give int64."""
-    return run_plan(_plan_prod(input._spec, dim, keepdim, dtype), input._ptr)
+    dtype = total_dtype(input, dtype)
+    return accumulation(1, Scalar.__mul__, dtype, input.accumulator(dtype))
 
 
 @planned
@@ -174,26 +128,25 @@ def _plan_logical(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tup
     )
 
 
-@primitive(is_flat=True, out=True)
+@primitive(is_flat=True, out=Out.EXACT, overloads="default(self); dim(self, dim: int, keepdim); dims", **REDUCTION)
 def all(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is non-zero."""
     return run_plan(_plan_logical("all", input._spec, dim, keepdim), input._ptr)
 
 
-@primitive(is_flat=True, out=True)
+@primitive(is_flat=True, out=Out.EXACT, overloads="default(self); dim(self, dim: int, keepdim); dims", **REDUCTION)
 def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """Whether some element is non-zero."""
     return run_plan(_plan_logical("any", input._spec, dim, keepdim), input._ptr)
 
 
-@composite()
+@composite(overloads="default; dim_IntList", **REDUCTION)
 def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
     """How many elements are non-zero."""
     return sum(input != 0, dim)
 
 
-@planned
-def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+def _extreme(op: str, input: Spec, dim: Shape | None) -> Reduction:
     dims, greatest = reduced_dims(op, input.ndim, dim), op.endswith("max")
     if not reduced_count(input, dims):
         raise (IndexError if dim or op.startswith("arg") else RuntimeError)(
@@ -201,13 +154,17 @@ def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tup
         )
     compute = dtypes.compute_dtype(input.dtype)
     low, high = dtypes.integer_range(compute) if compute._category < Category.FLOATING else (-math.inf, math.inf)
-    reduction = Reduction(
+    return Reduction(
         lambda: constant(low if greatest else high, compute),
         lambda x: x.to(compute),
         scalar.maximum if greatest else scalar.minimum,
         lambda x: x.to(input.dtype),
     )
-    return TensorIterator(op, input).plan_reduce(reduction, dims, keepdim)
+
+
+@planned
+def _plan_extreme(op: str, input: Spec, dim: Shape | None, keepdim: bool) -> tuple[Spec, Launch]:
+    return TensorIterator(op, input).plan_reduce(_extreme(op, input, dim), reduced_dims(op, input.ndim, dim), keepdim)
 
 
 def shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None) -> Tensor:
@@ -216,22 +173,22 @@ def shared_among_ties(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | 
     return (unreduced(widened(grad), input._spec, dim) / sum(ties, dim, True)).to(grad.dtype) * ties
 
 
-@primitive(shared_among_ties, is_flat=True, out=True)
-def amax(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+@reduction(shared_among_ties, out=Out.EXACT, overloads="default(self, dim: Dims = (), keepdim)")
+def amax(input: Spec, dim: Dims | None = None, keepdim: bool = False) -> Reduction:
     """The greatest value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
-    return run_plan(_plan_extreme("amax", input._spec, dim, keepdim), input._ptr)
+    return _extreme("amax", input, dim)
 
 
-@primitive(shared_among_ties, is_flat=True, out=True)
-def amin(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+@reduction(shared_among_ties, out=Out.EXACT, overloads="default(self, dim: Dims = (), keepdim)")
+def amin(input: Spec, dim: Dims | None = None, keepdim: bool = False) -> Reduction:
     """The least value over `dim`, or over everything; NaN if there is one. Ties share the gradient."""
-    return run_plan(_plan_extreme("amin", input._spec, dim, keepdim), input._ptr)
+    return _extreme("amin", input, dim)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, fields="min max", node=True, **REDUCTION)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """`amin` and `amax`."""
-    return named_results("aminmax")(amin(input, dim, keepdim), amax(input, dim, keepdim))
+    return amin(input, dim, keepdim), amax(input, dim, keepdim)
 
 
 @planned
@@ -245,7 +202,7 @@ def _plan_first_match(op: str, input: Spec, values: Spec, dim: Shape | None, kee
     strides = (
         shapes.contiguous_strides(input.shape) if dim is None else tuple(int(d in dims) for d in range(input.ndim))
     )
-    iterator = TensorIterator(op, input, input.reshaped(_kept_shape(input, dim)), Positions(input.shape, strides))
+    iterator = TensorIterator(op, input, input.reshaped(kept_shape(input, dim)), Positions(input.shape, strides))
     return iterator.plan_reduce(
         Reduction(lambda: constant(never, dtypes.int64), place_if_equal, scalar.minimum, lambda x: x), dims, keepdim
     )
@@ -260,13 +217,13 @@ def _locate_extreme(op: str, input: Tensor, dim: int | None, keepdim: bool) -> t
     return values, run_plan(_plan_first_match(op, input._spec, values._spec, dims, keepdim), input._ptr, values._ptr)
 
 
-@primitive(is_flat=True, out=True)
+@primitive(is_flat=True, out=Out.EXACT, **REDUCTION)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """Where the greatest value first stands along `dim`, or in the flattened tensor. NaN counts as greatest."""
     return _locate_extreme("argmax", input, dim, keepdim)[1]
 
 
-@primitive(is_flat=True, out=True)
+@primitive(is_flat=True, out=Out.EXACT, **REDUCTION)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """Where the least value first stands along `dim`, or in the flattened tensor. NaN counts as least."""
     return _locate_extreme("argmin", input, dim, keepdim)[1]
@@ -277,44 +234,50 @@ def to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) ->
     return grad.new_zeros(input_spec.shape).scatter_(dim, indices, values)
 
 
-@primitive(to_chosen, node="MaxBackward0", is_flat=True)
-def _max_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return named_results("max")(*_locate_extreme("max", input, dim, keepdim))
+def define_pick(name: str, along: Callable[..., Any], of_all: Callable[..., Tensor], nodes: str, is_flat: bool) -> Any:
+    """The two overloads of an op that picks one element: along a dimension, with its index; and among all."""
+    node_along, node_of_all = (f"{name.title()}Backward{number}" for number in nodes)
+
+    @primitive(to_chosen, name=f"{name}.dim", node=node_along, fields="values indices", is_flat=is_flat, **REDUCTION)
+    def pick_along(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+        return along(name, input, dim, keepdim)
+
+    @primitive(
+        lambda grad, input, result: shared_among_ties(grad, input, result, None),
+        name=f"{name}.default",
+        node=node_of_all,
+        is_flat=is_flat,
+        **REDUCTION,
+    )
+    def pick_of_all(input: Tensor) -> Tensor:
+        return of_all(name, input)
+
+    def pick(input: Tensor, dim: int | None, keepdim: bool) -> Any:
+        if keepdim and dim is None:
+            raise TypeError(f"{name}(): keepdim=True needs a 'dim'")
+        return pick_of_all(input) if dim is None else pick_along(input, dim, keepdim)
+
+    return pick
 
 
-@primitive(to_chosen, node="MinBackward0", is_flat=True)
-def _min_along(input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    return named_results("min")(*_locate_extreme("min", input, dim, keepdim))
+def _extreme_of_all(op: str, input: Tensor) -> Tensor:
+    return run_plan(_plan_extreme(op, input._spec, None, False), input._ptr)
 
 
-@primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MaxBackward1", is_flat=True)
-def _max_of_all(input: Tensor) -> Tensor:
-    return run_plan(_plan_extreme("max", input._spec, None, False), input._ptr)
+def _define_extreme(name: str, adjective: str, of_two: Op) -> None:
+    pick = define_pick(name, _locate_extreme, _extreme_of_all, "01", True)
+
+    def extreme(
+        input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None
+    ) -> Any:
+        dim, other = (None, dim) if isinstance(dim, Tensor) else (dim, other)
+        return pick(input, dim, keepdim) if other is None or keepdim else of_two(input, other)
+
+    extreme.__doc__ = (
+        f"The {adjective} element; or (values, indices) along `dim`; or, given a second tensor, `{name}imum`."
+    )
+    composite(name=name, out=True, overloads="other(self, other: Tensor)")(extreme)
 
 
-@primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MinBackward1", is_flat=True)
-def _min_of_all(input: Tensor) -> Tensor:
-    return run_plan(_plan_extreme("min", input._spec, None, False), input._ptr)
-
-
-def check_keepdim(op: str, dim: Any, keepdim: bool) -> None:
-    if keepdim and (dim is None or isinstance(dim, Tensor)):
-        raise TypeError(f"{op}(): keepdim=True needs a 'dim'")
-
-
-@composite(out=True)
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The greatest element; or (values, indices) along `dim`; or, given a second tensor, `maximum`."""
-    check_keepdim("max", dim, keepdim)
-    if other is not None or isinstance(dim, Tensor):
-        return maximum(input, dim if other is None else other)
-    return _max_of_all(input) if dim is None else _max_along(input, dim, keepdim)
-
-
-@composite(out=True)
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
-    """The least element; or (values, indices) along `dim`; or, given a second tensor, `minimum`."""
-    check_keepdim("min", dim, keepdim)
-    if other is not None or isinstance(dim, Tensor):
-        return minimum(input, dim if other is None else other)
-    return _min_of_all(input) if dim is None else _min_along(input, dim, keepdim)
+_define_extreme("max", "greatest", maximum)
+_define_extreme("min", "least", minimum)

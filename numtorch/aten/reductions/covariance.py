@@ -6,13 +6,12 @@ import warnings
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define import composite, widened
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import conj
 from numtorch.aten.pointwise.complex import complex
 from numtorch.aten.reductions.scaling import units_of
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.dtypes import Category
 
 

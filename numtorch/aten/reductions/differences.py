@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.tuned import in_float32
+from numtorch.aten.define import composite, in_float32
 from numtorch.aten.shape.cat import cat
-from numtorch.core.schema import Dims
+from numtorch.core import Dims, Tensor
 from numtorch.core.shapes import wrap_dim, wrap_dims
 from numtorch.core.spec import check_same_device
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, Number
 
 
@@ -61,7 +59,11 @@ def _derivative(values: Tensor, dim: int, spacing: Tensor | Number, edge_order: 
     return cat([first, inner, last], dim)
 
 
-@composite(method=False)
+@composite(
+    method=False,
+    is_linear=True,
+    overloads="scalarint; scalararray; array; scalarrayint; scalarrayarray; tensorarrayint; tensorarray",
+)
 def gradient(input: Tensor, *, spacing: Any = None, dim: Dims | None = None, edge_order: int = 1) -> tuple[Tensor, ...]:
     """Derivatives along each of `dim`, by central differences.
 
@@ -89,7 +91,7 @@ def gradient(input: Tensor, *, spacing: Any = None, dim: Dims | None = None, edg
 
 
 def _doubled_areas(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> tuple[Tensor, int, Any]:
-    """Of each trapezoid; then `dim` from the front, and the factor that turns their sum into the integral."""
+    """Twice each trapezoid's area; `dim` from the front; and the factor that turns their sum into the integral."""
     if x is not None and dx is not None:
         raise TypeError(f"{op}(): give 'x' or 'dx', not both")
     if not y.ndim:
@@ -108,26 +110,33 @@ def _doubled_areas(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim:
     return sides * diff(x, 1, dim), dim, 0.5
 
 
-@composite(method=False, aliases=("trapz",))
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
-    """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
+def _integral(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
     if y.dtype in dtypes.HALVES:
-        return in_float32(lambda y, x: trapezoid(y, x, dx=dx, dim=dim), y, x)
+        return in_float32(lambda y, x: _integral(op, y, x, dx, dim), y, x)
     if y.dtype is dtypes.float32 and (x is None or x.dtype is y.dtype):  # a sum may overflow before it is halved
-        return trapezoid(y.double(), x if x is None else x.double(), dx=dx, dim=dim).float()
-    areas, dim, factor = _doubled_areas("trapezoid", y, x, dx, dim)
+        return _integral(op, y.double(), x if x is None else x.double(), dx, dim).float()
+    areas, dim, factor = _doubled_areas(op, y, x, dx, dim)
+    if op != "trapezoid":
+        return areas.cumsum(dim) * factor
     return areas.sum(dim) * factor if y.shape[dim] else y.new_zeros(y.shape[:dim] + y.shape[dim + 1 :])
 
 
-@composite(method=False)
+_INTEGRAL: Any = {
+    "is_linear": lambda y, x, dx, dim: x is None,
+    "overloads": "x(y, x: Tensor, *, dim); dx(y, *, dx, dim)",
+}
+
+
+@composite(method=False, aliases=("trapz",), **_INTEGRAL)
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule. Samples lie at `x`, or `dx` apart, which is 1 by default."""
+    return _integral("trapezoid", y, x, dx, dim)
+
+
+@composite(method=False, **_INTEGRAL)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
     """`trapezoid` up to each sample but the first."""
-    if y.dtype in dtypes.HALVES:
-        return in_float32(lambda y, x: cumulative_trapezoid(y, x, dx=dx, dim=dim), y, x)
-    if y.dtype is dtypes.float32 and (x is None or x.dtype is y.dtype):  # a sum may overflow before it is halved
-        return cumulative_trapezoid(y.double(), x if x is None else x.double(), dx=dx, dim=dim).float()
-    areas, dim, factor = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
-    return areas.cumsum(dim) * factor
+    return _integral("cumulative_trapezoid", y, x, dx, dim)
 
 
 @composite(method=False)

@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.mapping import mapped
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import composite, mapped, primitive
 from numtorch.aten.factories.ranges import linspace
 from numtorch.aten.indexing.searchsorted import searchsorted
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import no_derivative, where
-from numtorch.core.tensor import Tensor
+from numtorch.core import Out, Tag, Tensor
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -31,7 +29,7 @@ def _tally(places: Tensor, weights: Tensor | None, bins: int, dtype: DType) -> T
     return amounts.new_zeros(bins).index_add_(0, places, amounts).to(dtype)
 
 
-@primitive({"weights": no_derivative("bincount")})
+@primitive({"weights": no_derivative("bincount")}, tags={Tag.dynamic_output_shape})
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, ... occurs in a vector, or the sum of its weights."""
     if input.dtype._category is not Category.INTEGER:
@@ -50,7 +48,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 def _limits(op: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[Tensor, Tensor]:
-    """By default those of the values. Equal ones move apart by `margin`."""
+    """The ends of the range, by default the values' own. Equal ones move apart by `margin`."""
     if given is None and values.numel():
         low, high = values.aminmax()
         expect(low.isfinite() & high.isfinite(), f"{op}(): the range of the values is not finite")
@@ -79,7 +77,7 @@ def _even_bin(x: Scalar, low: Scalar, high: Scalar, bins: Scalar) -> Scalar:
     return scalar.where(is_inside, scalar.at_most(place, bins - 1), bins)
 
 
-@primitive(out=True)
+@primitive(out=Out.EXACT, overloads="default(self, bins, min: Number = 0, max: Number = 0)")
 def histc(input: Tensor, bins: int = 100, min: float = 0.0, max: float = 0.0) -> Tensor:
     """Counts in equal bins over [min, max]; or if those are equal, over the range of the values."""
     if not input.is_floating_point() and (input.is_cpu or input.dtype._category is not Category.INTEGER):
@@ -135,7 +133,7 @@ def _flat_weights(op: str, weight: Tensor | None, shape: Sequence[int]) -> Tenso
     return None if weight is None else weight.reshape(-1)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, fields="hist bin_edges", overloads="bin_ct; bins_tensor")
 def histogram(
     input: Tensor, bins: Any = 100, *, range: Any = None, weight: Tensor | None = None, density: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -144,11 +142,10 @@ def histogram(
     A bin includes its left edge, and the last one its right edge too.
     """
     weight = _flat_weights("histogram", weight, input.shape)
-    results = _histogram(input.reshape(-1, 1), [bins], range, weight, density, "histogram")
-    return named_results("histogram")(*results)
+    return _histogram(input.reshape(-1, 1), [bins], range, weight, density, "histogram")
 
 
-@composite(method=False)
+@composite(method=False, fields="hist bin_edges", overloads="default; int_bins; TensorList_bins")
 def histogramdd(
     input: Tensor, bins: Any, range: Any = None, weight: Tensor | None = None, density: bool = False
 ) -> Any:
@@ -160,4 +157,4 @@ def histogramdd(
         raise RuntimeError(f"histogramdd(): got bins for {len(bins)} coordinates, but points have {input.shape[-1]}")
     weight = _flat_weights("histogramdd", weight, input.shape[:-1])
     counts, *edges = _histogram(input.flatten(0, -2), bins, range, weight, density, "histogramdd")
-    return named_results("histogramdd")(counts, tuple(edges))
+    return counts, tuple(edges)

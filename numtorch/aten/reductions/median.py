@@ -6,16 +6,13 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import REDUCTION, composite, primitive
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import where
-from numtorch.aten.reductions.basic import check_keepdim, shared_among_ties, to_chosen
+from numtorch.aten.reductions.basic import define_pick, to_chosen
 from numtorch.aten.reductions.scans import scan
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
+from numtorch.core import Number, Out, Tensor, wrap_dim
 
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
 
@@ -32,13 +29,13 @@ def _rows(op: str, input: Tensor, dim: int) -> Tensor:
 
 
 def _picked(op: str, input: Tensor, dim: int, keepdim: bool, rows: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-    """`places` has one index for each row."""
+    """The values at `places`, one for each row, and those places, in the result's shape."""
     dim = wrap_dim(op, dim, input.ndim)
     shape = [1 if d == dim else size for d, size in enumerate(input.shape) if keepdim or d != dim]
-    return named_results(op)(rows.gather(-1, places).reshape(shape), places.reshape(shape))
+    return rows.gather(-1, places).reshape(shape), places.reshape(shape)
 
 
-@primitive(to_chosen, out=True)
+@primitive(to_chosen, out=Out.EXACT | Out.APART, fields="values indices", **REDUCTION)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The k-th least value along `dim`, counting from 1, and where it stands. NaN counts as greatest."""
     rows = _rows("kthvalue", input, dim)
@@ -58,33 +55,28 @@ def _median(op: str, input: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Te
     return _picked(op, input, dim, keepdim, rows, rows.argsort().gather(-1, rank))
 
 
-@primitive(to_chosen, node="MedianBackward1")
-def _median_along(input: Tensor, dim: int, keepdim: bool, op_name: str) -> tuple[Tensor, Tensor]:
-    return _median(op_name, input, dim, keepdim)
-
-
-@primitive(lambda grad, input, result: shared_among_ties(grad, input, result, None), node="MedianBackward0")
-def _median_of_all(input: Tensor, op_name: str) -> Tensor:
+def _median_of_all(op: str, input: Tensor) -> Tensor:
     if not input.numel():
         return input.new_full((), math.nan if input.is_floating_point() else dtypes.integer_range(input.dtype)[0])
-    return _median(op_name, input.reshape(-1), 0, False)[0]
+    return _median(op, input.reshape(-1), 0, False)[0]
+
+
+_pick_median, _pick_nanmedian = (define_pick(x, _median, _median_of_all, "10", False) for x in ("median", "nanmedian"))
 
 
 @composite(out=True)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; NaN if there is one. Along `dim`, (values, indices)."""
-    check_keepdim("median", dim, keepdim)
-    return _median_of_all(input, "median") if dim is None else _median_along(input, dim, keepdim, "median")
+    return _pick_median(input, dim, keepdim)
 
 
 @composite(out=True)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
-    check_keepdim("nanmedian", dim, keepdim)
-    return _median_of_all(input, "nanmedian") if dim is None else _median_along(input, dim, keepdim, "nanmedian")
+    return _pick_nanmedian(input, dim, keepdim)
 
 
-@primitive(to_chosen, out=True)
+@primitive(to_chosen, out=Out.EXACT, fields="values indices", **REDUCTION)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The commonest value along `dim`, or the least of several, and where it last stands."""
     rows = _rows("mode", input, dim)
@@ -128,7 +120,7 @@ def _quantile(op: str, input: Tensor, q: Tensor | Number, dim: int | None, keepd
     return result.reshape(*shape, len(q)).movedim(-1, 0) if q.ndim else result.reshape(shape)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, overloads="default; scalar")
 def quantile(
     input: Tensor, q: Tensor | Number, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -136,7 +128,7 @@ def quantile(
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT, overloads="default; scalar")
 def nanquantile(
     input: Tensor, q: Tensor | Number, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:

@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
 from numtorch.aten.define.pointwise import Coefficient, pointwise
+from numtorch.aten.define.reduction import reduction
 from numtorch.aten.pointwise.arithmetic import conj
-from numtorch.aten.reductions.basic import reduced_dims, run_plan
-from numtorch.core.iterator import Reduction, TensorIterator
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor
+from numtorch.autograd import is_grad_enabled
+from numtorch.core import Dims, Reduction, Spec, Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.scalar.scaling import unit_for
-from numtorch.kernels.space import Launch
 
 
-@planned
-def _plan_units(input: Spec, dim: Shape | None) -> tuple[Spec, Launch]:
+@reduction(name="_units_of", out=False)
+def units_of(input: Spec, dim: Dims | None, keepdim: bool = True) -> Reduction:
+    """For each slice over `dim`: a power of two to divide it by, so that its squares can be summed."""
     real = dtypes.compute_dtype(input.dtype).to_real()
-    reduction = Reduction(
-        lambda: scalar.constant(0, real),
-        lambda x: scalar.at_least(abs(x.real.to(real)), abs(x.imag.to(real))),
-        scalar.at_least,
-        unit_for,
-    )
-    return TensorIterator("units", input).plan_reduce(reduction, reduced_dims("units", input.ndim, dim), True)
 
+    def term(x: Scalar) -> Scalar:
+        return scalar.at_least(abs(x.real.to(real)), abs(x.imag.to(real)))
 
-@primitive(name="_units_of")
-def units_of(input: Tensor, dim: Dims | None) -> Tensor:
-    """For each slice over `dim`, which is kept: a power of two to divide it by, so that its squares can be summed."""
-    return run_plan(_plan_units(input._spec, dim), input._ptr)
+    return Reduction(lambda: scalar.constant(0, real), term, scalar.at_least, unit_for)
 
 
 @pointwise(
@@ -60,3 +51,17 @@ def reciprocal_deviation(deviation: Scalar, eps: Coefficient) -> Scalar:
     """1 / sqrt(deviation ** 2 + eps)"""
     factor = 1 / unit_for(scalar.at_least(deviation, scalar.sqrt(abs(eps))))
     return factor / scalar.sqrt((deviation * factor) * (deviation * factor) + eps * factor * factor)
+
+
+def with_derivatives(input: Tensor, mean: Any, scale: Tensor, dims: Sequence[int]) -> tuple[Any, Tensor]:
+    """A norm's saved mean, if it has one, and its inverse deviation, as functions of the input, with the same values.
+
+    A gradient that is made of them can then be differentiated.
+    """
+    if not (input.requires_grad and is_grad_enabled()):
+        return mean, scale
+    if mean is not None:
+        shift = (input - mean).mean(dims, True)
+        mean = mean + (shift - shift.detach())
+    squares = ((input if mean is None else input - mean) * scale).square().mean(dims, True)
+    return mean, scale * (squares - squares.detach() + 1).rsqrt()

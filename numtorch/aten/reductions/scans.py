@@ -6,18 +6,13 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import composite, primitive, widened
 from numtorch.aten.define.mapping import mapped, positions_along
-from numtorch.aten.define.return_types import named_results
-from numtorch.aten.define.tuned import widened
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.pointwise.logarithms import logaddexp_scalar
 from numtorch.aten.reductions.basic import accumulation, total_dtype
-from numtorch.core.iterator import TensorIterator
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Out, Spec, Tensor, TensorIterator, allocate, planned, wrap_dim
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -63,7 +58,7 @@ def _sums_from_end(values: Tensor, dim: int) -> Tensor:
     return cumsum(values.flip(dim), dim).flip(dim)
 
 
-@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=True, accumulates=True)
+@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=Out.SETS_DTYPE)
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumsum", input, dim, dtype)
@@ -88,7 +83,7 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
     return where(is_zero, at_zeros, (past_none + first * finite_one) / nonzero)
 
 
-@primitive(_cumprod_gradient, is_flat=True, out=True, accumulates=True)
+@primitive(_cumprod_gradient, is_flat=True, out=Out.SETS_DTYPE)
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumprod", input, dim, dtype)
@@ -123,20 +118,20 @@ def _running_extreme(op: str, input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
     dim, values = wrap_dim(op, dim, input.ndim), scan(op, input, dim, input.dtype)
     places = mapped(op, _place_if_reached, input, values, positions_along(input, dim))
-    return named_results(op)(values, scan("cummax", places, dim, None))
+    return values, scan("cummax", places, dim, None)
 
 
 def _to_extremes(grad: Tensor, extras: list[Tensor], dim: int) -> Tensor:
     return grad.new_zeros(grad.shape).scatter_add_(dim, extras[0], grad)
 
 
-@primitive(_to_extremes, is_flat=True, out=True)
+@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices")
 def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The greatest element up to each one along `dim`, and where it last stood. NaN counts as greatest."""
     return _running_extreme("cummax", input, dim)
 
 
-@primitive(_to_extremes, is_flat=True, out=True)
+@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices")
 def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The least element up to each one along `dim`, and where it last stood. NaN counts as least."""
     return _running_extreme("cummin", input, dim)
@@ -158,7 +153,7 @@ def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int
     return share(grad, ~(grad <= 0)) - share(-grad, grad < 0)
 
 
-@primitive(_logcumsumexp_gradient, is_flat=True, out=True)
+@primitive(_logcumsumexp_gradient, is_flat=True, out=Out.EXACT)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """log(cumsum(exp(input))), without overflow."""
     if input.dtype._category < Category.FLOATING:

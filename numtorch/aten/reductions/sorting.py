@@ -5,14 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.return_types import named_results
+from numtorch.aten.define import composite, primitive
 from numtorch.aten.indexing.gather import gather
 from numtorch.aten.memory.copying import copied
-from numtorch.core import shapes
-from numtorch.core.iterator import TensorIterator
-from numtorch.core.spec import Spec, make_spec, planned
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Out, Spec, Tensor, TensorIterator, allocate, make_spec, planned, shapes
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, do_nothing
@@ -73,14 +69,19 @@ def _order(op: str, input: Tensor, dim: int, descending: bool, k: int | None = N
 
 
 def _with_values(op: str, input: Tensor, dim: int, order: Tensor) -> tuple[Tensor, Tensor]:
-    return named_results(op)(_laid_out(gather(input, dim, order), order._spec), order)
+    return _laid_out(gather(input, dim, order), order._spec), order
 
 
 def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -> Tensor:
     return grad.new_zeros(input_spec.shape).scatter_(dim, extras[0], grad)
 
 
-@primitive(_to_chosen, out=True)
+@primitive(
+    _to_chosen,
+    out=Out.EXACT,
+    fields="values indices",
+    overloads="default(self, dim, descending); stable(self, *, stable: bool | None, dim, descending)",
+)
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -88,19 +89,21 @@ def sort(
     return _with_values("sort", input, dim, _order("sort", input, dim, descending))
 
 
-@primitive(is_flat=True, out=True)
+@primitive(
+    is_flat=True, out=True, overloads="default(self, dim, descending); stable(self, *, stable: bool, dim, descending)"
+)
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that `sort` returns."""
     return _order("argsort", input, dim, descending)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT)
 def msort(input: Tensor) -> Tensor:
     """The values sorted along the first dimension."""
     return sort(input, 0)[0]
 
 
-@primitive(_to_chosen, out=True)
+@primitive(_to_chosen, out=Out.EXACT, fields="values indices")
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` greatest, or least, values along `dim`, and where they stood. NaN counts as greatest.
 

@@ -6,30 +6,21 @@ import warnings
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.tuned import widened
-from numtorch.aten.pointwise.arithmetic import conj, where
-from numtorch.aten.reductions.basic import (
-    accumulation,
-    amax,
-    mean,
-    plan_mean,
+from numtorch.aten.define import Op, composite, primitive, widened
+from numtorch.aten.define.reduction import (
+    REDUCTION,
     reduced_count,
     reduced_dims,
+    reduction,
     run_plan,
     spread,
-    sum,
-    total_dtype,
     unreduced,
 )
+from numtorch.aten.pointwise.arithmetic import conj, where
+from numtorch.aten.reductions.basic import accumulation, amax, mean, sum, total_dtype
 from numtorch.aten.reductions.scaling import over_length
-from numtorch.core import shapes
-from numtorch.core.iterator import Reduction, TensorIterator
-from numtorch.core.schema import Dims
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Category, DType
+from numtorch.core import Dims, Out, Reduction, Shape, Spec, Tensor, TensorIterator, planned, shapes
+from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.scalar.scaling import sum_of_squares
@@ -55,11 +46,16 @@ def _plan_spread(
     return iterator.plan_reduce(reduction, reduced_dims("var", input.ndim, dim), keepdim)
 
 
-def _spread(input: Tensor, dim: Shape | None, keepdim: bool, freedom: float, is_root: bool) -> Tensor:
+@planned
+def _freedom(input: Spec, dim: Shape | None, correction: Any) -> float:
+    """The degrees of freedom."""
+    return max(reduced_count(input, dim) - (1.0 if correction is None else float(correction)), 0.0)
+
+
+def _spread(input: Tensor, dim: Shape | None, keepdim: bool, correction: Any, is_root: bool) -> Tensor:
     """Two passes: the mean, then the squared distances from it."""
-    spec = input._spec
-    plan, count = plan_mean(spec, dim, True, spec.accumulator(spec.dtype))
-    centre = run_plan(plan, input._ptr, count)
+    spec, freedom = input._spec, _freedom(input._spec, dim, correction)
+    centre = mean(input, dim, True, dtype=spec.accumulator(spec.dtype))
     return run_plan(_plan_spread(spec, dim, keepdim, centre._spec, is_root), input._ptr, centre._ptr, freedom)
 
 
@@ -67,136 +63,95 @@ def _centred(input: Tensor, dim: Shape | None) -> Tensor:
     return input - mean(input, dim, True, dtype=dtypes.compute_dtype(input.dtype))
 
 
-def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, freedom: float) -> Tensor:
-    return 2 * unreduced(widened(grad), input._spec, dim) / freedom * _centred(input, dim)
-
-
-@primitive(_variance_gradient, is_flat=True)
-def _var(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
-    return _spread(input, dim, keepdim, freedom, False)
-
-
-def _deviation_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None, freedom: float) -> Tensor:
-    if input.dtype in dtypes.HALVES:  # whose result may have few digits, or none
-        grad, result = grad.float(), _std(input.float(), dim, True, freedom)
-    return over_length(
-        _centred(input, dim), unreduced(result, input._spec, dim), unreduced(grad, input._spec, dim) / freedom
+def _variance_gradient(grad: Tensor, input: Tensor, dim: Shape | None, correction: Any) -> Tensor:
+    return (
+        2 * unreduced(widened(grad), input._spec, dim) / _freedom(input._spec, dim, correction) * _centred(input, dim)
     )
 
 
-@primitive(_deviation_gradient, is_flat=True)
-def _std(input: Tensor, dim: Dims | None, keepdim: bool, freedom: float) -> Tensor:
-    return _spread(input, dim, keepdim, freedom, True)
+@primitive(_variance_gradient, name="var.correction", **REDUCTION)
+def _var(input: Tensor, dim: Dims | None = None, *, correction: Number | None = None, keepdim: bool = False) -> Tensor:
+    return _spread(input, dim, keepdim, correction, False)
 
 
-@primitive(
-    lambda grad, input, result, dim: over_length(input, result, grad / reduced_count(input._spec, dim)),
-    name="_root_mean_square",
-)
+def _deviation_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape | None, correction: Any) -> Tensor:
+    if input.dtype in dtypes.HALVES:  # whose result may have few digits, or none
+        grad, result = grad.float(), _std(input.float(), dim, correction=correction)
+    share = unreduced(grad, input._spec, dim) / _freedom(input._spec, dim, correction)
+    return over_length(_centred(input, dim), unreduced(result, input._spec, dim), share)
+
+
+@primitive(_deviation_gradient, name="std.correction", **REDUCTION)
+def _std(input: Tensor, dim: Dims | None = None, *, correction: Number | None = None, keepdim: bool = False) -> Tensor:
+    return _spread(input, dim, keepdim, correction, True)
+
+
+@primitive(name="_root_mean_square", **REDUCTION)
 def root_mean_square(input: Tensor, dim: Dims) -> Tensor:
-    """Over dimensions that are kept."""
+    """The root of the mean square over `dim`, which is kept."""
     spec = input._spec
     return run_plan(_plan_spread(spec, dim, True, None, True), input._ptr, float(reduced_count(spec, dim)))
 
 
-def _dims_and_freedom(
-    op: str, input: Tensor, dim: Any, unbiased: bool | None, correction: float | None
-) -> tuple[Shape | None, float]:
-    if input.dtype._category < Category.FLOATING:
-        raise RuntimeError(f"{op}(): expected a floating point or complex dtype, got {input.dtype}")
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    if unbiased is not None and correction is not None:
-        raise TypeError(f"{op}(): give 'unbiased' or 'correction', not both")
-    dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
-    correction = float(unbiased is not False) if correction is None else correction
-    freedom = reduced_count(input._spec, reduced_dims(op, input.ndim, dims)) - correction
-    if freedom <= 0:
-        warnings.warn(f"{op}(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=4)
-    return dims, max(freedom, 0)
+def _define_spread(name: str, op: Op, doc: str) -> None:
+    """`name`, and `name_mean`. A bool in the place of `dim` is `unbiased`."""
+
+    def alone(
+        input: Tensor,
+        dim: Any = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> Tensor:
+        if input.dtype._category < Category.FLOATING:
+            raise RuntimeError(f"{name}(): expected a floating point or complex dtype, got {input.dtype}")
+        dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+        if unbiased is not None and correction is not None:
+            raise TypeError(f"{name}(): give 'unbiased' or 'correction', not both")
+        dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
+        correction = int(unbiased is not False) if correction is None else correction
+        if (freedom := reduced_count(input._spec, reduced_dims(name, input.ndim, dims)) - correction) <= 0:
+            warnings.warn(
+                f"{name}(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3
+            )
+        return op(input, dims, correction=correction, keepdim=keepdim)
+
+    def with_mean(
+        input: Tensor,
+        dim: Any = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        spread = alone(input, dim, unbiased, keepdim, correction=correction)
+        return spread, mean(input, None if isinstance(dim, bool) else dim, keepdim)
+
+    alone.__doc__, with_mean.__doc__ = doc, f"`{name}` and `mean`."
+    older = "default(self, unbiased: bool = True); dim(self, dim: Dims | None, unbiased: bool = True, keepdim)"
+    composite(name=name, out=True, overloads=older, **REDUCTION)(alone)
+    overloads = f"{older}; correction(self, dim, *, correction, keepdim)"
+    composite(name=f"{name}_mean", method=False, node=True, overloads=overloads, **REDUCTION)(with_mean)
 
 
-@composite(out=True)
-def var(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
-    dims, freedom = _dims_and_freedom("var", input, dim, unbiased, correction)
-    return _var(input, dims, keepdim, freedom)
+_define_spread(
+    "var", _var, "The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."
+)
+_define_spread("std", _std, "The square root of `var`. Where it is zero, so is its gradient.")
 
 
-@composite(out=True)
-def std(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> Tensor:
-    """The square root of `var`. Where it is zero, so is its gradient."""
-    dims, freedom = _dims_and_freedom("std", input, dim, unbiased, correction)
-    return _std(input, dims, keepdim, freedom)
-
-
-def _mean_beside(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
-    """`dim` is as `var` takes it."""
-    return mean(input, None if isinstance(dim, bool) else dim, keepdim)
-
-
-@composite(method=False)
-def var_mean(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """`var` and `mean`."""
-    return var(input, dim, unbiased, keepdim, correction=correction), _mean_beside(input, dim, keepdim)
-
-
-@composite(method=False)
-def std_mean(
-    input: Tensor,
-    dim: Any = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """`std` and `mean`."""
-    return std(input, dim, unbiased, keepdim, correction=correction), _mean_beside(input, dim, keepdim)
-
-
-@planned
-def _plan_nansum(input: Spec, dim: Shape | None, keepdim: bool, dtype: DType | None) -> tuple[Spec, Launch]:
+@reduction(lambda grad, input, dim: where(input.isnan(), 0, spread(grad, input._spec, dim)), out=Out.SETS_DTYPE)
+def nansum(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
+    """`sum`, with NaN taken as zero."""
     if input.dtype.is_complex:
         raise RuntimeError(f"nansum() is not implemented for {input.dtype}")
     dtype, compute = total_dtype(input, dtype), dtypes.compute_dtype(input.dtype)
     plain = accumulation(0, Scalar.__add__, dtype, input.accumulator(dtype))
-    reduction = plain._replace(term=lambda x: plain.term(scalar.where(scalar.isnan(x.to(compute)), 0, x.to(compute))))
-    return TensorIterator("nansum", input).plan_reduce(reduction, reduced_dims("nansum", input.ndim, dim), keepdim)
+    return plain._replace(term=lambda x: plain.term(scalar.where(scalar.isnan(x.to(compute)), 0, x.to(compute))))
 
 
-@primitive(
-    lambda grad, input, dim: where(input.isnan(), 0, spread(grad, input._spec, dim)),
-    is_flat=True,
-    out=True,
-    accumulates=True,
-)
-def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-    """`sum`, with NaN taken as zero."""
-    return run_plan(_plan_nansum(input._spec, dim, keepdim, dtype), input._ptr)
-
-
-@composite(out=True, accumulates=True)
+@composite(out=Out.SETS_DTYPE, **REDUCTION)
 def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     result = dtype or input.dtype
@@ -213,7 +168,7 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Shape)
     return unreduced(grad, input._spec, dim) * conj((input - unreduced(result, input._spec, dim)).exp())
 
 
-@primitive(_logsumexp_gradient, out=True)
+@primitive(_logsumexp_gradient, out=True, **REDUCTION)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """log(sum(exp(input))), without overflow."""
     if input.dtype._category < Category.FLOATING:

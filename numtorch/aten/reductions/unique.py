@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import FUNCTIONAL, composite, primitive
 from numtorch.aten.pointwise.arithmetic import no_derivative
 from numtorch.aten.shape.cat import cat
-from numtorch.core.shapes import wrap_dim
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tag, Tensor, wrap_dim
 
 
 def _with_first(changes: Tensor, length: int) -> Tensor:
@@ -18,13 +19,13 @@ def _with_first(changes: Tensor, length: int) -> Tensor:
 
 
 def _run_numbers(starts: Tensor, order: Tensor | None) -> Tensor:
-    """For each element, in its place before sorting."""
+    """The number of each element's run, in its place before sorting."""
     numbers = starts.cumsum(-1).sub_(1)
     return numbers if order is None else numbers.new_empty(numbers.shape).scatter_(-1, order, numbers)
 
 
 def _lexicographic_order(rows: Tensor) -> Tensor:
-    """Each column is replaced by its ranks, and neighbours are merged into one key, until a single column is left."""
+    """The order of the rows. Columns become ranks, and neighbours merge into one key until one is left."""
     keys, count = rows.t(), rows.shape[0]
     while keys.shape[0] > 1:
         values, order = keys.sort()
@@ -34,8 +35,8 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
     return keys[0].argsort()
 
 
-@primitive(no_derivative("unique"), node="Unique2Backward0")
-def _unique(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_counts: bool) -> tuple[Tensor, ...]:
+def _runs(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_counts: bool) -> Any:
+    """One item of each run, the run of each item, and the runs' lengths. What is not wanted is empty."""
     op = "unique" if sorts else "unique_consecutive"
     if input.is_complex():
         raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
@@ -53,12 +54,40 @@ def _unique(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wa
         changes = (items[1:] != items[:-1]).unsqueeze(-1).flatten(1).any(1)
     starts = _with_first(changes, len(items))
     places = starts.nonzero().reshape(-1)
-    results = [items.index_select(0, places).movedim(0, dim or 0)]
+    inverse, counts = places.new_empty(0), places.new_empty(0)
     if wants_inverse:
-        results.append(_run_numbers(starts, order).reshape(input.shape if dim is None else starts.shape))
+        inverse = _run_numbers(starts, order).reshape(input.shape if dim is None else starts.shape)
     if wants_counts:
-        results.append(places.diff(append=places.new_full((1,), len(items), dtype=dtypes.int64)))
-    return tuple(results)
+        counts = places.diff(append=places.new_full((1,), len(items), dtype=dtypes.int64))
+    return items.index_select(0, places).movedim(0, dim or 0), inverse, counts
+
+
+_unique_op = functools.partial(primitive, no_derivative("unique"), tags={Tag.dynamic_output_shape}, **FUNCTIONAL)
+
+
+@_unique_op()
+def _unique2(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    return _runs(input, None, True, return_inverse, return_counts)
+
+
+@_unique_op()
+def unique_dim(
+    input: Tensor, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    return _runs(input, dim, True, return_inverse, return_counts)
+
+
+@_unique_op(name="unique_consecutive.default")
+def _unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    return _runs(input, dim, False, return_inverse, return_counts)
+
+
+def _wanted(results: tuple[Tensor, ...], *flags: bool) -> Any:
+    return tuple(itertools.compress(results, (True, *flags))) if any(flags) else results[0]
 
 
 @composite()
@@ -73,8 +102,8 @@ def unique(
 
     On request, also the place of each input among them, and how often each occurs.
     """
-    results = _unique(input, dim, True, return_inverse, return_counts)
-    return results if len(results) > 1 else results[0]
+    flags = return_inverse, return_counts
+    return _wanted(_unique2(input, sorted, *flags) if dim is None else unique_dim(input, dim, sorted, *flags), *flags)
 
 
 @composite()
@@ -82,5 +111,4 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """`unique` without sorting: one of each run of equal elements or slices."""
-    results = _unique(input, dim, False, return_inverse, return_counts)
-    return results if len(results) > 1 else results[0]
+    return _wanted(_unique_consecutive(input, return_inverse, return_counts, dim), return_inverse, return_counts)

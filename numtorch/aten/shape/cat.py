@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export, primitive
+from numtorch.aten.define import composite, export, primitive, run_plan
+from numtorch.aten.define.tuned import tunable
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.memory.copying import plan_copy
 from numtorch.aten.memory.views import unsqueezed
-from numtorch.aten.reductions.basic import run_plan
-from numtorch.core.device import CPU
+from numtorch.core import Out, Tensor, allocate, wrap_dim
 from numtorch.core.formats import in_format, suggested_format
-from numtorch.core.shapes import wrap_dim
 from numtorch.core.spec import Spec, check_same_device, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.kernels.cpu.joining import MAX_INPUTS, plan_join
 from numtorch.kernels.space import Launch
 
 _Plan = tuple[Spec, Launch]  # which takes the addresses of the result and of each input
-SHORT_ROW, SMALL = 32, 2048  # bytes. Strided copies beat that kernel on shorter rows, unless there is little to copy.
 _spec_of, _address_of = operator.attrgetter("_spec"), operator.attrgetter("_ptr")
 _PLACEHOLDER = (0,)  # a tensor of this shape joins any other, so that a loop may start from `tensor([])`
 
@@ -43,20 +38,12 @@ def _plan_join(op: str, inputs: Sequence[Spec], dim: int) -> _Plan:
     result = first.reshaped((*before, sum(spec.shape[dim] for spec in pieces), *after), dtype)
     if len(formats := set(map(suggested_format, inputs))) == 1:
         result = in_format(result, formats.pop())
-    return result, _in_one_launch(result, inputs, dim) or _one_by_one(result, inputs, dim)
+    return result, plan_pieces(result, tuple(inputs), dim)
 
 
-def _in_one_launch(result: Spec, inputs: Sequence[Spec], dim: int) -> Launch | None:
-    if result.device is not CPU or not result.numel or len(inputs) > MAX_INPUTS:
-        return None
-    if not all(spec.is_contiguous and spec.dtype is result.dtype for spec in (result, *inputs)):
-        return None
-    rows = math.prod(result.shape[:dim])
-    widths = [spec.nbytes // rows for spec in inputs]
-    return plan_join(rows, widths) if sum(widths) >= SHORT_ROW * len(widths) or result.nbytes <= SMALL else None
-
-
-def _one_by_one(result: Spec, inputs: Sequence[Spec], dim: int) -> Launch:
+@functools.partial(tunable, cache=lambda plan: plan)  # its callers are cached
+def plan_pieces(result: Spec, inputs: Sequence[Spec], dim: int) -> Launch:
+    """The launch that joins the inputs, with one copy for each."""
     copies, offset = [], 0
     for number, spec in enumerate(inputs):
         if spec.numel:
@@ -87,7 +74,7 @@ def _cat_gradient(grad: Tensor, tensors_spec: list[Spec], dim: int) -> list[Tens
     return [grad.new_zeros(0) if spec.shape == _PLACEHOLDER else next(pieces) for spec in tensors_spec]
 
 
-@primitive(_cat_gradient, is_flat=True, aliases=("concat", "concatenate"), out=True)
+@primitive(_cat_gradient, is_flat=True, aliases=("concat", "concatenate"), out=Out.APART)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors end to end along `dim`, in their common dtype."""
     spec, launch = _plan_cat(dim, *map(_spec_of, tensors))
@@ -109,7 +96,7 @@ def _plan_stack(dim: int, *inputs: Spec) -> _Plan:
     return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), launch
 
 
-@primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=True)
+@primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=Out.APART)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, which have one shape, side by side along a new dimension."""
     return run_plan(_plan_stack(dim, *map(_spec_of, tensors)), *map(_address_of, tensors))
@@ -148,26 +135,26 @@ def _some(op: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return tensors
 
 
-@composite(out=True)
+@composite(out=Out.APART)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the columns; for vectors and numbers, end to end."""
     tensors = atleast_1d(_some("hstack", tensors))
     return cat(tensors, 0 if tensors[0].ndim == 1 else 1)
 
 
-@composite(out=True, aliases=("row_stack",))
+@composite(aliases=("row_stack",), out=Out.APART)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the rows. A vector is one row."""
     return cat(atleast_2d(_some("vstack", tensors)))
 
 
-@composite(out=True)
+@composite(out=Out.APART)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along dimension 2, after `atleast_3d`."""
     return cat(atleast_3d(_some("dstack", tensors)), 2)
 
 
-@composite(out=True)
+@composite(out=Out.APART)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """`cat` along the columns. A vector is one column."""
     return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in _some("column_stack", tensors)], 1)
@@ -176,15 +163,18 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
 def _blocks(matrix: Tensor, specs: Sequence[Spec]) -> Iterator[Tensor]:
     row = column = 0
     for spec in specs:
-        yield matrix[row : (row := row + spec.shape[0]), column : (column := column + spec.shape[1])]
+        height, width = (1, 1, *spec.shape)[-2:]
+        yield matrix[row : (row := row + height), column : (column := column + width)].view(spec.shape)
 
 
-@primitive(lambda grad, tensors_spec: list(_blocks(grad, tensors_spec)))
+@primitive(lambda grad, tensors_spec: list(_blocks(grad, tensors_spec)), name="block_diag.default")
 def _block_diag(tensors: Sequence[Tensor]) -> Tensor:
     specs = [tensor._spec for tensor in tensors]
+    if any(spec.ndim > 2 for spec in specs):
+        raise RuntimeError(f"block_diag(): expected at most 2 dimensions, got {[list(x.shape) for x in specs]}")
     check_same_device("block_diag", *specs)
     dtype = functools.reduce(dtypes.promote_types, (spec.dtype for spec in specs))
-    result = tensors[0].new_zeros([sum(spec.shape[dim] for spec in specs) for dim in (0, 1)], dtype=dtype)
+    result = tensors[0].new_zeros([sum((1, 1, *spec.shape)[dim] for spec in specs) for dim in (-2, -1)], dtype=dtype)
     for block, tensor in zip(_blocks(result, specs), tensors, strict=True):
         block.copy_(tensor)
     return result
@@ -193,7 +183,4 @@ def _block_diag(tensors: Sequence[Tensor]) -> Tensor:
 @export
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these matrices corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
-    matrices = atleast_2d(tensors)
-    if any(matrix.ndim > 2 for matrix in matrices):
-        raise RuntimeError(f"block_diag(): expected at most 2 dimensions, got {[list(x.shape) for x in matrices]}")
-    return _block_diag(matrices) if matrices else empty(1, 0)
+    return _block_diag(tensors) if tensors else empty(1, 0)

@@ -6,14 +6,13 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export
+from numtorch.aten.define import composite, export
+from numtorch.aten.define.factory import factory
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.shape.cat import cat, stack
 from numtorch.aten.shape.repeat import meshgrid, run_numbers
-from numtorch.core.device import Device
-from numtorch.core.formats import Layout
+from numtorch.core import Device, Tensor
 from numtorch.core.shapes import as_ints
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import Category, DType
 
 
@@ -24,16 +23,14 @@ def _ranges(starts: Tensor, stops: Tensor, total: int) -> tuple[Tensor, Tensor]:
     return owners, arange(total, device=starts.device) + (stops - counts.cumsum(0))[owners]
 
 
-def _triangle_indices(
-    op: str, row: int, col: int, offset: int, dtype: DType | None, layout: Layout | None, device: Device | None
-) -> Tensor:
+def _triangle_indices(op: str, row: int, col: int, offset: int, dtype: DType | None, device: Device | None) -> Tensor:
     if row < 0 or col < 0:
         raise RuntimeError(f"{op}(): a matrix cannot have {row} rows and {col} columns")
     if dtype not in (None, dtypes.int32, dtypes.int64):
         raise NotImplementedError(f"{op}() is not implemented for {dtype}")
     is_lower = op == "tril_indices"
     first = max(-row, min(offset + is_lower, col))  # the first row's number of elements left of the border
-    borders = (arange(row, layout=layout, device=device) + first).clamp_(0, col)
+    borders = (arange(row, device=device) + first).clamp_(0, col)
     left = sum(
         sign * math.comb(max(end, 0), 2) for sign, end in ((1, first + row), (-1, first), (-1, first + row - col))
     )
@@ -42,32 +39,16 @@ def _triangle_indices(
     return stack(_ranges(borders, borders.new_full((), col), row * col - left)).to(dtype or dtypes.int64)
 
 
-@composite()
-def tril_indices(
-    row: int,
-    col: int,
-    offset: int = 0,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-) -> Tensor:
+@factory(is_composite=True)
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: DType | None, device: Device | None) -> Tensor:
     """The rows, and below them the columns, of the elements that `tril` keeps, in row-major order."""
-    return _triangle_indices("tril_indices", row, col, offset, dtype, layout, device)
+    return _triangle_indices("tril_indices", row, col, offset, dtype, device)
 
 
-@composite()
-def triu_indices(
-    row: int,
-    col: int,
-    offset: int = 0,
-    *,
-    dtype: DType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-) -> Tensor:
+@factory(is_composite=True)
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: DType | None, device: Device | None) -> Tensor:
     """The rows, and below them the columns, of the elements that `triu` keeps, in row-major order."""
-    return _triangle_indices("triu_indices", row, col, offset, dtype, layout, device)
+    return _triangle_indices("triu_indices", row, col, offset, dtype, device)
 
 
 @composite(method=False)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define.decorators import composite, primitive
-from numtorch.aten.define.overflow import check_fits
+from numtorch.aten.define import FUNCTIONAL, check_fits, composite, primitive
 from numtorch.aten.factories.ranges import counting
 from numtorch.aten.memory.copying import filled
+from numtorch.core import Dims, Number, Shape, Tensor
 from numtorch.core.formats import contiguous_format, in_format, suggested_format
-from numtorch.core.schema import Dims
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import Number
 
 
 @primitive(lambda grad, pad: constant_pad_nd(grad, [-amount for amount in pad]), method=False)
@@ -68,7 +65,12 @@ def _pad_with_itself(input: Tensor, pad: Dims, mode: str) -> Tensor:
     return input[(..., *indices)].contiguous(suggested_format(input._spec) if keeps_format else contiguous_format)
 
 
-@composite(function=False, method=False)
+def _node_name(pad: Shape, mode: str) -> str | None:
+    stem = {"reflect": "Reflection", "replicate": "Replication"}.get(mode)
+    return stem and f"{stem}Pad{len(pad) // 2}DBackward0"
+
+
+@composite(node=_node_name, **FUNCTIONAL)
 def pad(input: Tensor, pad: Dims, mode: str = "constant", value: Number | None = None) -> Tensor:
     """Surround with `value`, by default 0. The modes "reflect", "replicate" and "circular" use the input instead.
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export, primitive
+from numtorch.aten.define import composite, export, primitive
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.copying import as_bits, plan_copy
 from numtorch.aten.shape.cat import cat
+from numtorch.core import Dims, Number, Sizes, Tensor, allocate
 from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
-from numtorch.core.schema import Dims, Sizes
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
 from numtorch.kernels.space import Launch
 
 
@@ -29,7 +27,7 @@ def _left_padded(numbers: Shape, length: int, padding: int = 1) -> Shape:
 
 @planned
 def _plan_repeat(input: Spec, repeats: Shape) -> tuple[Spec, Launch]:
-    """Each dimension of the result is two: which copy, and where in it."""
+    """The copy that repeats. Each dimension of the result is two: which copy, and where in it."""
     if len(repeats) < input.ndim or min(repeats, default=0) < 0:
         raise RuntimeError(f"repeat(): cannot repeat a tensor of shape {list(input.shape)} {list(repeats)} times")
     shape, strides = _left_padded(input.shape, len(repeats)), _left_padded(input.strides, len(repeats), 0)
@@ -80,7 +78,7 @@ def _repeated_indices(counts: Tensor, total: int | None) -> Tensor:
 
 
 def run_numbers(counts: Tensor, total: int) -> Tensor:
-    """The same, unchecked, for counts that are known to add up to `total`."""
+    """[0] * counts[0] + [1] * counts[1] + ..., for counts that are known to add up to `total`."""
     run_ends = counts.new_zeros(total + 1).index_add_(0, counts.cumsum(0), counts.new_ones(counts.shape))
     return run_ends[:total].cumsum(0, dtype=counts.dtype)
 
@@ -91,7 +89,7 @@ def _checked_total(total: int, output_size: int | None) -> int:
     return total
 
 
-@composite()
+@composite(overloads="Tensor; self_Tensor; self_int")
 def repeat_interleave(
     input: Tensor, repeats: Tensor | Number | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -152,7 +150,7 @@ def fliplr(input: Tensor) -> Tensor:
     return _flipped_along("fliplr", input, 1)
 
 
-@composite()
+@composite(node=True)
 def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
     """A copy, turned `k` quarters from the first of `dims` toward the second."""
     if len(dims) != 2 or not all(-input.ndim <= dim < input.ndim for dim in dims):

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define.decorators import composite, primitive
+from numtorch.aten.define import FUNCTIONAL, composite, primitive
 from numtorch.aten.factories.ranges import diagonal_numbers
 from numtorch.aten.memory.copying import as_bits
-from numtorch.core import overlap
-from numtorch.core.iterator import TensorIterator
+from numtorch.core import Number, Out, Spec, Tensor, TensorIterator, allocate, overlap, planned
 from numtorch.core.shapes import wrap_dims
-from numtorch.core.spec import Spec, planned
-from numtorch.core.tensor import Tensor, allocate
-from numtorch.dtypes import Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
@@ -42,13 +38,13 @@ def _keep_triangle(op: str, input: Tensor, diagonal: int) -> Tensor:
     return input
 
 
-@primitive(lambda grad, diagonal: tril(grad, diagonal), is_flat=True, out=True)
+@primitive(lambda grad, diagonal: tril(grad, diagonal), is_flat=True, out=Out.EXACT)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above `diagonal`, which counts upward from the main one."""
     return _triangle("tril", input, diagonal)
 
 
-@primitive(lambda grad, diagonal: triu(grad, diagonal), is_flat=True, out=True)
+@primitive(lambda grad, diagonal: triu(grad, diagonal), is_flat=True, out=Out.EXACT)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below `diagonal`, which counts upward from the main one."""
     return _triangle("triu", input, diagonal)
@@ -83,7 +79,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.flatten(), offset)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """For a vector, the square matrix that has it on `diagonal`. For a matrix, a copy of that diagonal."""
     if input.ndim not in (1, 2):
@@ -91,7 +87,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
-@composite()
+@composite(node=True)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
@@ -114,7 +110,7 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
     return input
 
 
-@composite(function=False, method=False)
+@composite(**FUNCTIONAL)
 def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
     return A.diagonal(offset, dim1, dim2)

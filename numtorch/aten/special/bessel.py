@@ -8,13 +8,12 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.host import on_host, scipy
+from numtorch.aten.define import FUNCTIONAL, composite, on_host, scipy
 from numtorch.aten.pointwise import arithmetic
 from numtorch.aten.special import coefficients
 from numtorch.aten.special.common import real_function, special_function
+from numtorch.core import Tag, Tensor, allocate
 from numtorch.core.numpy_exchange import from_numpy
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.scalar import Scalar, copysign, exp, floating_function, isinf, log, sin, sqrt, where
 from numtorch.kernels.scalar.maths import polynomial
 
@@ -63,7 +62,7 @@ def i0(input: Scalar) -> Scalar:
     return modified_i(0, False, input)
 
 
-@special_function(_i0e_gradient, node="SpecialI0EBackward0")
+@special_function(_i0e_gradient)
 def special_i0e(input: Scalar) -> Scalar:
     """exp(-|input|) i0(input)"""
     return modified_i(0, True, input)
@@ -76,22 +75,21 @@ def special_i1(input: Scalar) -> Scalar:
 
 
 @special_function(
-    lambda grad, input, result: grad * (special_i0e(input) - input.sign() * result - _over_argument(result, input)),
-    node="SpecialI1EBackward0",
+    lambda grad, input, result: grad * (special_i0e(input) - input.sign() * result - _over_argument(result, input))
 )
 def special_i1e(input: Scalar) -> Scalar:
     """exp(-|input|) i1(input)"""
     return modified_i(1, True, input)
 
 
-@special_function()
+@special_function(overloads="default(input as x)")
 def special_spherical_bessel_j0(input: Scalar) -> Scalar:
     """sin(input) / input"""
     return where(input == 0, 1, where(isinf(input), 0, sin(input) / input))
 
 
 def _from_c_library(name: str, x: Scalar) -> Scalar:
-    """Not every C library has these in single precision."""
+    """The C library's function, in double precision, since not every library has it in single."""
     return floating_function(name)(x.to(dtypes.float64)).to(x.dtype)
 
 
@@ -100,7 +98,7 @@ def _define(name: str, function: Callable[[Scalar], Scalar], doc: str) -> None:
         return function(input)
 
     body.__doc__ = doc
-    special_function(name=f"special_{name}")(body)
+    special_function(name=f"special_{name}", overloads="default(input as x)" if name.startswith("scaled") else "")(body)
 
 
 for _n in (0, 1):
@@ -120,7 +118,7 @@ def _airy_ai(input: Tensor) -> Tensor:
     return allocate(input._spec.like()).copy_(from_numpy(values).view(input.shape))
 
 
-@composite(out=True, function=False, method=False)
+@composite(out=True, **FUNCTIONAL, tags={Tag.pointwise}, overloads="default(input as x)")
 def special_airy_ai(input: Tensor) -> Tensor:
     """Airy's function Ai. It needs SciPy."""
     if input.is_complex():

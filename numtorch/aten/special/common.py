@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from numtorch.aten.define.decorators import Decorator
+from numtorch.aten.define.decorators import FUNCTIONAL, Decorator
 from numtorch.aten.define.pointwise import FLOATS, INT_TO_FLOAT, pointwise
 
 real_function: Callable[..., Decorator] = functools.partial(pointwise, promotion=INT_TO_FLOAT, accepts=FLOATS)
 # One that `numtorch.special` alone exports, without the prefix of its name.
-special_function: Callable[..., Decorator] = functools.partial(
-    real_function, in_place=False, function=False, method=False
-)
+special_function: Callable[..., Decorator] = functools.partial(real_function, in_place=False, **FUNCTIONAL)

@@ -7,7 +7,7 @@ import math
 from numtorch import dtypes
 from numtorch.aten.special import coefficients
 from numtorch.aten.special.common import real_function, special_function
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.kernels.scalar import Scalar, at_most, copysign, exp, fma, log, log1p, sqrt, where
 from numtorch.kernels.scalar.expression import apply
 from numtorch.kernels.scalar.maths import polynomial
@@ -32,7 +32,7 @@ def _normal_tail(x: Scalar) -> Scalar:
 
 
 def _inverse_erf(y: Scalar, tail: Scalar) -> Scalar:
-    """`tail` is 1 - |y|, which the caller may know more exactly than `y`."""
+    """erfinv(y). `tail` is 1 - |y|, which the caller may know more exactly than `y`."""
     w = -log(tail * (2 - tail))
     far = sqrt(w) * polynomial(log(w) - 4, coefficients.ERFINV_TAIL)
     if y.dtype is dtypes.float64:  # a step of Newton's method, on log(erfc)
@@ -60,13 +60,15 @@ def special_erfcx(input: Scalar) -> Scalar:
     return where(input < 0, 2 * _exp_of_square(input, 1) - tail, tail)
 
 
-@real_function(lambda grad, input: grad * input.erfinv().square().exp() * (_ROOT_PI / 2))
+@real_function(lambda grad, input: grad * input.erfinv().square().exp() * (_ROOT_PI / 2), in_place="method")
 def erfinv(input: Scalar) -> Scalar:
     """The inverse of `erf`."""
     return _inverse_erf(input, 1 - abs(input))
 
 
-@special_function(lambda grad, input: grad * (-0.5 * input * input).exp() / math.sqrt(math.tau))
+@special_function(
+    lambda grad, input: grad * (-0.5 * input * input).exp() / math.sqrt(math.tau), saves_copies=("input",)
+)
 def special_ndtr(input: Scalar) -> Scalar:
     """The standard normal distribution function."""
     return where(input < 0, _normal_tail(input), 1 - _normal_tail(input))

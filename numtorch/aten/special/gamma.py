@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.define.pointwise import Coefficient, some_tensor
+from numtorch.aten.define import FUNCTIONAL, composite
+from numtorch.aten.define.pointwise import SPECIAL_OVERLOADS, Coefficient, some_tensor
 from numtorch.aten.special.common import real_function, special_function
-from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.core import Tag
+from numtorch.core.tensor import Tensor, tensor_method_named
 from numtorch.kernels.scalar import Scalar, constant, copysign, exp, floating_function, floor, fma, log, rint, where
 
 log_gamma, _tan = map(floating_function, ("lgamma", "tan"))
@@ -27,7 +28,7 @@ def series(x: Scalar, terms: list[float]) -> Scalar:
     return functools.reduce(lambda total, term: fma(total, x, term), reversed(lower), leading)  # type: ignore[arg-type, return-value]
 
 
-@real_function(lambda grad, input: grad * input.digamma())
+@real_function(lambda grad, input: grad * input.digamma(), in_place="method")
 def lgamma(input: Scalar) -> Scalar:
     """The logarithm of the gamma function's magnitude."""
     return log_gamma(input)
@@ -41,7 +42,7 @@ def psi(x: Scalar) -> Scalar:
     return asymptote - functools.reduce(operator.add, (1 / (x + k) for k in reversed(range(_SHIFT))))
 
 
-@real_function(lambda grad, input: grad * input.polygamma(1))
+@real_function(lambda grad, input: grad * input.polygamma(1), in_place="method")
 def digamma(input: Scalar) -> Scalar:
     """The derivative of `lgamma`."""
     x = input.to(dtypes.float64)
@@ -69,14 +70,14 @@ def _zeta(s: Scalar | int, q: Scalar, sign: Scalar | int, power: Callable[[Scala
 
 
 def _whole_power(x: Scalar, n: Scalar) -> Scalar:
-    """For an `n` below 256."""
+    """x ** n, for an `n` below 256."""
     result, bits = constant(1, x.dtype), n.to(dtypes.int64)
     for bit in range(8):
         result, x = where((bits & (1 << bit)) != 0, result * x, result), x * x
     return result
 
 
-_UNDER_POLYGAMMA: Any = {"node": "PolygammaBackward0", "function": False, "method": False}
+_UNDER_POLYGAMMA: Any = {"node": "PolygammaBackward0", **FUNCTIONAL}
 
 
 @real_function(lambda grad, input: grad * input.polygamma(2), **_UNDER_POLYGAMMA)
@@ -98,22 +99,19 @@ def _checked_order(n: int) -> int:
     return n
 
 
-@composite(out=True)
+@composite(out=True, tags={Tag.pointwise}, method=False)
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The n-th derivative of `digamma`."""
     return _polygamma(input, n) if _checked_order(n) > 1 else (digamma, _trigamma)[n](input)
 
 
+@tensor_method_named("polygamma")
 def _polygamma_method(self: Tensor, n: int) -> Tensor:
     """The n-th derivative of `digamma`."""
     return polygamma(n, self)
 
 
-_polygamma_method.__name__ = "polygamma"
-tensor_method(_polygamma_method)
-
-
-@composite()
+@composite(tags={Tag.pointwise})
 def polygamma_(input: Tensor, n: int) -> Tensor:
     """`polygamma`, in place."""
     op: Any = (digamma, _trigamma, _polygamma)[min(_checked_order(n), 2)]
@@ -129,8 +127,7 @@ def _zeta_gradient(grad: Tensor, input: Tensor, other: Tensor) -> Tensor:
 
 
 @special_function(
-    {"input": _no_gradient_by_exponent, "other": _zeta_gradient},
-    check=some_tensor,
+    {"input": _no_gradient_by_exponent, "other": _zeta_gradient}, check=some_tensor, overloads=SPECIAL_OVERLOADS
 )
 def special_zeta(input: Scalar, other: Scalar) -> Scalar:
     """Hurwitz's zeta function: the sum of (other + k)**-input over k = 0, 1, ..."""
@@ -140,7 +137,7 @@ def special_zeta(input: Scalar, other: Scalar) -> Scalar:
     return where(s == 1, math.inf, where(s < 1, math.nan, total)).to(input.dtype)
 
 
-@composite(out=True)
+@composite(out=True, tags={Tag.pointwise}, node=True, in_place="method")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     if p < 1:
@@ -150,11 +147,3 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     dtype = input.dtype if input.is_floating_point() else dtypes.get_default_dtype()
     halves = input.new_tensor([k / 2 for k in range(p)], dtype=dtypes.compute_dtype(dtype))
     return (lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)).to(dtype)
-
-
-@composite()
-def mvlgamma_(input: Tensor, p: int) -> Tensor:
-    """`mvlgamma`, in place."""
-    if not input.is_floating_point():
-        raise RuntimeError(f"mvlgamma_(): the result cannot be stored in a tensor of {input.dtype}")
-    return input.copy_(mvlgamma(input, p))

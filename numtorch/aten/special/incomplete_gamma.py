@@ -12,7 +12,7 @@ from numtorch import dtypes
 from numtorch.aten.define.pointwise import FLOATS, pointwise, tensors_only
 from numtorch.aten.special.coefficients import NODES, WEIGHTS
 from numtorch.aten.special.gamma import BERNOULLI, lgamma, log_gamma, psi, series
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.kernels.scalar import Scalar, constant, exp, expm1, fma, isinf, log, log1p, sqrt, where
 
 _NEGLIGIBLE = 37  # exp(-37) is half a unit in the last place of 1

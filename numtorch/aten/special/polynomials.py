@@ -10,10 +10,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.define.mapping import mapped
+from numtorch.aten.define import FUNCTIONAL, mapped, primitive
 from numtorch.aten.pointwise.arithmetic import result_type
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tag, Tensor
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.scalar import Scalar, acos, constant, cos, sin, trunc, where
 
@@ -84,7 +83,8 @@ def _define(name: str, family: Family) -> None:
     polynomial.__doc__ = (
         "The polynomial of degree `n` at `x`. A fraction of `n` is dropped, and a negative one gives 0."
     )
-    primitive(name=f"special_{name}", out=True, function=False, method=False)(polynomial)
+    overloads = "n_scalar(x, n: Number); x_scalar(x: Number, n); default"
+    primitive(name=f"special_{name}", out=True, tags={Tag.pointwise}, overloads=overloads, **FUNCTIONAL)(polynomial)
 
 
 for _name, _family in FAMILIES.items():

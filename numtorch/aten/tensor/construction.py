@@ -6,19 +6,20 @@ import array
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite, export
-from numtorch.aten.factories.options import as_leaf, check_layout
-from numtorch.aten.memory.copying import copied
+from numtorch.aten.define import composite, export
+from numtorch.aten.define.factory import check_layout
+from numtorch.aten.memory.copying import as_leaf, plain_copy
 from numtorch.aten.tensor.cuda import from_cuda_array
 from numtorch.aten.tensor.dlpack import from_dlpack
 from numtorch.aten.tensor.python_data import from_python, is_array
 from numtorch.core.device import DeviceLike, as_device, defaults
 from numtorch.core.formats import Layout
+from numtorch.core.interception import Audience
 from numtorch.core.numpy_exchange import from_numpy
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import DType
 
-export(from_numpy)
+export(from_numpy, audience=Audience.NOBODY)
 
 
 def _shared(data: Any, dtype: DType | None) -> Any:
@@ -34,7 +35,7 @@ def _shared(data: Any, dtype: DType | None) -> Any:
     return from_dlpack(data) if hasattr(data, "__dlpack__") else data
 
 
-@export
+@export(audience=Audience.MODES)
 def tensor(
     data: Any,
     *,
@@ -53,13 +54,13 @@ def tensor(
     if isinstance(source := _shared(data, dtype), Tensor) and hasattr(data, "_read_as"):
         result = source
     elif isinstance(source, Tensor):
-        result = copied(source, source._spec.like(dtype, target))
+        result = plain_copy(source, dtype=dtype, device=target)
     else:
         result = from_python(data, dtype)
     return as_leaf(result if target is None else result.to(target), requires_grad, pin_memory)
 
 
-@export
+@export(audience=Audience.MODES)
 def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
@@ -67,7 +68,7 @@ def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | Non
     return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
-@export
+@export(audience=Audience.MODES)
 def asarray(
     obj: Any,
     *,
@@ -109,7 +110,7 @@ def new_tensor(
     return tensor(data, dtype=dtype or self.dtype, device=device, requires_grad=requires_grad, pin_memory=pin_memory)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
     """A vector over the buffer's own memory: `count` elements, or all, from byte `offset` on."""
     import numpy as np
@@ -128,7 +129,7 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
     return as_leaf(from_numpy(memory[offset : offset + nbytes]).view(dtype), requires_grad)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
     return isinstance(obj, Tensor)

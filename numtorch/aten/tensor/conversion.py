@@ -8,15 +8,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numtorch import dtypes
+from numtorch.aten.define import primitive
 from numtorch.aten.memory.buffers import TYPECODES, memory_of
-from numtorch.aten.memory.copying import copied
+from numtorch.aten.memory.copying import copied, plain_copy
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Tag
+from numtorch.core.dispatch_keys import PYTHON, local
 from numtorch.core.entry_points import as_number
+from numtorch.core.formats import contiguous_format
 from numtorch.core.numpy_exchange import from_numpy, to_numpy
 from numtorch.core.spec import check_same_dtype, contiguous_spec
 from numtorch.core.tensor import Tensor, tensor_method
-from numtorch.dtypes import Category, DType
+from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.recording import needs_values
 
 if TYPE_CHECKING:
@@ -37,20 +40,29 @@ _DECODERS: dict[DType, Callable[[bytes], Any]] = {
 }
 
 
-@tensor_method
-def item(self: Tensor) -> Any:
-    """The one element, as a Python number."""
-    spec = self._spec
+def _read(input: Tensor) -> Any:
+    spec = input._spec
     if spec.numel != 1:
         raise RuntimeError(f"item(): a tensor with {spec.numel} elements cannot be converted to a number")
     needs_values("item()")
     if spec.device is not CPU or spec.math_bits:
-        if self.is_meta:
+        if input.is_meta:
             raise RuntimeError("item(): a tensor on meta has no data")
-        self = copied(self, contiguous_spec(spec.shape, spec.dtype, CPU))
+        input = copied(input, contiguous_spec(spec.shape, spec.dtype, CPU))
     if c_type := _C_TYPES.get(spec.dtype):
-        return c_type.from_address(self._ptr).value
-    return _DECODERS[spec.dtype](ctypes.string_at(self._ptr, spec.nbytes))
+        return c_type.from_address(input._ptr).value
+    return _DECODERS[spec.dtype](ctypes.string_at(input._ptr, spec.nbytes))
+
+
+@primitive(is_flat=True, tags={Tag.data_dependent_output, Tag.reads_math_bits})
+def _local_scalar_dense(input: Tensor) -> Number:
+    return _read(input)
+
+
+@tensor_method
+def item(self: Tensor) -> Any:
+    """The one element, as a Python number."""
+    return _local_scalar_dense(self) if local.keys.included & PYTHON else _read(self)  # only a mode could tell
 
 
 def _nested(flat: list[Any], shape: tuple[int, ...]) -> list[Any]:
@@ -65,7 +77,7 @@ def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers; for a 0-dim tensor, the number."""
     spec, dtype = self._spec, dtypes.compute_dtype(self._spec.dtype)
     if not (spec.is_contiguous and spec.dtype is dtype and spec.device is CPU) or spec.math_bits:
-        self = copied(self, contiguous_spec(spec.shape, dtype, CPU))
+        self = plain_copy(self, dtype=dtype, device=CPU, memory_format=contiguous_format)
     if not spec.ndim:
         return item(self)
     if not spec.numel:

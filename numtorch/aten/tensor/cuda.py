@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import primitive
-from numtorch.aten.factories.options import pinned
-from numtorch.core import shapes
+from numtorch.aten.memory.copying import _pin_memory
+from numtorch.core import make_spec, shapes
 from numtorch.core.device import Device, as_device, cuda_backend
-from numtorch.core.spec import make_spec
 from numtorch.core.storage import BorrowedStorage
 from numtorch.core.tensor import Tensor, tensor_method, wrap
 
@@ -35,11 +33,6 @@ def _lease(tensor: Tensor) -> Any:
 def is_pinned(self: Tensor) -> bool:
     """Whether this is in memory that `pin_memory` gave."""
     return self.is_cpu and _lease(self) is not None
-
-
-@primitive(lambda grad: grad, node="PinMemoryBackward0", is_flat=True)
-def _pin_memory(input: Tensor) -> Tensor:
-    return pinned(input)
 
 
 @tensor_method
@@ -92,9 +85,6 @@ Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignor
 
 def from_cuda_array(owner: Any) -> Tensor:
     """A tensor over the memory of an object with `__cuda_array_interface__`, which it keeps alive."""
-    from numtorch.kernels.cuda import driver
-    from numtorch.kernels.cuda.gpu import Stream, find_gpu
-
     interface = owner.__cuda_array_interface__
     dtype = next((dtype for dtype, text in _TYPE_STRINGS.items() if text == interface["typestr"]), None)
     if dtype is None or interface.get("mask") is not None:
@@ -103,9 +93,8 @@ def from_cuda_array(owner: Any) -> Tensor:
     in_bytes = interface.get("strides") or [stride * dtype.itemsize for stride in shapes.contiguous_strides(shape)]
     if any(count < 0 or count % dtype.itemsize for count in (address, *in_bytes)):
         raise ValueError(f"as_tensor(): the address and the strides {in_bytes} must be whole, non-negative elements")
-    ordinal = driver.api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    gpu = find_gpu(find_gpu().call("cuPointerGetAttribute", ordinal, address) if address else None)
+    gpu = cuda_backend().gpu_holding(address)
     if interface.get("stream"):
-        gpu.current_stream().follow(Stream(gpu, driver.api.CUstream(interface["stream"]), 0))
+        gpu.current_stream().follow(cuda_backend().foreign_stream(gpu, interface["stream"]))
     spec = make_spec(shape, tuple(count // dtype.itemsize for count in in_bytes), dtype, as_device(gpu.index))
     return wrap(spec, BorrowedStorage(owner, address, spec.nbytes, spec.device, is_read_only), address)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.define.decorators import export
-from numtorch.aten.memory.copying import copied
+from numtorch.aten.define import export
+from numtorch.aten.memory.copying import plain_copy
 from numtorch.aten.tensor.cuda import LEGACY_DEFAULT_STREAM, is_pinned, stream_number
-from numtorch.core.device import CPU, DeviceLike, as_device
+from numtorch.core.device import CPU, DeviceLike, as_device, cuda_backend
+from numtorch.core.interception import Audience
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.kernels.recording import needs_values
 
@@ -26,16 +27,13 @@ def __dlpack_device__(self: Tensor) -> tuple[Any, int]:
 
 def _make_wait(stream: int | None, tensor: Tensor) -> None:
     """The consumer's stream waits for what is queued on the current one."""
-    from numtorch.kernels.cuda import driver
-    from numtorch.kernels.cuda.gpu import Stream, find_gpu
-
     if stream == _PER_THREAD_STREAM:
         raise BufferError("__dlpack__(): the per-thread default stream, 2, is not supported")
     if stream is not None and stream < 1:
         raise AssertionError(f"__dlpack__(): stream={stream} is no CUDA stream; the default one is 1")
     if (stream := stream or LEGACY_DEFAULT_STREAM) != stream_number(tensor.device):
-        gpu = find_gpu(tensor.device.index)
-        waiting = gpu.default_stream if stream == LEGACY_DEFAULT_STREAM else Stream(gpu, driver.api.CUstream(stream), 0)
+        gpu = cuda_backend().gpu.find_gpu(tensor.device.index)
+        waiting = gpu.default_stream if stream == LEGACY_DEFAULT_STREAM else cuda_backend().foreign_stream(gpu, stream)
         waiting.follow(gpu.current_stream())
 
 
@@ -65,7 +63,7 @@ def __dlpack__(
     if source is device is CPU and stream not in (None, _NO_STREAM):
         raise AssertionError("__dlpack__(): the CPU has no streams; pass stream=None")
     is_copy = bool(copy) or device is not source
-    result = copied(self, self._spec.like(None, device)) if is_copy else self
+    result = plain_copy(self, device=device) if is_copy else self
     if result.is_cuda and stream != _NO_STREAM:
         _make_wait(stream, result)
     return dlpack.to_capsule(result, max_version is not None and max_version[0] >= 1, is_copy)
@@ -82,7 +80,7 @@ def to_dlpack(data: Tensor) -> Any:
     return dlpack.to_capsule(data)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of a capsule or an object with `__dlpack__`. `copy` demands a copy, or forbids one."""
     from numtorch.core import dlpack
@@ -106,5 +104,5 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool
         capsule, is_copy = ext_tensor.__dlpack__(**stream), False
     result = dlpack.from_capsule(capsule)
     if result.device is not target or (copy and not is_copy):
-        return copied(result, result._spec.like(None, target))
+        return plain_copy(result, device=target)
     return result

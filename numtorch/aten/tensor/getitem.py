@@ -9,19 +9,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import composite
-from numtorch.aten.indexing.gather import _index, _index_put_
+from numtorch.aten.define.decorators import composite, out_of_place
+from numtorch.aten.indexing.gather import MASK_DTYPES, _index, _index_put_
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.slicing import _slice, select
 from numtorch.aten.memory.views import alias, broadcast_tensors, unsqueeze
 from numtorch.aten.tensor import construction
-from numtorch.core import overlap
+from numtorch.core import Out, overlap
 from numtorch.core.entry_points import NUMBERS, as_number
+from numtorch.core.pytree import map_tensors
 from numtorch.core.shapes import as_int
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method
-
-_MASK_DTYPES = (dtypes.bool, dtypes.uint8)
 
 
 def _normalised(item: Any) -> Any:
@@ -47,7 +46,7 @@ def _is_empty(item: Any) -> bool:
 
 
 def _is_mask(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.dtype in _MASK_DTYPES
+    return isinstance(item, Tensor) and item.dtype in MASK_DTYPES
 
 
 def _items(subscript: Any) -> Sequence[Any]:
@@ -101,14 +100,13 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
     return tensor, found
 
 
-def _as_indices(view: Tensor, found: dict[int, Tensor]) -> tuple[tuple[int, ...], list[Tensor]]:
-    """Replace each mask by the coordinates of its true elements."""
-    indices: dict[int, Tensor] = {}
+def _as_indices(view: Tensor, found: dict[int, Tensor]) -> list[Any]:
+    """An index or None for each dimension, with each mask replaced by the coordinates of its true elements."""
+    indices: list[Any] = []
     for dim, item in found.items():
-        indices.update(enumerate(item.nonzero(as_tuple=True) if _is_mask(item) else [item], dim))
-    return tuple(indices), [index.to(view.device) for index in indices.values()] if view.is_meta else [
-        *indices.values()
-    ]
+        indices += [None] * (dim - len(indices))
+        indices += item.nonzero(as_tuple=True) if _is_mask(item) else [item]
+    return map_tensors(lambda index: index.to(view.device), indices) if view.is_meta else indices
 
 
 @tensor_method
@@ -124,10 +122,10 @@ def __getitem__(self: Tensor, subscript: Any) -> Tensor:
         and self._spec.ndim
         and subscript._spec.ndim
     ):
-        return _index(self, 0, (subscript,))
+        return _index(self, (subscript,))
     view, found = _apply_basic(self, subscript)
     if found:
-        return _index(view, *_as_indices(view, found))
+        return _index(view, _as_indices(view, found))
     return alias(self) if view is self else view
 
 
@@ -135,9 +133,10 @@ def _put(view: Tensor, found: dict[int, Tensor], value: Tensor, accumulate: bool
     if view.is_meta and any(_is_mask(item) and item.is_meta for item in found.values()):
         view.copy_(view + value.sum().to(view.dtype))  # with no count to check `value` against, only history is left
         return
-    dims, indices = _as_indices(view, found)
-    rank = view.ndim - len(dims) + max(index.ndim for index in indices)
-    _index_put_(view, dims, indices, _without_leading_ones(value, rank), accumulate)
+    indices = _as_indices(view, found)
+    ranks = [index.ndim for index in indices if index is not None]
+    rank = view.ndim - len(ranks) + max(ranks)
+    _index_put_(view, indices, _without_leading_ones(value, rank), accumulate)
 
 
 def _without_leading_ones(value: Tensor, rank: int) -> Tensor:
@@ -175,9 +174,9 @@ def __delitem__(self: Tensor, subscript: Any) -> None:
 
 
 @composite(function=True)
-def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`; with `accumulate`, `+=`, in which repeated indices add up."""
-    view, found = _apply_basic(input, tuple(indices))
+    view, found = _apply_basic(input, tuple(slice(None) if index is None else index for index in indices))
     if found:
         _put(view, found, values, accumulate)
     else:
@@ -185,13 +184,10 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
     return input
 
 
-@composite()
-def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
-    """`index_put_` on a copy."""
-    return index_put_(input.clone(), indices, values, accumulate)
+out_of_place(index_put_)
 
 
-@composite(out=True)
+@composite(out=Out.EXACT | Out.APART, node=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements at which `mask` holds, in one dimension. The two broadcast."""
     if mask.dtype is not dtypes.bool:
@@ -200,7 +196,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input[mask]
 
 
-@composite()
+@composite(node=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the elements where `mask` holds are the first ones of `source`, in order."""
     if mask.dtype is not dtypes.bool:

@@ -9,11 +9,10 @@ from numtorch.aten.define.decorators import FUNCTIONS, export
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.memory.views import alias
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.device import CPU, Device, DeviceLike, as_device
+from numtorch.core import CPU, Device, DeviceLike, DType, Size, as_device
 from numtorch.core.formats import MemoryFormat, strided
-from numtorch.core.shapes import Size
+from numtorch.core.interception import Audience
 from numtorch.core.tensor import Tensor, tensor_method, tensor_method_named
-from numtorch.dtypes import DType
 
 TYPE_PREFIXES = {
     dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
@@ -114,7 +113,7 @@ def _type(
     return self.to(device, target.dtype, non_blocking, memory_format=memory_format)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def typename(obj: Any, /) -> str:
     """A tensor's `type()`. For anything else, the full name of it or of its class."""
     if isinstance(obj, Tensor):

@@ -3,13 +3,14 @@
 A `Tensor.__getattr__` would need no list, but would slow the reading of every attribute.
 """
 
+from __future__ import annotations
+
 from typing import Any, NoReturn
 
-from numtorch.aten.define.decorators import unsupported
-from numtorch.core import shapes
+from numtorch.aten.define import unsupported
+from numtorch.core import DType, shapes
 from numtorch.core.formats import strided
 from numtorch.core.tensor import Tensor, tensor_method
-from numtorch.dtypes import DType
 from numtorch.errors import lacking
 
 MISSING = {

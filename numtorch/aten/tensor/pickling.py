@@ -6,19 +6,18 @@ import copy
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import export
-from numtorch.aten.factories.options import as_leaf
+from numtorch.aten.define import export
 from numtorch.aten.memory.buffers import from_bytes, memory_of
-from numtorch.aten.memory.copying import copied
+from numtorch.aten.memory.copying import as_leaf, plain_copy
 from numtorch.aten.tensor.storages import elements_of
-from numtorch.core.device import CPU, META, as_device
+from numtorch.core import CPU, META, Storage, as_device
+from numtorch.core.interception import Audience
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import contiguous_spec, make_spec
-from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap, wrap_at
 
 
-@export
+@export(audience=Audience.NOBODY)
 def _rebuild_tensor_v1(
     data: bytes, shape: Shape, strides: Shape, dtype: str, device: str, requires_grad: bool, cls: type[Tensor] | None
 ) -> Tensor:
@@ -51,7 +50,7 @@ def __getstate__(self: Tensor) -> dict[str, Any] | None:
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Each tensor is stored by itself, without its `grad`, and without the gaps between its elements."""
     spec = self._spec
-    stored = self if spec.nbytes <= self.nbytes and not spec.math_bits else copied(self, spec.like())
+    stored = self if spec.nbytes <= self.nbytes and not spec.math_bits else plain_copy(self)
     span = wrap(spec.reshaped((stored._spec.nbytes,), dtypes.uint8), stored._storage, stored._ptr)
     data = b"" if self.is_meta else bytes(memory_of(span := span.cpu()))
     cls = None if type(self) is Tensor else type(self)
@@ -67,11 +66,10 @@ def __copy__(self: Tensor) -> Tensor:
 
 
 def _storage_copy(storage: Storage, memo: dict[Any, Any]) -> Storage:
-    """One copy for all the tensors that share the storage."""
+    """The one copy of a storage that all its tensors share."""
     key = Storage, storage  # holding it, so that no other storage can take its identity
     if key not in memo:
-        whole = elements_of(storage)
-        memo[key] = copied(whole, whole._spec)._storage
+        memo[key] = plain_copy(elements_of(storage))._storage
     return memo[key]
 
 
@@ -81,7 +79,7 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
         raise RuntimeError("deepcopy(): only a leaf can be copied, and this tensor has a history. Detach it first.")
     values = wrap_at(self._spec, _storage_copy(self.untyped_storage(), memo), self._offset)
     if self._spec.math_bits:  # as in PyTorch, the copy is an ordinary tensor
-        values = copied(values, self._spec.like())
+        values = plain_copy(values)
     result = memo[id(self)] = wrap_at(values._spec, values._storage, values._offset, type(self))
     result._grad = copy.deepcopy(self._grad, memo)
     result.__dict__.update(copy.deepcopy(self.__dict__, memo))

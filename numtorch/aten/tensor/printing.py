@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.decorators import export
+from numtorch.aten.define import export
+from numtorch.core.interception import Audience
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.dtypes import DType
 
@@ -28,7 +29,7 @@ _PROFILES = {"default": _Options(), "short": _Options(precision=2, edgeitems=2),
 _options = _PROFILES["default"]
 
 
-@export
+@export(audience=Audience.NOBODY)
 def set_printoptions(
     precision: int | None = None,
     threshold: float | None = None,
@@ -72,7 +73,7 @@ def _numbers(values: Any) -> Iterator[Any]:
 
 
 def _real_format(numbers: list[float]) -> tuple[Format, int]:
-    """One notation and one width for all. Zeros, infinities and NaN have no say in either."""
+    """The notation and width that all the numbers share. Zeros, infinities and NaN have no say."""
     telling = [number for number in numbers if number and math.isfinite(number)]
     whole, scientific = all(number.is_integer() for number in telling), _options.sci_mode
     if not telling:

@@ -15,15 +15,13 @@ from itertools import chain
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.overflow import check_fits
+from numtorch.aten.define import check_fits
 from numtorch.aten.memory.buffers import TYPECODES, from_bytes
-from numtorch.aten.memory.copying import copied
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Tensor, allocate
 from numtorch.core.entry_points import NUMBERS, as_number
 from numtorch.core.numpy_exchange import from_numpy
 from numtorch.core.shapes import MAX_DIMS, Shape
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.dtypes import Category, DType
 
 _PARTS = operator.attrgetter("real", "imag")
@@ -97,7 +95,7 @@ def _as_integer(number: dtypes.Number, dtype: DType) -> int:
 def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
     spec = contiguous_spec(shape, dtype, CPU)
     if dtype in dtypes.HALVES:
-        return copied(_packed(numbers, shape, dtypes.float32), spec)
+        return _packed(numbers, shape, dtypes.float32).to(dtype)
     if dtype is dtypes.bool:
         return from_bytes(spec, bytes(map(bool, numbers)))
     if dtype.is_complex:
@@ -126,7 +124,7 @@ def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | 
 
 
 def from_python(data: Any, dtype: DType | None) -> Tensor:
-    """With no dtype, the one that all items promote to."""
+    """A tensor of Python data; with no dtype, in the one that all items promote to."""
     if isinstance(data, str | bytes):
         raise TypeError(f"tensor(): cannot make a tensor from {type(data).__name__}")
     shape, items = _claimed_shape(data), [data]

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.aten.define.decorators import composite
+from numtorch.aten.define import composite
 from numtorch.aten.tensor.storages import TypedStorage, resize_storage
 from numtorch.autograd import inference_mode, is_grad_enabled
 from numtorch.autograd.views import move_history
+from numtorch.core import Dims, Sizes, Storage, Tag
 from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
-from numtorch.core.schema import Dims, Sizes
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype
-from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, wrap_at
 
 
@@ -36,37 +35,40 @@ def _make_room(op: str, tensor: Tensor, spec: Spec, offset: int) -> None:
         resize_storage(op, tensor, offset + spec.nbytes)
 
 
-@composite()
+@composite(tags={Tag.inplace_view}, overloads="default; dim; dims")
 def squeeze_(input: Tensor, dim: Dims | None = None) -> Tensor:
     """`squeeze`, in place."""
     return _become("squeeze_", input, lambda x: x.squeeze(dim))
 
 
-@composite()
+@composite(tags={Tag.inplace_view})
 def unsqueeze_(input: Tensor, dim: int) -> Tensor:
     """`unsqueeze`, in place."""
     return _become("unsqueeze_", input, lambda x: x.unsqueeze(dim))
 
 
-@composite()
+@composite(tags={Tag.inplace_view})
 def t_(input: Tensor) -> Tensor:
     """`t`, in place."""
     return _become("t_", input, lambda x: x.t())
 
 
-@composite(aliases=("swapaxes_", "swapdims_"))
+@composite(aliases=("swapaxes_", "swapdims_"), tags={Tag.inplace_view})
 def transpose_(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """`transpose`, in place."""
     return _become("transpose_", input, lambda x: x.transpose(dim0, dim1))
 
 
-@composite(function=True)
+@composite(function=True, tags={Tag.inplace_view})
 def as_strided_(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
     """`as_strided`, in place."""
     return _become("as_strided_", input, lambda x: x.as_strided(size, stride, storage_offset))
 
 
-@composite()
+@composite(
+    tags={Tag.inplace_view},
+    overloads="default; source_Tensor; source_Storage; source_Tensor_storage_offset; source_Storage_storage_offset",
+)
 def set_(
     input: Tensor,
     source: Any = None,
@@ -108,7 +110,7 @@ def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     )
 
 
-@composite()
+@composite(tags={Tag.inplace_view})
 def resize_(input: Tensor, size: Sizes, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """Give the tensor a new contiguous shape. New elements are uninitialised. Its storage grows if it must."""
     spec = input._spec.reshaped(size)
@@ -139,7 +141,7 @@ def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
     return input.reshape(tensor.shape)
 
 
-@composite(function=True)
+@composite(function=True, tags={Tag.inplace_view})
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """`resize_` to the shape of another tensor."""
     if memory_format is preserve_format:

@@ -7,14 +7,12 @@ import warnings
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.factories.options import as_leaf
 from numtorch.aten.memory.buffers import memory_of
+from numtorch.aten.memory.copying import as_leaf
 from numtorch.aten.tensor.storages import TypedStorage, elements_of
-from numtorch.core import relocation, shared_files
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Spec, make_spec, relocation, shared_files
 from numtorch.core.imports import when_imported
 from numtorch.core.shared_files import Mapping, SharedFile
-from numtorch.core.spec import Spec, make_spec
 from numtorch.core.storage import Storage, loans_of
 from numtorch.core.tensor import Tensor, tensor_method, wrap_at
 
@@ -65,7 +63,7 @@ def rebuilt(storage: Storage, start: int, described: tuple[Any, ...]) -> Tensor:
 
 
 def _file_for_sending(tensor: Tensor) -> tuple[SharedFile, int]:
-    """It does not refuse as `share_memory_` does: an error on a Queue's thread would leave the receiver waiting."""
+    """The tensor's shared file. Unlike `share_memory_` it never refuses, or a Queue's receiver would wait for ever."""
     if tensor.is_cuda:
         raise NotImplementedError("numtorch cannot share a CUDA tensor with another process. Send tensor.cpu().")
     if not is_shared(tensor):
@@ -96,7 +94,7 @@ def _received_storage(file: SharedFile, nbytes: int, dtype: str | None) -> Any:
 
 
 def _reduce(pickler: Any, value: Any) -> Any:
-    """For `ForkingPickler.reducer_override`, which unlike its table of reducers also sees subclasses."""
+    """A `ForkingPickler.reducer_override`, which unlike its table of reducers also sees subclasses."""
     if isinstance(value, Storage | TypedStorage):
         dtype = value.dtype._name if isinstance(value, TypedStorage) else None
         return _received_storage, (*_file_for_sending(value._elements()), dtype)  # type: ignore[union-attr]

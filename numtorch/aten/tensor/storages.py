@@ -13,14 +13,13 @@ from numtorch.aten.define.decorators import FUNCTIONS, export
 from numtorch.aten.memory.copying import allocate_pinned, fill_uninitialised, plan_copy
 from numtorch.aten.tensor.construction import frombuffer
 from numtorch.aten.tensor.legacy import TYPE_PREFIXES
-from numtorch.core import relocation
-from numtorch.core.device import DeviceLike
+from numtorch.core import DeviceLike, DType, relocation
+from numtorch.core.interception import Audience
 from numtorch.core.shapes import as_int
 from numtorch.core.shared_files import SharedFile, storage_over
 from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import BorrowedStorage, Loan, Storage, loans_of
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap_at
-from numtorch.dtypes import DType
 from numtorch.kernels import switches
 
 
@@ -50,19 +49,19 @@ def resize_storage(op: str, tensor: Tensor, nbytes: int) -> None:
 
 
 def _new_storage(content: Any, device: DeviceLike | None, dtype: DType = dtypes.uint8) -> Storage:
-    """From a number of elements, or a sequence of them."""
+    """A storage from a number of elements, or a sequence of them."""
     make = FUNCTIONS["tensor" if hasattr(content, "__len__") else "empty"]
     return make(list(content) if hasattr(content, "__len__") else content, dtype=dtype, device=device).untyped_storage()
 
 
 class _Methods:
-    """Those of typed and untyped storages alike."""
+    """The methods that typed and untyped storages share."""
 
     def _elements(self: Any) -> Tensor:
         return elements_of(self)
 
     def _read_as(self: Any, dtype: DType | None) -> Tensor:
-        """For `as_tensor` and its kin."""
+        """The elements as a tensor, for `as_tensor` and its kin."""
         return elements_of(self, dtype or dtypes.int64)
 
     def _over(self, elements: Tensor) -> Any:
@@ -215,7 +214,7 @@ def _typed_storage(self: Tensor) -> TypedStorage:
     return storage(self)
 
 
-@export
+@export(audience=Audience.NOBODY)
 def is_storage(obj: object, /) -> bool:
     """Whether `obj` is a storage, typed or not."""
     return isinstance(obj, Storage | TypedStorage)
@@ -236,7 +235,7 @@ def _map_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
     return frombuffer(mapped, dtype=dtypes.uint8).untyped_storage()
 
 
-@export
+@export(audience=Audience.NOBODY)
 def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: DType | None = None) -> Tensor:
     """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
     dtype = dtype or dtypes.get_default_dtype()

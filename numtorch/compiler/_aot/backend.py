@@ -13,8 +13,7 @@ from typing import Any
 
 from numtorch.compiler._aot.plan import Plan, compiling
 from numtorch.compiler._fusion.pipeline import Settings
-from numtorch.core import dispatcher
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, dispatcher
 from numtorch.fx import GraphModule
 from numtorch.kernels.cpu import pool
 from numtorch.kernels.recording import NeedsValues

@@ -16,10 +16,8 @@ from numtorch.compiler._aot.replica import Memory, Replica
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below
 from numtorch.compiler._fusion.schedule import without_dead_steps
 from numtorch.compiler._steps import At, Buffer, Placed, Step, moved
+from numtorch.core import Spec, Storage, Tensor
 from numtorch.core.dispatch_keys import AUTOCAST, local_keys
-from numtorch.core.spec import Spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
 from numtorch.kernels.recording import NeedsValues
 
 

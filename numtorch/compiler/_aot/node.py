@@ -14,7 +14,7 @@ from numtorch.autograd.grad_mode import is_grad_enabled
 from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
 from numtorch.autograd.views import edge_of
 from numtorch.compiler._aot.rewiring import cut_at, nodes_below, redirect
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core import Tensor, allocate
 from numtorch.kernels.cpu.launch_list import LaunchFailed
 
 if TYPE_CHECKING:
@@ -93,7 +93,9 @@ class CompiledFunctionBackward(Node):
         tensors = []
         for place in places:
             tensor = kept = self._saved[place]
-            if type(kept) is not Tensor:
+            if isinstance(kept, saved.Deferred):
+                tensor = kept.restore(self)
+            elif type(kept) is not Tensor:
                 spec, storage, offset, version, _, _ = kept
                 if storage._version != version:
                     return None
@@ -106,7 +108,7 @@ class CompiledFunctionBackward(Node):
     def _original(self, place: int) -> Tensor:
         """What the forward pass read, though the input may have other `data` now."""
         kept = self._saved[place]
-        return kept if type(kept) is Tensor else saved.restore(self, (*kept[:-1], None))
+        return saved.restore(self, (*kept[:-1], None) if type(kept) is tuple else kept)
 
     def _through_eager_graph(
         self, gradients: Gradients, edges: Sequence[Edge | None], cuts: Sequence[int], root: int | None

@@ -18,11 +18,9 @@ from numtorch.compiler._fusion.emit import bytes_spec
 from numtorch.compiler._fusion.pipeline import Executable, Settings, build
 from numtorch.compiler._generated import generate
 from numtorch.compiler._steps import Buffer, Loop, Placed, Step, moved
-from numtorch.core import codegen
+from numtorch.core import Storage, Tensor, allocate, codegen
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.generator import default_generator
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate
 from numtorch.kernels.jit import forking
 from numtorch.kernels.recording import NeedsValues
 

@@ -16,19 +16,17 @@ from numtorch import dtypes
 from numtorch.aten.memory.buffers import from_bytes
 from numtorch.autograd.node import Node
 from numtorch.compiler._steps import At, Buffer, Callback, Loop, Opaque, Placed, Step, View, map_places, places_in
+from numtorch.core import Storage, Tag, Tensor, allocate, wrap
 from numtorch.core.device import CPU, META, Device, get_default_device
 from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
-from numtorch.core.generator import Generator, default_generator
+from numtorch.core.generator import default_generator
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.kernels import recording
 from numtorch.kernels.cpu import gemm, heap
 from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
-from numtorch.library._library import WRITTEN
 from numtorch.utils._python_dispatch import TorchDispatchMode
 
 _FIRST_ADDRESS = 0x6E74 << 48  # no processor maps it, so a read that was overlooked cannot pass for a value
@@ -164,37 +162,41 @@ def _as_loop(kernel: Kernel, arguments: Sequence[Any]) -> Loop | None:
 
 
 def _is_python(op: OperatorEntry) -> bool:
-    """Whether its kernel is a user's, or calls NumPy. A mode is shown some primitives as the composites before them."""
-    return op.handler(DispatchKey.CPU)[0] not in ("default kernel", "composite") or not hasattr(op.entry, "_op")
+    """Whether its kernel is a user's, or calls NumPy."""
+    return Tag.host in op.tags or op.handler(DispatchKey.CPU)[0] != "default kernel" or not hasattr(op.entry, "_op")
 
 
 class _CallingBack(TorchDispatchMode):
     """Turns a primitive op that cannot be recorded into a step that calls it. Its rule for meta gives the results."""
 
+    _takes_entries = True
+
     def __init__(self, recorder: StepRecorder) -> None:
         self._recorder = recorder
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        recorder = self._recorder
+        recorder, (args, kwargs) = self._recorder, func.schema.split(args)
         if recording.local.recorder is None:
-            return func(*args, **kwargs)
-        if not _is_python(func._op):
+            return func.entry(*args, **kwargs)
+        if not _is_python(func):
             count = len(recorder.steps)
             try:
-                return func(*args, **kwargs)
+                return func.entry(*args, **kwargs)
             except NeedsValues:
+                if Tag.data_dependent_output in func.tags:
+                    raise
                 del recorder.steps[count:]
-        return self._call_back(func._op, args, kwargs)
+        return self._call_back(func, args, kwargs)
 
     def _call_back(self, op: OperatorEntry, args: Any, kwargs: Any) -> Any:
         recorder, tensors = self._recorder, places_in((args, kwargs))
-        values = [*args, *kwargs.values()]
-        places = [each for each in values if isinstance(each, Device)]
+        places = [each for each in (*args, *kwargs.values()) if isinstance(each, Device)]
         devices = places + [each.device for each in tensors if not each.is_cpu] + [CPU]
         twins = {id(each): allocate(_on(each._spec, META)) for each in tensors}
         meta_args, meta_kwargs = map_places(lambda each: twins[id(each)], (args, kwargs))
         if any(argument.name == "device" and argument.is_keyword_only for argument in op.schema.arguments):
-            devices, meta_kwargs["device"] = places or ([devices[0]] if tensors else [get_default_device()]), META
+            devices = devices if places or tensors else [get_default_device()]
+            meta_kwargs = meta_kwargs | {"device": META}
         try:
             found = op.entry(*[META if isinstance(each, Device) else each for each in meta_args], **meta_kwargs)
         except (RuntimeError, NotImplementedError) as error:
@@ -204,19 +206,17 @@ class _CallingBack(TorchDispatchMode):
 
         originals = {id(twins[id(each)]): each for each in tensors}
         results = map_places(lambda meta: self._result(originals.get(id(meta)), meta, devices[0]), found)
-        written = [each for n, each in enumerate(tensors) if twins[id(each)]._version or (not n and op.name[-1] == "_")]
-        if op in WRITTEN:
-            named = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
-            written += places_in([value for argument, value in named if argument.name in WRITTEN[op]])
+        named = zip(op.schema.arguments, op.schema.bind(args, kwargs), strict=True)
+        written = places_in([value for argument, value in named if argument.name in op.writes])
+        written += [each for each in tensors if twins[id(each)]._version]  # by a user's op that does not say so
         for tensor in written:
             tensor._storage._version += 1
         is_own = op.namespace == BUILT_IN
-        recorder.draws |= any(argument.name == "generator" for argument in op.schema.arguments)
-        recorder.draws |= any(isinstance(each, Generator) for each in values)
+        recorder.draws |= Tag.nondeterministic_seeded in op.tags
         recorder.calls_users |= not is_own
         recorder.steps.append(
             Callback(
-                op.name.strip("_"),
+                op.base_name.strip("_"),
                 op.entry,
                 map_places(recorder.place, (args, kwargs)),
                 tuple(map(recorder.place, written if is_own else tensors)),

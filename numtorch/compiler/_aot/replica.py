@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from numtorch.autograd import saved
 from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
+from numtorch.core import Storage, Tensor
 
 _NOT_COPIED = frozenset({"_sequence_number", "_hooks", "_streams", "_metadata", "__weakref__", "__dict__"})
 

@@ -12,7 +12,7 @@ from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._symbolic import SymbolicNumber
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer

@@ -28,12 +28,10 @@ from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
 from numtorch.compiler._steps import places_in
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
-from numtorch.core import device
+from numtorch.core import Size, Tensor, device
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
-from numtorch.core.overloads import OpOverloadPacket
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
+from numtorch.core.overloads import OpOverloadPacket, overloads_of
 from numtorch.nn.modules._hooks import _hook_last_op
 
 if TYPE_CHECKING:
@@ -302,8 +300,8 @@ def _registrations(op: OperatorEntry) -> tuple[Any, ...]:
 
 def users_composite(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The kernel and its arguments, for a user's op that only calls other ops. It is traced like any function."""
-    entries = function._entries() if isinstance(function, OpOverloadPacket) else [function._op]
-    op = next((each for each in entries if each.namespace != BUILT_IN and each.schema.accepts(args, kwargs)), None)
+    overloads = function._overloads().values() if isinstance(function, OpOverloadPacket) else overloads_of(function._op)
+    op = next((each._op for each in overloads if each.namespace != BUILT_IN and each._accepts(args, kwargs)), None)
     if op is None:
         return None
     tracer.guards.require("{}({}) == {}", _registrations, op, _registrations(op), meaning=f"{op.name} has its kernels")

@@ -8,7 +8,7 @@ from typing import Any
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.helpers import ABSENT
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 _WORDS_BEFORE_TAG = 45  # in CPython's `PyTypeObject`, from `tp_name` up to `tp_version_tag`
 

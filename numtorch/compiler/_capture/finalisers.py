@@ -15,7 +15,7 @@ from numtorch.autograd.node import Node
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Unread
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.module import Module
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from numtorch.autograd.grad_mode import no_grad
 from numtorch.compiler._capture import attributes, containers
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.shapes import leaves
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer

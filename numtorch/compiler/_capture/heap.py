@@ -18,7 +18,7 @@ from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.helpers import ABSENT
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules._registry import dict_name
 
 LARGEST_CONTAINER = 10_000  # items, each of which would need a guard

@@ -8,9 +8,7 @@ from typing import Any
 
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._symbolic import ShapeEnvironment, hint_of
-from numtorch.core.device import META
-from numtorch.core.spec import Spec, make_spec
-from numtorch.core.tensor import Tensor
+from numtorch.core import META, Spec, Tensor, make_spec
 from numtorch.nn.parameter import Parameter
 
 MARKS = "_dynamic_dimensions"  # a tensor's attribute: for some of its dimensions, whether they are dynamic

@@ -11,7 +11,7 @@ from typing import Any
 
 from numtorch.aten.tensor.construction import is_tensor
 from numtorch.compiler._capture.helpers import ABSENT, DONE
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def _sum(items: Iterable[Any], /, start: Any = 0) -> Any:

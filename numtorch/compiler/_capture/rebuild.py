@@ -22,7 +22,7 @@ from numtorch.compiler._capture.heap import Foreign
 from numtorch.compiler._capture.machine import Generator, World
 from numtorch.compiler._capture.tracer import Tracer
 from numtorch.compiler._symbolic import SymbolicNumber
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules._registry import dict_name
 
 _MADE_FROM: dict[type, tuple[str, ...]] = {

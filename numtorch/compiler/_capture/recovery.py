@@ -16,9 +16,8 @@ from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._capture.helpers import Marker
 from numtorch.compiler._modes import Modes
 from numtorch.compiler._steps import Buffer, Step
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Tensor
 from numtorch.core.generator import default_generator, gpu_generators
-from numtorch.core.tensor import Tensor
 from numtorch.kernels.cpu.launch_list import LaunchFailed
 
 IN_PYTHON = Marker("IN_PYTHON")  # in the place of the frames at which a segment ends: it has done nothing

@@ -12,11 +12,9 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.compiler._capture.helpers import ABSENT, Marker
-from numtorch.core.device import Device
+from numtorch.core import Device, Spec, Tensor
 from numtorch.core.formats import Layout, MemoryFormat
 from numtorch.core.overloads import OpOverload, OpOverloadPacket
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
 
 # Immutable, and so guarded by being the same object, or by being equal.
 SINGLETONS = frozenset({
@@ -30,13 +28,13 @@ VIEWS = tuple(
 )
 
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
-_OPS = ("ops", "core.tensor", "nn.functional", "nn.init", "linalg", "fft", "special", "masked", "signal")
+_OPS = ("aten", "core.tensor", "nn.functional", "nn.init", "linalg", "fft", "special", "masked", "signal")
 _INTERPRETED = (
     "nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm",
     "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
     "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers",
     "compiler._capture.polyfills", "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",
-    "jit", "onnx", "_C", "utils._pytree",
+    "jit", "onnx", "_C", "core.pytree",
 )  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
 _HOOKING = ("_FullHooks", "_Gate")

@@ -20,7 +20,7 @@ from numtorch.compiler._capture.machine import Machine
 from numtorch.compiler._capture.rebuild import Rebuilder
 from numtorch.compiler._capture.recovery import IN_PYTHON, Kept, Recovery, Snapshot
 from numtorch.compiler._capture.tracer import Tracer
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.fx import GraphModule
 
 MOST_INSTRUCTIONS, DEEPEST = 1_000_000, 500

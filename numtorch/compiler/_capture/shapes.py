@@ -9,31 +9,11 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.factories.ranges import counting
 from numtorch.compiler._symbolic import ShapeEnvironment, SymbolicNumber, SymInt, hint_of
-from numtorch.core.device import META, Device
+from numtorch.core import META, Device, Spec, Tensor, allocate, make_spec
 from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local, local_keys
-from numtorch.core.shapes import Size
-from numtorch.core.spec import Spec, make_spec
-from numtorch.core.tensor import Tensor, allocate
+from numtorch.core.pytree import leaves, map_leaves
 
 _MOVES = frozenset({"to", "cpu", "cuda", "type", "type_as", "pin_memory"})  # these cannot leave meta
-
-
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, slice):
-        return slice(*map_leaves(function, (tree.start, tree.stop, tree.step)))
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, each) for key, each in tree.items()}
-    if type(tree) is Size:  # its constructor would refuse what stands for a size
-        return tuple.__new__(Size, [function(each) for each in tree])
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))([map_leaves(function, each) for each in tree])
-    return function(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, tree)
-    return found
 
 
 def _arange(*bounds: Any, **options: Any) -> Tensor:
@@ -128,7 +108,7 @@ class SymbolicShapes:
         try:
             with META, local_keys(exclude=AUTOCAST | DispatchKey.Python), warnings.catch_warnings(action="ignore"):
                 args, kwargs = map_leaves(twin, arguments)
-                kwargs |= {"device": META} if kwargs.get("device") is not None else {}
+                kwargs = kwargs if kwargs.get("device") is None else kwargs | {"device": META}
                 if name in _MOVES:
                     found = allocate(args[0]._spec.like())
                 else:

@@ -16,12 +16,12 @@ from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.history import Symbols
 from numtorch.compiler._capture.recovery import Writes
-from numtorch.compiler._capture.shapes import SymbolicShapes, leaves, map_leaves
+from numtorch.compiler._capture.shapes import SymbolicShapes
 from numtorch.compiler._steps import Buffer
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
+from numtorch.core import Spec, Tensor
 from numtorch.core.dispatch_keys import FUNCTION
-from numtorch.core.spec import Spec
-from numtorch.core.tensor import Tensor
+from numtorch.core.pytree import leaves, map_leaves
 from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.recording import NeedsValues
 

@@ -20,10 +20,8 @@ from numtorch.compiler._capture.history import History, Symbols
 from numtorch.compiler._capture.machine import Generator, Machine, World
 from numtorch.compiler._capture.tensors import Tensors
 from numtorch.compiler._symbolic import SymbolicNumber
-from numtorch.core import device
+from numtorch.core import Size, Tensor, device
 from numtorch.core.dispatch_keys import AUTOCAST, DispatchKey, local
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
 from numtorch.dtypes import get_default_dtype
 from numtorch.kernels.recording import NeedsValues
 

@@ -17,9 +17,9 @@ from numtorch.compiler._fusion import memory
 from numtorch.compiler._fusion.lowering import as_call, lowered
 from numtorch.compiler._generated import generate
 from numtorch.compiler._steps import At, Buffer, Callback, Opaque, Placed, Step, places_in
+from numtorch.core import Tensor, allocate, wrap
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, local_keys
 from numtorch.core.spec import Spec, contiguous_spec
-from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.cpu import launch_list
 from numtorch.kernels.cpu.launch import Prepared

@@ -13,7 +13,7 @@ from numtorch.compiler._fusion.indexing import correspondence
 from numtorch.compiler._fusion.loops import fused, is_sound
 from numtorch.compiler._fusion.schedule import Schedule, without_dead_steps
 from numtorch.compiler._steps import Buffer, Finished, Loop, Opaque, Step, View
-from numtorch.core.device import CPU
+from numtorch.core import CPU
 from numtorch.kernels.cpu import gemm
 
 MAX_OPERANDS = 32  # beyond it, registers spill

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from numtorch.compiler import _triton
 from numtorch.compiler._fusion.lowering import described
 from numtorch.compiler._steps import Buffer, Callback, Finished, Loop, Slabs, Step, View
+from numtorch.core import CPU
 from numtorch.core.codegen import indent
-from numtorch.core.device import CPU
 from numtorch.kernels.recording import Map
 from numtorch.kernels.scalar import Program
 

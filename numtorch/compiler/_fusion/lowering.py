@@ -9,8 +9,8 @@ from numtorch.aten.memory.copying import filled
 from numtorch.compiler import _triton
 from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.compiler._steps import At, Buffer, Finished, Loop, Opaque, Slabs, Step, View
+from numtorch.core import CPU, Device
 from numtorch.core.backend import BACKENDS
-from numtorch.core.device import CPU, Device
 from numtorch.core.spec import contiguous_spec
 from numtorch.dtypes import float32
 from numtorch.kernels.cpu import gemm, heap, launch_list

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Collection, Sequence
 
 from numtorch.compiler._steps import Buffer, Finished, Loop, Step
-from numtorch.core.device import CPU, Device
+from numtorch.core import CPU, Device
 from numtorch.kernels.space import round_up
 
 

@@ -14,8 +14,7 @@ from numtorch import cuda
 from numtorch.aten.memory.copying import plan_copy
 from numtorch.compiler._fusion.emit import bytes_spec, tensor_at
 from numtorch.compiler._steps import Buffer
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor, allocate, wrap
+from numtorch.core import Storage, Tensor, allocate, wrap
 
 
 def _copy(target: Tensor, source: Tensor, buffer: Buffer) -> None:

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from numtorch.compiler._steps import Buffer, Loop, Slabs, Step, View
-from numtorch.core.device import CPU
+from numtorch.core import CPU
 from numtorch.kernels.cpu.launch import MAX_ARGUMENTS
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import identity

@@ -17,8 +17,8 @@ from typing import Any
 
 from numtorch import serialization
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
-from numtorch.distributed._trees import tensors_in
+from numtorch.core import Tensor
+from numtorch.core.pytree import tensors_in
 from numtorch.distributed.checkpoint._values import decoded
 from numtorch.serialization._files import new_file
 

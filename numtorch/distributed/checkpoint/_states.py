@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from numtorch.aten.factories.constants import empty, zeros_like
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, Tensor
+from numtorch.core.pytree import map_tensors, tensors_in
 from numtorch.distributed import _world
 from numtorch.distributed._collectives import broadcast
 from numtorch.distributed._objects import broadcast_object_list
-from numtorch.distributed._trees import map_tensors, tensors_in
 from numtorch.distributed.tensor._dtensor import DTensor, distributed
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parallel import DistributedDataParallel

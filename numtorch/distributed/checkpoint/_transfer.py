@@ -12,9 +12,8 @@ from typing import Any
 
 from numtorch import serialization
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU
+from numtorch.core import CPU, Tensor
 from numtorch.core.formats import contiguous_format
-from numtorch.core.tensor import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed._objects import all_gather_object
 from numtorch.distributed.checkpoint import _folder

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.core import DType, Tensor
 from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
 

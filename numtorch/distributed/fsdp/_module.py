@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from numtorch import cuda
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed import _world
 from numtorch.distributed.device_mesh import DeviceMesh, join_world
 from numtorch.distributed.fsdp._passes import begin_forward, end_forward

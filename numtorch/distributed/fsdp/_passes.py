@@ -17,10 +17,10 @@ from typing import Any
 from numtorch.autograd import engine, is_grad_enabled, saved
 from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
 from numtorch.autograd.views import edge_of
-from numtorch.core.storage import Storage
-from numtorch.core.tensor import Tensor
+from numtorch.core import Storage, Tensor
+from numtorch.core.pytree import map_tensors
 from numtorch.distributed._reducer import outermost_task
-from numtorch.distributed._trees import map_tensors, results_in
+from numtorch.distributed._trees import results_in
 from numtorch.distributed.fsdp._transfers import Reduction, Withheld, packed
 from numtorch.distributed.fsdp._unit import Unit
 from numtorch.distributed.tensor._dtensor import DTensor, as_gradient

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import cuda
-from numtorch.core.device import CPU, Device, DeviceLike, as_device
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, Device, DeviceLike, Tensor, as_device
 from numtorch.distributed import _world
 from numtorch.distributed._replicas import broadcast_all
 from numtorch.distributed.device_mesh import DeviceMesh, init_device_mesh

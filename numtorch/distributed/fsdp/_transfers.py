@@ -7,14 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU, Device
+from numtorch.core import CPU, Device, DType, Tensor, allocate, wrap
 from numtorch.core.spec import contiguous_spec
-from numtorch.core.tensor import Tensor, allocate, wrap
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce, reduce_scatter_tensor
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed.tensor._dtensor import DTensor, add_gradient, local_of
 from numtorch.distributed.tensor._layout import Sharding
-from numtorch.dtypes import DType
 
 _TAGS = 127  # exact in every dtype
 

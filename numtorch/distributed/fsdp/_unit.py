@@ -9,16 +9,14 @@ from typing import Any
 
 from numtorch import cuda
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU, as_device
+from numtorch.core import CPU, DType, Tensor, as_device
 from numtorch.core.formats import contiguous_format
-from numtorch.core.tensor import Tensor
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
 from numtorch.distributed.fsdp._transfers import Gathering, Withheld
 from numtorch.distributed.tensor._dtensor import DTensor, ShardedParameter
 from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Replicate, Shard
-from numtorch.dtypes import DType
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import is_lazy
 

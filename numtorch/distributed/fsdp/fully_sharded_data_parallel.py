@@ -8,8 +8,7 @@ from typing import Any
 
 from numtorch import cuda
 from numtorch.autograd import no_grad
-from numtorch.core.device import CPU, DeviceLike
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, DeviceLike, Tensor
 from numtorch.distributed import _world
 from numtorch.distributed.checkpoint import _states
 from numtorch.distributed.device_mesh import DeviceMesh

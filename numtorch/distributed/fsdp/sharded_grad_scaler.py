@@ -7,7 +7,7 @@ from typing import Any
 
 from numtorch.amp import GradScaler
 from numtorch.aten.tensor.construction import tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed import ReduceOp, _world, all_reduce
 
 __all__ = ["ShardedGradScaler"]

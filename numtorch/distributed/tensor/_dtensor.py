@@ -10,19 +10,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numtorch.aten.define.pointwise import PointwiseKernel
+from numtorch.aten.memory.copying import CAST_METHODS
 from numtorch.aten.shape.cat import stack
-from numtorch.aten.tensor.subclasses import skipping
 from numtorch.autograd import engine, hooks, is_grad_enabled, no_grad
 from numtorch.autograd.node import Edge, Gradients, Node
-from numtorch.core import shapes
-from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
+from numtorch.core import Size, Tag, Tensor, shapes, wrap, wrap_dim
+from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.formats import contiguous_format
-from numtorch.core.shapes import Size, wrap_dim
+from numtorch.core.overrides import skipping
+from numtorch.core.pytree import map_tensors, tensors_in
 from numtorch.core.storage import StorageAlias
-from numtorch.core.tensor import Tensor, wrap
 from numtorch.distributed._collectives import broadcast
-from numtorch.distributed._trees import map_tensors, tensors_in
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Placement, Replicate
@@ -34,14 +32,7 @@ _AS_THEY_ARE = frozenset({
     "is_floating_point", "is_complex", "is_signed", "is_contiguous", "is_inference", "is_pinned", "is_shared", "stride",
     "storage_offset", "untyped_storage", "record_stream", "get_device",
 })  # fmt: skip
-_MAKING_NEW = frozenset({"new_empty", "new_zeros", "new_ones", "new_full", "new_tensor"})
-# Beside those that are defined as pointwise. A name stands for its in-place form too.
-_ELEMENTWISE = frozenset({
-    "alias", "detach", "clone", "contiguous", "to", "type", "type_as", "cpu", "cuda", "pin_memory", "float", "double",
-    "half", "bfloat16", "empty_like", "zeros_like", "ones_like", "full_like", "zero", "fill", "copy", "optimizer_step",
-    "add", "sub", "mul", "div", "pow", "square", "clamp", "clip", "lerp", "addcmul", "addcdiv", "where", "abs",
-    "isfinite", "nan_to_num", "masked_fill", "maximum", "minimum",
-})  # fmt: skip
+_CONVERSIONS = frozenset({"contiguous", "to", "type", "cpu", "cuda", "pin_memory", *CAST_METHODS})  # no ops, so no tags
 _REDUCTIONS = frozenset({"sum", "all", "any"})  # the same op combines the ranks' results
 _GRAD = vars(Tensor)["_grad"]
 
@@ -113,11 +104,6 @@ def _is_sharded(tensor: Tensor) -> bool:
     return isinstance(tensor, DTensor) and tensor._layout.group is not None
 
 
-def _is_elementwise(function: Any, name: str) -> bool:
-    kernel = hasattr(function, "_op") and function._op.handler(DispatchKey.CPU)[1]
-    return name.strip("_") in _ELEMENTWISE or isinstance(getattr(kernel, "__self__", None), PointwiseKernel)
-
-
 def _on_shards(function: Any, layout: Sharding, arguments: Any) -> Any:
     originals: dict[int, Tensor] = {}
 
@@ -157,15 +143,18 @@ class DTensor(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, arguments = func.__name__, (tuple(args), kwargs or {})
+        tags = func._op.tags if hasattr(func, "_op") else frozenset()
+        is_elementwise = name in _CONVERSIONS or not tags.isdisjoint({Tag.pointwise, Tag.elementwise})
         with skipping(modes=False):
-            if name in _AS_THEY_ARE or name in _MAKING_NEW:
+            if name in _AS_THEY_ARE or name == "new_tensor" or (Tag.factory in tags and not is_elementwise):
                 return func(*args, **arguments[1])
             tensors = tensors_in(arguments)
             first = max((each for each in tensors if isinstance(each, DTensor)), key=_is_sharded)
-            writes = name == "__setitem__" or (name[-1] == "_" and name[:2] != "__")
+            is_named_so = name == "__setitem__" or (name[-1] == "_" and name[:2] != "__")
+            writes = bool(func._op.writes) if hasattr(func, "_op") else is_named_so
             if writes and isinstance(tensors[0], DTensor) and any(map(_is_tracked, tensors)):
                 raise RuntimeError(f"{name}(): a write to a DTensor has no derivative. Do it under no_grad().")
-            if _is_elementwise(func, name) and "out" not in arguments[1] and _are_aligned(first, tensors, writes):
+            if is_elementwise and "out" not in arguments[1] and _are_aligned(first, tensors, writes):
                 return _on_shards(func, first._layout, arguments)
             if name in _REDUCTIONS and len(args) + len(arguments[1]) == 1 and not _is_tracked(first):
                 return func(first._layout.of_all_ranks(func(local_of(first))))

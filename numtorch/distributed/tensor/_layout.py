@@ -6,8 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
+from numtorch.core import Size, Tensor
 from numtorch.distributed._collectives import all_gather_into_tensor, all_reduce
 from numtorch.distributed._reduce_op import ReduceOp
 from numtorch.distributed.device_mesh import DeviceMesh

@@ -6,7 +6,7 @@ import copy
 import weakref
 from typing import Any, ClassVar
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape, forwarded
 

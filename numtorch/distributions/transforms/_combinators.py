@@ -12,7 +12,7 @@ from typing import Any
 
 from numtorch.aten.factories.constants import zeros_like
 from numtorch.aten.shape.cat import cat, stack
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape, forwarded
 from numtorch.distributions.transforms._base import ComparedByValue, Transform, _over

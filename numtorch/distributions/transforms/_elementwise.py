@@ -6,7 +6,7 @@ import math
 
 from numtorch.aten.memory.views import broadcast_shapes
 from numtorch.aten.pointwise.activations import log_sigmoid, softplus
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Distribution, Shape, forwarded
 from numtorch.distributions.transforms._base import ComparedByValue, Transform, _over

@@ -9,8 +9,7 @@ from numtorch.aten.factories.ranges import arange, eye
 from numtorch.aten.linalg.triangular import linalg_cholesky
 from numtorch.aten.pointwise.activations import log_sigmoid
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
+from numtorch.core import Size, Tensor
 from numtorch.distributions import constraints
 from numtorch.distributions.distribution import Shape
 from numtorch.distributions.transforms._base import ComparedByValue, Transform

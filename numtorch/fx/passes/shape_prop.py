@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from numtorch.core import DType, Size, Tensor
 from numtorch.core.formats import MemoryFormat, channels_last, channels_last_3d, contiguous_format
-from numtorch.core.shapes import Size
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
 from numtorch.fx.graph_module import GraphModule
 from numtorch.fx.interpreter import Interpreter
 from numtorch.fx.node import Node, map_aggregate

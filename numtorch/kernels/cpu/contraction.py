@@ -176,7 +176,8 @@ def _tile(
 def contract(
     block: int, c: Pointer, a: Pointer, b: Pointer, bias: Pointer,
     totals: Pointer, packed: Pointer, starts: Pointer, square: Pointer, tables: Tables,
-    shape: Geometry, batches: Dimensions, row_dims: Dimensions, depth_dims: Dimensions, blocking: Blocking, width: Static,
+    shape: Geometry, batches: Dimensions, row_dims: Dimensions, depth_dims: Dimensions, blocking: Blocking,
+    width: Static,
 ) -> None:  # fmt: skip
     batch, rest = divmod(block, blocking.row_blocks * blocking.column_blocks)
     top, left = rest // blocking.column_blocks * blocking.rows, rest % blocking.column_blocks * blocking.columns

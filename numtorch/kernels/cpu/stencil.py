@@ -230,8 +230,8 @@ def _store_place(site: int, place: Vector, start: Pointer, corner: int, step: in
 
 
 def maxima(
-    block: int, results: Pointer, places: Pointer, given: Pointer, made: Pointer, made_places: Pointer, blocked: Pointer,
-    work: Stencil, shifts: Pointer, dilation: tuple, each: int, tasks: int,
+    block: int, results: Pointer, places: Pointer, given: Pointer, made: Pointer, made_places: Pointer,
+    blocked: Pointer, work: Stencil, shifts: Pointer, dilation: tuple, each: int, tasks: int,
 ) -> None:  # fmt: skip
     """`places`, unless null, gets each maximum's index in its plane. The first of equals wins, and the last NaN."""
     side, sites, boxes, width = (

@@ -1,6 +1,6 @@
 """Convolution with fewer multiplications (Winograd, 1980; Lavin and Gray, 2016).
 
-Tiles of the images, and the weights, are taken to a basis where convolution is a product element by element. With 6x6
+Tiles of the input, and the weights, are taken to a basis where convolution is a product element by element. With 6x6
 tiles and 3x3 weights, 36 products then give 16 results, in the place of 144. Summed over the channels, each of the 36
 is a matrix product, so this is a blocked GEMM whose packing and unpacking change the basis.
 
@@ -59,11 +59,11 @@ Matrix = tuple[tuple[float, ...], ...]
 
 
 class Basis(NamedTuple):
-    """Along one dimension, maps = of_maps.T @ ((of_images @ images) * (of_weights @ weights))."""
+    """Along one dimension, output = of_output.T @ ((of_input @ input) * (of_weights @ weights))."""
 
-    of_images: Matrix
+    of_input: Matrix
     of_weights: Matrix
-    of_maps: Matrix
+    of_output: Matrix
 
 
 def basis(side: int, taps: int) -> Basis:
@@ -320,10 +320,10 @@ def winograd_gradient(
 
 
 class Work(NamedTuple):
-    """maps[n, o, y, x] = the sum of images[n, i, y + r - padding[0], x + c - padding[1]] * weight[i, o, r, c]"""
+    """output[n, o, y, x] = the sum of input[n, i, y + r - padding[0], x + c - padding[1]] * weight[i, o, r, c]"""
 
-    images: Planes
-    maps: Planes
+    input: Planes
+    output: Planes
     weight: Planes  # its samples are the inputs, and its channels the outputs
     padding: tuple[int, int]
     is_reversed: bool  # whether the weight's rows and columns are taken backwards
@@ -334,7 +334,7 @@ TileCounts = tuple[int, int, int]  # samples, rows and columns of tiles
 
 def tile_counts(work: Work, side: int) -> TileCounts:
     step = side - work.weight.height + 1
-    return work.maps.samples, ceil_div(work.maps.height, step), ceil_div(work.maps.width, step)
+    return work.output.samples, ceil_div(work.output.height, step), ceil_div(work.output.width, step)
 
 
 def _box_count(counts: TileCounts, box: TileCounts) -> int:
@@ -361,10 +361,10 @@ def _lower_bounds(work: Work, is_gradient: bool) -> int:
 def cost(dtype: DType, work: Work, side: int, is_gradient: bool) -> float:
     """Roughly, in multiply-adds of vectors."""
     counts, pixel = tile_counts(work, side), target.host().lanes(dtype)
-    tiles, inputs, outputs = math.prod(counts), work.images.channels, ceil_div(work.maps.channels, pixel)
+    tiles, inputs, outputs = math.prod(counts), work.input.channels, ceil_div(work.output.channels, pixel)
     boxes, panels = (
         _box_count(counts, _best_box(counts, 1, 1)),
-        ceil_div(outputs, panel_registers(dtype, work.maps.channels)),
+        ceil_div(outputs, panel_registers(dtype, work.output.channels)),
     )
     changes = tiles * (ceil_div(inputs, pixel) * panels + outputs) * 11 + boxes * inputs * outputs * 7
     elements = side * side + 1 + _lower_bounds(work, is_gradient)
@@ -389,35 +389,35 @@ def _tiled_weight(dtype: DType, weight: Planes, each: int) -> Tiled:
 
 
 def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tuple[int, Launch]:
-    """How many parts the result has, and the launch, which takes (maps, images, weight, bias or null, doubts).
+    """How many parts the result has, and the launch, which takes (output, input, weight, bias or null, doubts).
 
-    For the gradient it takes (parts of the weight's, images, maps, null, doubts). These parts are contiguous weights.
+    For the gradient it takes (parts of the weight's, input, output, null, doubts). These parts are contiguous weights.
     `doubts` gets a 1 or a 0 for each [sample, row of tiles, tile, output]; for the gradient, [part, input, output].
     """
     taps, inputs, outputs, pixel = (
         work.weight.height,
-        work.images.channels,
-        work.maps.channels,
+        work.input.channels,
+        work.output.channels,
         target.host().lanes(dtype),
     )
     step, counts, registers = side - taps + 1, tile_counts(work, side), panel_registers(dtype, outputs)
-    panel, (from_images, from_weights, from_maps) = registers * pixel, basis(side, taps)
+    panel, (from_input, from_weights, from_output) = registers * pixel, basis(side, taps)
     panels, each = ceil_div(outputs, panel), 2 * CHANNELS if is_gradient else CHANNELS
     # The gradient sums over the boxes, so then they must not depend on the threads.
     box = _best_box(counts, panels, 1 if is_gradient else pool.get_num_threads())
     boxes, tiles, slices = _box_count(counts, box), math.prod(box), ceil_div(inputs, each)
-    images = _tiled(dtype, work.images, (-work.padding[0], -work.padding[1]), side, step, counts, box)
-    maps = _tiled(dtype, work.maps, (0, 0), step, step, counts, box)
+    input = _tiled(dtype, work.input, (-work.padding[0], -work.padding[1]), side, step, counts, box)
+    output = _tiled(dtype, work.output, (0, 0), step, step, counts, box)
     weight = _tiled_weight(dtype, work.weight, each)._replace(turn=-1 if work.is_reversed else 1)
     if is_gradient:
         part = ceil_div(boxes, max(1, min(ENOUGH_BLOCKS // (slices * panels), boxes // 4)))
         division = Division(slices, panels, boxes, part, outputs * inputs * taps * taps)
-        operands, shapes = (weight, images, maps), ((each, panel), (tiles, each), (tiles, panel))
-        matrices = tuple(zip(*from_weights, strict=True)), from_images, from_maps
+        operands, shapes = (weight, input, output), ((each, panel), (tiles, each), (tiles, panel))
+        matrices = tuple(zip(*from_weights, strict=True)), from_input, from_output
     else:
         division = Division(boxes, panels, slices, slices, 0)
-        operands, shapes = (maps, images, weight), ((tiles, panel), (tiles, each), (each, panel))
-        matrices = tuple(zip(*from_maps, strict=True)), from_images, from_weights
+        operands, shapes = (output, input, weight), ((tiles, panel), (tiles, each), (each, panel))
+        matrices = tuple(zip(*from_output, strict=True)), from_input, from_weights
     # An odd number of vectors between the elements spreads them over the cache's sets.
     strides = [((rows * columns // pixel) | 1) * pixel for rows, columns in shapes]
     lower_bounds = _lower_bounds(work, is_gradient)

@@ -36,7 +36,7 @@ from numtorch.kernels.jit.lang import (
 from numtorch.kernels.scalar import Scalar
 
 MOST_SPREAD, MOST_PEAK = 256, 32
-SAMPLED = 1  # the row and the column of a tile of the maps, whose products bound the weight's gradient from below
+SAMPLED = 1  # the row and the column of a tile of the output, whose products bound the weight's gradient from below
 _TINY = 2.0**-60  # no factor of a bound lies between this and zero, so that no product underflows
 _LOW_BITS = 2**17 - 1  # all but the first 7 of a significand
 
@@ -84,12 +84,12 @@ def _store_sample(column: int, value: Vector, to: Pointer, by: int, taps: int) -
 
 
 # Each of these stores a tile's factor of U at `to`, and its factors of L after that, `by` apart. A row of `windows`
-# has ones where a window lies along a side of the images' tile. So many `rows` and `columns` of the results are real.
+# has ones where a window lies along a side of the input's tile. So many `rows` and `columns` of the results are real.
 
 
 @routine
 def bound_windows(to: Pointer, by: int, tile: tuple, windows: Static, rows: int, columns: int) -> None:
-    """For images. With the least weight, the least sum over a window bounds every result."""
+    """The bound for the input. With the least weight, the least sum over a window bounds every result."""
     sizes = unrolled(_magnitudes, tile)
     sums = unrolled(combinations, windows, zipped(unrolled(combinations, windows, sizes)))
     store(to, _upper(_over_tile(at_least, sizes)))

@@ -19,8 +19,8 @@ from numtorch.kernels.cuda.gpu import Event, Gpu
 from numtorch.kernels.cuda.launch import Target
 
 Shape = tuple[int, ...]
-_OPERATIONS = {"maps": "FORWARD", "images": "BACKWARD_DATA", "weight": "BACKWARD_FILTER"}
-_IDS = (1, 2, 3)  # of the images, the weight and the maps, which is their order throughout
+_OPERATIONS = {"output": "FORWARD", "input": "BACKWARD_DATA", "weight": "BACKWARD_FILTER"}
+_IDS = (1, 2, 3)  # of the input, the weight and the output, which is their order throughout
 _BEST_ALIGNMENT, _MAX_NOTES = 16, 10
 _in_graphs: set[Descriptor] = set()  # a plan may own compiled code, which a captured graph goes on launching
 
@@ -28,7 +28,7 @@ _in_graphs: set[Descriptor] = set()  # a plan may own compiled code, which a cap
 class Convolution(NamedTuple):
     """Over 2 or 3 dimensions. cuDNN tells the number of groups from the shapes."""
 
-    made: str
+    role: str  # of the result
     dtype: DType
     shapes: tuple[Shape, ...]
     is_channels_last: bool
@@ -65,7 +65,7 @@ def _operation(work: Convolution, alignments: Shape) -> Descriptor:
         dilations=work.dilation,
         filter_strides=work.stride,
     )
-    factor, kind = c_double if work.dtype is dtypes.float64 else c_float, _OPERATIONS[work.made]
+    factor, kind = c_double if work.dtype is dtypes.float64 else c_float, _OPERATIONS[work.role]
     return Descriptor(f"OPERATION_CONVOLUTION_{kind}", x=x, w=w, y=y, conv_desc=window, alpha=factor(1), beta=factor(0))
 
 
@@ -136,7 +136,7 @@ def uses_cudnn(target: Target) -> bool:
 
 
 def plan_convolution(target: Target, *fields: Any) -> Callable[..., bool]:
-    """For a `Convolution`. Called with the addresses of the dense images, weight and maps; False if cuDNN declines."""
+    """For a `Convolution`. Called with the addresses of the dense input, weight and output; False if cuDNN declines."""
     gpu, work, engines = target.gpu, Convolution(*fields), dict[object, _Engine | None]()
     assert gpu is not None
     handle = cudnn.handle(gpu)

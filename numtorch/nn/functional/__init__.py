@@ -134,6 +134,6 @@ from numtorch.nn.functional._sampling import (
     upsample_nearest,
 )
 
-_publish(member for name, member in list(globals().items()) if not name.startswith("_"))
+_publish(__name__, globals())
 
 _explain_missing_names(__name__)

@@ -54,9 +54,9 @@ def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace
     """A dropout for use after `selu`, which keeps a mean of 0 and a variance of 1."""
 def avg_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
     """The mean of each window. The stride defaults to the kernel's size."""
-def avg_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Tensor | None = None) -> Tensor:
+def avg_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0, 0), ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Tensor | None = None) -> Tensor:
     """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel's size."""
-def avg_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0,), ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Tensor | None = None) -> Tensor:
+def avg_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = (0, 0, 0), ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None, *, out: Tensor | None = None) -> Tensor:
     """The mean of each window, or its sum over `divisor_override`. The stride defaults to the kernel's size."""
 def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-05) -> Tensor:
     """Standardise each channel: in training by the batch's statistics, which the running ones follow; else by those."""
@@ -64,34 +64,34 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`input1 @ weight[k] @ input2 + bias[k]` for each k, over the inputs' last dimensions."""
 def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
     """The cross entropy between two probabilities. Logarithms count as -100 at the least."""
-def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', pos_weight: Tensor | None = None) -> Tensor:
-    """The binary cross entropy of `sigmoid(input)`. `pos_weight` scales the term of the positive class."""
+def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str | int = 'mean', pos_weight: Tensor | None = None) -> Tensor:
+    """The cross entropy between `target` and sigmoid(input), computed without overflow."""
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and `alpha * (exp(input / alpha) - 1)` below."""
-def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`celu` in place."""
+def celu_(input: Tensor, alpha: Tensor | float | complex = 1.0) -> Tensor:
+    """In place: input where it is positive, else alpha * (exp(input / alpha) - 1)."""
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Cut the channels into `groups`, and take one from each in turn."""
-def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = (0,), dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
-def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1), padding: int | Sequence[int] | str = (0, 0), dilation: int | Sequence[int] = (1, 1), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
-def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = (1,), groups: int = 1) -> Tensor:
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1, 1), padding: int | Sequence[int] | str = (0, 0, 0), dilation: int | Sequence[int] = (1, 1, 1), groups: int = 1) -> Tensor:
     """The cross-correlation with `weight`, [out, in / groups, *kernel]. `padding` may be "same" or "valid"."""
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of [time, batch, in] with a weight of [kernel, in, out]."""
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
-def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1), padding: int | Sequence[int] = (0, 0), output_padding: int | Sequence[int] = (0, 0), groups: int = 1, dilation: int | Sequence[int] = (1, 1)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
-def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1,), padding: int | Sequence[int] = (0,), output_padding: int | Sequence[int] = (0,), groups: int = 1, dilation: int | Sequence[int] = (1,)) -> Tensor:
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = (1, 1, 1), padding: int | Sequence[int] = (0, 0, 0), output_padding: int | Sequence[int] = (0, 0, 0), groups: int = 1, dilation: int | Sequence[int] = (1, 1, 1)) -> Tensor:
     """The adjoint of a convolution with `weight`, [in, out / groups, *kernel]. `output_padding` extends the end."""
-def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """`1 - cosine` where the target is 1, and `max(0, cosine - margin)` where it is -1."""
+def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, size_average: bool | None = None, reduce: bool | None = None, reduction: str | int = 'mean') -> Tensor:
+    """1 - cosine where the target is 1, and max(0, cosine - margin) where it is -1."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08, *, axis: int | None = None) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, ignore_index: int = -100, reduce: bool | None = None, reduction: str = 'mean', label_smoothing: float = 0.0) -> Tensor:
-    """The cross entropy of the softmax of `input` against class indices or class probabilities."""
+    """`nll_loss` of `log_softmax` over dimension 1. The target holds class indices, or probabilities."""
 def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0, reduction: str | int = 'mean', zero_infinity: bool = False) -> Tensor:
     """Minus the log-probability that `log_probs`, [step, sample, class], spells each target once repeats and blanks go.
 
@@ -106,8 +106,8 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     """`dropout` of whole channels of [N, C, D, H, W] or [C, D, H, W]."""
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` above zero, and `alpha * (exp(input) - 1)` below."""
-def elu_(input: Tensor, alpha: Tensor | float | complex = 1.0) -> Tensor:
-    """In place: input where it is positive, else alpha * (exp(input) - 1)."""
+def elu_(input: Tensor, alpha: Tensor | float | complex = 1, scale: Tensor | float | complex = 1, input_scale: Tensor | float | complex = 1) -> Tensor:
+    """In place: scale * input where that is positive, else scale * alpha * (exp(input * input_scale) - 1)."""
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None, norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
 
@@ -166,8 +166,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """`input` clamped between `min_val` and `max_val`."""
 def hardtanh_(input: Tensor, min_val: Tensor | float | complex = -1, max_val: Tensor | float | complex = 1) -> Tensor:
     """In place: input, limited to [min_val, max_val]."""
-def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
+def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, size_average: bool | None = None, reduce: bool | None = None, reduction: str | int = 'mean') -> Tensor:
+    """`input` where the target is 1, and max(0, margin - input) where it is -1."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0, weight: Tensor | None = None) -> Tensor:
     """Half the squared difference up to `delta`, and a straight line from there."""
 def instance_norm(input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None, weight: Tensor | None = None, bias: Tensor | None = None, use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-05) -> Tensor:
@@ -180,7 +180,7 @@ def interpolate(input: Tensor, size: int | Sequence[int] | None = None, scale_fa
 def kl_div(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', log_target: bool = False) -> Tensor:
     """`target * (log(target) - input)`. The reduction "batchmean" gives the divergence per sample."""
 def l1_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
-    """The absolute difference."""
+    """The absolute differences."""
 def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -205,8 +205,8 @@ def lp_pool2d(input: Tensor, norm_type: float, kernel_size: int | Sequence[int],
     """`sum(window ** p) ** (1 / p)`. Where that sum is zero, so is the gradient."""
 def lp_pool3d(input: Tensor, norm_type: float, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, ceil_mode: bool = False) -> Tensor:
     """`sum(window ** p) ** (1 / p)`. Where that sum is zero, so is the gradient."""
-def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """`max(0, margin - target * (input1 - input2))`."""
+def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, size_average: bool | None = None, reduce: bool | None = None, reduction: str | int = 'mean') -> Tensor:
+    """max(0, margin - target * (input1 - input2))"""
 @overload
 def max_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: Literal[False] = False) -> Tensor:
     """The greatest value in each window; with indices, also its index in its flattened plane."""
@@ -249,20 +249,22 @@ def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: int | Sequence[int
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
 def mse_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
-    """The squared difference."""
+    """The squared differences."""
 def multi_head_attention_forward(query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Tensor | None, in_proj_bias: Tensor | None, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool, dropout_p: float, out_proj_weight: Tensor, out_proj_bias: Tensor | None, training: bool = True, key_padding_mask: Tensor | None = None, need_weights: bool = True, attn_mask: Tensor | None = None, use_separate_proj_weight: bool = False, q_proj_weight: Tensor | None = None, k_proj_weight: Tensor | None = None, v_proj_weight: Tensor | None = None, static_k: Tensor | None = None, static_v: Tensor | None = None, average_attn_weights: bool = True, is_causal: bool = False) -> tuple[Tensor, Tensor | None]:
     """What `nn.MultiheadAttention` computes, over [position, batch, feature] or [position, feature].
 
     Returns the result, and if `need_weights` the attention that each query pays to each key. `is_causal` promises that
     `attn_mask` is the causal mask."""
 def multi_margin_loss(input: Tensor, target: Tensor, p: int = 1, margin: float = 1.0, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """The hinge loss of the target's score against each other class."""
+    """The sum of max(0, margin - input[target] + input[i]) ** p for the other classes i, over the number of classes."""
 def multilabel_margin_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """The hinge loss of each target's score against each other class. A row of targets ends at its first -1."""
+    """The sum of max(0, 1 - input[j] + input[i]) over targets j and other classes i, over the number of classes.
+
+    A row of targets ends at its first -1."""
 def multilabel_soft_margin_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """The binary cross entropy of `sigmoid(input)`, averaged over the classes."""
+    """The binary cross entropy of sigmoid(input), averaged over the classes in the last dimension."""
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: bool | None = None, ignore_index: int = -100, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """Minus the log-probability that `input` gives to the target class."""
+    """Minus the log-probability of each target class. The mean is weighted, and leaves out `ignore_index`."""
 def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12, out: Tensor | None = None) -> Tensor:
     """`input` divided by its p-norm along `dim`, or by `eps` where that is larger."""
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -294,7 +296,7 @@ def rms_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tenso
 def rrelu(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, inplace: bool = False) -> Tensor:
     """`leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
 def rrelu_(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:
-    """`rrelu` in place."""
+    """In place: `leaky_relu` with a slope for each element, uniform between the bounds in training, and else their mean."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:
     """softmax(query @ key.mT * scale + mask) @ value, where `scale` defaults to 1 / sqrt(features).
 
@@ -309,16 +311,16 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
 def smooth_l1_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', beta: float = 1.0) -> Tensor:
-    """The absolute difference less `beta / 2`, joined by a parabola below `beta`."""
+    """`huber_loss` over `beta`, so that the straight part has a slope of one."""
 def soft_margin_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean') -> Tensor:
-    """`log(1 + exp(-target * input))`."""
+    """log(1 + exp(-target * input))"""
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to one along `dim`."""
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtype | None = None) -> Tensor:
     """`softmax` of `-input`."""
 def softplus(input: Tensor, beta: Tensor | float | complex = 1.0, threshold: Tensor | float | complex = 20.0, *, out: Tensor | None = None) -> Tensor:
     """log(1 + exp(beta * input)) / beta; input itself where beta * input exceeds `threshold`."""
-def softshrink(input: Tensor, lambd: float = 0.5, *, out: Tensor | None = None) -> Tensor:
+def softshrink(input: Tensor, lambd: Tensor | float | complex = 0.5, *, out: Tensor | None = None) -> Tensor:
     """The input, moved toward zero by `lambd` but not past it."""
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""

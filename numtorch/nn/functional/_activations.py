@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import warnings
 
+from numtorch.aten.define.pointwise import in_place
 from numtorch.aten.nn import activations as layers
 from numtorch.aten.nn import dropout as dropouts
 from numtorch.aten.nn import softmax as softmaxes
 from numtorch.aten.pointwise import activations
-from numtorch.aten.pointwise.activations import in_place
-from numtorch.core.tensor import Tensor
-from numtorch.dtypes import DType
+from numtorch.core import DType, Tensor
 
 relu_, leaky_relu_ = in_place(activations.relu), in_place(activations.leaky_relu)
 elu_, hardtanh_ = in_place(activations.elu), in_place(activations.hardtanh)
@@ -23,7 +22,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`input` clamped between 0 and 6."""
-    return (in_place(activations.relu6) if inplace else activations.relu6)(input)
+    return (hardtanh_ if inplace else activations.hardtanh)(input, 0, 6)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

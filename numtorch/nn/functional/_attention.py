@@ -12,7 +12,7 @@ from numtorch.aten.nn.attention import scaled_dot_product_attention
 from numtorch.aten.nn.dropout import dropout
 from numtorch.aten.shape.cat import cat
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 _OP = "multi_head_attention_forward"
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define.decorators import unsupported
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing import gather
 from numtorch.aten.nn import embedding_bags
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def _padding_row(padding_idx: int, rows: int) -> int:
@@ -28,13 +27,10 @@ def embedding(
 
     With `max_norm`, those of them that are longer are first scaled down to it, in place.
     """
-    if sparse:
-        unsupported("embedding", sparse=(sparse, False))
     padding_row = -1 if padding_idx is None else _padding_row(padding_idx, len(weight))
-    if max_norm is not None:
+    if max_norm is not None and not sparse:  # which is refused
         embedding_bags.embedding_renorm_(weight.detach(), input, max_norm, norm_type)
-    rows = gather.embedding(weight, input, padding_row)
-    return embedding_bags._scale_grad_by_freq(rows, input, len(weight)) if scale_grad_by_freq else rows
+    return gather.embedding(weight, input, padding_row, scale_grad_by_freq, sparse)
 
 
 def embedding_bag(

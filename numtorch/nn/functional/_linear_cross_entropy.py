@@ -7,12 +7,12 @@ import re
 import warnings
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define.precision import widened
 from numtorch.aten.linalg.matmul import linear
 from numtorch.aten.nn.chunked_cross_entropy import _chunked_cross_entropy
 from numtorch.aten.nn.cross_entropy import cross_entropy, reduced
+from numtorch.core import Tensor
 from numtorch.core.spec import check_same_dtype
-from numtorch.core.tensor import Tensor
 
 
 @dataclasses.dataclass(frozen=True)

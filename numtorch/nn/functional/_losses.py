@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import in_float32
+from numtorch.aten.define.precision import in_float32
 from numtorch.aten.nn import cross_entropy as losses
 from numtorch.aten.nn import elementwise_losses as elementwise
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor, codegen
 
 
-def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def _reduction(size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> str:
     """Either of the two deprecated flags overrides `reduction`."""
     if size_average is None and reduce is None:
         return reduction
@@ -20,116 +22,32 @@ def _reduction(size_average: bool | None, reduce: bool | None, reduction: str) -
     return reduction
 
 
-def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    ignore_index: int = -100,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor:
-    """The cross entropy of the softmax of `input` against class indices or class probabilities."""
-    reduction = _reduction(size_average, reduce, reduction)
-    return losses.cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+def with_flags(op: Any, parameters: str = "") -> Any:
+    """The op as `nn.functional` has it: with `size_average` and `reduce` before `reduction`, or as `parameters` say."""
+    own = inspect.signature(op.__wrapped__).parameters
+    names = (parameters or " ".join(own).replace("reduction", "size_average reduce reduction")).split()
+    passed = ", ".join(own).replace("reduction", "_reduction(size_average, reduce, reduction)")
+    lines = [f"def {op.__name__}({', '.join(names)}): return op({passed})"]
+    function = codegen.generate(op.__name__, lines, {"op": op, "_reduction": _reduction, "__name__": __package__})
+    known = dict(inspect.signature(_reduction).parameters) | dict(own)
+    function.__defaults__ = tuple(known[x].default for x in names if known[x].default is not inspect.Parameter.empty)
+    function.__annotations__ = {name: known[name].annotation for name in names} | {"return": "Tensor"}
+    function.__doc__ = op.__doc__
+    return function
 
 
-def nll_loss(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    ignore_index: int = -100,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """Minus the log-probability that `input` gives to the target class."""
-    reduction = _reduction(size_average, reduce, reduction)
-    return losses.nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
-
-
-def mse_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    weight: Tensor | None = None,
-) -> Tensor:
-    """The squared difference."""
-    return elementwise.mse_loss(input, target, reduction=_reduction(size_average, reduce, reduction), weight=weight)
-
-
-def l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    weight: Tensor | None = None,
-) -> Tensor:
-    """The absolute difference."""
-    return elementwise.l1_loss(input, target, reduction=_reduction(size_average, reduce, reduction), weight=weight)
-
-
-def binary_cross_entropy_with_logits(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    pos_weight: Tensor | None = None,
-) -> Tensor:
-    """The binary cross entropy of `sigmoid(input)`. `pos_weight` scales the term of the positive class."""
-    reduction = _reduction(size_average, reduce, reduction)
-    return elementwise.binary_cross_entropy_with_logits(
-        input, target, weight, reduction=reduction, pos_weight=pos_weight
-    )
-
-
-def binary_cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The cross entropy between two probabilities. Logarithms count as -100 at the least."""
-    return elementwise.binary_cross_entropy(input, target, weight, _reduction(size_average, reduce, reduction))
-
-
-def smooth_l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    beta: float = 1.0,
-) -> Tensor:
-    """The absolute difference less `beta / 2`, joined by a parabola below `beta`."""
-    return elementwise.smooth_l1_loss(input, target, _reduction(size_average, reduce, reduction), beta)
-
-
-def soft_margin_loss(
-    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
-) -> Tensor:
-    """`log(1 + exp(-target * input))`."""
-    return elementwise.soft_margin_loss(input, target, _reduction(size_average, reduce, reduction))
-
-
-def multilabel_soft_margin_loss(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The binary cross entropy of `sigmoid(input)`, averaged over the classes."""
-    return elementwise.multilabel_soft_margin_loss(input, target, weight, _reduction(size_average, reduce, reduction))
+_OF_CLASSES = "input target weight size_average ignore_index reduce reduction"
+cross_entropy = with_flags(losses.cross_entropy, f"{_OF_CLASSES} label_smoothing")
+nll_loss = with_flags(losses.nll_loss, _OF_CLASSES)
+binary_cross_entropy_with_logits = with_flags(
+    elementwise.binary_cross_entropy_with_logits, "input target weight size_average reduce reduction pos_weight"
+)
+binary_cross_entropy = with_flags(elementwise.binary_cross_entropy)
+mse_loss = with_flags(elementwise.mse_loss)
+l1_loss = with_flags(elementwise.l1_loss)
+smooth_l1_loss = with_flags(elementwise.smooth_l1_loss)
+soft_margin_loss = with_flags(elementwise.soft_margin_loss)
+multilabel_soft_margin_loss = with_flags(elementwise.multilabel_soft_margin_loss)
 
 
 def kl_div(

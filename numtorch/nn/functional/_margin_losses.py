@@ -7,67 +7,14 @@ from collections.abc import Callable
 from numtorch.aten.nn import margin_losses as margins
 from numtorch.aten.nn.cross_entropy import reduced
 from numtorch.aten.nn.distances import pairwise_distance
-from numtorch.core.tensor import Tensor
-from numtorch.nn.functional._losses import _reduction
+from numtorch.core import Tensor
+from numtorch.nn.functional._losses import _reduction, with_flags
 
-
-def margin_ranking_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """`max(0, margin - target * (input1 - input2))`."""
-    return margins.margin_ranking_loss(input1, input2, target, margin, _reduction(size_average, reduce, reduction))
-
-
-def cosine_embedding_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """`1 - cosine` where the target is 1, and `max(0, cosine - margin)` where it is -1."""
-    return margins.cosine_embedding_loss(input1, input2, target, margin, _reduction(size_average, reduce, reduction))
-
-
-def hinge_embedding_loss(
-    input: Tensor,
-    target: Tensor,
-    margin: float = 1.0,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
-    return margins.hinge_embedding_loss(input, target, margin, _reduction(size_average, reduce, reduction))
-
-
-def multi_margin_loss(
-    input: Tensor,
-    target: Tensor,
-    p: int = 1,
-    margin: float = 1.0,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The hinge loss of the target's score against each other class."""
-    return margins.multi_margin_loss(input, target, p, margin, weight, _reduction(size_average, reduce, reduction))
-
-
-def multilabel_margin_loss(
-    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
-) -> Tensor:
-    """The hinge loss of each target's score against each other class. A row of targets ends at its first -1."""
-    return margins.multilabel_margin_loss(input, target, _reduction(size_average, reduce, reduction))
+margin_ranking_loss = with_flags(margins.margin_ranking_loss)
+cosine_embedding_loss = with_flags(margins.cosine_embedding_loss)
+hinge_embedding_loss = with_flags(margins.hinge_embedding_loss)
+multi_margin_loss = with_flags(margins.multi_margin_loss)
+multilabel_margin_loss = with_flags(margins.multilabel_margin_loss)
 
 
 def _positive(op: str, margin: float) -> float:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define.precision import widened
 from numtorch.aten.nn import batch_norm as channel_norms
 from numtorch.aten.nn.pooling import avg_pool2d
 from numtorch.aten.pointwise.arithmetic import div
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def normalize(

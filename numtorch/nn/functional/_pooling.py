@@ -9,8 +9,8 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.nn import adaptive_pooling, pooling
 from numtorch.aten.nn.windows import per_dim
+from numtorch.core import Tensor
 from numtorch.core.shapes import Shape, as_ints
-from numtorch.core.tensor import Tensor
 
 Function = Callable[..., Any]
 Size = int | Sequence[int]

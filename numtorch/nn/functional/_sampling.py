@@ -10,7 +10,7 @@ from typing import Any
 from numtorch.aten.nn import grid_sampling
 from numtorch.aten.nn import upsample as resampling
 from numtorch.aten.nn.adaptive_pooling import adaptive_avg_pool
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 # For each mode: its filter, and the numbers of spatial dimensions that it takes.
 _MODES = {

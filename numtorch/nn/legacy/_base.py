@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, Sizes, new_parameter
 

@@ -9,7 +9,7 @@ from numtorch.aten.factories.constants import empty
 from numtorch.aten.linalg.einsum import einsum
 from numtorch.aten.tensor.construction import as_tensor
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.dtypes import int64
 from numtorch.nn import functional as F
 from numtorch.nn.legacy._base import Weighted

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch.aten.nn.attention import ENABLED_BACKENDS
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import new_parameter

@@ -8,11 +8,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numtorch.aten.linalg.matmul import LINEAR_AUTOGRAD
 from numtorch.autograd import is_grad_enabled
 from numtorch.autograd.function import Function
-from numtorch.core.dispatch_keys import DispatchKey
-from numtorch.core.dispatcher import OPERATORS
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules._handles import Hook, HookHandle, Hooks
 from numtorch.nn.modules._state import Stateful
 
@@ -176,10 +175,9 @@ def _hook_last_op(module: Any, output: Any, hooks: list[Hook]) -> None:
         output = next(v for v in output.values() if isinstance(v, Tensor)) if isinstance(output, dict) else output[0]
     if (node := output.grad_fn) is None:
         return
-    recorder: Any = OPERATORS["_linear"].handler(DispatchKey.Autograd)[1]
     for hook in hooks:
         bound = functools.partial(hook, module)
-        if output.ndim == 2 and isinstance(node, recorder._node_class):
+        if output.ndim == 2 and isinstance(node, LINEAR_AUTOGRAD._node_class):
             bound = functools.partial(_as_for_addmm, bound, node.name() == "AddmmBackward0")
         node.register_hook(bound)
 

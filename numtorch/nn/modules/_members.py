@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.errors import lacking
 from numtorch.nn.modules._registry import REGISTRIES, Mirroring, Registry, drop_mirrors, without_mirrors
 from numtorch.nn.parameter import Buffer, Parameter

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules._handles import Hook, HookHandle, Hooks
 from numtorch.nn.modules._members import Members
 from numtorch.nn.parameter import Parameter, is_lazy

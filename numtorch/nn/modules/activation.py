@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn.modules._attention import MultiheadAttention as MultiheadAttention
 from numtorch.nn.modules._layer import new_parameter

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.container import ModuleList, Sequential
 from numtorch.nn.modules.linear import Linear
 from numtorch.nn.modules.module import Module

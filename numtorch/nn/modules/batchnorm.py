@@ -6,7 +6,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.factories.constants import empty, zeros
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, new_parameter

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping
 from typing import Any, Self
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
 

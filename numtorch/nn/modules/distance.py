@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn.modules.module import Module
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules._layer import Layer
 
 

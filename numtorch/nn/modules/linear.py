@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from numtorch.aten.factories.constants import empty
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import new_parameter

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn.modules.distance import PairwiseDistance
 from numtorch.nn.modules.linear import Linear

@@ -12,9 +12,7 @@ from numtorch.aten.factories.constants import empty_like
 from numtorch.aten.memory.copying import parse_to
 from numtorch.autograd import no_grad
 from numtorch.autograd.tensor_methods import clear_gradients
-from numtorch.core.device import DeviceLike
-from numtorch.core.formats import MemoryFormat
-from numtorch.core.tensor import Tensor
+from numtorch.core import DeviceLike, MemoryFormat, Tensor
 from numtorch.nn.modules._handles import HookHandle
 from numtorch.nn.modules._hooks import EVERY_MODULE, Hooked
 from numtorch.nn.modules._members import REGISTRATION_HOOKS

@@ -12,7 +12,7 @@ from numtorch.amp.autocast_mode import is_autocast_enabled
 from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.aten.nn.rnn import _rnn, _rnn_cell
 from numtorch.aten.nn.rnn_cells import CELLS
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer, new_parameter
 from numtorch.nn.parameter import Parameter

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from numtorch.aten.factories.constants import empty
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._layer import Layer

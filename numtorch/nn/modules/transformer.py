@@ -12,7 +12,7 @@ from numtorch.aten.factories.constants import full
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.nn.attention import ENABLED_BACKENDS
 from numtorch.autograd import is_grad_enabled
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._attention import MultiheadAttention

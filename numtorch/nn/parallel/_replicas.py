@@ -7,8 +7,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from numtorch.core import Tensor
 from numtorch.core.device import DeviceLike, as_device, cuda_backend
-from numtorch.core.tensor import Tensor
 from numtorch.nn.modules.module import Module
 
 

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numtorch.core.device import DeviceLike, as_device
+from numtorch.core import DeviceLike, as_device
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import is_lazy
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numtorch.aten.shape.cat import cat
-from numtorch.core.device import CPU, DeviceLike
-from numtorch.core.tensor import Tensor
+from numtorch.core import CPU, DeviceLike, Tensor
 
 __all__ = ["gather", "scatter", "scatter_kwargs"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.functional import normalize
 from numtorch.nn.modules.conv import _ConvTransposeNd
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define.tuned import widened
+from numtorch.aten.define.precision import widened
 from numtorch.aten.factories.constants import zeros
 from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from numtorch.aten.shape.cat import cat
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
 

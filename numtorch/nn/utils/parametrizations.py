@@ -11,7 +11,7 @@ from numtorch.aten.linalg.solving import linalg_solve
 from numtorch.aten.nn.layer_norm import _weight_norm, norm_except_dim
 from numtorch.aten.shape.cat import cat
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.functional import normalize
 from numtorch.nn.init import _orthonormalized
 from numtorch.nn.modules.module import Module

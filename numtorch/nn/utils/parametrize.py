@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.container import ModuleDict, ModuleList
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter

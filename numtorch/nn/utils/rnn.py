@@ -10,7 +10,7 @@ from numtorch import dtypes
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.shape.cat import cat
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:

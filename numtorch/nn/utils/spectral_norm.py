@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.utils import _power_iteration as power
 from numtorch.nn.utils._weight_hook import WeightHook
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.modules.module import Module
 from numtorch.nn.utils.parametrize import is_parametrized
 

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from numtorch.aten.nn.layer_norm import _weight_norm, norm_except_dim
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.nn.parameter import Parameter
 from numtorch.nn.utils._weight_hook import WeightHook
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.optim._copies import load_attributes
 from numtorch.optim.optimizer import Group, Optimizer, StateDict
 

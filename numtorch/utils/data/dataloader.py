@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from numtorch import cuda
 from numtorch.aten.memory.copying import allocate_pinned
-from numtorch.core.generator import Generator
-from numtorch.core.tensor import allocate
+from numtorch.core import Generator, allocate
 from numtorch.utils.data._utils.collate import _pinned, default_collate, default_convert
 from numtorch.utils.data._utils.fetch import Recipe
 from numtorch.utils.data._utils.worker import get_worker_info

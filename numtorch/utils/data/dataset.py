@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from numtorch.aten.random.factories import randperm
+from numtorch.core import Tensor
 from numtorch.core.generator import Generator, default_generator
-from numtorch.core.tensor import Tensor
 
 __all__ = [
     "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "StackDataset", "Subset", "TensorDataset",

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sized
 
 from numtorch.aten.random.factories import randperm
-from numtorch.core.generator import Generator
+from numtorch.core import Generator
 from numtorch.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]

@@ -10,7 +10,7 @@ from numtorch import dtypes
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.random.factories import randint, randperm
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core.generator import Generator
+from numtorch.core import Generator
 
 __all__ = [
     "BatchSampler",

@@ -9,18 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch.autograd import no_grad
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
+from numtorch.core.pytree import tensors_in
 from numtorch.nn import Module
 from numtorch.utils._python_dispatch import TorchDispatchMode
-from numtorch.utils._pytree import tree_leaves
 from numtorch.utils.tensorboard._summaries import shape
 from numtorch.utils.tensorboard._wire import field
 
 _VERSION = field(4, field(1, 22))
-
-
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
 class _Recorder(TorchDispatchMode):
@@ -48,7 +44,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         op = func.__name__.partition(".")[0]
-        self.add(op, op, _tensors_in([args, kwargs]), _tensors_in(result))
+        self.add(op, op, tensors_in([args, kwargs]), tensors_in(result))
         return result
 
     def enter(self, scope: str, *_: Any) -> None:
@@ -61,7 +57,7 @@ class _Recorder(TorchDispatchMode):
 def traced(model: Module, inputs: Sequence[Any]) -> list[bytes]:
     """The nodes of a call in eval mode."""
     recorder = _Recorder(model)
-    for each in _tensors_in(inputs):
+    for each in tensors_in(inputs):
         recorder.add("input", "Input", [], [each])
     with contextlib.ExitStack() as stack:
         for path, module in model.named_modules():
@@ -72,7 +68,7 @@ def traced(model: Module, inputs: Sequence[Any]) -> list[bytes]:
         model.eval()
         with no_grad(), recorder:
             result = model(*inputs)
-    for each in _tensors_in(result):
+    for each in tensors_in(result):
         recorder.add("output", "Output", [each], [])
     return recorder.nodes
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.utils.tensorboard._wire import field
 
 FILE_VERSION = field(3, "brain.Event:2")

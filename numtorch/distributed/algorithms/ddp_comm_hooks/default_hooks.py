@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 from numtorch.distributed import GradBucket, all_reduce, get_world_size
 from numtorch.futures import Future
 

@@ -19,11 +19,9 @@ from numtorch import dtypes
 from numtorch.aten.memory.buffers import memory_of
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.tensor.shared_memory import description, rebuilt
-from numtorch.core.device import CPU
-from numtorch.core.shapes import Shape
+from numtorch.core import CPU, Shape, Storage
 from numtorch.core.shared_files import SharedFile
 from numtorch.core.spec import Spec, contiguous_spec
-from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor, allocate, wrap, wrap_at
 
 Allocate = Callable[[Spec], Tensor]

@@ -12,7 +12,7 @@ import numpy as np
 from numtorch import dtypes
 from numtorch.aten.shape.cat import stack
 from numtorch.aten.tensor.construction import as_tensor, tensor
-from numtorch.core.tensor import Tensor
+from numtorch.core import Tensor
 
 Collators = dict[type | tuple[type, ...], Callable[..., Any]]
 

@@ -1,7 +1,7 @@
 """A convolution and its two gradients as contractions: which strides run together, and what must be padded.
 
-Images are [N, C, *sizes], maps are [N, O, *counts], and weights are [O, C / groups, *kernel]. In each case A is the
-operand that windows slide over, on a canvas with zeros around it. Taps that never meet it are left out.
+The input is [N, C, *sizes], the output [N, O, *counts], and the weight [O, C / groups, *kernel]. In each case A is the
+operand that windows slide over, with zeros around it. Taps that never meet it are left out.
 """
 
 from __future__ import annotations
@@ -12,13 +12,23 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from numtorch.aten.nn.windows import Window
-from numtorch.core.shapes import Shape
-from numtorch.core.spec import Spec
+from numtorch.core import Shape, Spec
 from numtorch.kernels.space import Axis, Contraction
 
 
+class Convolution(NamedTuple):
+    """What a call's kernels choose by. For a weight's gradient, `result` is the weight, and `given` the input."""
+
+    result: Spec
+    given: Spec
+    weight: Spec
+    window: Window
+    groups: int
+    transposed: bool = False
+
+
 class Sweep(NamedTuple):
-    """Along one dimension: place number i and tap number j meet A at `start + i * step + j * gap`."""
+    """A window's path along one dimension: place i and tap j meet A at `start + i * step + j * gap`."""
 
     places: range
     taps: range
@@ -49,8 +59,8 @@ def _trimmed(sweep: Sweep, size: int) -> Sweep:
     return sweep._replace(taps=sweep.taps[useful[0] : useful[-1] + 1], start=sweep.start + useful[0] * sweep.gap)
 
 
-def over_images(window: Window, sizes: Shape) -> list[Phase]:
-    """One phase, or none if the windows cover only padding."""
+def forward_phases(window: Window, sizes: Shape) -> list[Phase]:
+    """The phases of the forward pass: one, or none if the windows cover only padding."""
     sweeps = [
         _trimmed(Sweep(range(count), range(taps), -margin, stride, gap), size)
         for taps, stride, margin, gap, count, size in zip(*window, sizes, strict=True)
@@ -58,8 +68,8 @@ def over_images(window: Window, sizes: Shape) -> list[Phase]:
     return [sweeps] if all(sweep.taps for sweep in sweeps) else []
 
 
-def over_maps(window: Window, sizes: Shape) -> list[Phase]:
-    """The images' pixels fall into phases by their remainders after the stride. All in a phase meet the same taps."""
+def adjoint_phases(window: Window, sizes: Shape) -> list[Phase]:
+    """The input's pixels fall into phases by their remainders after the stride. All in a phase meet the same taps."""
     by_dim = []
     for taps, stride, margin, gap, count, size in zip(*window, sizes, strict=True):
         period, sweeps = stride // math.gcd(stride, gap), []
@@ -82,37 +92,37 @@ def margins(phases: Sequence[Phase], sizes: Shape) -> list[tuple[int, int]]:
     return [(max(before for before, _ in each), max(after for _, after in each)) for each in needs]
 
 
-def _spatial(phase: Phase, canvas: Spec, of_places: Spec, weight: Spec) -> tuple[list[Axis], list[Axis], Shape]:
+def _spatial(phase: Phase, padded: Spec, of_places: Spec, weight: Spec) -> tuple[list[Axis], list[Axis], Shape]:
     """The places and the taps, as if C had the places and B the taps; and the three offsets."""
-    dims = list(zip(phase, of_places.strides[2:], canvas.strides[2:], weight.strides[2:], strict=True))
+    dims = list(zip(phase, of_places.strides[2:], padded.strides[2:], weight.strides[2:], strict=True))
     places = [Axis(len(sweep.places), sweep.places.step * c, sweep.step * a, 0) for sweep, c, a, _ in dims]
     taps = [Axis(len(sweep.taps), 0, sweep.gap * a, sweep.taps.step * b) for sweep, _, a, b in dims]
     offsets = [(sweep.places[0] * c, sweep.start * a, sweep.taps[0] * b) for sweep, c, a, b in dims]
     return places, taps, tuple(map(sum, zip(*offsets, strict=True)))
 
 
-def of_channels(phase: Phase, result: Spec, canvas: Spec, weight: Spec, groups: int, made: int) -> Term:
-    """Maps from images, or images from maps. `made` is the weight's dimension that has the result's channels."""
-    places, taps, (c, a, b) = _spatial(phase, canvas, result, weight)
-    outputs, inputs = result.shape[1] // groups, canvas.shape[1] // groups
-    group = Axis(groups, outputs * result.strides[1], inputs * canvas.strides[1], _group_stride(weight, groups))
-    samples = Axis(result.shape[0], result.strides[0], canvas.strides[0], 0)
-    summed = Axis(inputs, 0, canvas.strides[1], weight.strides[1 - made])
-    columns = Axis(outputs, result.strides[1], 0, weight.strides[made])
+def of_channels(phase: Phase, result: Spec, padded: Spec, weight: Spec, groups: int, transposed: int) -> Term:
+    """The output from the input; or if `transposed`, the reverse. That is the weight's dimension of results."""
+    places, taps, (c, a, b) = _spatial(phase, padded, result, weight)
+    outputs, inputs = result.shape[1] // groups, padded.shape[1] // groups
+    group = Axis(groups, outputs * result.strides[1], inputs * padded.strides[1], _group_stride(weight, groups))
+    samples = Axis(result.shape[0], result.strides[0], padded.strides[0], 0)
+    summed = Axis(inputs, 0, padded.strides[1], weight.strides[1 - transposed])
+    columns = Axis(outputs, result.strides[1], 0, weight.strides[transposed])
     return Term(Contraction((group,), (samples, *places), columns, (summed, *taps)), (c, a, b))
 
 
-def of_weight(phase: Phase, result: Spec, canvas: Spec, maps: Spec, groups: int, parts: int) -> Term:
+def of_weight(phase: Phase, result: Spec, padded: Spec, output: Spec, groups: int, parts: int) -> Term:
     """The samples are summed in so many parts, whose results follow each other."""
-    places, taps, (b, a, c) = _spatial(phase, canvas, maps, result)
+    places, taps, (b, a, c) = _spatial(phase, padded, output, result)
     places, taps = ([axis._replace(c=axis.b, b=axis.c) for axis in each] for each in (places, taps))
-    outputs, inputs, count = maps.shape[1] // groups, canvas.shape[1] // groups, maps.shape[0] // parts
-    group = Axis(groups, _group_stride(result, groups), inputs * canvas.strides[1], outputs * maps.strides[1])
-    part = Axis(parts, result.numel, count * canvas.strides[0], count * maps.strides[0])
-    rows = Axis(inputs, result.strides[1], canvas.strides[1], 0), *taps
-    depth = Axis(count, 0, canvas.strides[0], maps.strides[0]), *places
+    outputs, inputs, count = output.shape[1] // groups, padded.shape[1] // groups, output.shape[0] // parts
+    group = Axis(groups, _group_stride(result, groups), inputs * padded.strides[1], outputs * output.strides[1])
+    part = Axis(parts, result.numel, count * padded.strides[0], count * output.strides[0])
+    rows = Axis(inputs, result.strides[1], padded.strides[1], 0), *taps
+    depth = Axis(count, 0, padded.strides[0], output.strides[0]), *places
     return Term(
-        Contraction((part, group), rows, Axis(outputs, result.strides[0], 0, maps.strides[1]), depth), (c, a, b)
+        Contraction((part, group), rows, Axis(outputs, result.strides[0], 0, output.strides[1]), depth), (c, a, b)
     )
 
 
