@@ -114,6 +114,11 @@ def check_same_device(op: str, *specs: Spec | None) -> None:
         raise RuntimeError(f"{op}(): expected all tensors on one device, but found {' and '.join(sorted(devices))}")
 
 
+def check_shape(op: str, name: str, spec: Spec, shape: tuple[int, ...]) -> None:
+    if spec.shape != shape:
+        raise RuntimeError(f"{op}(): expected {name} of shape {list(shape)}, got {list(spec.shape)}")
+
+
 def check_same_dtype(op: str, *specs: Spec | None) -> None:
     found = dict.fromkeys(str(spec.dtype) for spec in specs if spec is not None)
     if len(found) > 1:

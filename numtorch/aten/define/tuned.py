@@ -55,7 +55,10 @@ class _Choices:
     def _choose(self, *keys: Any) -> Any:
         known = dict(zip(self._names, keys, strict=True))
         known["checked"] = self.check and self.check(*map(known.get, _parameters(self.check)))
-        return self._first(_serving(self.choosers, keys[0]), known)
+        # A chooser may lay its operands out by any of the specs. The CPU's scalars go with every device.
+        placed = (key for key in keys if isinstance(key, Spec) and (key.ndim or key.device.type != "cpu"))
+        is_mixed = any(spec.device != keys[0].device for spec in placed)
+        return self._first([] if is_mixed else _serving(self.choosers, keys[0]), known)
 
     def _first(self, choosers: list[Chooser], known: dict[str, Any]) -> Any:
         if not choosers:

@@ -11,6 +11,7 @@ from numtorch.aten.indexing.offsets import Lookup, plan_aligned, plan_outer, pla
 from numtorch.aten.pointwise.arithmetic import scaled, where
 from numtorch.core import Number, Out, Shape, Spec, Tensor, shapes, wrap_dim
 from numtorch.core.formats import contiguous_format
+from numtorch.core.spec import check_shape
 
 MASK_DTYPES = (dtypes.bool, dtypes.uint8)
 
@@ -196,6 +197,7 @@ put: Op = out_of_place(put_)
 def embedding_dense_backward(
     grad_output: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Tensor:
+    check_shape("embedding", "a gradient", grad_output._spec, (*indices.shape, *grad_output.shape[-1:]))
     if scale_grad_by_freq:
         counts = _index_put_(indices.new_zeros(num_weights), [indices], indices.new_ones(()), True)
         grad_output = (widened(grad_output) / counts[indices].unsqueeze(-1)).to(grad_output.dtype)

@@ -18,7 +18,7 @@ from numtorch.aten.nn.pooling import (
 from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import Window, check_images, in_format_of, slide
 from numtorch.core import Device, Dims, Shape, Tensor
-from numtorch.core.spec import check_same_dtype
+from numtorch.core.spec import check_same_dtype, check_shape
 
 
 def _check(op: str, input: Tensor, sizes: Shape, rank: int) -> None:
@@ -64,6 +64,7 @@ def _define_average(rank: int) -> Op:
 
     @primitive(lambda grad, grad_output_spec: forward(grad, grad_output_spec.shape[-rank:]), name=f"_{name}_backward")
     def backward(grad_output: Tensor, input: Tensor) -> Tensor:
+        check_shape(name, "a gradient", grad_output._spec, (*input.shape[:-rank], *grad_output.shape[-rank:]))
         return _averaged(name, grad_output, input.shape[-rank:], grad_output.shape[-rank:], True)
 
     @primitive(lambda grad, input: backward(grad, input), name=f"_{name}")

@@ -15,7 +15,7 @@ from numtorch.autograd import is_grad_enabled
 from numtorch.core import Tensor, shapes
 from numtorch.core.formats import contiguous_format
 from numtorch.core.shapes import Shape, Symbolic
-from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
+from numtorch.core.spec import Spec, check_same_device, check_same_dtype, check_shape, planned
 
 _OP, _FUSED = "scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"
 FEWEST_FUSED_QUERIES = 4  # fewer would leave most of the kernel's lanes idle
@@ -67,6 +67,12 @@ def laid_out_like(spec: Spec, features: int) -> Spec:
     return spec.restrided(shape, shapes.dense_strides(shape, order))
 
 
+def _check_backward(grad_out: Spec, query: Spec, value: Spec, logsumexp: Spec) -> None:
+    check_shape(_OP, "a gradient", grad_out, (*query.shape[:-1], *value.shape[-1:]))
+    check_shape(_OP, "logsumexp", logsumexp, query.shape[:-1])
+
+
+@checked(_check_backward)
 @primitive(IMPLICIT, name=f"{_FUSED}_backward")
 def _attention_backward(
     grad_out: Tensor, query: Tensor, key: Tensor, value: Tensor, out_: Tensor, logsumexp: Tensor, dropout_p: float,

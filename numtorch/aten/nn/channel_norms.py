@@ -16,7 +16,7 @@ from numtorch.aten.define.tuned import checked
 from numtorch.aten.reductions.scaling import reciprocal_deviation, with_derivatives
 from numtorch.core import Tensor
 from numtorch.core.formats import suggested_format
-from numtorch.core.spec import Spec, check_same_device, check_same_dtype
+from numtorch.core.spec import Spec, check_same_device, check_same_dtype, check_shape
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -133,6 +133,16 @@ def _from_running(mean: Any, variance: Any, eps: float) -> tuple[Tensor, Tensor]
     return widened(mean).flatten().clone(), (widened(variance).flatten() + eps).rsqrt()
 
 
+def _check_batch_backward(
+    grad_out: Spec, input: Spec, weight: Any, save_mean: Any, save_invstd: Any, train: bool
+) -> None:
+    check_channels(op := "native_batch_norm_backward", input, weight)
+    check_shape(op, "a gradient", grad_out, input.shape)
+    if train and any(spec is None or spec.shape != input.shape[1:2] for spec in (save_mean, save_invstd)):
+        raise RuntimeError(f"{op}(): in training, save_mean and save_invstd need a value for each channel")
+
+
+@checked(_check_batch_backward)
 @primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
 def native_batch_norm_backward(
     grad_out: Tensor, input: Tensor, weight: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
@@ -181,6 +191,13 @@ def _check_groups(input: Spec, weight: Spec | None, bias: Spec | None, N: int, C
         raise RuntimeError(f"group_norm(): the channels of {list(input.shape)} do not divide into {group} groups")
 
 
+def _check_groups_backward(grad_out: Spec, input: Spec, mean: Spec, rstd: Spec, group: int) -> None:
+    check_shape(op := "native_group_norm_backward", "a gradient", grad_out, input.shape)
+    for spec in (mean, rstd):
+        check_shape(op, "statistics", spec, (*input.shape[:1], group))
+
+
+@checked(_check_groups_backward)
 @primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
 def native_group_norm_backward(
     grad_out: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, N: int, C: int, HxW: int,

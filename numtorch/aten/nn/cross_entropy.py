@@ -93,7 +93,10 @@ def nll_loss_backward(
     ignore_index: int,
     total_weight: Tensor,
 ) -> Tensor:
+    _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
     dim, target = _as_classes(input, target)
+    if grad_output.numel() != (1 if reduction else target.numel()):
+        raise RuntimeError(f"nll_loss(): a gradient of shape {list(grad_output.shape)} does not fit the loss")
     counts = target != ignore_index
     classes, slopes = target * counts, -widened(grad_output) / (total_weight if reduction == MEAN else 1)
     slopes = where(counts, slopes if weight is None else slopes * weight[classes], 0).to(input.dtype)

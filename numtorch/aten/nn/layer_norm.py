@@ -13,7 +13,7 @@ from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, 
 from numtorch.aten.reductions.scaling import reciprocal_deviation, units_of, with_derivatives
 from numtorch.aten.reductions.statistics import root_mean_square
 from numtorch.core import Dims, DType, Shape, Tensor
-from numtorch.core.spec import Spec, check_same_device
+from numtorch.core.spec import Spec, check_same_device, check_shape
 
 
 def _check(op: str, input: Spec, shape: Shape, *affine: Spec | None) -> None:
@@ -63,6 +63,16 @@ def _gradients(
     return slopes, by_weight, by_bias
 
 
+def _check_backward(
+    grad_out: Spec, input: Spec, normalized_shape: Shape, mean: Any, rstd: Spec, weight: Any, bias: Any
+) -> None:
+    _check(op := "rms_norm" if mean is None else "layer_norm", input, normalized_shape, weight, bias)
+    check_shape(op, "a gradient", grad_out, input.shape)
+    for spec in filter(None, (mean, rstd)):
+        check_shape(op, "statistics", spec, as_rows(input, normalized_shape)[2].shape)
+
+
+@checked(_check_backward)
 @primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
 def native_layer_norm_backward(
     grad_out: Tensor, input: Tensor, normalized_shape: Dims, mean: Tensor, rstd: Tensor, weight: Tensor | None,
@@ -160,6 +170,7 @@ def native_layer_norm(
     return result, mean.to(dtype), scale.to(dtype)
 
 
+@checked(_check_backward)
 @primitive(IMPLICIT, overloads="default(grad_out, input, ...)")
 def _fused_rms_norm_backward(
     grad_out: Tensor,

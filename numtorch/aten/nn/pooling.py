@@ -29,6 +29,7 @@ from numtorch.aten.nn.windows import (
 )
 from numtorch.autograd import is_grad_enabled
 from numtorch.core import Dims, Positions, Shape, Spec, Tensor, TensorIterator, allocate, planned, shapes
+from numtorch.core.spec import check_shape
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -199,6 +200,9 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
         grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, dilation: Dims,
         ceil_mode: bool, indices: Tensor,
     ) -> Tensor:  # fmt: skip
+        window = _plan(name, input._spec, rank, kernel_size, stride, padding, dilation, ceil_mode)
+        for each in (grad_output, indices):
+            check_shape(name, "a gradient and indices", each._spec, (*input.shape[:-rank], *window.counts))
         totals = grad_output.new_zeros((*input.shape[:-rank], math.prod(input.shape[-rank:])))
         return totals.scatter_add_(-1, indices.flatten(-rank), grad_output.flatten(-rank)).view(input.shape)
 
@@ -299,9 +303,8 @@ def _define_average(rank: int) -> Op:
         count_include_pad: bool, divisor_override: int | None,
     ) -> Tensor:  # fmt: skip
         window, divisor = averaging(input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
-        return window_sums(
-            grad_output.expand(*input.shape[:-rank], *window.counts), window, divisor, input.shape[-rank:]
-        )
+        check_shape(name, "a gradient", grad_output._spec, (*input.shape[:-rank], *window.counts))
+        return window_sums(grad_output, window, divisor, input.shape[-rank:])
 
     @primitive(BackwardCall(f"{name}_backward", stride="stride or ()"), name=name, out=True, **_NO_STRIDE, **FUNCTIONAL)
     def avg_pool(

@@ -9,6 +9,7 @@ from numtorch import dtypes
 from numtorch.aten.define import IMPLICIT, Op, composite, primitive, require_floating
 from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, contiguous_like, launcher, tuned
 from numtorch.core import DispatchKey, DType, Out, Spec, Tensor, wrap_dim
+from numtorch.core.spec import check_shape
 from numtorch.kernels.space import Launch
 
 # From the spec, the sizes before, along and after `dim`, `is_log` and `is_gradient`, to a launch, or None to decline.
@@ -20,6 +21,7 @@ def _define(name: str, is_log: bool) -> tuple[Op, Op]:
         wrap_dim(name, dim, input.ndim)
         require_floating(name, input)
 
+    @checked(lambda grad_output, output: check_shape(name, "a gradient", grad_output, output.shape))
     @primitive(IMPLICIT, name=f"_{name}_backward_data")
     def backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
         grad = grad_output

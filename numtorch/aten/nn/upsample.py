@@ -13,6 +13,7 @@ from numtorch.aten.factories.ranges import arange
 from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import along, in_format_of, resized
 from numtorch.core import Dims, Shape, Spec, Tensor, allocate, planned
+from numtorch.core.spec import check_shape
 
 
 def tent(distance: Tensor) -> Tensor:
@@ -134,7 +135,8 @@ def _define(name: str, kind: str, rank: int, antialias: bool) -> Op:
         filters = _plan(input, sizes, scales[-rank:], kind, align_corners, antialias)
         if given.is_meta:
             return allocate(resized(given._spec, input.shape[2:] if is_adjoint else sizes))
-        given = given.expand(*input.shape[:2], *sizes) if is_adjoint else given
+        if is_adjoint:
+            check_shape(name, "a gradient", given._spec, (*input.shape[:2], *sizes))
         return in_format_of(
             given, plan_resizing(given._spec, filters, kind == "linear" or antialias, is_adjoint)(given), rank
         )
