@@ -46,3 +46,11 @@ def test_a_tensor_of_another_shape_or_device_is_refused(name, function, sized, r
         for place, bad in [(n, args[n][:1]) for n in sized] + [(n, args[n].to("meta")) for n in read]:
             with pytest.raises((RuntimeError, ValueError)):
                 op(*args[:place], bad, *args[place + 1 :], **kwargs)
+
+
+def test_the_fused_cross_entropy_refuses_a_short_target():
+    log_p, target = numtorch.zeros(64, 3), numtorch.zeros(2, dtype=numtorch.int64)
+    with pytest.raises((RuntimeError, ValueError)):
+        numtorch.ops.aten._cross_entropy_backward(numtorch.ones(()), log_p, target, -100, 1)
+    with pytest.raises((RuntimeError, ValueError)):
+        numtorch.ops.aten._cross_entropy(log_p, target, -100, 1, True)

@@ -190,7 +190,7 @@ def _cross_entropy(
 
 @tuned(_cross_entropy, *CPU_AND_CUDA)
 def fused(input: Spec, target: Spec, reduction: int, keeps_log_p: bool) -> Runner | None:
-    if not can_fuse(input):
+    if not can_fuse(input) or (target.shape, target.dtype, input.ndim) != (input.shape[:1], dtypes.int64, 2):
         return None
     spec, losses_spec = contiguous_like(input), input.reshaped(target.shape, dtypes.compute_dtype(input.dtype))
     launch = input.templates.plan_cross_entropy(input.dtype, *input.shape, False)
@@ -212,13 +212,12 @@ def fused(input: Spec, target: Spec, reduction: int, keeps_log_p: bool) -> Runne
 
 
 @tuned(_cross_entropy_backward, *CPU_AND_CUDA)
-def fused_backward(log_p: Spec) -> Runner | None:
-    if not can_fuse(log_p):
+def fused_backward(grad_output: Spec, log_p: Spec, target: Spec, reduction: int) -> Runner | None:
+    fits = (target.shape, target.dtype, log_p.ndim) == (log_p.shape[:1], dtypes.int64, 2)
+    if not (fits and can_fuse(log_p)) or grad_output.shape != (target.shape if reduction == NONE else ()):
         return None
-    launch, wide = (
-        log_p.templates.plan_cross_entropy(log_p.dtype, *log_p.shape, True),
-        dtypes.compute_dtype(log_p.dtype),
-    )
+    launch = log_p.templates.plan_cross_entropy(log_p.dtype, *log_p.shape, True)
+    wide = dtypes.compute_dtype(log_p.dtype)
 
     def run(grad: Tensor, log_p: Tensor, target: Tensor, ignore_index: int, reduction: int) -> Tensor:
         grad = grad.to(wide) / (target != ignore_index).sum() if reduction == MEAN else grad.to(wide)
