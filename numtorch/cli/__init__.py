@@ -40,15 +40,22 @@ def _parser() -> argparse.ArgumentParser:
     run = command(
         "run",
         "run a program with `import torch` resolved to numtorch",
-        usage="numtorch run [OPTION ...] SCRIPT [ARG ...]\n       numtorch run [OPTION ...] -m MODULE [ARG ...]",
+        usage="numtorch run [OPTION ...] {SCRIPT | -m MODULE | -c CODE} [ARG ...]",
     )
-    run.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
+    kinds = run.add_mutually_exclusive_group()
+    for flag, what in ("-m", "a module"), ("-c", "a string of code"):
+        kinds.add_argument(
+            flag, dest="kind", action="store_const", const=flag, help=f"run {what}, as `python {flag}` does"
+        )
+    run.add_argument("program", nargs=argparse.REMAINDER, help="the script, module or code, then its own arguments")
     job = run.add_argument_group("a job of several processes", "These are torchrun's flags. Any of them starts one.")
     for name, (kind, meaning) in JOB_FLAGS.items():
         options: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind, "metavar": "VALUE"}
         for flag, shown in ({name: argparse.SUPPRESS} | {name.replace("_", "-"): meaning}).items():
             job.add_argument(f"--{flag}", dest=name, default=None, help=shown, **options)
+
+    check = command("check", "list the names of PyTorch that some code uses and numtorch lacks, without running it")
+    check.add_argument("target", metavar="TARGET", help="a script, a folder, or an installed package")
 
     warmup = command("warmup", "compile the common kernels ahead of time, or those that one program needs")
     for flag, meaning in (("--dtypes", "dtypes (default: float32)"), ("--ops", "groups of ops (default: all)")):

@@ -56,13 +56,13 @@ class Settings:
             raise ValueError(f"--rdzv-conf takes only 'timeout', got {min(unknown)!r}")
         self.timeout = float(next(iter(options.values()), 600))
         self.name, self.restarts = arguments.rdzv_id or "none", max(arguments.max_restarts or 0, 0)
-        self._program, self._is_module = program, arguments.is_module
+        self._program, self._kind = program, [arguments.kind] if arguments.kind else []
         self._passes_local_rank = bool(os.environ.pop(_environment.PASSES_LOCAL_RANK, ""))
 
     def command(self, local_rank: int) -> list[str]:
         script, *rest = self._program
         own = [f"--local-rank={local_rank}"] * self._passes_local_rank
-        return [sys.executable, "-u", "-m", "numtorch", "run", *["-m"] * self._is_module, "--", script, *own, *rest]
+        return [sys.executable, "-u", "-m", "numtorch", "run", *self._kind, "--", script, *own, *rest]
 
 
 def _process_count(text: str) -> int:

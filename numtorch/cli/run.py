@@ -49,11 +49,15 @@ def _read(script: str) -> bytes:
         raise SystemExit(2) from None
 
 
-def _run(target: str, is_module: bool) -> None:
+def _run(target: str, kind: str | None) -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
     path = os.path.join(os.getcwd(), target)
-    if is_module:
+    if kind == "-c":
+        _set_path("")
+        sys.argv[0] = "-c"
+        exec(compile(target, "<string>", "exec", dont_inherit=True), vars(module))
+    elif kind == "-m":
         _set_path(os.getcwd())
         sys.argv[0] = "-m"  # until the module has been found
         _run_module_as_main(target)
@@ -79,14 +83,14 @@ def _take_place_in_job() -> None:
 def main(arguments: argparse.Namespace) -> None:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
-        arguments.error("name a script, or a module after -m")
+        arguments.error("name a script, a module after -m, or code after -c")
     if any(getattr(arguments, name) is not None for name in JOB_FLAGS):
         importlib.import_module("numtorch.cli.launch").main(arguments, program)
     if "RANK" not in os.environ and os.environ.keys() & {"PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}:
         _take_place_in_job()
     sys.argv[:] = program
     try:
-        _run(sys.argv[0], arguments.is_module)
+        _run(sys.argv[0], arguments.kind)
     except BaseException as error:
         extensions.note_refused_libraries(error)
         _hide_own_frames(error)

@@ -80,3 +80,7 @@ def find(module: str, name: str) -> Any:
     if name in _FORMATS:
         return LackingDType(name, message, _FORMATS[name])
     return _INERT.get(mark) or _Placeholder(name, (), {"_message": message, "__doc__": message, "__module__": module})
+
+
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, _Placeholder)
