@@ -23,7 +23,7 @@ test-pythons: $(PYTHONS:%=build/python%/installed)
 	done
 
 # Other people's packages, in an environment without PyTorch. The first run downloads four models, 730 MB in all.
-test-clients: .venv/installed build/clients/installed
+test-clients: .venv/installed build/clients/installed build/reference/installed
 	.venv/bin/python -m compileall -q numtorch
 	.venv/bin/pytest -q tests/clients $(ARGS)
 
@@ -72,6 +72,14 @@ build/clients/installed: pyproject.toml tests/clients/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -e .
 	$(@D)/bin/numtorch run -m pip install -q -r tests/clients/requirements.txt
+	touch $@
+
+# PyTorch for the clients. PyPI's torchvision loads its compiled half only beside PyTorch's CUDA build.
+build/reference/installed: build/clients/installed
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge "pytorch=2.13.0=cpu*" "torchvision=0.28.0=cpu*" \
+		python=$$($(PYTHON) -c "import sysconfig; print(sysconfig.get_python_version())")
+	mkdir $(@D)/vision
+	ln -s $$($(@D)/bin/python -c "import torchvision; print(*torchvision.__path__)") $(@D)/vision
 	touch $@
 
 .venv/installed: pyproject.toml

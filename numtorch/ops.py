@@ -26,6 +26,11 @@ def __getattr__(name: str) -> _Any:
 
 
 def load_library(path: str) -> None:
+    """Define the ops of a compiled library that numtorch has rebuilt. Any other is refused."""
+    folder, name = ["", *str(path).split("/")][-2:]
+    if (define := _overloads.REBUILT_LIBRARIES.get(f"{folder}/{name.partition('.')[0]}")) is not None:
+        define()
+        return
     _overloads.REFUSED_LIBRARIES.append(str(path))
     raise OSError(f"numtorch cannot load {path}: a library built against PyTorch's C++ code needs that code")
 

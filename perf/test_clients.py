@@ -1,14 +1,18 @@
 """DistilGPT2 through transformers, in the environment of `make test-clients`, with a warm kernel cache."""
 
 import json
+import os
 import statistics
 import subprocess
+import sys
 import time
 
 import pytest
-from clients.environment import COMMANDS
+from clients import environment
 from results import Row
 
+# The peer is PyPI's PyTorch, as in the other cases.
+COMMANDS = environment.COMMANDS | {"torch": ([sys.executable], os.environ | {"PYTHONPATH": environment.PACKAGES})}
 TOKENS = 64
 # It prints when it has a first token, and then generates once for each line that it reads.
 GENERATE = f"""

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import mmap
 import struct
+from functools import partial
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from numtorch.core.overloads import REFUSED_LIBRARIES
+from numtorch.core.overloads import REBUILT_LIBRARIES, REFUSED_LIBRARIES
 
 _PYTORCH_LIBRARIES = ("libc10", "libtorch")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -64,6 +65,16 @@ class ExtensionChecker:
         if spec is not None and type(spec.loader) is ExtensionFileLoader:
             spec.loader = _CheckingLoader(name, spec.loader.path)
         return spec
+
+
+def _load_vision(loader: str) -> None:
+    from numtorch.compat import vision
+
+    getattr(vision, loader)()
+
+
+REBUILT_LIBRARIES["torchvision/_C"] = partial(_load_vision, "load_operators")
+REBUILT_LIBRARIES["torchvision/image"] = partial(_load_vision, "load_codecs")
 
 
 def note_refused_libraries(error: BaseException) -> None:

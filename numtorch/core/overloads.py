@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, OVERLOADED, OperatorEntry, registry_name
@@ -225,6 +225,7 @@ class OpOverloadPacket:
 
 
 REFUSED_LIBRARIES: list[str] = []
+REBUILT_LIBRARIES: dict[str, Callable[[], object]] = {}  # for each "package/library", what defines its ops
 _packet = functools.cache(OpOverloadPacket)
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from numtorch.amp.autocast_mode import is_autocast_enabled
 from numtorch.autograd.function import refusing
 from numtorch.core import Tag, Tensor, dispatcher, entry_points
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
@@ -17,6 +19,9 @@ from numtorch.core.schema import Schema
 from numtorch.errors import not_supported
 from numtorch.library import _schemas
 
+_DEVICE_KEYS = re.compile("(Autocast|Autograd)(CPU|CUDA)")
+# Packages register kernels for devices and layouts that no tensor here can have.
+_ABSENT_KEYS = re.compile(r"\w*(XPU|MPS|XLA|HPU|MTIA|PrivateUse1)|(Quantized|Sparse|SparseCsr)(CPU|CUDA)")
 _DEFAULT_KERNELS = {"": True, "CompositeImplicitAutograd": True, "CompositeExplicitAutograd": False}  # is it composite?
 
 
@@ -66,6 +71,25 @@ def _without_formula(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -
     message = f"{op.full_name} has no derivative. Give it one with register_autograd()."
     results = refusing([result] if isinstance(result, Tensor) else result, tensors_in(arguments), message)
     return results[0] if isinstance(result, Tensor) else type(result)(results)
+
+
+_device_kernels: dict[tuple[OperatorEntry, DispatchKey], dict[str, Any]] = {}
+
+
+def _register_for_device(op: OperatorEntry, key: DispatchKey, device: str, fn: Any, with_keyset: bool) -> Any:
+    """PyTorch has Autocast and Autograd keys for each device. numtorch has one of each, whose kernel must choose."""
+    kernels = _device_kernels.setdefault((op, key), {})
+    kernels[device] = fn, with_keyset
+
+    def choose(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
+        kind = "cuda" if any(each.is_cuda for each in tensors_in(arguments)) else "cpu"
+        kernel, takes_keys = kernels.get(kind, (fallthrough_kernel, False))
+        if kernel is fallthrough_kernel or (key is DispatchKey.Autocast and not is_autocast_enabled(kind)):
+            return op.redispatch(keys, *arguments)
+        return call_with(op, kernel, arguments, *[keys] * takes_keys)
+
+    undo = op.register_boxed(key, choose)
+    return lambda: (kernels.pop(device, None), undo())
 
 
 def new_op(namespace: str, schema: Schema, written: Iterable[str], tags: Iterable[Tag] = ()) -> OperatorEntry:
@@ -119,8 +143,12 @@ class Library:
             raise TypeError(f"impl(): the kernel must be callable, not {type(fn).__name__}")
         if (op, name) in self._taken and not allow_override:
             raise RuntimeError(f"impl(): {op.full_name} already has a kernel for {name!r}; see allow_override")
+        if _ABSENT_KEYS.fullmatch(str(name)):
+            return
         if name in _DEFAULT_KERNELS and not with_keyset:
             undo = op.set_default(as_kernel(op, fn), _DEFAULT_KERNELS[name])
+        elif by_device := _DEVICE_KEYS.fullmatch(str(name)):
+            undo = _register_for_device(op, DispatchKey[by_device[1]], by_device[2].lower(), fn, with_keyset)
         elif fn is fallthrough_kernel:
             undo = op.register_wrapper(key_named(name), dispatcher.fallthrough)
         elif with_keyset:

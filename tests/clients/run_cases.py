@@ -21,21 +21,8 @@ def plain(value):
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def do_without_compiled_torchvision():
-    """That half is built for PyTorch's CUDA wheels. Without it, torchvision imports only if two of its ops exist."""
-
-    def refuse(path):
-        raise OSError(path)
-
-    torch.ops.load_library = refuse
-    for name in ("nms", "qnms"):
-        torch.library.define(f"torchvision::{name}", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
-
-
 def main(program, destination, *chosen):
-    if torch.__name__ == "torch":
-        do_without_compiled_torchvision()
-    results = {"library": torch.__name__}
+    results = {"library": "numtorch" if "numtorch" in sys.modules else "torch"}
     for name, case in vars(importlib.import_module(f"programs.{program}")).items():
         if name.startswith("case_") and (name in chosen or not chosen):
             torch.manual_seed(0)

@@ -10,6 +10,7 @@ from numtorch.aten.define import run_plan
 from numtorch.aten.define.tuned import Runner, address, can_fuse, contiguous_like, laid_out, tuned
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.searchsorted import searchsorted
+from numtorch.aten.indexing.weighted_rows import plan_row_sums
 from numtorch.aten.nn.upsample import by_filters, nearest, plan_resizing
 from numtorch.aten.nn.upsample_filters import Filter, plan_filter
 from numtorch.aten.nn.windows import Window
@@ -76,3 +77,13 @@ def resizing(input: Spec, filters: tuple[Filter, ...], keeps_same: bool, is_adjo
     if (window := _repeats(filters)) and (run := sums(input, window, sizes)):
         return lambda input: run(input, 1)
     return functools.partial(by_filters, filters, keeps_same, is_adjoint) if can_fuse(input) else None
+
+
+@tuned(plan_row_sums, DispatchKey.CPU)
+def row_sums(rows: Spec) -> Runner | None:
+    def run(rows: Tensor, *taps: Tensor) -> Tensor:
+        operands, count = [each.contiguous() for each in (rows, *taps)], len(taps[0]) - 1
+        launch = plan_resample(rows.dtype, 1, len(rows), count, rows.shape[1], len(taps[1]))
+        return run_plan((rows._spec.reshaped((count, rows.shape[1])), launch), *map(address, operands))
+
+    return run if can_fuse(rows) else None

@@ -227,7 +227,7 @@ def binary_cross_entropy_with_logits(
     """The cross entropy between `target` and sigmoid(input), computed without overflow."""
     op = "binary_cross_entropy_with_logits"
     _check_same_shape(op, input, target)
-    dtype, input, target = dtypes.promote_types(input.dtype, target.dtype), widened(input), widened(target)
+    dtype, input, target = (target if target.is_floating_point() else input).dtype, widened(input), widened(target)
     if pos_weight is None:
         losses = _logit_loss(input, target)
     else:
