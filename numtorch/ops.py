@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys as _sys
 from importlib.machinery import ModuleSpec as _ModuleSpec
+from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
 from numtorch.aten.define.decorators import FUNCTIONS as _FUNCTIONS
@@ -25,14 +26,17 @@ def __getattr__(name: str) -> _Any:
     return globals().setdefault(name, _overloads.OpNamespace(name))
 
 
-def load_library(path: str) -> None:
-    """Define the ops of a compiled library that numtorch has rebuilt. Any other is refused."""
-    folder, name = ["", *str(path).split("/")][-2:]
-    if (define := _overloads.REBUILT_LIBRARIES.get(f"{folder}/{name.partition('.')[0]}")) is not None:
-        define()
-        return
-    _overloads.REFUSED_LIBRARIES.append(str(path))
-    raise OSError(f"numtorch cannot load {path}: a library built against PyTorch's C++ code needs that code")
+class _Ops(_ModuleType):
+    """This module's class. As in PyTorch, `load_library` is a method."""
+
+    def load_library(self, path: str) -> None:
+        """Define the ops of a compiled library that numtorch has rebuilt. Any other is refused."""
+        folder, name = ["", *str(path).split("/")][-2:]
+        if (define := _overloads.REBUILT_LIBRARIES.get(f"{folder}/{name.partition('.')[0]}")) is not None:
+            define()
+            return
+        _overloads.REFUSED_LIBRARIES.append(str(path))
+        raise OSError(f"numtorch cannot load {path}: a library built against PyTorch's C++ code needs that code")
 
 
 class _PickledModules:
@@ -54,4 +58,5 @@ class _PickledModules:
         module.__getattr__ = find
 
 
+_sys.modules[__name__].__class__ = _Ops
 _sys.meta_path.append(_PickledModules())
