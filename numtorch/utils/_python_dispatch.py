@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
-from numtorch.core import dispatcher
+from numtorch.core import Tensor, dispatcher
 from numtorch.core.dispatch_keys import AUTOGRAD, PYTHON, DispatchKey, DispatchKeySet, local, local_keys
 from numtorch.core.overloads import as_aten_call
 from numtorch.core.overrides import skipping
+from numtorch.errors import not_supported
 
 __all__ = ["TorchDispatchMode"]
 
@@ -16,6 +19,7 @@ __all__ = ["TorchDispatchMode"]
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.modes: list[TorchDispatchMode] = []
+        self.entered: list[TorchDispatchMode] = []
 
 
 _local = _PerThread()
@@ -34,15 +38,89 @@ class TorchDispatchMode:
 
     _takes_entries = False  # numtorch's own may ask for each `OperatorEntry` and its kernel's arguments, as they are
 
+    supports_higher_order_operators = False
+
+    def __init__(self, _dispatch_key: None = None) -> None:
+        if _dispatch_key is not None:
+            raise not_supported("TorchDispatchMode(): _dispatch_key")
+
+    @classmethod
+    def is_infra_mode(cls) -> bool:
+        """Whether the mode is one of the compiler's."""
+        return cls._takes_entries
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_dispatch__")
 
     def __enter__(self) -> Self:
-        _set_modes([*_local.modes, self])
+        _push_mode(self)
+        _local.entered.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _set_modes(_local.modes[:-1])
+        _local.entered.pop()
+        _pop_mode()
+
+
+class BaseTorchDispatchMode(TorchDispatchMode):
+    """Runs each op as it is."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _get_current_dispatch_mode_stack() -> list[TorchDispatchMode]:
+    return list(_local.modes)
+
+
+def _get_current_dispatch_mode() -> TorchDispatchMode | None:
+    return _local.modes[-1] if _local.modes else None
+
+
+def is_in_torch_dispatch_mode(include_infra_modes: bool = True) -> bool:
+    """Whether this thread is in a mode's `with` block, even while the mode is off."""
+    return any(include_infra_modes or not mode.is_infra_mode() for mode in _local.entered)
+
+
+def _push_mode(mode: TorchDispatchMode) -> None:
+    _set_modes([*_local.modes, mode])
+
+
+def _pop_mode() -> TorchDispatchMode:
+    if not _local.modes:
+        raise RuntimeError("trying to pop from an empty stack of dispatch modes")
+    *outer, mode = _local.modes
+    _set_modes(outer)
+    return mode
+
+
+@contextlib.contextmanager
+def _pop_mode_temporarily() -> Iterator[TorchDispatchMode]:
+    mode = _pop_mode()
+    try:
+        yield mode
+    finally:
+        _push_mode(mode)
+
+
+@contextlib.contextmanager
+def _disable_current_modes() -> Iterator[list[TorchDispatchMode]]:
+    """No mode sees the ops in this block."""
+    modes = _local.modes
+    _set_modes([])
+    try:
+        yield modes[::-1]
+    finally:
+        _set_modes(modes)
+
+
+def is_traceable_wrapper_subclass_type(t: type) -> bool:
+    """Whether a subclass of Tensor says which tensors it holds."""
+    return issubclass(t, Tensor) and hasattr(t, "__tensor_flatten__") and hasattr(t, "__tensor_unflatten__")
+
+
+def is_traceable_wrapper_subclass(t: object) -> bool:
+    return is_traceable_wrapper_subclass_type(type(t))
 
 
 def _for_python_key(op: dispatcher.OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:

@@ -34,7 +34,7 @@ _INTERPRETED = (
     "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
     "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers",
     "compiler._capture.polyfills", "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",
-    "jit", "onnx", "_C", "core.pytree",
+    "jit", "onnx", "_C", "core.pytree", "utils._pytree",
 )  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
 _HOOKING = ("_FullHooks", "_Gate")
