@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import time
+import types
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -273,7 +274,10 @@ def test_a_gradient_is_still_kept_without_a_copy():
 @pytest.mark.cuda
 def test_launches_are_timed_on_the_gpu(device, tmp_path):
     x, on_host = numtorch.ones(8, 8), numtorch.ones(8, device="cpu")
-    with profile(activities=list(ProfilerActivity)[::2], profile_memory=True) as prof, record_function("all"):
+    with (
+        profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], profile_memory=True) as prof,
+        record_function("all"),
+    ):
         kept = x.tanh()
         x.mm(kept).cpu()
         on_host * 2
@@ -314,3 +318,38 @@ def test_memory_beside_a_write_through_a_view_and_a_compiled_trace():
     written[0] = 0
     compiled(x)
     assert activations() - before < x.nbytes
+
+
+def test_metadata_stacks_and_the_switch(tmp_path):
+    with profile(with_stack=True) as prof:
+        prof.add_metadata("who", "me")
+        prof.add_metadata_json("sizes", "[1, 2]")
+        numtorch.ones(100).sum()
+        assert numtorch.autograd._profiler_enabled()
+        numtorch.autograd._disable_profiler()
+        assert not numtorch.autograd._profiler_enabled()
+    prof.export_chrome_trace(tmp_path / "trace.json")
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    assert (trace["who"], trace["sizes"]) == ("me", [1, 2])
+    prof.export_stacks(tmp_path / "stacks")
+    stack, time = (tmp_path / "stacks").read_text().splitlines()[0].split(" ")
+    assert stack.endswith("test_metadata_stacks_and_the_switch") and int(time) > 0
+
+
+def test_events_made_by_hand_nest_as_in_pytorch():
+    def children(lib):
+        spans = [(0, 0, 9), (0, 1, 4), (1, 2, 3), (0, 2, 3), (0, 4, 8)]
+        events = [lib.autograd.profiler.FunctionEvent(number, "", *span) for number, span in enumerate(spans)]
+        lib.autograd.profiler.EventList(events)._populate_cpu_children()
+        return [([child.id for child in event.cpu_children], event.self_cpu_time_total_str) for event in events]
+
+    assert children(numtorch) == children(torch)
+
+
+def test_nvtx_ranges_nest(monkeypatch):
+    seen, x = [], numtorch.ones(2)
+    ranges = types.SimpleNamespace(range_push=seen.append, range_pop=lambda: seen.append(")"))
+    monkeypatch.setitem(vars(numtorch.cuda), "nvtx", ranges)
+    with numtorch.autograd.profiler.emit_nvtx(), record_function("block"):
+        x.neg()
+    assert seen == ["block", "aten::neg", ")", ")"]

@@ -7,8 +7,9 @@ from numtorch.autograd.backward import backward, grad
 from numtorch.autograd.function import Function
 from numtorch.autograd.grad_mode import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtorch.autograd.gradcheck import gradcheck, gradgradcheck
+from numtorch.autograd.profiler import _disable_profiler, _profiler_enabled  # noqa: F401
 from numtorch.autograd.variable import Variable
-from numtorch.errors import explain_missing_names as _explain_missing_names
+from numtorch.errors import submodule_or_error as _submodule_or_error
 
 __all__ = [
     "Function", "Variable", "backward", "detect_anomaly", "enable_grad", "function", "functional", "grad", "gradcheck",
@@ -16,4 +17,8 @@ __all__ = [
     "set_grad_enabled",
 ]  # fmt: skip
 
-_explain_missing_names(__name__)
+
+def __getattr__(name: str) -> object:
+    if name in ("DeviceType", "ProfilerActivity", "kineto_available"):
+        return getattr(profiler, name)
+    return _submodule_or_error(__name__, name)

@@ -212,6 +212,16 @@ class Function:
         return getattr(output, "_make", tuple)(results) if is_tuple else results[0]
 
 
+class InplaceFunction(Function):
+    """An older base class, for a function that may write to its input."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+
+BackwardCFunction = _ContextMethodMixin = FunctionCtx  # PyTorch splits the class of `ctx` in parts
+
+
 class Refusal(Node):
     """Stands where a gradient is not to be had. `_saved` says why."""
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import threading
 from collections.abc import Callable
 from typing import Any, Self
 
 from numtorch.errors import submodule_or_error as _submodule_or_error
 
-__all__ = ["profile", "record_function"]  # noqa: F822
+__all__ = ["EventList", "FunctionEvent", "emit_itt", "emit_nvtx", "profile", "record_function"]  # noqa: F822
+
+# The modules of `numtorch.profiler` that hold the other names. They are imported on first use.
+_HOMES = {
+    "_legacy": "profile emit_nvtx emit_itt",
+    "_events": "DeviceType EventList FunctionEvent FunctionEventAvg Interval Kernel",
+    "_profile": "ProfilerActivity kineto_available stop_running",
+    "_table": "format_time",
+}
 
 _recorders: dict[int, Any] = {}  # by thread; empty unless a profiler is recording
 
@@ -44,9 +53,19 @@ class record_function:
         return recorded
 
 
-def __getattr__(name: str) -> Any:
-    if name != "profile":
-        return _submodule_or_error(__name__, name)
-    from numtorch.profiler._legacy import profile
+def _profiler_enabled() -> bool:
+    """Whether this thread is being recorded."""
+    return threading.get_ident() in _recorders
 
-    return profile
+
+def _disable_profiler() -> None:
+    __getattr__("stop_running")()
+
+
+def __getattr__(name: str) -> Any:
+    if name == "_is_profiler_enabled":
+        return bool(_recorders)
+    home = next((module for module, names in _HOMES.items() if name in names.split()), None)
+    if home is None:
+        return _submodule_or_error(__name__, name)
+    return getattr(importlib.import_module(f"numtorch.profiler.{home}"), name)

@@ -175,4 +175,6 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     for tensor in tensors:
         grad, tensor._grad = tensor._grad, None  # a sharded parameter takes that as its cue
         if not set_to_none and grad is not None:
-            tensor._grad = grad.detach_().zero_()
+            if grad.requires_grad:
+                grad = grad.detach_() if grad._base is None else grad.detach()
+            tensor._grad = grad.zero_()

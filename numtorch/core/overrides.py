@@ -94,3 +94,21 @@ def intercept(func: Any, plain: Callable[..., Any], args: tuple[Any, ...], kwarg
     """Hand a call of `func` to those who want it, or else to `plain`, which is what `func` does."""
     overriders = overriding((*args, *kwargs.values()))
     return call_handlers(func, overriders, args, kwargs) if overriders or has_mode() else plain(*args, **kwargs)
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    """Whether a mode, or one of these values, wants to handle a call."""
+    return has_mode() or bool(overriding(relevant_args))
+
+
+def has_torch_function_variadic(*relevant_args: Any) -> bool:
+    """`has_torch_function` of its arguments."""
+    return has_torch_function(relevant_args)
+
+
+has_torch_function_unary = has_torch_function_variadic
+
+
+def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+    """Pass the call `public_api(*args, **kwargs)` to those that `has_torch_function` found."""
+    return call_handlers(public_api, overriding(relevant_args), args, kwargs)

@@ -15,8 +15,18 @@ def _given_or_empty(kind: str, data: Tensor | None) -> Tensor:
     return empty(0) if data is None else data
 
 
-class Parameter(Tensor):
-    """A leaf over the memory of `data`, which optimizers train. Ops on it return plain tensors."""
+class _ParameterMeta(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        if not issubclass(kind := instance.__class__, Tensor):
+            return False
+        return issubclass(kind, cls) or (cls is Parameter and getattr(instance, "_is_param", False))
+
+
+class Parameter(Tensor, metaclass=_ParameterMeta):
+    """A leaf over the memory of `data`, which optimizers train. Ops on it return plain tensors.
+
+    A subclass of Tensor that `detach` keeps stays that class, with a mark that `isinstance` recognises.
+    """
 
     __torch_function__ = disabled_torch_function
 
@@ -24,6 +34,9 @@ class Parameter(Tensor):
         data = _given_or_empty("Parameter", data)
         if hasattr(data, "_as_parameter"):  # a shard must stay one
             return data._as_parameter(requires_grad)
+        if cls is Parameter and type(data) is not Tensor and type(leaf := data.detach()) is type(data):
+            leaf._is_param = True
+            return leaf.requires_grad_(requires_grad)
         return wrap_at(data._spec, data._storage, data._offset, cls).requires_grad_(requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:

@@ -10,6 +10,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from numtorch import cuda, dtypes
+from numtorch.aten.memory.views import view_as_real
 from numtorch.autograd import enable_grad
 from numtorch.autograd.grad_mode import call_with
 from numtorch.autograd.hooks import RemovableHandle
@@ -43,6 +45,45 @@ def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
 def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     """`register_step_post_hook` for all optimizers. These run after an optimizer's own."""
     return RemovableHandle(_global_optimizer_post_hooks, hook)
+
+
+def _use_grad_for_differentiable(func: Callable[..., Any]) -> Callable[..., Any]:
+    """For a subclass's `step`: it is recorded by autograd only if the optimizer is `differentiable`."""
+
+    @functools.wraps(func)
+    def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        return call_with(bool(self.defaults["differentiable"]), lambda: func(self, *args, **kwargs))
+
+    return step
+
+
+def _default_to_fused_or_foreach(
+    params: list[Tensor], differentiable: bool, use_fused: bool = False
+) -> tuple[bool, bool]:
+    """Whether other packages' optimizers should take their fused, or else their `_foreach` form: only on a GPU."""
+    suits = not differentiable and all(each is None or each.is_cuda for each in params)
+    fused = suits and use_fused and all(each is None or each.is_floating_point() for each in params)
+    return fused, suits and not fused
+
+
+def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
+    return ["cuda"]
+
+
+def _get_scalar_dtype(is_fused: bool | None = None) -> dtypes.DType:
+    """The dtype of step counters."""
+    return dtypes.float64 if not is_fused and dtypes.get_default_dtype() is dtypes.float64 else dtypes.float32
+
+
+def _get_value(x: Any) -> Any:
+    return x.item() if isinstance(x, Tensor) else x
+
+
+def _view_as_real(params: list[Tensor], *state_and_grads: list[Tensor]) -> None:
+    """In each list, put real views in the places where `params` has a complex tensor."""
+    for place in [place for place, parameter in enumerate(params) if parameter.is_complex()]:
+        for tensors in (params, *state_and_grads):
+            tensors[place] = view_as_real(tensors[place])
 
 
 def _with_hooks(step: Callable[..., Any]) -> Any:
@@ -171,6 +212,29 @@ class Optimizer:
 
     def _all_parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(
+        tensorlistlist: list[list[Any]], with_indices: bool = False
+    ) -> dict[tuple[Any, Any], tuple[list[list[Any]], list[int]]]:
+        """Lists that go in step, split by the first one's devices and dtypes. An empty list stays empty."""
+        places = defaultdict(list)
+        for place, tensor in enumerate(tensorlistlist[0]):
+            places[tensor.device, tensor.dtype].append(place)
+        return {
+            key: ([[each[place] for place in found if each] for each in tensorlistlist], found * with_indices)
+            for key, found in places.items()
+        }
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """Other packages' steps start with this."""
+        is_capturing = cuda.is_available() and cuda.is_current_stream_capturing()
+        if is_capturing and not all(group.get("capturable") for group in self.param_groups):
+            raise RuntimeError(
+                f"{type(self).__name__}.step() is being captured in a CUDA graph without capturable=True"
+            )
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or fill it with zeros. A step skips parameters that have none."""

@@ -13,6 +13,12 @@ from numtorch.core import dispatch_keys as _keys
 from numtorch.core import interception as _interception
 from numtorch.core import overloads as _overloads
 from numtorch.core import overrides as _protocol
+from numtorch.core.overrides import (
+    handle_torch_function,
+    has_torch_function,
+    has_torch_function_unary,
+    has_torch_function_variadic,
+)
 
 __all__ = [
     "TorchFunctionMode", "handle_torch_function", "has_torch_function", "has_torch_function_unary",
@@ -45,24 +51,6 @@ class TorchFunctionMode:
         _count_modes(-1)
         if not _protocol.state.modes and not _protocol.state.is_in_mode:
             _keys.local.keys.included &= ~_keys.FUNCTION
-
-
-def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    """Whether a mode, or one of these values, wants to handle a call."""
-    return _protocol.has_mode() or bool(_protocol.overriding(relevant_args))
-
-
-def has_torch_function_variadic(*relevant_args: Any) -> bool:
-    """`has_torch_function` of its arguments."""
-    return has_torch_function(relevant_args)
-
-
-has_torch_function_unary = has_torch_function_variadic
-
-
-def handle_torch_function(public_api: Any, relevant_args: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-    """Pass the call `public_api(*args, **kwargs)` to those that `has_torch_function` found."""
-    return _protocol.call_handlers(public_api, _protocol.overriding(relevant_args), args, kwargs)
 
 
 def is_tensor_like(value: Any) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import os
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numtorch.profiler import _table, _trace
@@ -12,6 +14,11 @@ from numtorch.profiler import _table, _trace
 OP, ANNOTATION, NODE, MODULE = "cpu_op", "user_annotation", "backward_node", "module"
 _INCLUSIVE = "device_time_total", "cpu_memory_usage", "device_memory_usage"
 _SUMMED = "count", "flops", "cpu_time_total", "self_cpu_time_total", *_INCLUSIVE, *(f"self_{x}" for x in _INCLUSIVE)
+
+
+class DeviceType(enum.Enum):
+    CPU = 0
+    CUDA = 1
 
 
 @dataclass
@@ -50,23 +57,36 @@ class _Measures:
         return f"<{type(self).__name__} {self.key}: {self.count} calls, {_table.format_time(self.cpu_time_total)}>"
 
 
-@dataclass(eq=False, repr=False)
+for _name in ("cpu_time", "device_time", *(name for name in _SUMMED if "time" in name)):
+    setattr(_Measures, f"{_name}_str", property(lambda self, name=_name: _table.format_time(getattr(self, name))))
+
+
 class FunctionEvent(_Measures):
     """One call of an op, a backward node, a module or a named block."""
 
-    id: int
-    name: str
-    trace_name: str
-    _kind: str
-    thread: int
-    time_range: Interval
-    cpu_parent: FunctionEvent | None
-    cpu_children: list[FunctionEvent] = field(default_factory=list)
-    input_shapes: list[Any] = field(default_factory=list)
-    stack: list[str] = field(default_factory=list)
-    kernels: list[Kernel] = field(default_factory=list)
+    count, is_async, is_remote, is_legacy, device_type = 1, False, False, False, DeviceType.CPU
+    _kind = OP
     _note: str | None = None
-    count = 1
+
+    def __init__(
+        self,
+        id: int,
+        name: str,
+        thread: int,
+        start_us: float,
+        end_us: float,
+        *,
+        input_shapes: list[Any] | None = None,
+        stack: list[str] | None = None,
+        node_id: int = -1,
+        trace_name: str | None = None,
+    ) -> None:
+        self.id, self.name, self.trace_name, self.thread, self.node_id = id, name, trace_name or name, thread, node_id
+        self.time_range, self.input_shapes, self.stack = Interval(start_us, end_us), input_shapes or [], stack or []
+        self.cpu_time_total = self.self_cpu_time_total = end_us - start_us
+        self.cpu_parent: FunctionEvent | None = None
+        self.cpu_children: list[FunctionEvent] = []
+        self.kernels: list[Kernel] = []
 
     @property
     def key(self) -> str:  # type: ignore[override]
@@ -88,6 +108,8 @@ class FunctionEvent(_Measures):
 class FunctionEventAvg(_Measures):
     """The sum of a group of events."""
 
+    device_type = DeviceType.CPU
+
     def __init__(self, key: str, members: list[Any], input_shapes: Any = "", stack: Iterable[str] = ()) -> None:
         self.key, self.input_shapes, self.stack = key, input_shapes, list(stack)
         self.is_user_annotation = bool(members) and all(member.is_user_annotation for member in members)
@@ -96,9 +118,35 @@ class FunctionEventAvg(_Measures):
 
 
 class EventList(list[Any]):
-    def __init__(self, events: Iterable[Any] = (), has_memory: bool = False) -> None:
+    """Events, or their sums. The table has columns for a GPU and for FLOPs wherever there are such figures."""
+
+    def __init__(
+        self,
+        events: Iterable[Any] = (),
+        *,
+        profile_memory: bool = False,
+        use_device: str | None = None,
+        use_cuda: bool = False,
+        with_flops: bool = False,
+    ) -> None:
         super().__init__(events)
-        self._has_memory = has_memory
+        self._has_memory = profile_memory
+
+    def _populate_cpu_children(self) -> None:
+        """Nest events that were made by hand, by their times on each thread."""
+        enclosing: list[FunctionEvent] = []
+        ordered = sorted(self, key=lambda x: (x.thread, x.time_range.start, -x.time_range.end))
+        for event in ordered:
+            while enclosing and (
+                enclosing[-1].thread != event.thread or enclosing[-1].time_range.end < event.time_range.end
+            ):
+                enclosing.pop()
+            event.cpu_parent, event.cpu_children = enclosing[-1] if enclosing else None, []
+            if event.cpu_parent:
+                event.cpu_parent.cpu_children.append(event)
+            enclosing.append(event)
+        for event in reversed(ordered):
+            event._add_up()
 
     @property
     def self_cpu_time_total(self) -> float:
@@ -114,7 +162,7 @@ class EventList(list[Any]):
             FunctionEventAvg(key, members, shapes and members[0].input_shapes, stack)
             for (key, shapes, stack), members in groups.items()
         )
-        return EventList(averages, self._has_memory)
+        return EventList(averages, profile_memory=self._has_memory)
 
     def total_average(self) -> FunctionEventAvg:
         return FunctionEventAvg("Total", self)
@@ -141,11 +189,23 @@ class EventList(list[Any]):
         shown = rows if row_limit < 0 else rows[:row_limit]
         return _table.render(self, shown, self._has_memory, widths, header, time_unit)
 
-    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+    def export_chrome_trace(self, path: str | os.PathLike[str], metadata: dict[str, Any] | None = None) -> None:
         """Write JSON for Perfetto or chrome://tracing, compressed if the name ends with `.gz`."""
         if not all(isinstance(event, FunctionEvent) for event in self):
             raise TypeError("export_chrome_trace(): averages have no place in time. Export the events.")
-        _trace.export(self, path)
+        _trace.export(self, path, metadata or {})
+
+    def supported_export_stacks_metrics(self) -> list[str]:
+        return ["self_cpu_time_total", "self_cuda_time_total"]
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str) -> None:
+        """Write a line for each event that has a stack, in the folded format from which flame graphs are drawn."""
+        if metric not in (known := self.supported_export_stacks_metrics()):
+            raise ValueError(f"export_stacks(): metric must be one of {known}; got {metric!r}")
+        with open(path, "w", encoding="utf-8") as file:
+            for event in self:
+                if event.stack and (value := int(getattr(event, metric.replace("cuda", "device")))) > 0:
+                    print(";".join(re.sub(r"[\s;]", "_", place) for place in reversed(event.stack)), value, file=file)
 
     def __str__(self) -> str:
         return self.table()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import json
 import os
 import threading
 import warnings
@@ -26,6 +27,14 @@ class ProfilerActivity(enum.Enum):
     CPU = 0
     XPU = 1
     CUDA = 2
+    HPU = 3
+    MTIA = 4
+    PrivateUse1 = 5
+
+
+def kineto_available() -> bool:
+    """Packages ask this to learn whether they can use `profiler.profile`, with its schedules."""
+    return True
 
 
 def supported_activities() -> set[ProfilerActivity]:
@@ -46,6 +55,8 @@ def _times_gpus(activities: Iterable[ProfilerActivity] | None) -> bool:
 
 class profile:
     """Records the thread that starts it: from `start` to `stop`, or in the steps that `schedule` picks."""
+
+    _collector = EventCollector
 
     def __init__(
         self,
@@ -70,6 +81,8 @@ class profile:
         self._step: FunctionEvent | None = None
         self._events: list[FunctionEvent] = []
         self._thread: int | None = None
+        self._metadata: dict[str, Any] = {}
+        self._has_warmed_up = False
 
     def __enter__(self) -> Self:
         self.start()
@@ -120,8 +133,9 @@ class profile:
 
     def _begin_step(self, action: ProfilerAction) -> None:
         self.current_action = action
+        self._has_warmed_up |= action is ProfilerAction.WARMUP
         if action in _RECORDING:
-            recorder = self._recorder or EventCollector(self._options)
+            recorder = self._recorder or self._collector(self._options)
             if self.schedule:
                 self._step = recorder.annotate("ProfilerStep*")
                 self._step.trace_name = f"ProfilerStep#{self.step_num}"
@@ -144,8 +158,9 @@ class profile:
 
     def events(self) -> EventList:
         """Those of the last cycle, or with `acc_events` of all, in the order of their starts."""
-        self._recording()
-        return EventList(self._events, self._options.memory)
+        if not self._has_warmed_up:
+            self._recording()
+        return EventList(self._events, profile_memory=self._options.memory)
 
     def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> EventList:
         """The events, summed by name."""
@@ -153,7 +168,23 @@ class profile:
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write JSON for Perfetto or chrome://tracing, compressed if the name ends with `.gz`."""
-        self.events().export_chrome_trace(path)
+        self.events().export_chrome_trace(path, self._metadata)
+
+    def export_stacks(self, path: str | os.PathLike[str], metric: str = "self_cpu_time_total") -> None:
+        """Write the stacks from which a flame graph is drawn."""
+        if not self._options.stack:
+            raise AssertionError("export_stacks() needs with_stack=True")
+        self.events().export_stacks(path, metric)
+
+    def add_metadata(self, key: str, value: str) -> None:
+        """Put a string at the top level of the traces that are exported from now on."""
+        self._metadata[key] = value
+
+    def add_metadata_json(self, key: str, value: str) -> None:
+        """`add_metadata` of any value, given as JSON."""
+        self._metadata[key] = json.loads(value)
+
+    preset_metadata_json = add_metadata_json
 
     def summary(self, device: Any = None) -> Summary:
         """The last cycle's time, memory and calls. The memory is that of `device`; by default, of the fullest one."""
@@ -165,3 +196,10 @@ class profile:
         calls = Counter(event.name for event in events if event._kind == OP)
         on_gpus = sum(event.self_device_time_total for event in events)
         return Summary(dict(time), wall_time, overhead, on_gpus, memory, unrelated, name, dict(calls.most_common()))
+
+
+def stop_running() -> None:
+    """Stop the profiler that this thread has left running."""
+    if not _running:
+        raise RuntimeError("no profiler is running")
+    _running["profile"].stop()

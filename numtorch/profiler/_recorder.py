@@ -21,7 +21,7 @@ from numtorch.autograd.profiler import _recorders
 from numtorch.core import Tensor
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.kernels.jit import loader
-from numtorch.profiler._events import ANNOTATION, MODULE, NODE, OP, FunctionEvent, Interval
+from numtorch.profiler._events import ANNOTATION, MODULE, NODE, OP, FunctionEvent
 from numtorch.profiler._flops import FLOPS
 from numtorch.profiler._gpu import GpuTimer
 from numtorch.profiler._memory import Ledger, Peak
@@ -199,7 +199,8 @@ class EventCollector:
 
     def _begin(self, name: str, kind: str, frame: FrameType | None) -> FunctionEvent:
         parent, now = self._open[-1] if self._open else None, self._clock / 1e3
-        event = FunctionEvent(next(_event_ids), name, name, kind, self._thread, Interval(now, now), parent)
+        event = FunctionEvent(next(_event_ids), name, self._thread, now, now)
+        event._kind, event.cpu_parent = kind, parent
         if self._options.stack:
             event.stack = _callers(frame)
         if parent is not None:

@@ -56,6 +56,7 @@ _ROLES = {
     "optim/optimizer.py:_with_hooks.<locals>.hooked": Role(PYTHON, Call.STEP),
     "optim/optimizer.py:Optimizer.zero_grad": Role(PYTHON, Call.ZERO_GRAD),
     "utils/data/dataloader.py:DataLoader.__iter__": Role(DATA),
+    "utils/data/dataloader.py:DataLoader._get_iterator": Role(DATA),
     "utils/data/dataloader.py:_BaseDataLoaderIter.__next__": Role(DATA, Call.FETCH),
 }
 

@@ -13,6 +13,10 @@ class ProfilerAction(enum.Enum):
     RECORD_AND_SAVE = 3
 
 
+def _default_schedule_fn(step: int) -> ProfilerAction:
+    return ProfilerAction.RECORD
+
+
 def schedule(
     *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0, skip_first_wait: int = 0
 ) -> Callable[[int], ProfilerAction]:

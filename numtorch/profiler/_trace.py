@@ -33,8 +33,8 @@ def _entries(events: Iterable[Any]) -> Iterator[dict[str, Any]]:
         yield {"ph": "M", "name": "process_name", "pid": device, "args": {"name": f"cuda:{device}"}}
 
 
-def export(events: Iterable[Any], path: str | os.PathLike[str]) -> None:
-    text = json.dumps({"displayTimeUnit": "ms", "traceEvents": list(_entries(events))}, default=str).encode()
+def export(events: Iterable[Any], path: str | os.PathLike[str], metadata: dict[str, Any]) -> None:
+    text = json.dumps(metadata | {"displayTimeUnit": "ms", "traceEvents": list(_entries(events))}, default=str).encode()
     with open(path, "wb") as file:
         file.write(gzip.compress(text) if os.fspath(path).endswith(".gz") else text)
 

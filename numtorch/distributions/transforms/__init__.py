@@ -19,6 +19,7 @@ from numtorch.distributions.transforms._elementwise import (
     SoftplusTransform,
     TanhTransform,
 )
+from numtorch.distributions.transforms._elementwise import _clipped_sigmoid as _clipped_sigmoid
 from numtorch.distributions.transforms._structured import (
     CorrCholeskyTransform,
     LowerCholeskyTransform,

@@ -39,7 +39,16 @@ from numtorch.aten.pointwise.activations import (
 )
 from numtorch.aten.pointwise.activations import log_sigmoid as logsigmoid
 from numtorch.aten.shape.padding import pad
+from numtorch.core import Tensor
+from numtorch.core.overrides import (
+    handle_torch_function,
+    has_torch_function,
+    has_torch_function_unary,
+    has_torch_function_variadic,
+)
 from numtorch.errors import explain_missing_names as _explain_missing_names
+from numtorch.nn import _reduction as _Reduction
+from numtorch.nn import grad
 from numtorch.nn.functional._activations import (
     alpha_dropout,
     celu,
@@ -133,6 +142,9 @@ from numtorch.nn.functional._sampling import (
     upsample_bilinear,
     upsample_nearest,
 )
+
+GRID_SAMPLE_INTERPOLATION_MODES = {"bilinear": 0, "nearest": 1, "bicubic": 2}
+GRID_SAMPLE_PADDING_MODES = {"zeros": 0, "border": 1, "reflection": 2}
 
 _publish(__name__, globals())
 

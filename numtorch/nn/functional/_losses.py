@@ -11,15 +11,14 @@ from numtorch.aten.define.precision import in_float32
 from numtorch.aten.nn import cross_entropy as losses
 from numtorch.aten.nn import elementwise_losses as elementwise
 from numtorch.core import Tensor, codegen
+from numtorch.nn._reduction import legacy_get_string
 
 
 def _reduction(size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> str:
     """Either of the two deprecated flags overrides `reduction`."""
     if size_average is None and reduce is None:
         return reduction
-    reduction = "none" if reduce not in (None, True) else "mean" if size_average in (None, True) else "sum"
-    warnings.warn(f"size_average and reduce are deprecated; use reduction={reduction!r}", stacklevel=3)
-    return reduction
+    return legacy_get_string(size_average, reduce)
 
 
 def with_flags(op: Any, parameters: str = "") -> Any:

@@ -16,6 +16,17 @@ def new_parameter(shape: Sizes, device: Any, dtype: Any, is_wanted: bool = True)
     return Parameter(empty(shape, device=device, dtype=dtype)) if is_wanted else None
 
 
+def factory_kwargs(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """The options for `empty` among a constructor's keywords: given singly, or in a dict named "factory_kwargs"."""
+    single = dict(kwargs or {})
+    together = single.pop("factory_kwargs", {})
+    if unknown := single.keys() - {"device", "dtype", "memory_format"}:
+        raise TypeError(f"factory_kwargs(): unknown options {sorted(unknown)}")
+    if twice := single.keys() & together.keys():
+        raise TypeError(f"factory_kwargs(): {sorted(twice)} given both singly and in factory_kwargs")
+    return dict(together) | single
+
+
 class Layer(Module):
     """A module whose `repr` shows some of its attributes."""
 

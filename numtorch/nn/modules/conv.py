@@ -153,6 +153,9 @@ class _ConvTransposeNd(_ConvNd):
         )
 
 
+_ConvTransposeMixin = _ConvTransposeNd  # its older name
+
+
 class _LazyConvXdMixin(LazyModuleMixin):
     def _defer(self: Any, bias: bool, device: Any, dtype: Any) -> None:
         self.weight = UninitializedParameter(device=device, dtype=dtype)

@@ -23,6 +23,11 @@ _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys = EXTRA_STATE, IncompatibleKeys  # th
 
 _global_forward_pre_hooks, _global_forward_hooks = EVERY_MODULE._forward_pre_hooks, EVERY_MODULE._forward_hooks
 _global_backward_pre_hooks, _global_backward_hooks = EVERY_MODULE._backward_pre_hooks, EVERY_MODULE._backward_hooks
+_global_forward_hooks_with_kwargs = EVERY_MODULE._forward_hooks_with_kwargs
+_global_forward_hooks_always_called = EVERY_MODULE._forward_hooks_always_called
+_global_parameter_registration_hooks = REGISTRATION_HOOKS["_parameters"]
+_global_buffer_registration_hooks = REGISTRATION_HOOKS["_buffers"]
+_global_module_registration_hooks = REGISTRATION_HOOKS["_modules"]
 
 # Hooks on every module. They run before a module's own.
 register_module_forward_pre_hook = EVERY_MODULE.register_forward_pre_hook
@@ -34,6 +39,11 @@ register_module_backward_hook = EVERY_MODULE.register_backward_hook
 register_module_parameter_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_parameters"])
 register_module_buffer_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_buffers"])
 register_module_module_registration_hook = functools.partial(HookHandle, REGISTRATION_HOOKS["_modules"])
+
+
+def _addindent(s_: str, numSpaces: int) -> str:
+    """The text with all lines but the first indented, as a child's is in a `repr`."""
+    return s_.replace("\n", "\n" + " " * numSpaces)
 
 
 def _converted(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Tensor:
@@ -203,3 +213,6 @@ class Module(Hooked):
         if self._modules or "\n" in settings:
             settings = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ") + "\n"
         return f"{self._get_name()}({settings})"
+
+
+_forward_unimplemented = Module._forward_unimplemented

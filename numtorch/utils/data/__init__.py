@@ -2,6 +2,7 @@
 
 from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.utils.data.dataloader import DataLoader, default_collate, default_convert, get_worker_info
+from numtorch.utils.data.dataloader import _DatasetKind as _DatasetKind
 from numtorch.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,

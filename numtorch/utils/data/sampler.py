@@ -47,7 +47,7 @@ class Sampler(Generic[_Key]):
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__()")
 
 
-class _EndlessSampler(Sampler[None]):
+class _InfiniteConstantSampler(Sampler[None]):
     """A stream has no keys, and ends by itself."""
 
     def __iter__(self) -> Iterator[None]:

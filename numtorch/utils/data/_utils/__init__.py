@@ -1,1 +1,5 @@
-"""The parts of a loader. `collate` is where PyTorch has it, because programs extend it there."""
+"""The parts of a loader. `collate`, `pin_memory` and `worker` have PyTorch's names, because programs use them."""
+
+from numtorch.errors import explain_missing_names as _explain_missing_names
+
+_explain_missing_names(__name__)

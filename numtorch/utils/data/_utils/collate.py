@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from numtorch.core import Tensor
 
 Collators = dict[type | tuple[type, ...], Callable[..., Any]]
 
-_NOT_NUMERIC = "SUO"  # NumPy's kinds for bytes, text and objects
+np_str_obj_array_pattern = re.compile("[SUOa]")  # in a NumPy dtype's `str`: bytes, text and objects
 default_collate_err_msg_format = "default_collate(): expected tensors, arrays, numbers, dicts or lists, got {}"
 
 
@@ -45,14 +46,9 @@ def _mapped(function: Callable[[Any], Any], data: Any) -> Any:
 
 def default_convert(data: Any) -> Any:
     """The sample, with tensors in the place of NumPy's arrays and numbers."""
-    if type(data).__module__ == "numpy" and data.dtype.kind not in _NOT_NUMERIC:
+    if type(data).__module__ == "numpy" and not np_str_obj_array_pattern.search(data.dtype.str):
         return as_tensor(data)
     return _mapped(default_convert, data)
-
-
-def _pinned(data: Any) -> Any:
-    """The batch, with all that has a `pin_memory` method in pinned memory."""
-    return data.pin_memory() if hasattr(data, "pin_memory") else _mapped(_pinned, data)
 
 
 def collate(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Any:
@@ -81,7 +77,7 @@ def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Collators | No
 
 
 def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Any:
-    if batch[0].dtype.kind in _NOT_NUMERIC:
+    if np_str_obj_array_pattern.search(batch[0].dtype.str):
         raise TypeError(default_collate_err_msg_format.format(f"an array of {batch[0].dtype}"))
     return collate([as_tensor(array) for array in batch], collate_fn_map=collate_fn_map)
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numtorch.utils.data.dataset import IterableDataset, _samples_of
+from numtorch.utils.data.dataset import _samples_of
 
 
 class Recipe(NamedTuple):
@@ -16,15 +16,12 @@ class Recipe(NamedTuple):
     collate_fn: Callable[[Any], Any]
     is_batched: bool
     drop_last: bool
-
-    @property
-    def is_stream(self) -> bool:
-        return isinstance(self.dataset, IterableDataset)
+    is_stream: bool
 
     def start_epoch(self) -> Callable[[Any], Any]:
         """A function from a step to its batch. At the end of a stream it raises StopIteration."""
-        dataset, collate_fn, is_batched, drop_last = self
-        if not self.is_stream:
+        dataset, collate_fn, is_batched, drop_last, is_stream = self
+        if not is_stream:
             return lambda step: collate_fn(_samples_of(dataset, step) if is_batched else dataset[step])
         # A user's iterator may start again when it has ended, or whenever it is given to `iter`. This one does not.
         rest = itertools.chain(map(next, itertools.repeat(iter(dataset))))

@@ -41,11 +41,16 @@ def get_worker_info() -> WorkerInfo | None:
     return _worker_info
 
 
+def _generate_state(base_seed: int, worker_id: int) -> list[int]:
+    """A worker's seed for NumPy, as four words."""
+    high, low = divmod(base_seed % (1 << 64), 1 << 32)
+    return np.random.SeedSequence([worker_id, low, high, 0]).generate_state(4).tolist()
+
+
 def _seed(info: WorkerInfo) -> None:
     random.seed(info.seed)
     manual_seed(info.seed)
-    high, low = divmod(info.seed - info.id, 1 << 32)
-    np.random.seed(np.random.SeedSequence([info.id, low, high, 0]).generate_state(4))
+    np.random.seed(_generate_state(info.seed - info.id, info.id))
 
 
 def _packed(error: Exception, number: int) -> bytes:

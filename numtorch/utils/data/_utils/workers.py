@@ -80,8 +80,9 @@ class Workers:
         _stop(self._workers, 0)
 
     @property
-    def are_running(self) -> bool:
-        return bool(self._workers)
+    def processes(self) -> list[Any]:
+        """Those that have not been stopped."""
+        return [worker.process for worker in self._workers]
 
     def begin(self, steps: Iterable[Any]) -> None:
         """Start an epoch, dropping what is left of the one before."""
