@@ -7,16 +7,20 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
+from numtorch import accelerator
 from numtorch.aten.memory.copying import parse_to
 from numtorch.autograd import no_grad as _AutoDispatchBelowAutograd
+from numtorch.core import CPU, Device, Generator, Size, Tag, Tensor, overrides
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet, local_keys
 from numtorch.core.overrides import disabled_torch_function as _disabled_torch_function_impl
 from numtorch.core.overrides import skipping
+from numtorch.nn import functional
+from numtorch.utils import _python_dispatch
 
 __all__ = [
     "DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "DispatchKeySet",
     "_AutoDispatchBelowAutograd", "_ExcludeDispatchKeyGuard", "_IncludeDispatchKeyGuard",
-    "_disabled_torch_function_impl",
+    "_disabled_torch_function_impl", "Generator", "Size", "Tag",
 ]  # fmt: skip
 
 DisableTorchFunction = functools.partial(skipping, modes=True)
@@ -39,7 +43,9 @@ def _parse_to(
     return device, dtype, flags[0] if flags else non_blocking, memory_format
 
 
-_nn = SimpleNamespace(_parse_to=_parse_to)
+_nn = SimpleNamespace(**vars(functional) | {"_parse_to": _parse_to})
+TensorBase = _TensorBase = Tensor
+_TensorMeta = type(Tensor)
 
 
 def _log_api_usage_once(event: str) -> None:
@@ -48,3 +54,22 @@ def _log_api_usage_once(event: str) -> None:
 
 def _get_tracing_state() -> None:
     """TorchScript's tracer is never on."""
+
+
+def _get_accelerator() -> Device:
+    return accelerator.current_accelerator() or CPU
+
+
+def _len_torch_dispatch_stack() -> int:
+    return len(_python_dispatch._get_current_dispatch_mode_stack())
+
+
+def _len_torch_function_stack() -> int:
+    return len(overrides.state.modes)
+
+
+def _is_torch_function_enabled() -> bool:
+    return not overrides.state.skips_subclasses
+
+
+_is_torch_function_mode_enabled = overrides.has_mode

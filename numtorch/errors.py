@@ -39,7 +39,8 @@ def install_extra(extra: str) -> str:
 def submodule_or_error(module: str, name: str) -> ModuleType:
     """The last resort of a module's `__getattr__`. The name may be one of PyTorch's, or a slip of the pen."""
     is_package = "__path__" in vars(sys.modules[module])
-    if is_package and name.isidentifier() and not name.startswith("__") and find_spec(f"{module}.{name}"):
+    is_name = name.isidentifier() and (not name.startswith("__") or name in ("__config__", "__future__"))
+    if is_package and is_name and find_spec(f"{module}.{name}"):
         return import_module(f"{module}.{name}")
     raise AttributeError(
         f"module {module!r} has no attribute {name!r}. If PyTorch has it, numtorch lacks it. {WHERE_LISTED}"

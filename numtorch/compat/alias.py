@@ -14,6 +14,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
+from numtorch import ops
+from numtorch.compat import placeholders
 from numtorch.compat.completion import Completer
 from numtorch.compat.extensions import ExtensionChecker
 from numtorch.errors import lacking
@@ -79,5 +81,6 @@ def install() -> None:
     if _IMPORTER not in sys.meta_path:
         sys.meta_path[:0] = _IMPORTER, Completer()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), ExtensionChecker())
+    vars(ops.aten).update(placeholders.missing_ops())
     package = sys.modules["torch"] = sys.modules["numtorch"]
-    vars(package)["torch"] = package  # PyTorch has that attribute too
+    vars(package).update(__name__="torch", torch=package, _VF=package)  # PyTorch has those attributes too

@@ -16,23 +16,29 @@ from numtorch.compat import placeholders
 from numtorch.errors import submodule_or_error
 
 # A module's `__getattr__` slows the reading of all its attributes, and these are read on the path of every op.
-_LEFT_ALONE = ("numtorch.core", "numtorch.kernels", "numtorch.aten", "numtorch.ops", "numtorch.dtypes")
+_LEFT_ALONE = (
+    "numtorch.core",
+    "numtorch.kernels",
+    "numtorch.aten",
+    "numtorch.ops",
+    "numtorch.dtypes",
+    "numtorch.compat",
+)
 
 
 def _is_completed(name: str) -> bool:
-    is_public = name.partition(".")[0] == "numtorch" and "._" not in name and not name.startswith(_LEFT_ALONE)
-    return is_public or name == "numtorch.utils._pytree" or placeholders.needs_module(name)
+    return name.partition(".")[0] == "numtorch" and not name.startswith(_LEFT_ALONE)
 
 
 def _complete(module: ModuleType) -> None:
-    members, own_lookup = vars(module), vars(module).get("__getattr__")
-    if placeholders.needs_module(module.__name__):
+    members, own_lookup, path = vars(module), vars(module).get("__getattr__"), module.__name__
+    if placeholders.needs_module(path):
         members.setdefault("__path__", [])  # or it could have no submodule
 
     def find(name: str) -> Any:
-        if (placeholder := placeholders.find(module.__name__, name)) is not None:
+        if (placeholder := placeholders.find(path, name)) is not None:
             return members.setdefault(name, placeholder)
-        return own_lookup(name) if own_lookup else submodule_or_error(module.__name__, name)
+        return own_lookup(name) if own_lookup else submodule_or_error(path, name)
 
     def lookup(name: str) -> Any:
         try:
@@ -41,7 +47,7 @@ def _complete(module: ModuleType) -> None:
             caller = sys._getframe().f_back
             if caller is not None and caller.f_code.co_code[caller.f_lasti] == opmap["IMPORT_FROM"]:
                 # Python would replace an AttributeError, and its message with it.
-                raise ImportError(f"cannot import name {name!r}: {error}", name=module.__name__) from None
+                raise ImportError(f"cannot import name {name!r}: {error}", name=path) from None
             raise
 
     members["__getattr__"] = lookup

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from numtorch.core.overloads import REBUILT_LIBRARIES, REFUSED_LIBRARIES
+from numtorch.errors import WHERE_LISTED
 
 _PYTORCH_LIBRARIES = ("libc10", "libtorch")
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
@@ -81,7 +82,8 @@ def note_refused_libraries(error: BaseException) -> None:
     """A package may swallow the refusal of its library, and later blame its own installation."""
     *_, (raiser, _) = walk_tb(error.__traceback__)
     folders = Path(raiser.f_code.co_filename).parents
-    if names := sorted({path.name for path in map(Path, REFUSED_LIBRARIES) if path.parent in folders}):
+    names = sorted({path.name for path in map(Path, REFUSED_LIBRARIES) if path.parent in folders})
+    if names and WHERE_LISTED not in str(error):  # else the error already says what is missing
         error.add_note(
             f"numtorch did not load this package's {', '.join(names)}: it cannot load what is built against PyTorch's "
             "C++ library. If the error is about that, reinstalling will not help."

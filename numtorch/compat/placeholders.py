@@ -6,18 +6,64 @@ other would switch on a feature that then fails.
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from numtorch.core.formats import Layout
 from numtorch.dtypes import LackingDType
 from numtorch.errors import lacking
 
-# For each missing feature: its modules, and their names. A name raises when it is used, unless it has a mark. Those
-# with `!` are called on import, to register something with the feature, and do nothing. Those with `@` make decorators
-# for it, which return their function.
+# For each missing feature: its modules, and their names. A name raises when it is used, unless it has a mark.
+#   !  is called on import, to register something with the feature or to switch it, and does nothing
+#   ?  asks whether the feature is in use, and says False
+#   @  makes a decorator for it, which returns its function
+#   *  has members of any name, as an op has overloads
+#   $  is a dtype, and % a layout, that no tensor has
 PLACEHOLDERS: dict[str, dict[str, str]] = {
-    "float8 tensors": {"": "float8_e4m3fn float8_e5m2"},
-    "quantisation": {"ao.quantization": "DeQuantStub QuantStub"},
+    "function transforms": {
+        "": "vmap",
+        "func": "functionalize grad grad_and_value hessian jacfwd jacrev jvp linearize vjp vmap",
+        "_C": "_are_functorch_transforms_active?",
+        "_C._functorch": """
+            _add_batch_dim _remove_batch_dim get_interpreter_stack! get_unwrapped is_batchedtensor?
+            is_functorch_wrapped_tensor? is_legacy_batchedtensor?
+        """,
+        "_functorch.vmap": """
+            Tensor _add_batch_dim _broadcast_to_and_flatten _get_name _maybe_remove_batch_dim _remove_batch_dim
+            tree_flatten tree_unflatten
+        """,
+    },
+    "sparse tensors": {
+        "": """
+            sparse_bsc% sparse_bsr% sparse_coo% sparse_csc% sparse_csr% sparse_coo_tensor sparse_csc_tensor
+            sparse_csr_tensor
+        """,
+        "sparse": "FloatTensor Tensor mm",
+        "ops.aten": "_sparse_addmm*",
+    },
+    "nested tensors": {"": "jagged%", "nested": "nested_tensor"},
+    "fake tensors": {
+        "_subclasses": "FakeTensor FakeTensorMode",
+        "_subclasses.fake_tensor": "FakeTensor FakeTensorMode is_fake?",
+        "_guards": "active_fake_mode! detect_fake_mode!",
+    },
+    "quantisation": {
+        "": """
+            bits16$ bits1x8$ bits2x4$ bits4x2$ bits8$ float4_e2m1fn_x2$ int1$ int2$ int3$ int4$ int5$ int6$ int7$
+            qint32$ qint8$ quint2x4$ quint4x2$ quint8$ uint1$ uint2$ uint3$ uint4$ uint5$ uint6$ uint7$
+        """,
+        "ao.quantization": "DeQuantStub QuantStub",
+        "quantization": "DeQuantStub QuantStub",
+    },
+    "TorchScript": {
+        "": "DeviceObjType TensorType classes",
+        "_C": """
+            _jit_override_can_fuse_on_cpu! _jit_override_can_fuse_on_gpu! _jit_set_profiling_executor!
+            _jit_set_profiling_mode! _jit_set_texpr_fuser_enabled!
+        """,
+    },
+    "Inductor": {"_inductor.config": "cpp* triton*"},
     "ONNX export": {
         "onnx": "register_custom_op_symbolic!",
         "onnx.symbolic_helper": "parse_args@",
@@ -25,9 +71,9 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "_C": "Graph Value",
     },
     "FlexAttention": {
-        "nn.attention.flex_attention": (
-            "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
-        ),
+        "nn.attention.flex_attention": """
+            AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE and_masks create_block_mask flex_attention or_masks
+        """,
         "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     },
     "higher-order ops": {"_higher_order_ops.associative_scan": "associative_scan"},
@@ -37,15 +83,18 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "distributed.tensor.placement_types": "_StridedShard",
     },
     "uneven inputs in distributed training": {"distributed.algorithms.join": "Join"},
-    "C++ extensions": {"_custom_ops": "get_ctx", "utils.cpp_extension": "load load_inline"},
+    "C++ extensions": {
+        "_custom_ops": "get_ctx",
+        "utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
+    },
 }
-_FORMATS = {"float8_e4m3fn": (8, 3, 2.0**-6, 448.0), "float8_e5m2": (8, 2, 2.0**-14, 57344.0)}  # for `finfo`
+MARKS = "!?@*$%"
 
-_ENTRIES = {
-    f"numtorch.{module}".rstrip("."): {entry.rstrip("!@"): (feature, entry[-1]) for entry in names.split()}
-    for feature, modules in PLACEHOLDERS.items()
-    for module, names in modules.items()
-}
+_ENTRIES: dict[str, dict[str, tuple[str, str]]] = {}
+for _feature, _modules in PLACEHOLDERS.items():
+    for _module, _names in _modules.items():
+        _own = _ENTRIES.setdefault(f"numtorch.{_module}".rstrip("."), {})
+        _own.update({entry.rstrip(MARKS): (_feature, entry[-1]) for entry in _names.split()})
 
 
 def needs_module(module: str) -> bool:
@@ -53,20 +102,25 @@ def needs_module(module: str) -> bool:
     return any(f"{holder}.".startswith(f"{module}.") for holder in _ENTRIES)
 
 
-class _Placeholder(type):
+class _Placeholder(abc.ABCMeta):
     """A class can stand in annotations and in `isinstance`, and be inherited from."""
 
     _message: str
+    _has_members: bool
 
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(cls._message)
 
-    def __getattr__(cls, name: str) -> NoReturn:
-        raise AttributeError(cls._message)
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_") or not cls._has_members:
+            raise AttributeError(cls._message)
+        setattr(cls, name, member := _Placeholder(name, (), {"_message": cls._message, "_has_members": False}))
+        return member
 
 
 _INERT: dict[str, Callable[..., Any]] = {
     "!": lambda *args, **kwargs: None,
+    "?": lambda *args, **kwargs: False,
     "@": lambda *args, **kwargs: lambda function: function,
 }
 
@@ -77,9 +131,14 @@ def find(module: str, name: str) -> Any:
         return None
     feature, mark = _ENTRIES[module][name]
     message = lacking(f"{feature}, so {module.removeprefix('num')}.{name} cannot be used")
-    if name in _FORMATS:
-        return LackingDType(name, message, _FORMATS[name])
-    return _INERT.get(mark) or _Placeholder(name, (), {"_message": message, "__doc__": message, "__module__": module})
+    if mark in "$%":
+        return LackingDType(name, message) if mark == "$" else Layout(name)
+    members = {"_message": message, "_has_members": mark == "*", "__doc__": message, "__module__": module}
+    return _INERT.get(mark) or _Placeholder(name, (), members)
+
+
+def missing_ops() -> dict[str, Any]:
+    return {name: find("numtorch.ops.aten", name) for name in _ENTRIES["numtorch.ops.aten"]}
 
 
 def is_placeholder(value: object) -> bool:

@@ -43,6 +43,10 @@ class Miss(NamedTuple):
     effect: Effect
 
 
+def _is_foreign_op(path: Path) -> bool:
+    return path[1] == "ops" and path[2:3] not in ((), ("aten",))
+
+
 @functools.cache
 def _find(path: Path) -> tuple[int, Any]:
     """How many parts of the name numtorch has, and what those name. The alias must be on."""
@@ -51,13 +55,12 @@ def _find(path: Path) -> tuple[int, Any]:
     count, owner = _find(path[:-1])
     if count < len(path) - 1:
         return count, owner
-    # Other values may have attributes only at run time, and a namespace of `ops` is filled by the program.
+    if placeholders.is_placeholder(owner):
+        return len(path), owner
+    # Other values may have attributes only at run time, and programs fill namespaces of `ops` of their own.
     is_fixed = isinstance(owner, ModuleType | type | OpNamespace | OpOverloadPacket) or path[1] == "backends"
-    is_fixed = is_fixed and not placeholders.is_placeholder(owner) and (path[1] != "ops" or path[2:3] == ("aten",))
     try:
-        return len(path), getattr(owner, path[-1]) if is_fixed else owner if placeholders.is_placeholder(
-            owner
-        ) else None
+        return len(path), getattr(owner, path[-1]) if is_fixed and not _is_foreign_op(path) else None
     except (AttributeError, ImportError):
         return count, owner
 

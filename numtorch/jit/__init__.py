@@ -3,18 +3,21 @@
 numtorch has no TorchScript, so nothing can be saved in its format or loaded from it. For speed there is `compile`.
 """
 
-from typing import Any, Final, NoReturn, TypeVar
+from typing import Any, Final, NamedTuple, NoReturn, TypeVar
 
 from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.errors import lacking as _lacking
+from numtorch.futures import Future
 from numtorch.jit import annotations
 from numtorch.jit._copies import twin as _twin
+from numtorch.jit._types import has_type as isinstance
 
 _T = TypeVar("_T")
 
 __all__ = [
-    "Final", "ScriptFunction", "ScriptModule", "annotate", "annotations", "export", "ignore", "interface",
-    "is_scripting", "is_tracing", "load", "save", "script", "script_if_tracing", "trace", "unused",
+    "Attribute", "Error", "Final", "Future", "ScriptFunction", "ScriptModule", "TracerWarning", "annotate",
+    "annotations", "export", "fork", "ignore", "interface", "is_scripting", "is_tracing", "isinstance", "load", "save",
+    "script", "script_if_tracing", "trace", "trace_module", "unused", "wait",
 ]  # fmt: skip
 
 
@@ -29,12 +32,41 @@ def trace(func: _T, example_inputs: object = None, **options: object) -> _T:
     return _twin(getattr(func, "__self__", func) if is_forward else func, has_fixed_mode=True)
 
 
+def trace_module(mod: _T, inputs: object, **options: object) -> _T:
+    """`trace`, after which all of the module's methods can be called."""
+    return trace(mod)
+
+
+def fork(func: Any, *args: Any, **kwargs: Any) -> Future[Any]:
+    """Call the function at once, as PyTorch does outside TorchScript."""
+    (future := Future[Any]()).set_result(func(*args, **kwargs))
+    return future
+
+
+wait = Future.wait
+
+
+class Attribute(NamedTuple):
+    """A value with its type."""
+
+    value: Any
+    type: Any
+
+
+class Error(Exception):
+    """For `except`: nothing raises it."""
+
+
+class TracerWarning(Warning):
+    """For filters: nothing warns so."""
+
+
 def export(fn: _T) -> _T:
     """The function as it is."""
     return fn
 
 
-unused = interface = script_if_tracing = _script_if_tracing = _overload_method = export
+unused = interface = script_if_tracing = _script_if_tracing = _overload = _overload_method = export
 
 
 def ignore(drop: Any = False, **options: object) -> Any:

@@ -20,6 +20,7 @@ from numtorch.core.device import CPU, Device, defaults, get_default_device
 from numtorch.core.formats import Layout, MemoryFormat, in_format, preserve_format, strided
 from numtorch.core.schema import REQUIRED, Argument, Schema
 from numtorch.core.spec import Spec, contiguous_spec, planned
+from numtorch.errors import not_supported
 
 _TENSOR_OPTIONS = {"dtype": "DType", "layout": "Layout", "device": "Device", "pin_memory": "bool"}
 TENSOR_OPTIONS = "*, " + ", ".join(_TENSOR_OPTIONS)  # for `overloads`
@@ -38,6 +39,8 @@ def with_generator(arguments: str, more_options: str = "") -> str:
 
 
 def check_layout(op: str, layout: Layout | None) -> None:
+    if isinstance(layout, Layout) and layout is not strided:
+        raise not_supported(f"{op}(): layout={layout}")
     if layout is not None and layout is not strided:
         raise TypeError(f"{op}(): argument 'layout' must be a layout, not {type(layout).__name__}")
 

@@ -40,13 +40,17 @@ def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) 
         return wrap_at(data._spec, data._storage, data._offset, _checked(cls)).requires_grad_(require_grad)
 
 
+def _convert(ret: Any, cls: type[Tensor]) -> Any:
+    """A result, with its tensors as instances of the subclass."""
+    return map_tensors(lambda each: each if isinstance(each, cls) else as_subclass(each, cls), ret)
+
+
 def _torch_function(cls: type[Tensor], func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """The default handler, by which an op on a subclass gives that subclass."""
     if not all(issubclass(cls, each) for each in types):
         return NotImplemented
     with skipping(modes=False):
-        result = func(*args, **(kwargs or {}))
-        return map_tensors(lambda each: each if isinstance(each, cls) else as_subclass(each, cls), result)
+        return _convert(func(*args, **(kwargs or {})), cls)
 
 
 def plain_methods() -> Iterator[tuple[str, Any]]:

@@ -53,8 +53,6 @@ def nms(dets: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return order[order.new_tensor(found)]
 
 
-
-
 def _shared_areas(first: Tensor, second: Tensor) -> Tensor:
     """In the first box's frame, clamping the second's outline to it leaves a path around just what they share."""
     (x1, y1, w1, h1, turn1), (x2, y2, w2, h2, turn2) = first.T[..., None, None], second.T[..., None]
@@ -84,8 +82,6 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor:
         union = (first[:, 2] * first[:, 3]).unsqueeze(1) + second[:, 2] * second[:, 3] - shared
         part.copy_((shared / union).where(union > 0, 0))
     return result
-
-
 
 
 OPS = nms, box_iou_rotated
