@@ -32,7 +32,7 @@ from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_t
 from numtorch.errors import AcceleratorError, OutOfMemoryError
 from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
-from numtorch.kernels.precision import get_float32_matmul_precision, set_float32_matmul_precision
+from numtorch.kernels.precision import get_float32_matmul_precision
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
@@ -42,29 +42,42 @@ legacy_contiguous_format = contiguous_format
 
 _DTYPE_ALIASES = {
     "short": "int16", "int": "int32", "long": "int64", "half": "float16",
-    "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128",
+    "float": "float32", "double": "float64", "cfloat": "complex64", "cdouble": "complex128", "chalf": "complex32",
 }  # fmt: skip
 
 _AUTOCAST = """
 autocast clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled
-is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enabled
+is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enabled set_autocast_cache_enabled
+set_autocast_cpu_dtype set_autocast_cpu_enabled set_autocast_gpu_dtype autocast_decrement_nesting
+autocast_increment_nesting
 """
 _EXECUTION = """
 are_deterministic_algorithms_enabled get_deterministic_debug_mode get_num_interop_threads set_num_interop_threads
 is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode use_deterministic_algorithms
-get_device_module
+get_device_module set_flush_denormal set_warn_always is_warn_always_enabled init_num_threads
+has_cuda has_cudnn has_lapack has_mkl has_mkldnn has_mps has_openmp has_spectral
+"""
+_SYMBOLIC = """
+SymBool sym_constrain_range sym_constrain_range_for_size sym_float sym_fresh_size sym_int sym_ite sym_max sym_min
+sym_not sym_sqrt sym_sum
 """
 # Names from subpackages, which are imported on first use.
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
+_LATER |= dict.fromkeys(_SYMBOLIC.split(), "_symbolic_numbers") | dict.fromkeys(("Stream", "Event"), "core.streams")
+_LATER |= {"set_float32_matmul_precision": "backends._precision"}
 _LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler") | {"alias_torch": "compat.alias"}
+
+
+_LATER |= dict.fromkeys(("Future", "ScriptFunction", "ScriptModule", "fork", "wait"), "jit")
+_LATER |= dict.fromkeys(("DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey"), "_C")
 
 
 def __getattr__(name: str) -> _Any:
     """Subpackages are imported on first use, so that `import numtorch` stays fast."""
     if name in _LATER:
         return getattr(_importlib.import_module(f"numtorch.{_LATER[name]}"), name)
-    return _submodule_or_error(__name__, name)
+    return _submodule_or_error("numtorch", name)  # under the alias, `__name__` is "torch"
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
+import platform
+import sys
+from importlib.util import find_spec
 from types import ModuleType
 
 from numtorch.core.device import Device, DeviceLike, gpu_count
@@ -12,6 +16,13 @@ from numtorch.kernels.cpu.pool import get_num_threads
 _DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 _warn_only = False
 _interop_threads: int | None = None
+_warns_always = False
+# Where the C library's `fenv_t` has the processor's control word, in words of 32 bits, and the bits that flush.
+_FLUSH_BITS = {("linux", "x86_64"): (7, 0x8040), ("linux", "aarch64"): (0, 1 << 24)}
+
+has_lapack = has_spectral = True  # NumPy's
+has_mkl = has_mkldnn = has_mps = has_openmp = False
+has_cuda = has_cudnn = find_spec("numba_cuda") is not None
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -60,6 +71,38 @@ def set_num_interop_threads(count: int, /) -> None:
 def get_num_interop_threads() -> int:
     """What `set_num_interop_threads` last set; until then, `get_num_threads()`."""
     return _interop_threads or get_num_threads()
+
+
+def init_num_threads() -> None:
+    """There is nothing to set up: all threads share one pool."""
+
+
+def set_flush_denormal(mode: bool, /) -> bool:
+    """Make the processor take subnormal numbers for zeros. Returns whether this platform can.
+
+    That holds for this thread, and for those that start while it is set. So call it before the first op.
+    """
+    if not isinstance(mode, bool):
+        raise RuntimeError(f"set_flush_denormal(): expected a bool, got {type(mode).__name__}")
+    if (found := _FLUSH_BITS.get((sys.platform, platform.machine()))) is None:
+        return False
+    (word, bits), system, environment = found, ctypes.CDLL(None), (ctypes.c_uint32 * 8)()
+    system.fegetenv(environment)
+    environment[word] = environment[word] | bits if mode else environment[word] & ~bits
+    return system.fesetenv(environment) == 0
+
+
+def set_warn_always(b: bool, /) -> None:
+    """Only remembered: numtorch issues a warning each time, and leaves repeats to Python's filters."""
+    global _warns_always
+    if not isinstance(b, bool):
+        raise RuntimeError(f"set_warn_always(): expected a bool, got {type(b).__name__}")
+    _warns_always = b
+
+
+def is_warn_always_enabled() -> bool:
+    """What `set_warn_always` last set."""
+    return _warns_always
 
 
 def get_device_module(device: DeviceLike | None = None) -> ModuleType:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import enum
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 Number = builtins.bool | int | float | complex
 
@@ -45,13 +46,13 @@ class DType:
 
     def to_real(self) -> DType:
         """The type of the real part."""
-        return {complex64: float32, complex128: float64}.get(self, self)
+        return {complex32: float16, complex64: float32, complex128: float64}.get(self, self)
 
     def to_complex(self) -> DType:
         """The complex type whose parts can hold this floating-point type."""
-        if self._category < Category.FLOATING:
+        if self._category < Category.FLOATING or self in FLOAT8:
             raise RuntimeError(f"to_complex(): {self} has no complex counterpart")
-        return complex128 if self.to_real() is float64 else complex64
+        return {float16: complex32, float64: complex128}.get(self.to_real(), complex64)
 
 
 bool = DType("bool", Category.BOOL, 1, is_signed=False)
@@ -67,14 +68,36 @@ float16 = DType("float16", Category.FLOATING, 2)
 bfloat16 = DType("bfloat16", Category.FLOATING, 2)
 float32 = DType("float32", Category.FLOATING, 4)
 float64 = DType("float64", Category.FLOATING, 8)
+complex32 = DType("complex32", Category.COMPLEX, 4)
 complex64 = DType("complex64", Category.COMPLEX, 8)
 complex128 = DType("complex128", Category.COMPLEX, 16)
+float8_e4m3fn = DType("float8_e4m3fn", Category.FLOATING, 1)
+float8_e5m2 = DType("float8_e5m2", Category.FLOATING, 1)
+float8_e4m3fnuz = DType("float8_e4m3fnuz", Category.FLOATING, 1)
+float8_e5m2fnuz = DType("float8_e5m2fnuz", Category.FLOATING, 1)
+float8_e8m0fnu = DType("float8_e8m0fnu", Category.FLOATING, 1, is_signed=False)
 
+
+class Float8Format(NamedTuple):
+    mantissa: int  # in bits
+    bias: int
+    largest: int  # the code of the greatest finite value
+    overflow: int  # the code that greater values get: that same one, infinity or NaN
+
+
+FLOAT8 = {
+    float8_e4m3fn: Float8Format(3, 7, 0x7E, 0x7E),
+    float8_e5m2: Float8Format(2, 15, 0x7B, 0x7C),
+    float8_e4m3fnuz: Float8Format(3, 8, 0x7F, 0x80),
+    float8_e5m2fnuz: Float8Format(2, 16, 0x7F, 0x80),
+    float8_e8m0fnu: Float8Format(0, 127, 0xFE, 0xFF),
+}
+NARROW = (complex32, *FLOAT8)  # these are for storing and converting, and most ops refuse them
 WIDE_UNSIGNED = (uint16, uint32, uint64)
-ALL = (
+ALL = (  # but the narrow ones
     bool, uint8, *WIDE_UNSIGNED, int8, int16, int32, int64, float16, bfloat16, float32, float64, complex64, complex128,
 )  # fmt: skip
-BY_NAME = {dtype._name: dtype for dtype in ALL}
+BY_NAME = {dtype._name: dtype for dtype in (*ALL, *NARROW)}
 HALVES = (float16, bfloat16)
 # The type that holds a Python number without loss.
 OF_NUMBER: dict[type, DType] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
@@ -91,8 +114,8 @@ def get_default_dtype() -> DType:
 def set_default_dtype(d: DType) -> None:
     """Set the dtype that Python floats and factory functions get."""
     global _default
-    if not isinstance(d, DType) or not d.is_floating_point:
-        raise TypeError(f"set_default_dtype(): expected a floating-point dtype, got {d!r}")
+    if not isinstance(d, DType) or d not in MANTISSA_BITS:
+        raise TypeError(f"set_default_dtype(): expected a floating-point dtype of 16 bits or more, got {d!r}")
     _default = d
     for callback in ON_DEFAULT_CHANGE:
         callback()
@@ -104,11 +127,10 @@ def default_for(category: Category) -> DType:
 
 
 class LackingDType:
-    """A floating-point format of PyTorch's that no tensor here can have. Only `finfo` takes it."""
+    """A dtype of PyTorch's that no tensor here can have."""
 
-    def __init__(self, name: str, message: str, limits: tuple[int, int, float, float]) -> None:
-        """`limits` are its bits, those of its mantissa, and its least normal and greatest values."""
-        self.name, self.message, self.limits = name, message, limits
+    def __init__(self, name: str, message: str) -> None:
+        self.name, self.message = name, message
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"
@@ -127,16 +149,17 @@ def as_dtype(value: DType | type) -> DType:
 
 def compute_dtype(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` runs in: halves are stored in 16 bits and computed in 32."""
-    return float32 if dtype in HALVES else dtype
+    return float32 if dtype in HALVES else complex64 if dtype is complex32 else dtype
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that is no smaller, and of no lower kind, than either argument."""
     low, high = sorted((type1, type2), key=lambda dtype: (dtype._category, dtype.itemsize))
-    if low is not high and not high.is_floating_point and (low in WIDE_UNSIGNED or high in WIDE_UNSIGNED):
+    is_unsigned = not high.is_floating_point and (low in WIDE_UNSIGNED or high in WIDE_UNSIGNED)
+    if low is not high and (is_unsigned or low in FLOAT8 or high in FLOAT8):
         raise RuntimeError(f"{type1} and {type2} have no common dtype; convert one of them with to()")
-    if high is complex64 and low is float64:
-        return complex128
+    if high.is_complex and low.is_floating_point:
+        return promote_types(high.to_real(), low).to_complex()
     if low is not high and (low._category, low.itemsize) == (high._category, high.itemsize):
         return float32 if high.is_floating_point else int16  # the two halves, or int8 with uint8
     return high
@@ -187,16 +210,21 @@ def exponent_bias(dtype: DType) -> int:
 class finfo:
     """The limits of a floating-point dtype."""
 
-    def __init__(self, type: DType | LackingDType | type | None = None) -> None:
-        if isinstance(type, LackingDType):
-            self.dtype, (self.bits, mantissa, self.tiny, self.max) = type.name, type.limits
+    def __init__(self, type: DType | type | None = None) -> None:
+        real = as_dtype(type or _default).to_real()
+        if not real.is_floating_point:
+            raise TypeError(f"finfo() needs a floating-point dtype, got {real}; use iinfo")
+        if real in FLOAT8:
+            mantissa, bias, largest, _ = FLOAT8[real]
         else:
-            real = as_dtype(type or _default).to_real()
-            if not real.is_floating_point:
-                raise TypeError(f"finfo() needs a floating-point dtype, got {real}; use iinfo")
-            self.dtype, self.bits, mantissa = real._name, 8 * real.itemsize, MANTISSA_BITS[real]
-            self.tiny, self.max = 2.0 ** (1 - exponent_bias(real)), (2 - 2.0**-mantissa) * 2.0 ** exponent_bias(real)
-        self.eps, self.min, self.smallest_normal = 2.0**-mantissa, -self.max, self.tiny
+            mantissa, bias = MANTISSA_BITS[real], exponent_bias(real)
+            largest = ((2 * bias + 1) << mantissa) - 1
+        exponent, fraction = divmod(largest, 2**mantissa)
+        self.dtype, self.bits = real._name, 8 * real.itemsize
+        self.max = (1 + fraction / 2**mantissa) * 2.0 ** (exponent - bias)
+        self.tiny = self.smallest_normal = 2.0 ** ((mantissa > 0) - bias)
+        self.min = -self.max if real.is_signed else self.tiny
+        self.eps = 0.125 if real is float8_e5m2fnuz else 2.0**-mantissa  # PyTorch gives half of that one's true step
         self.resolution = 10.0 ** -(mantissa * 3 // 10)
 
     def __repr__(self) -> str:

@@ -26,6 +26,7 @@ TOLERANCES = {
     "bfloat16": (1.6e-2, 8e-3),
     "float32": (2e-5, 1e-5),
     "float64": (1e-10, 1e-10),
+    "complex32": (2e-3, 1e-3),
     "complex64": (2e-5, 1e-5),
     "complex128": (1e-10, 1e-10),
 }
@@ -69,7 +70,9 @@ def synchronize():
 
 
 def to_array(tensor):
-    return (tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy(force=True)
+    if dtype_name(tensor).startswith(("bfloat16", "float8", "complex32")):
+        tensor = tensor.cfloat() if tensor.is_complex() else tensor.float()
+    return tensor.numpy(force=True)
 
 
 def assert_same(got, want, *, strides=True, slack=1, what="result"):

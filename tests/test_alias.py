@@ -128,9 +128,6 @@ def test_placeholders_are_pytorchs_names_and_are_documented():
         assert not module or f"`{module}`" in page
         for name in re.findall(r"\w+", names):
             assert hasattr(real, name) and f"`{name}`" in page, name
-    for name in ("float8_e4m3fn", "float8_e5m2"):
-        assert not hasattr(numtorch, name)
-        assert repr(numtorch.finfo(placeholders.find("numtorch", name))) == repr(torch.finfo(getattr(torch, name)))
 
 
 def test_each_missing_member_of_tensor_says_so():

@@ -56,6 +56,23 @@ def is_autocast_cache_enabled() -> bool:
     return state.is_caching
 
 
+def set_autocast_cache_enabled(enabled: bool) -> None:
+    """See `is_autocast_cache_enabled`."""
+    state.is_caching = bool(enabled)
+
+
+def autocast_increment_nesting() -> int:
+    """Count one more region, and return how many are open."""
+    state.depth += 1
+    return state.depth
+
+
+def autocast_decrement_nesting() -> int:
+    """Count one region less, and return how many are open. At 0, call `clear_autocast_cache`."""
+    state.depth -= 1
+    return state.depth
+
+
 def clear_autocast_cache() -> None:
     """Drop the casts of weights."""
     state.cache.clear()
@@ -64,6 +81,9 @@ def clear_autocast_cache() -> None:
 is_autocast_cpu_enabled = functools.partial(is_autocast_enabled, "cpu")
 get_autocast_cpu_dtype = functools.partial(get_autocast_dtype, "cpu")
 get_autocast_gpu_dtype = functools.partial(get_autocast_dtype, "cuda")
+set_autocast_cpu_enabled = functools.partial(set_autocast_enabled, "cpu")
+set_autocast_cpu_dtype = functools.partial(set_autocast_dtype, "cpu")
+set_autocast_gpu_dtype = functools.partial(set_autocast_dtype, "cuda")
 
 
 def _current(device_type: str) -> _Settings:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import math
 import warnings
@@ -17,7 +18,20 @@ from numtorch.autograd import no_grad
 from numtorch.core import Tensor
 from numtorch.core.device import Device, gpu_count
 
-__all__ = ["GradScaler"]
+__all__ = ["GradScaler", "OptState"]
+
+
+class OptState(enum.Enum):
+    """How far an optimizer has come since the last `update()`."""
+
+    READY = 0
+    UNSCALED = 1
+    STEPPED = 2
+
+
+def _refresh_per_optimizer_state() -> dict[str, Any]:
+    """Optimizers and subclasses read these records. "found_inf_per_device" has a tensor that is 1 after an overflow."""
+    return {"stage": OptState.READY, "found_inf_per_device": {}}
 
 
 def _as_float32(value: float) -> float:
@@ -54,8 +68,7 @@ class GradScaler:
             backoff_factor,
             growth_interval,
         )
-        self._checks: dict[int, list[Tensor]] = {}  # by optimizer: whether its gradients on each device are finite
-        self._stepped: set[int] = set()
+        self._per_optimizer_states: dict[int, dict[str, Any]] = defaultdict(_refresh_per_optimizer_state)
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of several, times the scale."""
@@ -72,7 +85,7 @@ class GradScaler:
         """Divide an optimizer's gradients by the scale, as before clipping them. `step` does so if you have not."""
         if not self._enabled:
             return
-        if id(optimizer) in self._checks:
+        if (state := self._per_optimizer_states[id(optimizer)])["stage"] is not OptState.READY:
             raise RuntimeError("unscale_(): this optimizer's gradients have been unscaled since the last update()")
         grads = _gradients(optimizer)
         if any(grad.dtype is dtypes.float16 for grad in grads):
@@ -80,23 +93,28 @@ class GradScaler:
         inverse = _as_float32(1 / self._factor) if self._factor else math.inf
         with no_grad():
             self._check(optimizer, (grad.mul_(inverse) for grad in grads))
+        state["stage"] = OptState.UNSCALED
+
+    def _found_inf_per_device(self, optimizer: Any) -> dict[Device, Tensor]:
+        return self._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
 
     def _check(self, optimizer: Any, grads: Iterable[Tensor]) -> None:
         checks = defaultdict(list)
         for grad in grads:
             checks[grad.device].append(grad.isfinite().all())
-        self._checks[id(optimizer)] = [stack(found).all() for found in checks.values()]
+        found = {device: (~stack(each).all()).float() for device, each in checks.items()}
+        self._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = found
 
     def _step_that_unscales(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         """Such an optimizer takes the scaler itself, or reads `grad_scale` and `found_inf` from its own attributes."""
         if "grad_scaler" in inspect.signature(optimizer.step).parameters:
             return optimizer.step(*args, **kwargs, grad_scaler=self)
-        if not (is_unscaled := id(optimizer) in self._checks):
+        if not (is_unscaled := self._per_optimizer_states[id(optimizer)]["stage"] is OptState.UNSCALED):
             self._check(optimizer, _gradients(optimizer))
-        device, checks = optimizer.param_groups[0]["params"][0].device, self._checks[id(optimizer)]
+        device, checks = optimizer.param_groups[0]["params"][0].device, self._found_inf_per_device(optimizer)
         zero, own = full((), 0, dtype=dtypes.float32, device=device), getattr(optimizer, "grad_scale", None)
         optimizer.grad_scale = own if is_unscaled else (zero + self._factor) * (1 if own is None else own)
-        optimizer.found_inf = sum((~each.to(device) for each in checks), zero)
+        optimizer.found_inf = sum((each.to(device) for each in checks.values()), zero)
         try:
             return optimizer.step(*args, **kwargs)
         finally:
@@ -106,35 +124,39 @@ class GradScaler:
         """`optimizer.step(...)`, if all of its gradients are finite."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
-        if "closure" in kwargs or id(optimizer) in self._stepped:
+        state = self._per_optimizer_states[id(optimizer)]
+        if "closure" in kwargs or state["stage"] is OptState.STEPPED:
             raise RuntimeError("step(): takes no closure, and each optimizer once between calls of update()")
         if getattr(optimizer, "_step_supports_amp_scaling", False):
-            self._stepped.add(id(optimizer))
-            return self._step_that_unscales(optimizer, args, kwargs)
-        if id(optimizer) not in self._checks:
-            self.unscale_(optimizer)
-        if not self._checks[id(optimizer)]:
-            raise AssertionError("step(): none of this optimizer's parameters has a gradient")
-        self._stepped.add(id(optimizer))
-        return optimizer.step(*args, **kwargs) if all(self._checks[id(optimizer)]) else None
+            result = self._step_that_unscales(optimizer, args, kwargs)
+        else:
+            if state["stage"] is OptState.READY:
+                self.unscale_(optimizer)
+            if not state["found_inf_per_device"]:
+                raise AssertionError("step(): none of this optimizer's parameters has a gradient")
+            result = None if any(state["found_inf_per_device"].values()) else optimizer.step(*args, **kwargs)
+        state["stage"] = OptState.STEPPED
+        return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """End an iteration: adjust the scale to what the steps found, or set it."""
         if not self._enabled:
             return
-        checks = [check for found in self._checks.values() for check in found]
+        checks = [
+            each for state in self._per_optimizer_states.values() for each in state["found_inf_per_device"].values()
+        ]
         if new_scale is not None:
             self._factor = _as_float32(float(new_scale))
         elif not checks:
             raise AssertionError("update(): there has been no step() since the last update()")
-        elif not all(checks):
+        elif any(checks):
             self._factor, self._growth_tracker = _as_float32(self._factor * self._backoff_factor), 0
         elif self._growth_tracker + 1 != self._growth_interval:
             self._growth_tracker += 1
         else:
             grown = _as_float32(self._factor * self._growth_factor)
             self._factor, self._growth_tracker = grown if math.isfinite(grown) else self._factor, 0
-        self._checks, self._stepped = {}, set()
+        self._per_optimizer_states = defaultdict(_refresh_per_optimizer_state)
 
     def is_enabled(self) -> bool:
         return self._enabled

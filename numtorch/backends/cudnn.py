@@ -4,7 +4,8 @@ enabled: whether to use it.
 benchmark: whether to time its engines on each new shape, and keep the fastest.
 benchmark_limit: how many engines to time; 0 for all.
 deterministic: whether to avoid the engines whose results vary from run to run.
-allow_tf32: whether float32 operands may be rounded to TF32. `fp32_precision`, "tf32" or "ieee", says the same.
+allow_tf32: whether float32 operands may be rounded to TF32. `conv.fp32_precision`, "tf32" or "ieee", says the same.
+fp32_precision: the default for `conv`, `rnn` and `backends.cuda.matmul`.
 """
 
 from __future__ import annotations
@@ -15,10 +16,11 @@ from collections.abc import Iterator as _Iterator
 from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
+from numtorch.backends import _precision
 from numtorch.backends.cuda import is_built as _has_cuda_extra
 from numtorch.kernels import switches as _switches
 
-__all__ = ["flags", "is_available", "version"]
+__all__ = ["conv", "flags", "is_acceptable", "is_available", "rnn", "set_flags", "version"]
 
 enabled: bool
 benchmark: bool
@@ -26,6 +28,7 @@ benchmark_limit: int
 deterministic: bool
 allow_tf32: bool
 fp32_precision: str
+conv, rnn = _precision.CUDNN_CONV, _precision.CUDNN_RNN
 
 
 def version() -> int | None:
@@ -42,12 +45,38 @@ def is_available() -> bool:
     return version() is not None
 
 
+def is_acceptable(tensor: _Any) -> bool:
+    """Whether cuDNN may be given this tensor."""
+    return _switches.cudnn.enabled and tensor.is_cuda and tensor.is_floating_point() and is_available()
+
+
 def _assign(name: str, value: _Any) -> None:
     kind = type(getattr(_switches.cudnn, name))
     if type(value) is not kind or value < 0:
         wanted = "a bool" if kind is bool else "an int, 0 or more"
         raise RuntimeError(f"backends.cudnn.{name} must be {wanted}, got {value!r}")
+    if name == "allow_tf32":
+        conv.fp32_precision = rnn.fp32_precision = "tf32" if value else "none"
     _switches.cudnn = _switches.cudnn._replace(**{name: value})
+
+
+def set_flags(
+    _enabled: bool | None = None,
+    _benchmark: bool | None = None,
+    _benchmark_limit: int | None = None,
+    _deterministic: bool | None = None,
+    _allow_tf32: bool | None = None,
+    _fp32_precision: str | None = "none",
+) -> tuple[_Any, ...]:
+    """Set the switches that are not None, and return what all were."""
+    outer = *_switches.cudnn, _precision.CUDA.fp32_precision
+    if _fp32_precision is not None:
+        _precision.CUDA.fp32_precision = _fp32_precision
+    given = _enabled, _benchmark, _benchmark_limit, _deterministic, _allow_tf32
+    for name, value in zip(_switches.Cudnn._fields, given, strict=True):
+        if value is not None:
+            _assign(name, value)
+    return outer
 
 
 @_contextlib.contextmanager
@@ -57,30 +86,21 @@ def flags(
     benchmark_limit: int | None = 10,
     deterministic: bool | None = False,
     allow_tf32: bool | None = True,
+    fp32_precision: str | None = "none",
 ) -> _Iterator[None]:
     """Set the switches until the end of the block. None leaves one as it is. Note that `enabled` defaults to False."""
-    outer = _switches.cudnn
+    outer, levels = _switches.cudnn, {level: level.saved() for level in (_precision.CUDA, conv, rnn)}
     try:
-        for name, value in zip(
-            outer._fields, (enabled, benchmark, benchmark_limit, deterministic, allow_tf32), strict=True
-        ):
-            if value is not None:
-                _assign(name, value)
+        set_flags(enabled, benchmark, benchmark_limit, deterministic, allow_tf32, fp32_precision)
         yield
     finally:
+        for level, saved in levels.items():
+            level.restore(saved)
         _switches.cudnn = outer
 
 
 class _Switchboard(_ModuleType):
-    @property
-    def fp32_precision(self) -> str:
-        return "tf32" if _switches.cudnn.allow_tf32 else "ieee"
-
-    @fp32_precision.setter
-    def fp32_precision(self, precision: str) -> None:
-        if precision not in ("tf32", "ieee"):
-            raise RuntimeError(f"backends.cudnn.fp32_precision must be 'tf32' or 'ieee', got {precision!r}")
-        _assign("allow_tf32", precision == "tf32")
+    fp32_precision = _precision.CUDA.as_property()
 
 
 def _switch(name: str) -> property:

@@ -28,7 +28,11 @@ _USED = {_LEGACY: b"used_dltensor", _VERSIONED: b"used_dltensor_versioned"}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(tuple(_USED.values())))
 
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
-_TYPES = {dtype: (_CODES[dtype._name.rstrip("0123456789")], 8 * dtype.itemsize, 1) for dtype in dtypes.ALL}
+_CODES |= {"float8_e4m3fn": 10, "float8_e4m3fnuz": 11, "float8_e5m2": 12, "float8_e5m2fnuz": 13, "float8_e8m0fnu": 14}
+_TYPES = {
+    dtype: (_CODES.get(name) or _CODES[name.rstrip("0123456789")], 8 * dtype.itemsize, 1)
+    for name, dtype in dtypes.BY_NAME.items()
+}
 _DTYPES = {fields: dtype for dtype, fields in _TYPES.items()}
 
 

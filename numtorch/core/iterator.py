@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.core import overlap, shapes
+from numtorch.core import float8, overlap, shapes
 from numtorch.core.device import CPU, META, Device
 from numtorch.core.shapes import Shape
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
@@ -104,6 +104,19 @@ class TensorIterator:
             return trace(body, [dtype_of(operand) for operand in self.inputs] if input_dtypes is None else input_dtypes)
         except UnsupportedDType:
             raise NotImplementedError(f"{self.op}() is not implemented for {common_dtype(self.inputs)}") from None
+        except KeyError:  # a body's tables of coefficients and bit layouts have no rows for float8
+            if narrow := _float8_among(*self._layouts):
+                raise NotImplementedError(f"{self.op}() is not implemented for {narrow}") from None
+            raise
+
+    def _on_bytes(self, program: Program, dtype: DType, outputs: Sequence[Spec | Displaced]) -> Program:
+        """The program of a loop that has an operand of `dtype`, which is a float8."""
+        try:
+            if any(isinstance(output, Displaced) and output.accumulates for output in outputs):
+                raise UnsupportedDType("add")
+            return float8.lowered(program, [dtype_of(operand) for operand in self.inputs])
+        except UnsupportedDType:
+            raise NotImplementedError(f"{self.op}() is not implemented for {dtype}") from None
 
     def plan_map(
         self, body: Callable[..., Any] | Program, *outputs: Spec | Displaced, failure: Failure | None = None
@@ -124,6 +137,8 @@ class TensorIterator:
         device = self.device(*specs)
         program = body if isinstance(body, Program) else self.trace(body)
         assert program.output_dtypes == tuple(spec.dtype for spec in specs), f"{self.op} writes the wrong dtypes"
+        if narrow := _float8_among(*specs, *self._layouts):
+            program = self._on_bytes(program, narrow, outputs)
         if not specs[0].numel or device is META:
             return do_nothing
         operands = [_operand(operand, shape, len(outputs), device) for operand in (*outputs, *self.inputs)]
@@ -134,6 +149,8 @@ class TensorIterator:
         return described(launch, self.op, len(outputs), Map(program, space))
 
     def trace_fold(self, reduction: Reduction) -> Fold:
+        if narrow := _float8_among(*self._layouts):
+            raise NotImplementedError(f"{self.op}() is not implemented for {narrow}")
         start = self.trace(reduction.start, [])
         (accumulator,) = start.output_dtypes
         numbers = [dtype_of(operand) for operand in self.inputs if isinstance(operand, type)]
@@ -150,6 +167,8 @@ class TensorIterator:
         fold = self.trace_fold(reduction)
         kept_shape = tuple(1 if dim in dims else size for dim, size in enumerate(self.shape))
         kept = contiguous_spec(kept_shape, fold.finish.output_dtypes[0], self.device())
+        if kept.dtype in dtypes.FLOAT8:
+            raise NotImplementedError(f"{self.op}() is not implemented for {kept.dtype}")
         result = kept if keepdim else kept.reshaped([size for dim, size in enumerate(self.shape) if dim not in dims])
         if not result.numel or kept.device is META:
             return result, do_nothing
@@ -161,8 +180,12 @@ class TensorIterator:
         return result, described(launch, self.op, 1, Reduce(fold, space, reduced))
 
 
+def _float8_among(*layouts: Spec | Positions) -> DType | None:
+    return next((each.dtype for each in layouts if isinstance(each, Spec) and each.dtype in dtypes.FLOAT8), None)
+
+
 def _operand(operand: Input, shape: Shape, outputs: int, device: Device) -> Operand:
-    layout, dtype = _layout(operand), dtype_of(operand)
+    layout, dtype = _layout(operand), float8.stored_as(dtype_of(operand))
     if layout is None:
         return Operand(dtype, (0,) * len(shape), "number")
     strides = shapes.broadcast_strides(layout.shape, layout.strides, shape)

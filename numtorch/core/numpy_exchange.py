@@ -24,8 +24,8 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy(): expected an ndarray, got {type(ndarray).__name__}")
     dtype = dtypes.BY_NAME.get(ndarray.dtype.name)
-    if dtype is None:
-        supported = ", ".join(name for name in dtypes.BY_NAME if name != "bfloat16")
+    if dtype is None or dtype in dtypes.NARROW:
+        supported = ", ".join(each._name for each in dtypes.ALL if each is not dtypes.bfloat16)
         raise TypeError(
             f"from_numpy(): cannot convert an array of {ndarray.dtype}; the supported types are {supported}"
         )
@@ -78,8 +78,9 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     needs_values("numpy()")
     if tensor.device is not CPU:
         raise TypeError(f"numpy(): cannot convert a tensor on {tensor.device}; call cpu() first")
-    if tensor.dtype is dtypes.bfloat16:
-        raise TypeError("numpy(): NumPy has no bfloat16; call float() first")
+    if tensor.dtype is dtypes.bfloat16 or tensor.dtype in dtypes.NARROW:
+        wider = "cfloat" if tensor.dtype.is_complex else "float"
+        raise TypeError(f"numpy(): NumPy has no {tensor.dtype._name}; call {wider}() first")
     if tensor._spec.math_bits:
         raise RuntimeError("numpy(): NumPy has no conjugate or negative views; call resolve_conj().resolve_neg() first")
     return array_over(tensor, tensor.dtype._name)

@@ -91,6 +91,8 @@ class Spec:
 
     def accumulator(self, dtype: DType) -> DType:
         """What this device sums numbers of `dtype` in."""
+        if dtype in dtypes.FLOAT8:
+            raise NotImplementedError(f"sums and products are not implemented for {dtype}; convert it with float()")
         if dtype._category < Category.FLOATING:
             return dtype if dtype is dtypes.uint64 else dtypes.int64
         return dtypes.promote_types(dtype, dtypes.float64 if self.templates.ACCUMULATES_IN_FLOAT64 else dtypes.float32)

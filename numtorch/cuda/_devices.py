@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numtorch.core.device import Device, DeviceLike, cuda_backend, gpu_count
 
@@ -83,6 +83,13 @@ class device:
             set_device(self._outer.pop())
 
 
+class device_of(device):
+    """`device`, for the GPU of a tensor or a storage. One on the CPU changes nothing."""
+
+    def __init__(self, obj: Any) -> None:
+        super().__init__(obj.device if obj.is_cuda else None)
+
+
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all streams of a GPU."""
     gpu = gpu_for(device)
@@ -121,3 +128,24 @@ def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
 def is_bf16_supported(including_emulation: bool = True) -> bool:
     """Whether the current GPU multiplies bfloat16 matrices. All other bfloat16 ops work on any."""
     return is_available() and get_device_capability() >= (8, 0)
+
+
+def is_tf32_supported() -> bool:
+    """Whether the current GPU has tensor cores for TF32."""
+    return is_available() and get_device_capability() >= (8, 0)
+
+
+def get_arch_list() -> list[str]:
+    """The architectures that kernels are compiled for, such as "sm_90": those of the GPUs that are there."""
+    return sorted({gpu_for(index).arch for index in range(device_count())})
+
+
+def get_gencode_flags() -> str:
+    """`get_arch_list`, as options for nvcc."""
+    return " ".join(f"-gencode compute=compute_{arch[3:]},code={arch}" for arch in get_arch_list())
+
+
+def can_device_access_peer(device: DeviceLike, peer_device: DeviceLike) -> bool:
+    """Whether kernels on one GPU can reach the memory of another."""
+    gpu, peer = gpu_for(device), gpu_for(peer_device)
+    return gpu is not peer and bool(gpu.call("cuDeviceCanAccessPeer", gpu.handle, peer.handle))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,9 @@ from numtorch.cuda import _devices
 __all__ = [
     "empty_cache", "max_memory_allocated", "max_memory_reserved", "mem_get_info", "memory_allocated", "memory_reserved",
     "memory_snapshot", "memory_stats", "memory_summary", "reset_accumulated_memory_stats", "reset_peak_memory_stats",
-    "reset_max_memory_allocated", "set_per_process_memory_fraction",
+    "reset_max_memory_allocated", "set_per_process_memory_fraction", "get_per_process_memory_fraction",
+    "get_allocator_backend", "ipc_collect", "max_memory_cached", "memory_cached", "memory_stats_as_nested_dict",
+    "reset_max_memory_cached",
 ]  # fmt: skip
 
 # For each kind of tally, the names of its count and its bytes.
@@ -56,6 +59,15 @@ def memory_stats(device: DeviceLike | None = None) -> dict[str, int]:
         return dict(sorted((figures | {"num_alloc_retries": memory.retries, "num_ooms": memory.failures}).items()))
 
 
+def memory_stats_as_nested_dict(device: DeviceLike | None = None) -> dict[str, Any]:
+    """`memory_stats`, with a level of dicts for each part of a name."""
+    nested: dict[str, Any] = {}
+    for name, value in memory_stats(device).items():
+        *path, last = name.split(".")
+        functools.reduce(lambda level, key: level.setdefault(key, {}), path, nested)[last] = value
+    return nested
+
+
 def memory_allocated(device: DeviceLike | None = None) -> int:
     """The bytes that tensors hold, each rounded up to its block."""
     return memory_stats(device).get("allocated_bytes.all.current", 0)
@@ -83,7 +95,9 @@ def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
             stat.peak = stat.current
 
 
-reset_max_memory_allocated = reset_peak_memory_stats  # its older name
+# Their older names.
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
 
 
 def reset_accumulated_memory_stats(device: DeviceLike | None = None) -> None:
@@ -154,3 +168,18 @@ def set_per_process_memory_fraction(fraction: float, device: DeviceLike | None =
         raise ValueError(f"set_per_process_memory_fraction(): expected a fraction in [0, 1], got {fraction}")
     gpu = _devices.gpu_for(device)
     gpu.memory.limit = None if fraction == 1 else int(fraction * gpu.total_memory)
+
+
+def get_per_process_memory_fraction(device: DeviceLike | None = None) -> float:
+    """What `set_per_process_memory_fraction` last set; at first 1."""
+    gpu = _devices.gpu_for(device)
+    return 1.0 if gpu.memory.limit is None else gpu.memory.limit / gpu.total_memory
+
+
+def get_allocator_backend() -> str:
+    """Always "native": the caching allocator."""
+    return "native"
+
+
+def ipc_collect() -> None:
+    """There is nothing to collect, as no GPU memory is ever lent to another process."""

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from numtorch.autograd import streams as _autograd_streams
 from numtorch.core import Device, DeviceLike, as_device
+from numtorch.core import streams as _any_device
 from numtorch.cuda import _devices
 from numtorch.errors import not_supported
 
-__all__ = ["Event", "Stream", "StreamContext", "current_stream", "default_stream", "set_stream", "stream"]
+__all__ = [
+    "Event", "ExternalStream", "Stream", "StreamContext", "current_stream", "default_stream",
+    "get_stream_from_external", "set_stream", "stream",
+]  # fmt: skip
 
 
-class Stream:
+class Stream(_any_device.Stream):
     """Work on one stream runs in order, and beside that of other streams. A lower `priority` number runs sooner.
 
     Each priority has 32 streams, which are handed out in turn.
@@ -44,6 +49,12 @@ class Stream:
     def cuda_stream(self) -> int:
         """The driver's handle, for other libraries."""
         return int(self._stream.handle)
+
+    stream_id = native_handle = cuda_stream
+
+    def is_capturing(self) -> bool:
+        """Whether its work is being recorded into a graph."""
+        return self._stream.is_capturing()
 
     def record_event(self, event: Event | None = None) -> Event:
         """Mark the end of what is queued now."""
@@ -86,7 +97,26 @@ class Stream:
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 
 
-class Event:
+@functools.cache  # memory is cached by stream, so one handle must stay one stream
+def _foreign_stream(gpu: Any, handle: int) -> Any:
+    runtime = _devices.runtime()
+    known = (each for each in (gpu.default_stream, *gpu._streams.values()) if int(each.handle) == handle)
+    return next(known, None) or runtime.Stream(gpu, runtime.api.CUstream(handle), 0)
+
+
+class ExternalStream(Stream):
+    """A stream that another library made, from the driver's handle. That library must keep it alive."""
+
+    def __init__(self, stream_ptr: int, device: DeviceLike | None = None) -> None:
+        self._stream, self._outer = _foreign_stream(_devices.gpu_for(device), int(stream_ptr)), []
+
+
+def get_stream_from_external(data_ptr: int, device: DeviceLike | None = None) -> Stream:
+    """An `ExternalStream`."""
+    return ExternalStream(data_ptr, device)
+
+
+class Event(_any_device.Event):
     """A place in a stream. It belongs to the GPU on which it is first recorded, and until then counts as reached."""
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
@@ -103,6 +133,8 @@ class Event:
     def cuda_event(self) -> int:
         """The driver's handle, for other libraries."""
         return int(self._event.handle) if self._event else 0
+
+    event_id = cuda_event
 
     def record(self, stream: Stream | None = None) -> None:
         """Move the event to the end of a stream, by default the current one."""
@@ -137,6 +169,13 @@ class Event:
 
     def __repr__(self) -> str:
         return f"<torch.cuda.Event {f'{self.cuda_event:#x}' if self._event else 'uninitialized'}>"
+
+
+class EventOnDevice(Event):
+    """What `numtorch.Event` makes for a GPU. It differs in its arguments."""
+
+    def __init__(self, device: DeviceLike | None = None, **options: bool) -> None:
+        super().__init__(**options)
 
 
 def current_stream(device: DeviceLike | None = None) -> Stream:

@@ -9,8 +9,8 @@ import mmap
 import os
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any
 
 from numtorch import dtypes
 from numtorch.aten.tensor.storages import StorageType, TypedStorage, elements_of
@@ -21,6 +21,9 @@ from numtorch.serialization import _journal, _names, _sharing
 from numtorch.serialization._containers import Archive, Stream, open_container
 from numtorch.serialization._errors import CheckpointError
 from numtorch.serialization._unpicklers import Survey, WeightsOnly, allowed_globals
+
+FILE_LIKE = str | os.PathLike[str] | IO[bytes]
+MAP_LOCATION = Callable[[Storage, str], Storage] | Device | str | dict[str, str] | None
 
 
 def _usable(location: Any) -> Device:

@@ -21,6 +21,7 @@ from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _containers, _files, _rebuilding
 from numtorch.serialization._names import is_named_result, public_name
 
+DEFAULT_PROTOCOL = 2
 _FRAMES_PER_LEVEL = 8  # the compiled pickler goes some times deeper in one recursion limit
 _recursion_limit = threading.RLock()
 
@@ -115,7 +116,7 @@ def save(
     obj: object,
     f: Any,
     pickle_module: Any = pickle,
-    pickle_protocol: int = 2,
+    pickle_protocol: int = DEFAULT_PROTOCOL,
     _use_new_zipfile_serialization: bool = True,
     _disable_byteorder_record: bool = False,
 ) -> None:

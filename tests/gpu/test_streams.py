@@ -1,5 +1,6 @@
 """Streams, events, graphs, and the streams of a backward pass."""
 
+import copy
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -211,3 +212,26 @@ def test_what_cannot_be_captured_raises_and_leaves_the_gpu_usable(action, messag
         x += 1
     graph.replay()
     assert x.item() == 2
+
+
+def test_generic_and_external_streams():
+    side, event = numtorch.Stream("cuda", priority=-1), numtorch.Event("cuda", enable_timing=True)
+    assert isinstance(side, cuda.Stream) and isinstance(cuda.Event(), numtorch.Event) and side.priority == -1
+    with cuda.ExternalStream(side.cuda_stream):
+        assert cuda.current_stream() == side
+        doubled = settled(1.0) * 2
+        event.record()
+    event.synchronize()
+    assert doubled.tolist() == [2.0] and cuda.get_arch_list()[0].startswith("sm_")
+
+
+def test_graphed_callables_replay_both_passes():
+    layer = numtorch.nn.Linear(2, 3, device="cuda")
+    eager = copy.deepcopy(layer)
+    samples = (settled([0.0, 0.0]),), (settled([0.0] * 3, requires_grad=True),)
+    graphed, squared = cuda.make_graphed_callables((layer, lambda y: {"y": y * y}), samples, num_warmup_iters=1)
+    for row in ([1.0, 2.0], [-3.0, 0.5]):
+        losses = squared(graphed(settled(row)))["y"].sum(), eager(settled(row)).square().sum()
+        numtorch.autograd.backward(losses)
+        numtorch.testing.assert_close((losses[0], layer.weight.grad), (losses[1], eager.weight.grad))
+        layer.zero_grad(), eager.zero_grad()

@@ -115,7 +115,7 @@ def test_a_refused_capsule_is_left_whole():
         numtorch.from_dlpack(capsule)
     assert '"dltensor"' in repr(capsule)
     with pytest.raises(BufferError, match="no dtype"):
-        numtorch.from_dlpack(torch.zeros(2, dtype=torch.float8_e5m2))
+        numtorch.from_dlpack(torch.empty(2, dtype=torch.float4_e2m1fn_x2))
 
 
 @pytest.mark.parametrize(

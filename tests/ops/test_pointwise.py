@@ -60,10 +60,8 @@ def test_the_whole_promotion_table(line):
     for p, q in itertools.product(tensors, [*tensors, True, 2, 2.0, 2j]):
         function, *inputs = program(line, p=p.clone(), q=q)
         want = result_dtype(function, torch, *inputs)
-        if want == "complex32" or (p.dtype is torch.float16 and torch.result_type(p, q) is torch.complex32):
-            continue  # numtorch has no such dtype
-        if getattr(q, "dtype", None) is torch.float16 and torch.result_type(p, q) is torch.complex32:
-            continue
+        if torch.result_type(p, q) is torch.complex32 and want not in ("complex32", "bool"):
+            continue  # PyTorch's CPU lacks this op for that dtype
         metas = [on_meta(value) if isinstance(value, torch.Tensor) else value for value in inputs]
         assert result_dtype(function, numtorch, *metas) == want, (p, q)
 

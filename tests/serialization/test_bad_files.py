@@ -59,7 +59,7 @@ BAD = {
     "0 or more": strided(0, (2,), (-1,)),
     "64 bits": strided(0, (2**40, 2**40), (0, 0)),
     "not 4398046511104": archive(TENSOR.replace(b"K\x04tQ", plain(2**40) + b"tQ")),
-    "torch.float8_e5m2": archive(b"ctorch\nfloat8_e5m2\n"),
+    "torch.qint8": archive(b"ctorch\nqint8\n"),
     "os.getcwd": archive(b"cos\ngetcwd\n)R"),
     "builtins.getattr": archive(b"c__builtin__\ngetattr\n"),
     "instruction": archive(b"(ios\ngetcwd\n"),

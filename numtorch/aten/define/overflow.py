@@ -25,7 +25,7 @@ def check_fits(op: str, value: Tensor | Number, dtype: DType) -> None:
         if value.ndim:
             raise RuntimeError(f"{op}(): the value must be a number or a 0-dim tensor, got shape {list(value.shape)}")
         return
-    if dtype is dtypes.bool or (0 <= value.real <= 1 and not value.imag):
+    if dtype is dtypes.bool or ((0 <= value.real <= 1 or dtype in dtypes.FLOAT8) and not value.imag):
         return
     if dtype._category is Category.INTEGER:
         low, high = dtypes.integer_range(dtype)

@@ -180,7 +180,10 @@ class PointwiseKernel:
             result = self.body(
                 **{a.name: convert(a, next(rest)) if a.type in _ROLES else key for a, key in keys.items()}
             )
-            result = result.to(common) if result.dtype is compute else result
+            if result.dtype is compute:
+                result = result.to(common)
+            elif common.to_real() is dtypes.float16 and result.dtype.to_real() is dtypes.float32:  # `abs`, `complex`
+                result = result.to(dtypes.complex32 if result.dtype.is_complex else dtypes.float16)
             if writes and not dtypes.can_cast(result.dtype, given[0].dtype):
                 raise RuntimeError(
                     f"{op}(): a result of {result.dtype} cannot be stored in a tensor of {given[0].dtype}"

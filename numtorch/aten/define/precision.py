@@ -13,7 +13,7 @@ MaybeTensor = TypeVar("MaybeTensor", bound="Tensor | None")
 
 
 def require_floating(op: str, spec: Spec) -> None:
-    if not spec.dtype.is_floating_point:
+    if spec.dtype not in dtypes.MANTISSA_BITS:
         raise NotImplementedError(f"{op}() is not implemented for {spec.dtype}")
 
 

@@ -31,8 +31,8 @@ def check_matrices(op: str, *tensors: Tensor, square: bool = False, halves: bool
     if any(tensor.ndim < 2 for tensor in tensors) or (square and first.shape[-1] != first.shape[-2]):
         found = " and ".join(str(list(tensor.shape)) for tensor in tensors)
         raise RuntimeError(f"{op}(): expected {'square ' * square}matrices or batches of them, got shape {found}")
-    if not first._spec.is_differentiable or (first.dtype in dtypes.HALVES and not halves):
-        raise RuntimeError(f"{op}(): expected float32, float64 or a complex dtype, got {first.dtype}")
+    if not first._spec.is_differentiable or first.dtype in dtypes.NARROW + dtypes.HALVES * (not halves):
+        raise RuntimeError(f"{op}(): expected float32, float64, complex64 or complex128, got {first.dtype}")
     for check in (check_same_dtype, check_same_device):
         check(op, *(tensor._spec for tensor in tensors))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numtorch import dtypes
 from numtorch.aten.define.decorators import FUNCTIONAL, VIEW, composite, export, primitive, view
 from numtorch.core import Dims, DType, Sizes, Tag, shapes
 from numtorch.core.formats import contiguous_format
@@ -292,13 +293,12 @@ def _view_as_complex(input: Spec) -> Spec:
     pairs_are_whole = input.shape[-1:] == (2,) and input.strides[-1] == 1
     leading = zip(input.shape[:-1], input.strides[:-1], strict=True)
     if (
-        input.dtype.itemsize < 4
-        or not input.dtype.is_floating_point
+        input.dtype not in (dtypes.float16, dtypes.float32, dtypes.float64)
         or not pairs_are_whole
         or any(stride % 2 and size != 1 for size, stride in leading)
     ):
         raise RuntimeError(
-            f"view_as_complex(): expected adjacent float32 or float64 pairs at even strides, got {input}"
+            f"view_as_complex(): expected adjacent float16, float32 or float64 pairs at even strides, got {input}"
         )
     return make_spec(
         input.shape[:-1], tuple(stride // 2 for stride in input.strides[:-1]), input.dtype.to_complex(), input.device

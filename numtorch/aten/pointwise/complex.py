@@ -10,7 +10,6 @@ from numtorch.aten.define.pointwise import INT_TO_FLOAT, pointwise, tensors_only
 from numtorch.aten.pointwise.arithmetic import where, zero_gradient
 from numtorch.core import Out, Tensor
 from numtorch.core.spec import Spec, check_same_dtype
-from numtorch.errors import lacking
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 
@@ -18,10 +17,8 @@ from numtorch.kernels.scalar import Scalar
 def _check_parts(op: str, first: Spec, second: Spec) -> None:
     tensors_only(op, first, second)
     check_same_dtype(op, first, second)
-    if first.dtype is dtypes.float16:
-        raise NotImplementedError(f"{op}(): parts of {first.dtype} would give complex32, and {lacking('it')}")
-    if first.dtype not in (dtypes.float32, dtypes.float64):
-        raise RuntimeError(f"{op}(): expected float32 or float64 tensors, got {first.dtype}")
+    if first.dtype not in (dtypes.float16, dtypes.float32, dtypes.float64):
+        raise RuntimeError(f"{op}(): expected float16, float32 or float64 tensors, got {first.dtype}")
 
 
 @pointwise(

@@ -29,7 +29,7 @@ _WIDE_SPAN = 2**28  # from here on, an integer takes 64 bits of the stream
 def _real_parts(op: str, input: Tensor) -> Tensor:
     """The floating-point numbers that make up the tensor, unseen by autograd."""
     spec = input._spec
-    if spec.dtype.is_floating_point:
+    if spec.dtype in MANTISSA_BITS:
         return input
     if not spec.dtype.is_complex:
         raise NotImplementedError(f"{op}() is not implemented for {spec.dtype}")

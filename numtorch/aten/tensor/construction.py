@@ -175,3 +175,9 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 def is_nonzero(input: Tensor) -> bool:
     """Whether the one element is not zero."""
     return bool(input)
+
+
+@composite(function=True, method=False)
+def _shape_as_tensor(input: Tensor) -> Tensor:
+    """The shape, as a vector of int64 on the CPU."""
+    return from_python(list(input.shape), dtypes.int64)

@@ -35,6 +35,7 @@ _C_TYPES: dict[DType, Any] = {
 _DECODERS: dict[DType, Callable[[bytes], Any]] = {
     dtypes.float16: lambda raw: struct.unpack("<e", raw)[0],
     dtypes.bfloat16: lambda raw: struct.unpack("<f", b"\0\0" + raw)[0],
+    dtypes.complex32: lambda raw: complex(*struct.unpack("<ee", raw)),
     dtypes.complex64: lambda raw: complex(*struct.unpack("<ff", raw)),
     dtypes.complex128: lambda raw: complex(*struct.unpack("<dd", raw)),
 }
@@ -51,6 +52,8 @@ def _read(input: Tensor) -> Any:
         input = copied(input, contiguous_spec(spec.shape, spec.dtype, CPU))
     if c_type := _C_TYPES.get(spec.dtype):
         return c_type.from_address(input._ptr).value
+    if spec.dtype in dtypes.FLOAT8:
+        return _read(copied(input, spec.like(dtypes.float32)))
     return _DECODERS[spec.dtype](ctypes.string_at(input._ptr, spec.nbytes))
 
 
@@ -75,7 +78,8 @@ def _nested(flat: list[Any], shape: tuple[int, ...]) -> list[Any]:
 @tensor_method
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers; for a 0-dim tensor, the number."""
-    spec, dtype = self._spec, dtypes.compute_dtype(self._spec.dtype)
+    spec = self._spec
+    dtype = dtypes.float32 if spec.dtype in dtypes.FLOAT8 else dtypes.compute_dtype(spec.dtype)
     if not (spec.is_contiguous and spec.dtype is dtype and spec.device is CPU) or spec.math_bits:
         self = plain_copy(self, dtype=dtype, device=CPU, memory_format=contiguous_format)
     if not spec.ndim:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -9,7 +10,8 @@ from numtorch.aten.define.decorators import FUNCTIONS, export
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.memory.views import alias
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core import CPU, Device, DeviceLike, DType, Size, as_device
+from numtorch.core import Device, DeviceLike, DType, Size, as_device
+from numtorch.core.device import gpu_count, set_default_device
 from numtorch.core.formats import MemoryFormat, strided
 from numtorch.core.interception import Audience
 from numtorch.core.tensor import Tensor, tensor_method, tensor_method_named
@@ -19,6 +21,12 @@ TYPE_PREFIXES = {
     dtypes.int64: "Long", dtypes.float16: "Half", dtypes.bfloat16: "BFloat16", dtypes.float32: "Float",
     dtypes.float64: "Double", dtypes.complex64: "ComplexFloat", dtypes.complex128: "ComplexDouble",
 }  # fmt: skip
+_PREFIXES_WITHOUT_CLASS = {
+    dtypes.complex32: "ComplexHalf",
+    **{dtype: f"UInt{8 * dtype.itemsize}" for dtype in dtypes.WIDE_UNSIGNED},
+    **{dtype: dtype._name.capitalize() for dtype in dtypes.FLOAT8},
+}
+_default_home = "cpu"  # of `Tensor(...)`, which only `set_default_tensor_type` changes
 
 
 def _construct(op: str, dtype: DType, home: Device, arguments: tuple[Any, ...], device: DeviceLike | None) -> Tensor:
@@ -41,7 +49,7 @@ def _new_tensor_object(cls: type[Tensor], *arguments: Any, device: DeviceLike | 
     if len(arguments) == 1 and isinstance(arguments[0], Tensor) and device is None:
         result = alias(arguments[0])
     else:
-        result = _construct(cls.__name__, dtypes.get_default_dtype(), CPU, arguments, device)
+        result = _construct(cls.__name__, dtypes.get_default_dtype(), as_device(_default_home), arguments, device)
     if cls is Tensor:
         return result
     instance = object.__new__(cls)
@@ -52,8 +60,11 @@ def _new_tensor_object(cls: type[Tensor], *arguments: Any, device: DeviceLike | 
 
 
 @tensor_method
-def new(self: Tensor, *arguments: Any, device: DeviceLike | None = None) -> Tensor:
+def new(self: Tensor, *arguments: Any, size: Any = None, device: DeviceLike | None = None) -> Tensor:
     """`Tensor(...)`, with this tensor's dtype and device."""
+    if size is not None and arguments:
+        raise TypeError("new(): got both positional arguments and a size")
+    arguments = arguments if size is None else (Size(size),)
     return _construct("new", self.dtype, self.device, arguments, device)
 
 
@@ -98,7 +109,7 @@ def _type(
 ) -> Any:
     """The name of this tensor's type; or the tensor converted to a dtype, a tensor type or the name of one."""
     if dtype is None:
-        prefix = TYPE_PREFIXES.get(self.dtype) or f"UInt{8 * self.itemsize}"  # these have a name, but no class
+        prefix = TYPE_PREFIXES.get(self.dtype) or _PREFIXES_WITHOUT_CLASS[self.dtype]
         return f"torch.{'' if self.is_cpu else self.device.type + '.'}{prefix}Tensor"
     if isinstance(dtype, DType):
         return self.to(dtype, memory_format=memory_format)
@@ -111,6 +122,24 @@ def _type(
         raise ValueError(f"type(): {dtype!r} is not the name of a tensor type")
     device = self.device if self.is_cuda and target.is_cuda else target._device_type
     return self.to(device, target.dtype, non_blocking, memory_format=memory_format)
+
+
+@export(audience=Audience.NOBODY)
+def set_default_tensor_type(t: Any, /) -> None:
+    """`set_default_dtype` and `set_default_device` in one, from a tensor type or its name."""
+    target = TENSOR_TYPES.get(t) if isinstance(t, str) else t
+    if not isinstance(target, TensorType) or not target.dtype.is_floating_point:
+        raise TypeError(f"set_default_tensor_type(): expected a floating-point tensor type or its name, got {t!r}")
+    if target.is_cuda and not gpu_count():
+        raise TypeError(f"set_default_tensor_type(): {target} needs a GPU, and there is none")
+    warnings.warn(
+        "set_default_tensor_type() is deprecated: use set_default_dtype() and set_default_device()", stacklevel=2
+    )
+    global _default_home
+    dtypes.set_default_dtype(target.dtype)
+    if target.is_cuda or _default_home != "cpu":
+        set_default_device("cuda" if target.is_cuda else None)
+    _default_home = target._device_type
 
 
 @export(audience=Audience.NOBODY)

@@ -24,7 +24,6 @@ MISSING = {
         qscheme
     """,
     "nested tensors": "to_padded_tensor",
-    "complex32": "chalf",
     "that device": "ipu is_ipu is_maia is_mtia is_vulkan mtia to_mkldnn xpu",
     "it": """
         const_data_ptr eig grad_dtype hash_tensor index is_distributed lstsq map2_ module_load name reinforce

@@ -94,8 +94,8 @@ def _as_integer(number: dtypes.Number, dtype: DType) -> int:
 
 def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
     spec = contiguous_spec(shape, dtype, CPU)
-    if dtype in dtypes.HALVES:
-        return _packed(numbers, shape, dtypes.float32).to(dtype)
+    if dtype in dtypes.HALVES or dtype in dtypes.NARROW:
+        return _packed(numbers, shape, dtypes.complex64 if dtype.is_complex else dtypes.float32).to(dtype)
     if dtype is dtypes.bool:
         return from_bytes(spec, bytes(map(bool, numbers)))
     if dtype.is_complex:

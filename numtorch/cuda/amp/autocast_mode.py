@@ -1,13 +1,12 @@
-"""The older spellings of `amp`, which need no device type."""
+"""`amp.autocast` and its decorators, for CUDA."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from numtorch import amp, dtypes
 
-__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
+__all__ = ["autocast", "custom_bwd", "custom_fwd"]
 
 
 class autocast(amp.autocast):
@@ -15,13 +14,6 @@ class autocast(amp.autocast):
 
     def __init__(self, enabled: bool = True, dtype: dtypes.DType = dtypes.float16, cache_enabled: bool = True) -> None:
         super().__init__("cuda", dtype, enabled, cache_enabled)
-
-
-class GradScaler(amp.GradScaler):
-    """`amp.GradScaler("cuda")`."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("cuda", *args, **kwargs)
 
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
