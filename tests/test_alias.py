@@ -1,8 +1,8 @@
 """Under `numtorch run`, `torch` is numtorch, even where PyTorch is installed."""
 
-import importlib
 import operator
 import pickle
+import pkgutil
 import re
 import shutil
 import subprocess
@@ -67,10 +67,11 @@ def test_missing_names_raise(run):
         "import torch._absent",
         "import torch.nn.absent.x",
         "from torch.nn import Absent",
-        "from torch import vmap",
+        "from torch import cond",
         "from torch.linalg import absent",
     ]
     statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.SparseAdam", "torch._C.Node"]
+    statements += ["torch._utils.absent", "torch.fx._symbolic_trace.absent", "torch._dynamo.utils.absent"]
     lines = run(f"""
         import torch
         for statement in {statements}:
@@ -80,7 +81,7 @@ def test_missing_names_raise(run):
                 print(type(error).__name__, error)
     """)
     kinds = [line.split()[0] for line in lines]
-    assert kinds == ["ModuleNotFoundError"] * 3 + ["ImportError"] * 3 + ["AttributeError"] * 4
+    assert kinds == ["ModuleNotFoundError"] * 3 + ["ImportError"] * 3 + ["AttributeError"] * 7
     assert "No module named 'torch.absent': numtorch lacks this part of PyTorch" in lines[0]
     assert all("numtorch lacks" in line and "docs/compatibility.md" in line for line in lines)
 
@@ -90,8 +91,7 @@ def test_missing_names_raise(run):
     [
         "vmap",
         "optim.SparseAdam",
-        "nn.utils.prune",
-        "distributed.rpc",
+        "func.grad",
         "jit.freeze",
         "autograd.profiler.load_nvprof",
         "distributed.distributed_c10d._coalescing_manager",
@@ -107,27 +107,53 @@ def test_placeholders_import_and_raise_when_used(run):
     lines = run(f"""
         import importlib, torch
         for module, name in map(str.split, {marked}):
-            value = getattr(importlib.import_module(module), name.rstrip("!@"))
+            value = getattr(importlib.import_module(module), name.rstrip({placeholders.MARKS!r}))
             try:
                 if name[-1] == "@":
                     print(value("v")(len) is len)
+                elif name[-1] in "$%":
+                    print(torch.ones(1, **{{"dtype" if name[-1] == "$" else "layout": value}}))
                 else:
-                    print(torch.ones(1).to(value) if name.startswith("float8") else value() is None)
+                    print(not (value.member if name[-1] == "*" else value)())
             except NotImplementedError as error:
                 print(error)
     """)
     for entry, line in zip(marked, lines, strict=True):
         name = entry.replace(" ", ".")
-        assert line == "True" if name[-1] in "!@" else re.match(f"numtorch lacks .*{name} .*docs/compat", line), name
+        assert line == "True" if name[-1] in "!?@" else name.rstrip(placeholders.MARKS) in line, name
+        assert name[-1] in "!?@" or re.search("numtorch lacks .*docs/compat", line), name
 
 
 def test_placeholders_are_pytorchs_names_and_are_documented():
     page = (Path(__file__).parents[1] / "docs" / "ecosystem.md").read_text()
+    assert [feature for feature in placeholders.PLACEHOLDERS if feature not in page] == []
     for module, names in ENTRIES:
-        real = importlib.import_module(f"torch.{module}".rstrip("."))
-        assert not module or f"`{module}`" in page
+        real = pkgutil.resolve_name(f"torch.{module}".rstrip("."))
         for name in re.findall(r"\w+", names):
-            assert hasattr(real, name) and f"`{name}`" in page, name
+            assert hasattr(real, name), name
+
+
+def test_each_op_of_pytorch_can_be_a_key(run):
+    assert run("""
+        import torch
+        aten = torch.ops.aten
+        table = {aten._sparse_addmm.default: 1, aten.coalesce: 2, aten.add.Scalar_out: 3, torch.ops.prim.layout: 4}
+        print(table[aten._sparse_addmm.default], table[aten.coalesce], table[aten.add.Scalar_out])
+        print(hasattr(aten, "absent"), hasattr(aten.add, "absent"), hasattr(aten.coalesce, "absent"))
+        try:
+            aten._sparse_addmm.default(torch.ones(1))
+        except NotImplementedError as error:
+            print(str(error).partition(". ")[0])
+    """) == ["1 2 3", "False False False", "numtorch lacks the op aten::_sparse_addmm.default"]
+
+
+def test_code_on_the_command_line(tmp_path):
+    (tmp_path / "here.py").write_text("value = 3")
+    code = "import sys, here, torch; print(torch.ones(here.value).sum().item(), sys.argv); 1 / 0"
+    command = [sys.executable, "-m", "numtorch", "run", "-c", code, "-m", "word"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "3.0 ['-c', '-m', 'word']\n")
+    assert done.stderr.count("File ") == 1 and '"<string>", line 1' in done.stderr
 
 
 def test_each_missing_member_of_tensor_says_so():
@@ -185,7 +211,7 @@ def test_one_call_gives_the_alias_in_a_notebook():
         numtorch.alias_torch()
         import torch.nn.functional
         print(torch is numtorch, torch.nn is numtorch.nn, importlib.metadata.version("torch"), flush=True)
-        subprocess.run([sys.executable, "-c", "import torch; print(torch.__name__)"], check=True)
+        subprocess.run([sys.executable, "-c", "import torch; print(torch.__spec__.name)"], check=True)
     """
     assert run_python(source).split() == ["True", "True", "2.13.0", "numtorch"]
     with pytest.raises(RuntimeError, match="PyTorch is already imported"):
@@ -219,7 +245,7 @@ def test_child_processes_have_the_alias(run):
             pass
 
         def describe(model):
-            return torch.__name__, isinstance(model, torch.nn.Module), model
+            return torch.__spec__.name, isinstance(model, torch.nn.Module), model
 
         if __name__ == "__main__":
             for method in ("spawn", "forkserver"):

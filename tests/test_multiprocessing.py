@@ -107,7 +107,7 @@ def test_spawn_under_the_alias(tmp_path):
         "if __name__ == '__main__':\n"
         "    x = torch.zeros(2, 2)\n"
         "    mp.spawn(fill, (x, list(x)), nprocs=2)\n"
-        "    print(torch.__name__, x.tolist())\n"
+        "    print(torch.__spec__.name, x.tolist())\n"
     )
     source = f"import sys; from numtorch.cli import main; sys.argv[1:] = 'run', {str(script)!r}; main()"
     assert run_python(source) == "numtorch [[4.0, 4.0], [5.0, 5.0]]"

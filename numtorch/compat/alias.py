@@ -14,10 +14,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
-from numtorch import ops
 from numtorch.compat import placeholders
 from numtorch.compat.completion import Completer
 from numtorch.compat.extensions import ExtensionChecker
+from numtorch.core import overloads
 from numtorch.errors import lacking
 
 SHIM = os.path.join(os.path.dirname(__file__), "shim")
@@ -81,6 +81,6 @@ def install() -> None:
     if _IMPORTER not in sys.meta_path:
         sys.meta_path[:0] = _IMPORTER, Completer()
         sys.meta_path.insert(sys.meta_path.index(PathFinder), ExtensionChecker())
-    vars(ops.aten).update(placeholders.missing_ops())
+    overloads.find_missing = placeholders.find_op
     package = sys.modules["torch"] = sys.modules["numtorch"]
     vars(package).update(__name__="torch", torch=package, _VF=package)  # PyTorch has those attributes too

@@ -7,7 +7,9 @@ other would switch on a feature that then fails.
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from numtorch.core.formats import Layout
@@ -18,7 +20,7 @@ from numtorch.errors import lacking
 #   !  is called on import, to register something with the feature or to switch it, and does nothing
 #   ?  asks whether the feature is in use, and says False
 #   @  makes a decorator for it, which returns its function
-#   *  has members of any name, as an op has overloads
+#   *  has members of any name, as a group of settings has
 #   $  is a dtype, and % a layout, that no tensor has
 PLACEHOLDERS: dict[str, dict[str, str]] = {
     "function transforms": {
@@ -40,7 +42,6 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
             sparse_csr_tensor
         """,
         "sparse": "FloatTensor Tensor mm",
-        "ops.aten": "_sparse_addmm*",
     },
     "nested tensors": {"": "jagged%", "nested": "nested_tensor"},
     "fake tensors": {
@@ -82,6 +83,7 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",
         "distributed.tensor.placement_types": "_StridedShard",
     },
+    "remote procedure calls": {"distributed.optim": "DistributedOptimizer"},
     "uneven inputs in distributed training": {"distributed.algorithms.join": "Join"},
     "C++ extensions": {
         "_custom_ops": "get_ctx",
@@ -137,8 +139,20 @@ def find(module: str, name: str) -> Any:
     return _INERT.get(mark) or _Placeholder(name, (), members)
 
 
-def missing_ops() -> dict[str, Any]:
-    return {name: find("numtorch.ops.aten", name) for name in _ENTRIES["numtorch.ops.aten"]}
+@functools.cache
+def _aten_overloads() -> dict[str, list[str]]:
+    rows = map(str.split, Path(__file__).with_name("aten_names.txt").read_text().splitlines())
+    return {op: overloads for op, *overloads in rows}
+
+
+@functools.cache
+def find_op(op: str, overload: str) -> Any:
+    """A placeholder for any op or overload of PyTorch's. Packages use them as keys of tables, on import."""
+    if (overloads := _aten_overloads().get(op)) is None or overload not in ("", *overloads):
+        return None
+    name = f"{op}.{overload}".rstrip(".")
+    members = {} if overload else {each: find_op(op, each) for each in overloads} | {"overloads": overloads.copy}
+    return _Placeholder(name, (), members | {"_message": lacking(f"the op {name}"), "_has_members": False})
 
 
 def is_placeholder(value: object) -> bool:

@@ -203,8 +203,10 @@ class OpOverloadPacket:
         return list(self._overloads())
 
     def __getattr__(self, overload: str) -> OpOverload:
-        if overload.startswith("_") or (found := self._overloads().get(overload)) is None:
-            raise AttributeError(overload if overload[0] == "_" else f"the op {self} has no overload {overload!r}")
+        if overload.startswith("_"):
+            raise AttributeError(overload)
+        if (found := self._overloads().get(overload) or find_missing(self._qualified_op_name, overload)) is None:
+            raise AttributeError(f"the op {self} has no overload {overload!r}")
         return found
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -229,14 +231,20 @@ REBUILT_LIBRARIES: dict[str, Callable[[], object]] = {}  # for each "package/lib
 _packet = functools.cache(OpOverloadPacket)
 
 
+def find_missing(op: str, overload: str) -> Any:
+    """What stands for an op, or an overload, that numtorch lacks. Nothing does, unless the alias replaces this."""
+
+
 class OpNamespace:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
     def __getattr__(self, name: str) -> OpOverloadPacket:
-        if name.startswith("__") or not OpOverloadPacket(self.__name__, name)._overloads():
-            raise AttributeError(name if name.startswith("__") else f"there is no op {self.__name__}::{name}")
-        return _packet(self.__name__, name)
+        if name.isidentifier() and OpOverloadPacket(self.__name__, name)._overloads():
+            return _packet(self.__name__, name)
+        if (missing := find_missing(f"{self.__name__}::{name}", "")) is None:
+            raise AttributeError(f"there is no op {self.__name__}::{name}")
+        return missing
 
     def __dir__(self) -> list[str]:
         return sorted({op.base_name for op in OPERATORS.values() if op.namespace == self.__name__})

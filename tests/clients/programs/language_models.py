@@ -141,7 +141,7 @@ def case_ways_to_load(folder):
 
 def case_compiled(folder):
     """Each is one graph. PyTorch runs its graphs as they are, because its compiler would take minutes."""
-    options = {"fullgraph": True, "backend": "inductor" if torch.__name__ == "numtorch" else "eager"}
+    options = {"fullgraph": True, "backend": "inductor" if hasattr(torch, "alias_torch") else "eager"}
     models = {name: load(name, num_hidden_layers=2) for name in (GPT2, BERT, LLAMA)}
     results = {name: outputs(torch.compile(model, **options), name) for name, model in models.items()}
     models[LLAMA].forward = torch.compile(models[LLAMA].forward, **options)
