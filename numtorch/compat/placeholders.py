@@ -41,7 +41,13 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
             sparse_bsc% sparse_bsr% sparse_coo% sparse_csc% sparse_csr% sparse_coo_tensor sparse_csc_tensor
             sparse_csr_tensor
         """,
-        "sparse": "FloatTensor Tensor mm",
+        "sparse": "FloatTensor SparseSemiStructuredTensorCUSPARSELT Tensor mm",
+        "sparse._triton_ops_meta": "get_meta minimize update",
+    },
+    "wrapper subclasses": {
+        "": "_has_compatible_shallow_copy_type",
+        "_prims_common": "make_contiguous_strides_for suggest_memory_format",
+        "utils._python_dispatch": "return_and_correct_aliasing",
     },
     "nested tensors": {"": "jagged%", "nested": "nested_tensor"},
     "fake tensors": {
@@ -54,6 +60,7 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
             bits16$ bits1x8$ bits2x4$ bits4x2$ bits8$ float4_e2m1fn_x2$ int1$ int2$ int3$ int4$ int5$ int6$ int7$
             qint32$ qint8$ quint2x4$ quint4x2$ quint8$ uint1$ uint2$ uint3$ uint4$ uint5$ uint6$ uint7$
         """,
+        "nn.functional": "ScalingType SwizzleType scaled_grouped_mm",
         "ao.quantization": "DeQuantStub QuantStub",
         "quantization": "DeQuantStub QuantStub",
     },
@@ -64,7 +71,11 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
             _jit_set_profiling_mode! _jit_set_texpr_fuser_enabled!
         """,
     },
-    "Inductor": {"_inductor.config": "cpp* triton*"},
+    "Inductor": {
+        "_inductor.config": "cpp* triton*",
+        "_inductor.decomposition": "register_decomposition@",
+        "utils._triton": "has_triton?",
+    },
     "ONNX export": {
         "onnx": "register_custom_op_symbolic!",
         "onnx.symbolic_helper": "parse_args@",
@@ -77,9 +88,14 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         """,
         "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     },
-    "higher-order ops": {"_higher_order_ops.associative_scan": "associative_scan"},
+    "higher-order ops": {
+        "_higher_order_ops.associative_scan": "associative_scan",
+        "_higher_order_ops.inline_asm_elementwise": "inline_asm_elementwise",
+        "_higher_order_ops.out_dtype": "out_dtype",
+    },
     "tensor parallelism": {
-        "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+        "distributed._functional_collectives": "AsyncCollectiveTensor all_reduce all_to_all_single_autograd wait_tensor",
+        "distributed.tensor.experimental": "local_map register_sharding",
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",
         "distributed.tensor.placement_types": "_StridedShard",
     },
