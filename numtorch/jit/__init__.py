@@ -3,6 +3,7 @@
 numtorch has no TorchScript, so nothing can be saved in its format or loaded from it. For speed there is `compile`.
 """
 
+import warnings
 from typing import Any, Final, NamedTuple, NoReturn, TypeVar
 
 from numtorch.errors import explain_missing_names as _explain_missing_names
@@ -59,6 +60,11 @@ class Error(Exception):
 
 class TracerWarning(Warning):
     """For filters: nothing warns so."""
+
+    @staticmethod
+    def ignore_lib_warnings() -> None:
+        """Filter out those that would come from the library's own code."""
+        warnings.filterwarnings("ignore", category=TracerWarning, module=r"(num)?torch\.")
 
 
 def export(fn: _T) -> _T:
