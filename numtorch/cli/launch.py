@@ -56,6 +56,7 @@ class Settings:
             raise ValueError(f"--rdzv-conf takes only 'timeout', got {min(unknown)!r}")
         self.timeout = float(next(iter(options.values()), 600))
         self.name, self.restarts = arguments.rdzv_id or "none", max(arguments.max_restarts or 0, 0)
+        self.exits: dict[int, tuple[int, int, int]] = {}  # for the ranks that failed: local rank, pid and exit code
         self._program, self._kind = program, [arguments.kind] if arguments.kind else []
         self._passes_local_rank = bool(os.environ.pop(_environment.PASSES_LOCAL_RANK, ""))
 
@@ -138,6 +139,7 @@ class Attempt:
             # Those that only heard of a failure take longer to exit than one that was killed.
             if failed := sorted((code > 0, rank, code) for rank, code in codes.items() if code):
                 _, rank, code = failed[0]
+                self._settings.exits = {rank: (rank - min(self._ranks), self._ranks[rank].pid, code)}
                 launchers.fail(self._first_failure(f"rank {rank} {ending(code)}"))
             elif None not in codes.values():
                 launchers.leave()
@@ -162,14 +164,14 @@ class Attempt:
             self._wait(_GRACE)
 
 
-class _Stopped(BaseException):
+class Stopped(BaseException):
     pass
 
 
 def _stop(number: int, _: object) -> NoReturn:
     for each in _STOPPING:
         signal.signal(each, signal.SIG_IGN)
-    raise _Stopped(number)
+    raise Stopped(number)
 
 
 def _run(settings: Settings) -> str | None:
@@ -179,7 +181,7 @@ def _run(settings: Settings) -> str | None:
         try:
             attempt.start()
             failure = attempt.watch()
-        except _Stopped as stopped:
+        except Stopped as stopped:
             first_signal = stopped.args[0]
             raise
         finally:
@@ -192,18 +194,28 @@ def _run(settings: Settings) -> str | None:
     return failure
 
 
+def run(settings: Settings) -> str | None:
+    """What went wrong, if anything. A signal ends the ranks, and raises `Stopped`."""
+    handlers = {number: signal.getsignal(number) for number in _STOPPING}
+    try:
+        for number, handler in handlers.items():
+            if handler is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _stop)
+        return _run(settings)
+    except DistError as error:
+        return str(error)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
 def main(arguments: argparse.Namespace, program: list[str]) -> NoReturn:
     try:
         settings = Settings(arguments, program)
     except ValueError as error:
         arguments.error(str(error))
-    for number in _STOPPING:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _stop)
     try:
-        failure = _run(settings)
-    except DistError as error:
-        failure = str(error)
-    except _Stopped as stopped:
+        failure = run(settings)
+    except Stopped as stopped:
         sys.exit(128 + stopped.args[0])
     sys.exit(failure and f"numtorch run: {failure}")

@@ -8,6 +8,8 @@ from numtorch.distributed._backend import (
     is_gloo_available,
     is_mpi_available,
     is_nccl_available,
+    is_ucc_available,
+    is_xccl_available,
 )
 from numtorch.distributed._collectives import (
     all_gather,
@@ -37,13 +39,14 @@ from numtorch.distributed._objects import (
     scatter_object_list,
     send_object_list,
 )
-from numtorch.distributed._reduce_op import ReduceOp
+from numtorch.distributed._reduce_op import ReduceOp, reduce_op
 from numtorch.distributed._reducer import GradBucket
 from numtorch.distributed._store import HashStore, PrefixStore, Store
 from numtorch.distributed._tcp_store import TCPStore
 from numtorch.distributed._work import Work
 from numtorch.distributed._world import (
     GroupMember,
+    _rank_not_in_group,
     default_pg_timeout,
     destroy_process_group,
     get_backend,

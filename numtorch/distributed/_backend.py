@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from typing import ClassVar
 
 from numtorch.core import DeviceLike, as_device
 
@@ -14,6 +15,9 @@ class Backend(str):
     """ "gloo" and "mpi" both mean MPI. "cpu:gloo,cuda:nccl" names one for each type of device."""
 
     UNDEFINED, GLOO, MPI, NCCL = "undefined", "gloo", "mpi", "nccl"
+    default_device_backend_map = _DEFAULTS
+    backend_list: ClassVar = [UNDEFINED, *_SERVED]
+    backend_capability: ClassVar = {name: list(devices) for name, devices in _SERVED.items()}
 
     def __new__(cls, name: str) -> Backend:
         if not isinstance(name, str):
@@ -57,7 +61,12 @@ def is_nccl_available() -> bool:
         return False
 
 
-is_gloo_available = is_mpi_available
+def is_ucc_available() -> bool:
+    """False: numtorch has no such backend."""
+    return False
+
+
+is_gloo_available, is_xccl_available = is_mpi_available, is_ucc_available
 
 
 def is_backend_available(backend: str) -> bool:

@@ -46,6 +46,21 @@ class Replica:
         require_alike("DistributedDataParallel", named, self.group)
         broadcast_all([each for _, each in named], self.group)
 
+    def logging_data(self) -> dict[str, Any]:
+        reducer = self._reducer
+        return {
+            "world_size": self.group.size(),
+            "rank": self.group.rank(),
+            "backend_name": str(self.group.name()),
+            "module_name": type(self._module).__name__,
+            "num_parameter_tensors": len(reducer.parameters),
+            "total_parameter_size_bytes": sum(each.nbytes for each in reducer.parameters),
+            "bucket_sizes": ", ".join(str(sum(each.nbytes for each in run)) for run in reducer.runs),
+            "iteration": reducer.iterations,
+            # A static graph saves nothing here, but it is true that the same parameters were used in each step.
+            "can_set_static_graph": int(reducer.is_static and reducer.iterations > 1),
+        }
+
     def set_hook(self, hook: Hook) -> None:
         if self._has_hook:
             raise RuntimeError("register_comm_hook(): there is a hook already")

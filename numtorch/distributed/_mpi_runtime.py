@@ -9,14 +9,13 @@ import importlib
 import os
 import re
 import socket
-import sys
 import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from numtorch.distributed import _environment, _pmi
+from numtorch.distributed import _environment, _mpi_copy, _pmi
 from numtorch.distributed._errors import DistBackendError
 from numtorch.distributed._monitor import Monitor
 from numtorch.errors import install_extra
@@ -27,14 +26,15 @@ _sockets: list[socket.socket] = []  # MPICH has only the number of its end
 
 @functools.cache
 def library() -> Any:
-    """`mpi4py.MPI`, which is not started by this."""
+    """`mpi4py.MPI`, which is not started by this; or a copy, if the program has started that as a world of its own."""
     try:
         settings: Any = importlib.import_module("mpi4py").rc
-        if "mpi4py.MPI" not in sys.modules:
-            settings.initialize = settings.finalize = False
-        return importlib.import_module("mpi4py.MPI")
+        settings.initialize = settings.finalize = False  # an import reads them once, as it starts
+        mpi = importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second when it finds no MPI
         raise DistBackendError(f"{INSTALL_EXTRA} ({str(error).splitlines()[0]})") from None
+    is_taken = mpi.Is_initialized() and _environment.place_from_mpi() is None and mpi.get_vendor()[0] != "Open MPI"
+    return _mpi_copy.load(mpi) if is_taken else mpi
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import warnings
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
@@ -12,6 +13,18 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+class _OlderName:
+    """`reduce_op`"""
+
+    def __getattr__(self, name: str) -> ReduceOp:
+        if name not in ReduceOp.__members__:
+            raise AttributeError(f"reduce_op has no attribute {name!r}")
+        warnings.warn("distributed.reduce_op is deprecated: use distributed.ReduceOp", FutureWarning, stacklevel=2)
+        return ReduceOp[name]
+
+
+reduce_op = _OlderName()
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # in PyTorch, the class of the members
 ReduceOp.__module__ = "numtorch.distributed"
 _BITWISE = ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR
 _OF_BOOLS = {ReduceOp.SUM: ReduceOp.MAX, ReduceOp.PRODUCT: ReduceOp.MIN}

@@ -153,6 +153,7 @@ class Pass:
                 else:
                     parameter._grad.copy_(slot)
         reducer.used.clear()
+        reducer.note_usage(used)
         reducer.learn_order(list(self.arrived))
 
 
@@ -191,6 +192,7 @@ class Reducer:
         self.syncs_now: Callable[[], bool] = lambda: True
         self._handles: dict[Tensor, RemovableHandle] = {}
         weakref.finalize(self, _remove_all, self._handles)
+        self.iterations, self.is_static, self.last_used = 0, True, set[Tensor]()
         self.include(names)
 
     def include(self, names: dict[Tensor, str]) -> None:
@@ -217,6 +219,21 @@ class Reducer:
             order = tensor(own, dtype=dtypes.int64, device=self.group._own_device())
             broadcast(order, group=self.group, group_src=0)
             self._arrange([self.parameters[place] for place in order.tolist()])
+
+    def note_usage(self, used: set[Tensor]) -> None:
+        self.is_static &= not self.iterations or used == self.last_used
+        self.iterations, self.last_used = self.iterations + 1, used
+
+    def prepare_for_backward(self, outputs: Sequence[Tensor]) -> None:
+        """Have the next backward pass reduced. Libraries call it when they run one inside `forward`."""
+        self.is_armed = True
+
+    def _rebuild_buckets(self) -> bool:
+        """False: buckets are rearranged as the first backward pass ends."""
+        return False
+
+    def _delay_all_reduce(self) -> None:
+        """It has nothing to do: PyTorch puts off the first reduction of a static graph, and this does not."""
 
     def _has_synced_nodes(self, task: engine.Task) -> bool:
         """A loss may leave a forward pass by another way than its result, say as an attribute of a module."""

@@ -30,12 +30,12 @@ def in_runs(tensors: Iterable[Tensor], limits: Iterator[int]) -> list[list[Tenso
     return [*full, *filling.values()]
 
 
-def broadcast_all(tensors: Iterable[Tensor], group: ProcessGroup) -> None:
-    """From the group's first rank, unseen by autograd."""
-    for run in in_runs(tensors, itertools.repeat(_BROADCAST_BYTES)):
+def broadcast_all(tensors: Iterable[Tensor], group: ProcessGroup, root: int = 0, limit: int = _BROADCAST_BYTES) -> None:
+    """From one of the group's ranks, unseen by autograd."""
+    for run in in_runs(tensors, itertools.repeat(limit)):
         staging = Staging("broadcast", group, run)
-        flat = staging.written(*run) if group.rank() else staging.read(*run)
-        staging.run(flat, " from 0", functools.partial(staging.engine.broadcast, flat, 0), async_op=False)
+        flat = staging.written(*run) if group.rank() != root else staging.read(*run)
+        staging.run(flat, f" from {root}", functools.partial(staging.engine.broadcast, flat, root), async_op=False)
 
 
 def require_alike(what: str, tensors: Sequence[tuple[str, Tensor]], group: ProcessGroup) -> None:

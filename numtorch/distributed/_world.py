@@ -17,7 +17,7 @@ from typing import Any
 
 from numtorch import cuda
 from numtorch.core import DeviceLike, as_device
-from numtorch.distributed import _mpi_runtime
+from numtorch.distributed import _mpi_runtime, _orphans
 from numtorch.distributed._backend import Backend, by_device
 from numtorch.distributed._debug import get_debug_level
 from numtorch.distributed._engine import Members
@@ -96,6 +96,7 @@ class Job:
 
 
 _jobs: list[Job] = []  # all that this process has joined. It may destroy its group, and make another.
+_successes = [0]  # of `init_process_group`
 
 
 def _end(process: int) -> None:
@@ -140,6 +141,10 @@ def group_or_default(what: str, group: Any) -> Any:
     return group
 
 
+def _rank_not_in_group(group: Any) -> bool:
+    return group == NON_GROUP_MEMBER
+
+
 def own_group(what: str, group: Any) -> ProcessGroup:
     if (found := group_or_default(what, group)) == NON_GROUP_MEMBER:
         raise ValueError(f"{what}(): rank {get_rank()} is not in this group")
@@ -178,9 +183,33 @@ def init_process_group(
 
     `init_method` is "env://", "tcp://HOST:PORT" or "file://PATH". Under `mpiexec`, ranks meet through MPI instead.
     """
-    what = "init_process_group"
     if is_initialized():
-        raise ValueError(f"{what}(): the default process group is initialized already")
+        raise ValueError("init_process_group(): the default process group is initialized already")
+    try:
+        _join(backend, init_method, timeout, world_size, rank, store, pg_options, device_id)
+    except BaseException:
+        # After `_end`, which lets the ranks that have joined say what they heard.
+        multiprocessing.util.Finalize(None, _end_unless_joined, (_successes[0],), exitpriority=-11)
+        raise
+    _successes[0] += 1
+
+
+def _end_unless_joined(successes: int) -> None:
+    if _successes[0] == successes:
+        _orphans.end_own_ranks()
+
+
+def _join(
+    backend: str | None,
+    init_method: str | None,
+    timeout: timedelta | None,
+    world_size: int,
+    rank: int,
+    store: Store | None,
+    pg_options: Any,
+    device_id: DeviceLike | None,
+) -> None:
+    what = "init_process_group"
     name, timeout = Backend(backend or Backend.UNDEFINED), default_pg_timeout if timeout is None else timeout
     seconds, libraries = _seconds(what, timeout), set(by_device(name).values())
     _refuse_options(what, pg_options)

@@ -326,3 +326,42 @@ def test_the_older_launcher(commands, tmp_path):
     (script := tmp_path / "arguments.py").write_text("import sys; print(*sys.argv[1:])")
     process = commands.start(sys.executable, "-m", "numtorch.distributed.launch", script, "--use-env")
     assert lines_of(process) == ["--local-rank=0 --use-env"]
+
+
+JOINS = """
+import os, subprocess, sys, torch, torch.distributed as dist
+{}
+dist.init_process_group(os.environ.get("BACKEND", "gloo"))
+dist.all_reduce(total := torch.ones(1))
+os.write(1, f"{{total.item()}} {{{}}}\\n".encode())
+"""
+
+
+def test_mpi_was_started_by_an_import(commands):
+    program = JOINS.format("from mpi4py import MPI", "MPI.COMM_WORLD.allreduce(5)")
+    assert lines_of(commands.start(*RUN, "--nproc-per-node=2", "-c", program)) == ["2.0 5"] * 2
+
+
+def test_a_failed_start_ends_the_ranks_that_the_process_started(commands):
+    other = [*RUN, "-c", JOINS.format("", "0")]
+    start = f"subprocess.Popen({other!r}, env=os.environ | {{'RANK': '1', 'BACKEND': 'gloo'}})"
+    variables = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_PORT": free_port(), "BACKEND": "unknown"}
+    process = commands.start(*RUN, "-c", JOINS.format(start, "0"), **variables)
+    assert "unknown backend" in process.communicate(timeout=60)[1]
+
+
+def test_the_launcher_as_a_function(commands, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import os, sys; sys.exit(int(sys.argv[1]) * int(os.environ['RANK']))"
+    )
+    program = f"""
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.run import main
+main(["--nproc_per_node", "2", "{script}", "0"])
+try:
+    main(["--nproc-per-node=2", "{script}", "3"])
+except ChildFailedError as error:
+    rank, failure = error.get_first_failure()
+    print(rank, failure.exitcode)
+"""
+    assert lines_of(commands.start(*RUN, "-c", program)) == ["1 3"]

@@ -78,7 +78,8 @@ def test_specs_and_paths(tree):
     def observe(lib):
         pairs, spec = lib.tree_flatten_with_path(tree)
         assert all(lib.key_get(tree, path) is leaf for path, leaf in pairs)
-        assert lib.treespec_loads(text := lib.treespec_dumps(spec)) == spec
+        text = lib.treespec_dumps(spec)
+        assert lib.treespec_loads(text) == spec
         assert hash(spec) == hash(lib.tree_structure(tree))
         named = lib.tree_map_with_path(lambda path, a, b: (lib.keystr(path), a, b), tree, tree)
         facts = spec.num_nodes, spec.children(), lib._get_node_type(tree), lib.tree_is_leaf(tree)
@@ -97,7 +98,8 @@ def test_special_nodes(lib, package):
     spec = lib.tree_structure({"b": [1, 2], "a": 1})
     assert lib._broadcast_to_and_flatten(0, spec) == [0, 0, 0] and lib._broadcast_to_and_flatten([0], spec) is None
     assert lib._broadcast_to_and_flatten({"b": 5, "a": 6}, spec) == [5, 5, 6]
-    assert lib.tree_map_(list.append, tree := ([],), (1,), is_leaf=lambda x: x == []) is tree and tree == ([1],)
+    tree = ([],)
+    assert lib.tree_map_(list.append, tree, (1,), is_leaf=lambda x: x == []) is tree and tree == ([1],)
     with pytest.raises(ValueError, match="flatten_with_keys_fn"):
         lib.tree_leaves_with_path(Box(1))
     with pytest.raises(NotImplementedError):

@@ -94,6 +94,20 @@ class DistributedDataParallel(Module):
             raise TypeError(f"register_comm_hook(): the hook must be callable, not {type(hook).__name__}")
         self._replica.set_hook(functools.partial(hook, state))
 
+    @property
+    def reducer(self) -> Any:
+        return self._replica._reducer
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """The settings, the sizes, and what the backward passes so far have shown."""
+        options = "broadcast_buffers", "find_unused_parameters", "gradient_as_bucket_view", "static_graph"
+        return self._replica.logging_data() | {name: int(getattr(self, name)) for name in options}
+
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(module: Module, params_and_buffers_to_ignore: Any) -> None:
+        """Before the module is wrapped, name those that each rank keeps to itself."""
+        module._ddp_params_and_buffers_to_ignore = params_and_buffers_to_ignore
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy uses the default group, and has no communication hook."""
         if not self._replica.is_in_default_group():

@@ -1,0 +1,1 @@
+"""What scripts and libraries import from the launcher. Jobs here have a fixed size."""
