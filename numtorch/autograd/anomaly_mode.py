@@ -52,7 +52,8 @@ def explain(node: Any, error: BaseException) -> None:
     )
     text = f"Error detected in {type(node).__name__}. {origin}"
     error.add_note(text)
-    warnings.warn(text, stacklevel=1)
+    with contextlib.suppress(UserWarning):  # where warnings are errors, it must not replace this one
+        warnings.warn(text, stacklevel=1)
 
 
 class set_detect_anomaly(contextlib.ContextDecorator):

@@ -141,6 +141,8 @@ def grad(
         gradients = engine.execute(roots, _seeds("grad", roots, grad_outputs), retain, create_graph, targets)
     for number, (_, _, spec) in enumerate(targets):
         if gradients[number] is None and materialize_grads:
+            if spec is None:
+                raise RuntimeError(f"grad(): materialize_grads needs a shape, and input {number} is a bare edge")
             gradients[number] = allocate(spec.like()).zero_().requires_grad_(create_graph)
         elif gradients[number] is None and not allow_unused:
             raise RuntimeError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,6 +68,17 @@ class FunctionCtx(Node):
             raise saved.already_freed(self)
         return tuple([saved.restore(self, each) for each in self._saved or ()])
 
+    @property
+    def saved_variables(self) -> tuple[Any, ...]:
+        warnings.warn("saved_variables is deprecated: use saved_tensors", DeprecationWarning, stacklevel=2)
+        return self.saved_tensors
+
+    @property
+    def _raw_saved_tensors(self) -> tuple[saved_hooks.SavedTensor, ...]:
+        if self._saved is None and self._has_saved:
+            raise saved.already_freed(self)
+        return tuple(saved_hooks.SavedTensor(self, self._saved, place) for place in range(len(self._saved or ())))
+
     def _apply(self, gradients: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         if self._saved is None and self._has_saved:
             raise saved.already_freed(self)
@@ -104,7 +116,7 @@ def _record_write(ctx: FunctionCtx, tensor: Tensor, number: int, inputs: list[Te
 
 def _with_history(ctx: FunctionCtx, result: Tensor, number: int, inputs: list[Tensor]) -> Tensor:
     is_differentiable = result._spec.is_differentiable and not _is_among(result, ctx.non_differentiable)
-    if _is_among(result, ctx.dirty_tensors):
+    if _is_among(result, ctx.dirty_tensors) and _is_among(result, inputs):
         if is_differentiable:
             _record_write(ctx, result, number, inputs)
         return result
@@ -136,8 +148,10 @@ def _save(ctx: FunctionCtx, tensor: Any, results: Sequence[Any], inputs: list[Te
 
 def _finish(ctx: FunctionCtx, returned: tuple[Any, ...], inputs: list[Tensor], is_recorded: bool) -> list[Any]:
     for tensor in ctx.dirty_tensors:
-        if not (_is_among(tensor, inputs) and _is_among(tensor, returned)):
-            raise RuntimeError(f"{ctx._function.__name__} must mark as dirty only inputs, and must return them")
+        if not _is_among(tensor, returned):
+            raise RuntimeError(f"{ctx._function.__name__} must return the tensors that it marks as dirty")
+        if not _is_among(tensor, inputs):
+            warnings.warn(f"{ctx._function.__name__} marked a tensor as dirty that is no input", stacklevel=3)
         tensor._storage._version += 1
     if not is_recorded:
         needs_alias = [isinstance(r, Tensor) and r._edge and not _is_among(r, ctx.dirty_tensors) for r in returned]
@@ -183,6 +197,14 @@ class Function:
         raise NotImplementedError(f"{type(ctx).__name__}: a Function must define backward() to be differentiated")
 
     vjp = backward
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise NotImplementedError("a Function must define jvp() for forward-mode derivatives")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        raise NotImplementedError("a Function must define vmap(), or set generate_vmap_rule, to be batched")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:

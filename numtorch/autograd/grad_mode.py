@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import threading
+import warnings
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
@@ -81,6 +84,10 @@ class _GradMode:
         switch(self._before)
 
     def __call__(self, function: _F) -> _F:
+        if inspect.isclass(function):
+            message = "Decorating classes is deprecated: it makes them functions. Decorate `__init__`."
+            warnings.warn(message, FutureWarning, stacklevel=2)
+
         def in_mode(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             was_inference, was_enabled = is_inference_mode_enabled(), is_grad_enabled()
             try:
@@ -169,3 +176,45 @@ class set_grad_enabled(_GradMode):
     def __call__(self, function: _F) -> _F:
         switch(self._before)
         return super().__call__(function)
+
+
+_settings = threading.local()
+
+
+def is_multithreading_enabled() -> bool:
+    """Whether this thread allows its backward passes to use others."""
+    return getattr(_settings, "allows_threads", True)
+
+
+class set_multithreading_enabled(contextlib.ContextDecorator):
+    """Set that at once, or for a block. A backward pass runs on the calling thread anyway, which suits both values."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode, self._before = mode, is_multithreading_enabled()
+        _settings.allows_threads = mode
+
+    def __call__(self, function: _F) -> _F:
+        self.__exit__()
+        return super().__call__(function)
+
+    def clone(self) -> set_multithreading_enabled:
+        return set_multithreading_enabled(self.mode)
+
+    _recreate_cm = clone
+
+    def __enter__(self) -> None:
+        _settings.allows_threads = self.mode
+
+    def __exit__(self, *exception: object) -> None:
+        _settings.allows_threads = self._before
+
+
+@contextlib.contextmanager
+def _unsafe_preserve_version_counter(tensors: Any) -> Generator[None, None, None]:
+    """Autograd does not learn of the block's writes to a tensor, or to a tuple of them."""
+    versions = [(each, each._storage._version) for each in (tensors if isinstance(tensors, tuple) else (tensors,))]
+    try:
+        yield
+    finally:
+        for tensor, version in versions:
+            tensor._storage._version = version

@@ -63,14 +63,18 @@ def _along(vectors: Sequence[Tensor], directions: Sequence[Tensor], is_projected
 
 def _difference_quotients(func: Callable[[], Any], x: Tensor, direction: Tensor, eps: float) -> list[Tensor]:
     """The input is changed where it lies, because the function may reach it by another way too."""
-    data, sides = x.data, []
+    data, sides, kinds = x.data, [], []
     original = data.clone()
     try:
         for step in (eps, -eps):
             data.copy_(original + _from_reals(direction * step, x))
-            sides.append([_as_reals(y).clone() for y in _inexact(func())])
+            outputs = _inexact(func())
+            kinds.append([(list(y.shape), y.dtype) for y in outputs])
+            sides.append([_as_reals(y).clone() for y in outputs])
     finally:
         data.copy_(original)
+    if kinds[0] != kinds[1]:
+        raise AssertionError(f"gradcheck(): a step of {eps} changes the outputs from {kinds[0]} to {kinds[1]}")
     return [(ahead - behind) / (2 * eps) for ahead, behind in zip(*sides, strict=True)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,8 +15,8 @@ from numtorch.autograd.saved_hooks import disable_saved_tensors_hooks, save_on_c
 from numtorch.core import Tensor
 
 __all__ = [
-    "GradientEdge", "Node", "disable_saved_tensors_hooks", "get_gradient_edge", "increment_version",
-    "register_multi_grad_hook", "save_on_cpu", "saved_tensors_hooks",
+    "GradientEdge", "Node", "allow_mutation_on_saved_tensors", "disable_saved_tensors_hooks", "get_gradient_edge",
+    "increment_version", "register_multi_grad_hook", "save_on_cpu", "saved_tensors_hooks",
 ]  # fmt: skip
 
 
@@ -28,6 +29,11 @@ def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
     """Tell autograd of a write that it could not see, such as one through a pointer."""
     for each in [tensor] if isinstance(tensor, Tensor) else tensor:
         each._storage._version += 1
+
+
+def allow_mutation_on_saved_tensors() -> Any:
+    """Inside the block, a saved tensor is copied just before it is written to. Run `backward` inside it too."""
+    return importlib.import_module("numtorch.utils._saved_copies").copying_on_write()
 
 
 class _Handles(RemovableHandle):

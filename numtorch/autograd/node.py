@@ -86,6 +86,8 @@ class Node:
 
     def __call__(self, *gradients: Tensor | None) -> Any:
         """Run this step alone, with no hooks."""
+        if len(gradients) != self._result_count:
+            raise TypeError(f"{self.name()}: expected {self._result_count} arguments, got {len(gradients)} instead")
         found = tuple(self._apply(list(gradients), self._edges))
         return found[0] if len(found) == 1 else found
 

@@ -25,7 +25,7 @@ import ast
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from numtorch.autograd import observers, saved, views
+from numtorch.autograd import observers, saved, saved_hooks, views
 from numtorch.autograd.node import Node, next_sequence_number
 from numtorch.core import Tag, codegen
 from numtorch.core.codegen import indent
@@ -254,9 +254,10 @@ class AutogradKernel:
         members: dict[str, Any] = {"__slots__": (), "_holds_tensors": holds_tensors, "_apply": apply}
         members["_saved_tensor_places"] = tuple(n for n, name in enumerate(self._saves) if self._is_tensor(name))
         for place, name in enumerate(self._saves):
-            members[f"_saved_{'self' if name == 'input' else name}"] = saved.saved_property(
-                place, self._is_tensor(name)
-            )
+            shown = "self" if name == "input" else name
+            members[f"_saved_{shown}"] = saved.saved_property(place, self._is_tensor(name))
+            if self._is_tensor(name):
+                members[f"_raw_saved_{shown}"] = saved_hooks.raw_property(place)
         return type(self._node_name, (Node,), members)
 
     def _parameter_source(self, name: str, formula: _Formula) -> str:

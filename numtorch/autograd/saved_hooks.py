@@ -10,7 +10,7 @@ from typing import Any
 from numtorch.autograd import observers
 from numtorch.autograd.grad_mode import no_grad
 from numtorch.autograd.node import Node
-from numtorch.autograd.saved import Deferred, with_history
+from numtorch.autograd.saved import Deferred, already_freed, restore, with_history
 from numtorch.core import Tensor
 
 
@@ -43,6 +43,8 @@ class Packed(Deferred):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
         tensor = tensor.clone() if tensor._spec.math_bits else tensor
+        if self._history is None and tensor._keys == tensor._spec.keys:  # a plain tensor can be the very object
+            return tensor
         return with_history(tensor._spec, tensor._storage, tensor._ptr, self._history, node)
 
 
@@ -65,6 +67,44 @@ def _pack_all(node: Node) -> None:
     if (hooks := current()) and node._saved_tensor_places:
         places = node._saved_tensor_places
         node._saved = tuple(_packed(hooks, each, node) if n in places else each for n, each in enumerate(node._saved))
+
+
+class SavedTensor:
+    """One tensor that a node has saved, as `node._raw_saved_<name>` gives it."""
+
+    def __init__(self, node: Node | None = None, holder: list[Any] | None = None, place: int = 0) -> None:
+        """`holder` is the list that the tensor is in, if that is not the node's own tuple."""
+        if node is None:
+            raise RuntimeError("a SavedTensor cannot be made: read it from a node")
+        self._node, self._holder, self._place = node, holder, place
+
+    def register_hooks(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        """Pack this tensor now, as `saved_tensors_hooks` would have."""
+        if not (callable(pack_hook) and callable(unpack_hook)):
+            raise TypeError("register_hooks(): expected two functions")
+        if (node := self._node)._saved is None:
+            raise already_freed(node)
+        holder = list(node._saved) if self._holder is None else self._holder
+        if isinstance(old := holder[self._place], Packed):
+            raise RuntimeError("register_hooks(): hooks have already been set for this saved tensor")
+        if not isinstance(tensor := restore(node, old), Tensor):
+            raise RuntimeError("register_hooks(): the node did not need this tensor, and saved None")
+        history = old[4] if type(old) is tuple else tensor._edge
+        given = tensor.detach() if type(history) is int else tensor
+        holder[self._place] = Packed(saved_tensors_hooks(pack_hook, unpack_hook), given, history)
+        if self._holder is None:
+            node._saved = tuple(holder)
+
+
+def raw_property(place: int) -> property:
+    """For a node's `_raw_saved_<name>`."""
+
+    def read(node: Node) -> Any:
+        if node._saved is not None and type(value := node._saved[place]) is list:
+            return tuple(SavedTensor(node, value, number) for number in range(len(value)))
+        return SavedTensor(node, None, place)
+
+    return property(read)
 
 
 class saved_tensors_hooks:

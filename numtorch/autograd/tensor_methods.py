@@ -23,7 +23,8 @@ def _requires_grad(self: Tensor) -> bool:
     return (
         self._edge is not None
         if self._base is None
-        else edge_of(self) is not None or (self._base._edge is not None and self._spec.is_differentiable)
+        else edge_of(self) is not None
+        or (self._base._edge is not None and self._spec.is_differentiable and not is_inference(self))
     )
 
 

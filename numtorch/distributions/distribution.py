@@ -120,7 +120,7 @@ class Distribution:
         new, batch_shape = self._get_checked_instance(family, _instance), Size(batch_shape)
         # The family's own parameters, which a subclass's constraints need not list.
         own = family.arg_constraints  # type: ignore[attr-defined]
-        batched = {*(own.fget(self) if isinstance(own, property) else own), *self.arg_constraints, *self._batched}
+        batched = {*(own.__get__(self) if isinstance(own, property) else own), *self.arg_constraints, *self._batched}
         for name, value in vars(self).items():
             if name not in vars(new) and (name in batched or not self._is_lazy(name)):
                 vars(new)[name] = self._expand_part(value, batch_shape) if name in batched else value

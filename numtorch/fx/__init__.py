@@ -4,7 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from numtorch.errors import submodule_or_error as _submodule_or_error
-from numtorch.fx.graph import Graph
+from numtorch.fx.graph import CodeGen, Graph
 from numtorch.fx.graph_module import GraphModule
 from numtorch.fx.node import Node, has_side_effect, map_arg
 
@@ -12,10 +12,10 @@ from numtorch.fx.node import Node, has_side_effect, map_arg
 _LATER = {
     "Proxy": "proxy", "Tracer": "_symbolic_trace", "symbolic_trace": "_symbolic_trace", "wrap": "_symbolic_trace",
     "PH": "_symbolic_trace", "Interpreter": "interpreter", "Transformer": "interpreter",
-    "replace_pattern": "subgraph_rewriter",
+    "replace_pattern": "subgraph_rewriter", "ProxyableClassMeta": "_symbolic_trace",
 }  # fmt: skip
 
-__all__ = ["Graph", "GraphModule", "Node", "has_side_effect", "map_arg"]
+__all__ = ["CodeGen", "Graph", "GraphModule", "Node", "has_side_effect", "map_arg"]
 __all__ += list(_LATER)
 
 

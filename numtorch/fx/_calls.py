@@ -57,6 +57,13 @@ def as_recorded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """The op, target, args and kwargs of the node for a call."""
     if name := _method_names().get(id(function)):
         return "call_method", name, args, kwargs
+    if (
+        function is FUNCTIONS["einsum"]
+        and len(args) == 2
+        and isinstance(args[1], list | tuple)
+        and isinstance(args[0], str)
+    ):
+        args = args[0], *args[1]
     if signature := _signatures().get(id(function)):
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()

@@ -41,7 +41,9 @@ def _specialised(given: Callable[[], Proxy], value: Any, name: str) -> Any:
     message = f"{name} was fixed to {value!r} when the graph was traced, but has another value now"
     if _has_marker(value) or (type(value) in (tuple, list, dict) and value):
         whole = given()
-        numtorch._assert(whole.tracer.create_proxy("call_function", len, (whole,), {}) == len(value), message)
+        length = whole.tracer.create_proxy("call_function", len, (whole,), {})
+        length.node.meta["is_wrapped"] = True  # for a trace of this graph's own code
+        numtorch._assert(length == len(value), message)
         keys = value if isinstance(value, dict) else range(len(value))
         items = [_specialised(lambda key=key: whole[key], value[key], name) for key in keys]  # type: ignore[misc]
         if isinstance(value, dict):
@@ -87,6 +89,8 @@ def inputs_for(
     is_bare = isinstance(function, FunctionType) and not {"__wrapped__", "__signature__"} & vars(function).keys()
     if not is_bare:  # behind a decorator, these can only be left empty
         parameters = [each for each in parameters if each.kind not in _STARS]
+    if leading and is_bare and parameters[0].kind in _STARS:
+        raise RuntimeError("to be traced, forward() must have `self` as a parameter of its own, not inside *args")
     traced = parameters[len(leading) :]
     names = [each.name for each in traced]
     if isinstance(concrete, tuple) and len(concrete) != len(names):

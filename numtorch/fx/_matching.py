@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numtorch.core import Tensor
+from numtorch.core.overloads import OpOverload
 from numtorch.core.pytree import leaves
 from numtorch.fx._names import member_at
 from numtorch.fx.graph import Graph
@@ -38,7 +39,8 @@ def _is_same_constant(a: Any, b: Any) -> bool:
 def _is_same_attribute(wanted: Node, found: Node) -> bool:
     """A pattern's own tensor stands for any, but a constant from its code only for an equal one."""
     if wanted.graph.owning_module is None or found.graph.owning_module is None:
-        return wanted.target == found.target
+        is_own = wanted.graph._owner is not None and not wanted.target.startswith(CONSTANT_PREFIX)  # of a lost module
+        return is_own or wanted.target == found.target
     a, b = (member_at(node.graph.owning_module, node.target) for node in (wanted, found))
     if isinstance(a, Tensor) and not wanted.target.startswith(CONSTANT_PREFIX):
         return isinstance(b, Tensor)
@@ -49,6 +51,13 @@ def _is_same_call(wanted: Node, found: Any) -> bool:
     if not isinstance(found, Node) or wanted.op != found.op:
         return False
     return _is_same_attribute(wanted, found) if wanted.op == "get_attr" else wanted.target == found.target
+
+
+def _arguments(node: Node) -> tuple[Any, Any]:
+    """The kwargs and the args. An ATen op's are the same however they were passed."""
+    is_op = isinstance(node.target, OpOverload)
+    normal = node.normalized_arguments(None, normalize_to_only_use_kwargs=True) if is_op else None
+    return (node.kwargs, node.args) if normal is None else (normal.kwargs, ())
 
 
 def _parts(wanted: Any, found: Any) -> list[tuple[Any, Any]] | None:
@@ -90,7 +99,7 @@ class Matcher:
                 known[wanted] = found
             elif _is_same_call(wanted, found):
                 known[wanted] = found
-                pending += [(wanted.kwargs, found.kwargs), (wanted.args, found.args)]
+                pending += zip(_arguments(wanted), _arguments(found), strict=True)
             else:
                 return None
         return known
@@ -104,7 +113,9 @@ class Matcher:
             if (extended := self._extended(known, first, candidate)) is not None:
                 yield from self._maps(extended, rest, nodes)
 
-    def matches(self, graph: Graph, accepts: Callable[[InternalMatch], bool]) -> list[InternalMatch]:
+    def matches(
+        self, graph: Graph, accepts: Callable[[InternalMatch], bool], may_overlap: bool = False
+    ) -> list[InternalMatch]:
         """In the graph's order. Of two that overlap, the first is kept."""
         kept, taken = [], set[Node]()
         for known in self._maps({}, self._results, list(graph.nodes)):
@@ -115,7 +126,7 @@ class Matcher:
                 isinstance(each, Node) and each in body for each in leaves(inputs)
             )
             is_closed = all(node.users.keys() <= body for node in body - set(results) if node.op != "get_attr")
-            if is_one_to_one and is_closed and not body & taken and accepts(match):
+            if is_one_to_one and is_closed and (may_overlap or not body & taken) and accepts(match):
                 kept.append(match)
                 taken |= {node for node in body if node.op != "get_attr"}
         return kept

@@ -5,9 +5,10 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import math
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -75,16 +76,19 @@ class Patches(contextlib.ExitStack):
         if getattr(function, "_is_leaf", None) is not function:
             self._set(namespace, name, _as_leaf(function))
 
+    def in_namespace(self, namespace: dict[str, Any], more_leaves: Container[int] = ()) -> None:
+        if id(namespace) not in self._seen:
+            self._seen.add(id(namespace))
+            for name, value in list(namespace.items()):
+                if id(value) in self._stand_ins:
+                    self._set(namespace, name, self._stand_ins[id(value)])
+                elif id(value) in self._leaves or id(value) in more_leaves or name in namespace.get(WRAPPED, ()):
+                    self._make_leaf(namespace, name)
+
     def in_globals_of(self, function: Any) -> None:
         """For a function that is about to be traced, and for those that it decorates."""
         while isinstance(function := getattr(function, "__func__", function), FunctionType):
-            if id(namespace := function.__globals__) not in self._seen:
-                self._seen.add(id(namespace))
-                for name, value in list(namespace.items()):
-                    if id(value) in self._stand_ins:
-                        self._set(namespace, name, self._stand_ins[id(value)])
-                    elif id(value) in self._leaves or name in namespace.get(WRAPPED, ()):
-                        self._make_leaf(namespace, name)
+            self.in_namespace(function.__globals__)
             function = getattr(function, "__wrapped__", None)
 
     def _in_loaded_files(self) -> None:
@@ -94,12 +98,32 @@ class Patches(contextlib.ExitStack):
                     if vars(loaded).get(name := module.__name__.rpartition(".")[2]) is module:
                         self._set(vars(loaded), name, self._stand_ins[id(module)])
 
-    def _on_modules(self, name: str, method: Callable[..., Any]) -> None:
-        if name in vars(Module):
-            self.callback(setattr, Module, name, vars(Module)[name])
+    def _on_class(self, cls: type, name: str, method: Callable[..., Any]) -> None:
+        if name in vars(cls):
+            self.callback(setattr, cls, name, vars(cls)[name])
         else:
-            self.callback(delattr, Module, name)
-        setattr(Module, name, method)
+            self.callback(delattr, cls, name)
+        setattr(cls, name, method)
+
+    def _on_members(self, get_member: Callable[[Module, str, Any], Any]) -> None:
+        """A module's members are found without `__getattr__`, so this sees every attribute."""
+        thread = threading.get_ident()
+
+        def get_attribute(module: Module, name: str) -> Any:
+            try:
+                value = object.__getattribute__(module, name)
+            except AttributeError:
+                value = type(module).__getattr__(module, name)
+            attributes = object.__getattribute__(module, "_with_mirrors")
+            is_member = any(name in attributes.get(registry, ()) for registry in REGISTRIES)
+            return get_member(module, name, value) if is_member and threading.get_ident() == thread else value
+
+        self._on_class(Module, "__getattribute__", get_attribute)
+
+    def on_wrapped_functions(self) -> None:
+        for (_, name), namespace in LEAF_NAMES.items():
+            self._make_leaf(namespace, name)
+        self._in_loaded_files()
 
     def start(self, call_module: Callable[..., Any], get_member: Callable[[str, Any], Any]) -> None:
         """Modules on other threads go on as before."""
@@ -116,17 +140,35 @@ class Patches(contextlib.ExitStack):
 
             return call_module(module, forward, args, kwargs)
 
-        def get_attribute(module: Module, name: str) -> Any:
-            try:
-                value = object.__getattribute__(module, name)
-            except AttributeError:
-                value = type(module).__getattr__(module, name)
-            attributes = object.__getattribute__(module, "_with_mirrors")
-            is_member = any(name in attributes.get(registry, ()) for registry in REGISTRIES)
-            return get_member(name, value) if is_member and threading.get_ident() == thread else value
+        self._on_class(Module, "__call__", call)
+        self._on_members(lambda module, name, value: get_member(name, value))
+        self.on_wrapped_functions()
 
-        self._on_modules("__call__", call)
-        self._on_modules("__getattribute__", get_attribute)
-        for (_, name), namespace in LEAF_NAMES.items():
-            self._make_leaf(namespace, name)
-        self._in_loaded_files()
+
+# The same under PyTorch's names, for packages that write a `trace` of their own, as torch_geometric does.
+
+
+class _Patcher(Patches):
+    def __init__(self) -> None:
+        super().__init__([math], ())
+        self.enter_context(_one_trace_at_a_time)
+
+    def patch(self, frame_dict: dict[str, Any], name: str, new_fn: Any, deduplicate: bool = True) -> None:
+        self._set(frame_dict, name, new_fn)
+
+    def patch_method(self, cls: type, name: str, new_fn: Callable[..., Any], deduplicate: bool = True) -> None:
+        if (cls, name) == (Module, "__getattr__"):
+            self._on_members(lambda module, member, value: new_fn(module, member))
+        else:
+            self._on_class(cls, name, new_fn)
+
+    revert_all_patches = contextlib.ExitStack.close
+
+
+def _patch_wrapped_functions(patcher: Patches) -> None:
+    patcher.on_wrapped_functions()
+
+
+def _autowrap_check(patcher: Patches, frame_dict: dict[str, Any], function_ids: Container[int]) -> None:
+    if str(frame_dict.get("__name__")).partition(".")[0] not in _LEFT_ALONE:
+        patcher.in_namespace(frame_dict, function_ids)

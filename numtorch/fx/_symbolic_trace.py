@@ -1,33 +1,49 @@
-"""Capturing a module or a function as a graph, by running it on proxies."""
+"""Capturing a module or a function as a graph, by running it on proxies.
+
+Packages that write a `trace` of their own take the names that are unused here from this module.
+"""
 
 from __future__ import annotations
 
+import copy
+import functools  # noqa: F401
 import itertools
 import math
 import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from types import ModuleType
+from types import FunctionType, ModuleType  # noqa: F401
 from typing import Any, TypeVar
 
 from numtorch.core import Generator, Tensor
+from numtorch.fx._compatibility import compatibility  # noqa: F401
 from numtorch.fx._inputs import PHBase, inputs_for
 from numtorch.fx._names import name_of
-from numtorch.fx._patching import LEAF_NAMES, Patches
+from numtorch.fx._patching import LEAF_NAMES, Patches, _autowrap_check, _patch_wrapped_functions, _Patcher  # noqa: F401
 from numtorch.fx.graph import Graph
 from numtorch.fx.graph_module import GraphModule
 from numtorch.fx.node import Argument
-from numtorch.fx.proxy import ParameterProxy, Proxy, TracerBase
+from numtorch.fx.proxy import ParameterProxy, Proxy, TracerBase, _proxies_in
 from numtorch.nn.modules.container import Sequential
 from numtorch.nn.modules.module import Module
 from numtorch.nn.parameter import Parameter
 
-__all__ = ["PH", "PHBase", "Tracer", "is_fx_symbolic_tracing", "is_fx_tracing", "symbolic_trace", "wrap"]
+__all__ = [
+    "PH",
+    "PHBase",
+    "ProxyableClassMeta",
+    "Tracer",
+    "is_fx_symbolic_tracing",
+    "is_fx_tracing",
+    "symbolic_trace",
+    "wrap",
+]
 
 PH = PHBase()
 _ConcreteArgs = Mapping[str, Any] | tuple[Any, ...] | None
 _Wrapped = TypeVar("_Wrapped", bound=str | Callable[..., Any])
 _running: list[Tracer] = []
+_orig_module_call, _orig_module_getattr = Module.__call__, Module.__getattr__
 
 
 def is_fx_tracing() -> bool:
@@ -46,6 +62,19 @@ def _paths_by_id(root: Module) -> dict[int, tuple[str, Any]]:
     return {id(member): (path, member) for path, member in reversed(members)}
 
 
+class ScriptObject:
+    """Tracers test for TorchScript's objects, of which numtorch has none."""
+
+
+class ProxyableClassMeta(type):
+    """Making an instance of such a class is one node of a trace, and an instance may be an argument."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if proxies := _proxies_in((args, kwargs)):
+            return proxies[0].tracer.create_proxy("call_function", cls, args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+
 class Tracer(TracerBase):
     """`Tracer().trace(module)` gives a graph. Override methods to change what is recorded.
 
@@ -62,8 +91,18 @@ class Tracer(TracerBase):
         param_shapes_constant: bool = False,
     ) -> None:
         super().__init__()
-        self._autowrap = tuple(autowrap_modules), tuple(autowrap_functions)
+        self._autowrap_search, self._autowrap_functions = list(autowrap_modules), list(autowrap_functions)
+        members = [each for module in self._autowrap_search for name, each in vars(module).items() if name[0] != "_"]
+        self._autowrap_function_ids = {id(each) for each in (*members, *self._autowrap_functions) if callable(each)}
         self.param_shapes_constant = param_shapes_constant
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tracer:
+        twin = memo[id(self)] = copy.copy(self)
+        memo |= {id(module): module for module in self._autowrap_search}
+        vars(twin).update(copy.deepcopy({name: x for name, x in vars(self).items() if name != "_paths"}, memo))
+        if hasattr(twin, "root"):
+            twin._paths = _paths_by_id(twin.root)
+        return twin
 
     def _begin(self, root: Module, graph: Graph) -> None:
         self.root, self.graph, self._paths = root, graph, _paths_by_id(root)
@@ -85,12 +124,13 @@ class Tracer(TracerBase):
         """Tensors and modules become `get_attr` nodes. A tensor that the root lacks is stored on it."""
         if isinstance(a, tuple) and hasattr(a, "_make"):
             return self.create_node("call_function", type(a), tuple(map(self.create_arg, a)), {})
-        if not isinstance(a, Tensor | Module | Generator):
+        if not isinstance(a, Tensor | Module | Generator) and not isinstance(type(a), ProxyableClassMeta):
             return super().create_arg(a)
         if not (path := self._path_of(a)):
             if isinstance(a, Module | Parameter):
                 raise NameError(f"a {type(a).__name__} is used as an argument, but is no member of the traced module")
-            path = self.get_fresh_qualname("_tensor_constant" if isinstance(a, Tensor) else "_generator")
+            kind = "_generator" if isinstance(a, Generator) else f"_{type(a).__name__}_constant_"
+            path = self.get_fresh_qualname("_tensor_constant" if isinstance(a, Tensor) else kind)
             setattr(self.root, path, a)
             self._paths[id(a)] = path, a
         return self.create_node("get_attr", path, (), {})
@@ -135,18 +175,21 @@ class Tracer(TracerBase):
         self, root_fn: Callable[..., Any], is_module: bool, concrete_args: _ConcreteArgs = None
     ) -> tuple[Callable[..., Any], list[Any]]:
         """Make the placeholders. Returns the function to run, and its arguments."""
+        self._begin(self.root, self.graph)  # an override of `trace` sets only these two
         return inputs_for(self, root_fn, [self.root] * is_module, concrete_args)
 
     def trace(self, root: Module | Callable[..., Any], concrete_args: _ConcreteArgs = None) -> Graph:
         """The graph of a module's `forward`, or of a function. `concrete_args` fixes parameters, by name."""
         if not callable(root):
             raise TypeError(f"can only trace a Module or a function, not {type(root).__name__}")
+        if isinstance(root, Module) and not hasattr(root, self.traced_func_name):
+            raise AssertionError(f"the method {self.traced_func_name!r} doesn't exist in {type(root).__name__}")
         function: Any = getattr(root, self.traced_func_name) if isinstance(root, Module) else root
         is_method = isinstance(root, Module) and getattr(function, "__self__", None) is root
         function = function.__func__ if is_method else function
         self._begin(root if isinstance(root, Module) else Module(), Graph(tracer_cls=type(self)))
         proxies: dict[str, Proxy] = {}
-        with self._watching(), Patches(*self._autowrap) as patches:
+        with self._watching(), Patches(self._autowrap_search, self._autowrap_functions) as patches:
             runnable, args = self.create_args_for_root(function, is_method, concrete_args)
             patches.start(self.call_module, lambda name, value: self.getattr(name, value, proxies))
             patches.in_globals_of(function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import warnings
 import weakref
@@ -11,10 +12,10 @@ from typing import Any
 
 from numtorch.fx import _printing
 from numtorch.fx._names import RESERVED, Namespace, member_at, name_for_target
-from numtorch.fx._source import PythonCode, Writer
+from numtorch.fx._source import CodeGen, PythonCode, Writer
 from numtorch.fx.node import Argument, Node, Target, _Link, map_arg
 
-__all__ = ["Graph", "PythonCode"]
+__all__ = ["CodeGen", "Graph", "PythonCode"]
 
 _Args = tuple[Argument, ...] | None
 _Kwargs = Mapping[str, Argument] | None
@@ -60,11 +61,11 @@ def _restoring(owner: Any, name: str, value: Any) -> contextlib.ExitStack:
 class Graph:
     """Nodes in the order in which they run. New ones go to the end, unless an `inserting_` method says where."""
 
-    def __init__(self, owning_module: Any = None, tracer_cls: type | None = None) -> None:
+    def __init__(self, owning_module: Any = None, tracer_cls: type | None = None, tracer_extras: Any = None) -> None:
         self._ends, self._count, self._names = _Ends(), 0, Namespace(RESERVED)
         self._insertion: tuple[_Link, bool] = (self._ends, False)  # a place, and whether new nodes go after it
         self._code_transformer: _CodeTransformer | None = None
-        self._tracer_cls = tracer_cls
+        self._tracer_cls, self._tracer_extras, self._codegen = tracer_cls, tracer_extras, CodeGen()
         self.owning_module = owning_module
 
     @property
@@ -114,12 +115,22 @@ class Graph:
         args = () if default_value is inspect.Signature.empty else (default_value,)
         return self.create_node("placeholder", name, args, type_expr=type_expr)
 
+    def _warn_if_absent(self, path: str) -> None:
+        if self.owning_module is None:
+            return
+        try:
+            member_at(self.owning_module, path)
+        except AttributeError:
+            warnings.warn(f"the graph's module has no {path!r}: add it before the graph runs", stacklevel=3)
+
     def get_attr(self, qualified_name: str, type_expr: Any = None) -> Node:
         """Add a read of the module's attribute at a dotted path."""
+        self._warn_if_absent(qualified_name)
         return self.create_node("get_attr", qualified_name, type_expr=type_expr)
 
     def call_module(self, module_name: str, args: _Args = None, kwargs: _Kwargs = None, type_expr: Any = None) -> Node:
         """Add a call of the submodule at a dotted path."""
+        self._warn_if_absent(module_name)
         return self.create_node("call_module", module_name, args, kwargs, type_expr=type_expr)
 
     def call_method(self, method_name: str, args: _Args = None, kwargs: _Kwargs = None, type_expr: Any = None) -> Node:
@@ -173,9 +184,9 @@ class Graph:
     def node_copy(self, node: Node, arg_transform: Callable[[Node], Argument] = lambda node: node) -> Node:
         """Add a copy of a node. `arg_transform` gives what stands here for each of its inputs."""
         args, kwargs = map_arg((node.args, node.kwargs), arg_transform)
-        copy = self.create_node(node.op, node.target, args, kwargs, node.name, node.type)
-        copy.meta = dict(node.meta)
-        return copy
+        twin = self.create_node(node.op, node.target, args, kwargs, node.name, node.type)
+        twin.meta = dict(node.meta)
+        return twin
 
     def graph_copy(self, g: Graph, val_map: dict[Node, Any], return_output_node: bool = False) -> Argument:
         """Copy the nodes of `g` that are not yet in `val_map`, and enter them there. Returns what `g` returns."""
@@ -190,7 +201,7 @@ class Graph:
     def __deepcopy__(self, memo: dict[int, Any]) -> Graph:
         """New nodes, with the same targets and constants."""
         graph, copies = Graph(tracer_cls=self._tracer_cls), dict[Node, Node]()
-        graph._code_transformer = self._code_transformer
+        graph._code_transformer, graph._codegen = self._code_transformer, copy.deepcopy(self._codegen, memo)
         for node in self.nodes:
             copies[node] = memo[id(node)] = graph.node_copy(node, copies.__getitem__)
         return graph
@@ -198,7 +209,8 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         from numtorch.fx import _pickling
 
-        return _pickling.rebuild_graph, (_pickling.VERSION, _pickling.records_of(self))
+        state = None if type(self._codegen) is CodeGen else {"_codegen": self._codegen}
+        return _pickling.rebuild_graph, (_pickling.VERSION, _pickling.records_of(self)), state
 
     def lint(self) -> None:
         """Raise RuntimeError unless names are unique, values are made before use, and the module has every target."""
@@ -231,9 +243,19 @@ class Graph:
         """`make_transformer(the current one)` gives a function that rewrites the lines of the generated body."""
         return _restoring(self, "_code_transformer", make_transformer(self._code_transformer))
 
+    def set_codegen(self, codegen: CodeGen) -> None:
+        """Change how the generated function takes its inputs and gives its results."""
+        self._codegen = codegen
+
+    def process_inputs(self, *args: Any) -> Any:
+        return self._codegen.process_inputs(*args)
+
+    def process_outputs(self, out: Any) -> Any:
+        return self._codegen.process_outputs(out)
+
     def python_code(self, root_module: str, *, verbose: bool = False) -> PythonCode:
         """The graph as a function `forward`. If `verbose`, with the shapes and source lines that `meta` holds."""
-        writer = Writer(list(self.nodes), root_module, _printing.tensor_text if verbose else None)
+        writer = Writer(list(self.nodes), root_module, _printing.tensor_text if verbose else None, self._codegen)
         return writer.code(self._code_transformer)
 
     def print_tabular(self) -> None:

@@ -18,6 +18,7 @@ __all__ = ["Interpreter", "Transformer"]
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
+_KEPT_META = "is_wrapped", "stack_trace", "nn_module_stack", "source_fn_stack"
 
 
 def _drained(values: list[Any]) -> Iterator[Any]:
@@ -38,11 +39,11 @@ class Interpreter:
         self.garbage_collect_values, self.extra_traceback = garbage_collect_values, True
         self.env: dict[Node, Any] = {}
 
-    def run(self, *args: Any, initial_env: dict[Node, Any] | None = None) -> Any:
+    def run(self, *args: Any, initial_env: dict[Node, Any] | None = None, enable_io_processing: bool = True) -> Any:
         """The graph's result. Nodes that have a value in `initial_env` are not run."""
         self.env = {} if initial_env is None else initial_env
-        self.args_iter = iter(args)
-        return self._run_nodes()
+        self.args_iter = iter(self.graph.process_inputs(*args) if enable_io_processing else args)
+        return self.graph.process_outputs(self._run_nodes()) if enable_io_processing else self._run_nodes()
 
     def boxed_run(self, args_list: list[Any]) -> Any:
         """As `run`, but empties the list, so that each input can be freed after its last use."""
@@ -137,13 +138,14 @@ class Transformer(Interpreter):
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)
         self.new_graph, self.tracer = Graph(), _Copier()
+        self.new_graph.set_codegen(module.graph._codegen)
         self.tracer._begin(module, self.new_graph)
 
     def run_node(self, n: Node) -> Any:
         result = super().run_node(n)
         if isinstance(result, Proxy) and n.op != "output" and result.node.target is n.target:
             result.node.type = n.type
-            result.node.meta |= {key: n.meta[key] for key in ("is_wrapped", "stack_trace") if key in n.meta}
+            result.node.meta |= {key: n.meta[key] for key in _KEPT_META if key in n.meta}
         return result
 
     def placeholder(self, target: Any, args: _Args, kwargs: _Kwargs) -> Proxy:
@@ -164,5 +166,5 @@ class Transformer(Interpreter):
     def transform(self) -> GraphModule:
         """The new graph, in a module that shares the old one's parameters."""
         with self.tracer._watching():
-            self.new_graph.output(self.tracer.create_arg(self.run()))
+            self.new_graph.output(self.tracer.create_arg(self.run(enable_io_processing=False)))
         return GraphModule(self.module, self.new_graph)

@@ -10,6 +10,7 @@ from numtorch.core import Size
 from numtorch.fx import _effects
 from numtorch.fx._names import qualified_name, type_text
 from numtorch.fx.immutable_collections import immutable_dict, immutable_list
+from numtorch.fx.operator_schemas import ArgsKwargsPair, normalize_function, normalize_module
 
 if TYPE_CHECKING:
     from numtorch.fx.graph import Graph
@@ -218,6 +219,18 @@ class Node(_Link):
         for user in changed:
             user.replace_input_with(self, replace_with)
         return changed
+
+    def normalized_arguments(
+        self, root: Any, arg_types: Any = None, kwarg_types: Any = None, normalize_to_only_use_kwargs: bool = False
+    ) -> ArgsKwargsPair | None:
+        """This call's arguments with the defaults filled in, or None if that cannot be done."""
+        if self.op == "call_module":
+            return normalize_module(root, self.target, self._args, self._kwargs, normalize_to_only_use_kwargs)
+        if self.op != "call_function":
+            return None
+        return normalize_function(
+            self.target, self._args, self._kwargs, arg_types, kwarg_types, normalize_to_only_use_kwargs
+        )
 
     def is_impure(self, impure_random: bool = True) -> bool:
         """Whether the node must stay though nothing uses it: it is an input or the output, writes, or draws."""

@@ -53,6 +53,7 @@ class TracerBase:
     graph: Graph
     record_stack_traces = False
     trace_asserts = False
+    check_mutable_operations = False  # whether to refuse calls with `out=`
     proxy_buffer_attributes = False
     traced_func_name = "forward"
     module_stack: Mapping[str, tuple[str, type]] = OrderedDict()
@@ -78,6 +79,8 @@ class TracerBase:
         type_expr: Any = None,
     ) -> Node:
         """Add a node to the graph."""
+        if self.check_mutable_operations and kind == "call_function" and kwargs.get("out") is not None:
+            raise RuntimeError(f"{target.__name__}() writes to `out`, and this tracer refuses mutable operations")  # type: ignore[union-attr]
         node = self.graph.create_node(kind, target, args, kwargs, name, type_expr)
         if self.module_stack:
             node.meta["nn_module_stack"] = OrderedDict(self.module_stack)

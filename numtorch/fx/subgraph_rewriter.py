@@ -143,6 +143,7 @@ def replace_pattern_with_filters(
             chosen: Any = _traced(replacement_callback(match, gm.graph, wanted)) if replacement_callback else shared
             replaced.append(ReplacedPatterns(match.anchors[0], match.nodes_map, rewriter.replace(match, *chosen)))
     _hoist_inputs(gm.graph)
+    gm.delete_all_unused_submodules()
     gm.recompile()
     return replaced
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,8 +57,12 @@ class _Measures:
         return f"<{type(self).__name__} {self.key}: {self.count} calls, {_table.format_time(self.cpu_time_total)}>"
 
 
+def _as_text(name: str) -> property:
+    return property(lambda self: _table.format_time(getattr(self, name)))
+
+
 for _name in ("cpu_time", "device_time", *(name for name in _SUMMED if "time" in name)):
-    setattr(_Measures, f"{_name}_str", property(lambda self, name=_name: _table.format_time(getattr(self, name))))
+    setattr(_Measures, f"{_name}_str", _as_text(_name))
 
 
 class FunctionEvent(_Measures):
@@ -110,11 +114,22 @@ class FunctionEventAvg(_Measures):
 
     device_type = DeviceType.CPU
 
-    def __init__(self, key: str, members: list[Any], input_shapes: Any = "", stack: Iterable[str] = ()) -> None:
+    def __init__(
+        self, key: Any = None, members: Sequence[Any] = (), input_shapes: Any = "", stack: Iterable[str] = ()
+    ) -> None:
         self.key, self.input_shapes, self.stack = key, input_shapes, list(stack)
         self.is_user_annotation = bool(members) and all(member.is_user_annotation for member in members)
         for name in _SUMMED:
             setattr(self, name, sum(getattr(member, name) for member in members))
+
+    def add(self, other: Any) -> FunctionEventAvg:
+        """Count an event, or another sum, in."""
+        self.key = other.key if self.key is None else self.key
+        for name in _SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        return self
+
+    __iadd__ = add
 
 
 class EventList(list[Any]):

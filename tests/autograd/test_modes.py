@@ -157,3 +157,13 @@ def test_reading_the_grad_of_a_computed_tensor_warns():
         return counts
 
     compare(run, sample(2, grad=True), order=0)
+
+
+def test_the_switch_for_threads():
+    def run(lib):
+        is_on = lib.autograd.is_multithreading_enabled
+        with lib.autograd.set_multithreading_enabled(False):
+            inside = is_on()
+        return inside, is_on()
+
+    compare(run)

@@ -117,3 +117,56 @@ def test_unsafe_pieces_have_versions_of_their_own(cut):
 @pytest.mark.parametrize("line", ["flatten()", "reshape(6)", "reshape_as(x)"])
 def test_a_reshape_that_copies_is_no_view(line):
     compare(lambda lib, x: (y := eval(f"x.t().{line}"), y._base is None, y.grad_fn.name()), sample(2, 3, grad=True))
+
+
+def test_saved_tensors_may_be_written_to_when_allowed():
+    def run(lib, x):
+        if lib is not numtorch:  # the same with no writes, because PyTorch's own misses some
+            z = lib.cat([x[:1], x[1:].sin()])
+            return lib.autograd.grad((2 * (x * x).exp() - 2 * z * z).sum(), x)
+        with lib.autograd.graph.allow_mutation_on_saved_tensors():
+            y, factor = x.clone(), lib.ones(3)
+            first = (y * y * factor).exp()
+            y[1:].sin_()
+            lib.neg(factor + 1, out=factor)
+            second = y * y * factor
+            first.mul_(2)
+            y.zero_()
+            return lib.autograd.grad((first + second).sum(), x)
+
+    compare(run, sample(3, grad=True), order=0)
+
+    def late(lib, x):
+        with lib.autograd.graph.allow_mutation_on_saved_tensors():
+            y = x.sin()
+        y.backward()
+
+    compare_errors(late, sample(grad=True))
+
+
+def test_hooks_on_one_saved_tensor():
+    def run(lib, x):
+        class Square(lib.autograd.Function):
+            forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x * x)
+            backward = staticmethod(lambda ctx, grad: 2 * grad * ctx.saved_tensors[0])
+
+        results = x.sin(), x.exp(), Square.apply(x)
+        a, b, c = (each.grad_fn for each in results)
+        for raw in (a._raw_saved_self, b._raw_saved_result, c._raw_saved_tensors[0]):
+            raw.register_hooks(lambda x: x * 3, lambda x: x / 2)
+            with pytest.raises(RuntimeError, match="already been set"):
+                raw.register_hooks(lambda x: x, lambda x: x)
+        return results
+
+    compare(run, sample(3, grad=True))
+
+
+def test_a_write_that_is_hidden_from_autograd():
+    def run(lib, x):
+        y = x.clone()
+        result = y.sin()
+        with lib.no_grad(), lib.autograd._unsafe_preserve_version_counter(y):
+            y.mul_(2)
+        return result
+
+    compare(run, sample(3, grad=True))

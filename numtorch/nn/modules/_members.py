@@ -127,13 +127,17 @@ class Members(Mirroring):
             self.add_module(name, value)
         elif isinstance(value, Buffer):
             self._free_name(name, except_in="_buffers")
-            self.register_buffer(name, value, value.persistent)
+            self._assign_buffer(name, value, value.persistent)
         elif name in attributes.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
+            self._assign_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:
             if name in REGISTRIES:  # the caller's own dict has no mirror, and is read through `__getattr__`
                 drop_mirrors(attributes, attributes.get(name, {}))
             super().__setattr__(name, value)
+
+    def _assign_buffer(self, name: str, value: Tensor | None, persistent: bool) -> None:
+        """A subclass's `register_buffer` may be older than the third parameter."""
+        self.register_buffer(name, value, *(() if persistent else (False,)))
 
     def __delattr__(self, name: str) -> None:
         for registry in REGISTRIES:

@@ -3,6 +3,7 @@
 A schedule's `state_dict` is its attributes, so their names are PyTorch's, the private ones too.
 """
 
+from numtorch.optim.lr_scheduler._base import EPOCH_DEPRECATION_WARNING as EPOCH_DEPRECATION_WARNING
 from numtorch.optim.lr_scheduler._base import LRScheduler
 from numtorch.optim.lr_scheduler._combined import ChainedScheduler, SequentialLR
 from numtorch.optim.lr_scheduler._cycles import CosineAnnealingLR, CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR

@@ -12,6 +12,7 @@ from numtorch.optim._copies import load_attributes
 from numtorch.optim.optimizer import Group, Optimizer, StateDict
 
 Rate = Any  # a float or a Tensor
+EPOCH_DEPRECATION_WARNING = "The epoch parameter of step() is deprecated: call step() once for each epoch."
 
 
 def snapshot(rate: Rate) -> Rate:
@@ -89,6 +90,8 @@ class LRScheduler:
         if self._step_count == 1 and not getattr(self.optimizer, "_opt_called", True):
             message = "`lr_scheduler.step()` before `optimizer.step()` skips the schedule's first learning rate"
             warnings.warn(message, stacklevel=2)
+        if epoch is not None:
+            warnings.warn(EPOCH_DEPRECATION_WARNING, stacklevel=2)
         self._step_count += 1
         self._update_lr(epoch)
 
