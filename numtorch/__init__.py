@@ -8,7 +8,7 @@ import importlib as _importlib
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
-from numtorch import autograd
+from numtorch import __future__, autograd
 from numtorch import dtypes as _dtypes
 from numtorch.aten.define.decorators import FUNCTIONS as _FUNCTIONS
 from numtorch.aten.define.signatures import publish as _publish
@@ -65,7 +65,8 @@ sym_not sym_sqrt sym_sum
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
 _LATER |= dict.fromkeys(_SYMBOLIC.split(), "_symbolic_numbers") | dict.fromkeys(("Stream", "Event"), "core.streams")
-_LATER |= {"set_float32_matmul_precision": "backends._precision"}
+_LATER |= {"set_float32_matmul_precision": "backends._precision", "PyTorchFileReader": "serialization._reader"}
+_LATER |= dict.fromkeys(("Storage", "StorageBase"), "storage")
 _LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler") | {"alias_torch": "compat.alias"}
 
 

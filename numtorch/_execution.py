@@ -9,6 +9,7 @@ import sys
 from importlib.util import find_spec
 from types import ModuleType
 
+from numtorch.core import warning
 from numtorch.core.device import Device, DeviceLike, gpu_count
 from numtorch.kernels import switches
 from numtorch.kernels.cpu.pool import get_num_threads
@@ -16,7 +17,6 @@ from numtorch.kernels.cpu.pool import get_num_threads
 _DEBUG_MODES = {"default": 0, "warn": 1, "error": 2}
 _warn_only = False
 _interop_threads: int | None = None
-_warns_always = False
 # Where the C library's `fenv_t` has the processor's control word, in words of 32 bits, and the bits that flush.
 _FLUSH_BITS = {("linux", "x86_64"): (7, 0x8040), ("linux", "aarch64"): (0, 1 << 24)}
 
@@ -93,16 +93,15 @@ def set_flush_denormal(mode: bool, /) -> bool:
 
 
 def set_warn_always(b: bool, /) -> None:
-    """Only remembered: numtorch issues a warning each time, and leaves repeats to Python's filters."""
-    global _warns_always
+    """Issue each time the warnings that otherwise come once in a process."""
     if not isinstance(b, bool):
         raise RuntimeError(f"set_warn_always(): expected a bool, got {type(b).__name__}")
-    _warns_always = b
+    warning.is_always = b
 
 
 def is_warn_always_enabled() -> bool:
     """What `set_warn_always` last set."""
-    return _warns_always
+    return warning.is_always
 
 
 def get_device_module(device: DeviceLike | None = None) -> ModuleType:

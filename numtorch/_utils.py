@@ -11,6 +11,14 @@ from numtorch import accelerator
 from numtorch._execution import get_device_module as _get_device_module  # noqa: F401
 from numtorch.aten.shape.cat import cat
 from numtorch.core import Tensor, as_device
+from numtorch.serialization import _rebuilding
+
+# Unpicklers of other packages call these by the names that checkpoints give them.
+globals().update({name.rpartition(".")[2]: each for name, each in _rebuilding.BY_NAME.items() if "._utils." in name})
+
+
+def _element_size(dtype: Any) -> int:
+    return dtype.itemsize
 
 
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:

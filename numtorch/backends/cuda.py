@@ -153,7 +153,7 @@ def _preference(kind: str, names: str, initial: str) -> _Callable[..., _Any]:
             if not isinstance(backend, choices) and backend not in by_name:
                 raise RuntimeError(f"unknown library {backend!r}; expected one of {', '.join(by_name)}")
             current = by_name.get(backend, backend)
-        return choices[initial] if current is choices.Default else current
+        return choices[initial] if current is choices["Default"] else current
 
     return preferred
 

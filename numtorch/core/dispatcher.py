@@ -49,6 +49,7 @@ class OperatorEntry:
     out: Out | None = None
     fields: str = ""  # of its result, if that is a named tuple
     overloads: str = ""  # in the notation of `core.overloads`
+    older_forms: str = ""  # and in that of `core.older_forms`
     decomposition: Kernel | None = None  # of a fused op that ATen lacks: what dispatch modes see in its place
 
     def __init__(

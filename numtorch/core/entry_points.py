@@ -24,7 +24,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.core import codegen, numpy_exchange
+from numtorch.core import codegen, numpy_exchange, older_forms
 from numtorch.core.device import as_device
 from numtorch.core.dispatch_keys import FUNCTION, local
 from numtorch.core.dispatcher import OperatorEntry
@@ -38,6 +38,14 @@ from numtorch.core.tensor import Tensor
 NUMBERS = frozenset(dtypes.OF_NUMBER)
 _PLAIN_NUMBERS: dict[type, Any] = {bool: bool, numbers.Integral: int, numbers.Real: float, numbers.Complex: complex}
 NUMPY_NAMES = {"dim": "axis", "keepdim": "keepdims"}
+_RARE_NAMES = {
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+    "axis0": "dim0",
+    "axis1": "dim1",
+}  # NumPy's too
 _NOTHING = type("nothing", (), {})()  # for an argument that was left out
 
 
@@ -177,6 +185,7 @@ class EntryPoint(NamedTuple):
         op, arguments = self.op, self.op.schema.arguments
         namespace.update(op=op, table=op.table, local=local, NUMBERS=NUMBERS, DType=dtypes.DType, nothing=_NOTHING)
         namespace.update(as_index=operator.index, call_slowly=self._call_slowly, table_for=self._table_for)
+        namespace["call_older"] = self._call_older
         namespace["convert"] = lambda number, value: _convert(op.base_name, arguments[number], value)
         for number, each in enumerate(arguments):
             if each.default is not REQUIRED:
@@ -221,17 +230,29 @@ class EntryPoint(NamedTuple):
         placed = [each.name for each in self._parameters() if each is not spread]
         header = [f"{name}=nothing" for name in placed] + ["/"] * bool(placed) + ["*spread"] * bool(spread)
         lines = [f"{each.name} = nothing" for each in arguments if each.is_keyword_only]
+        if self.op.older_forms and self.name == self.op.base_name:
+            header.append("*older")
+            lines.append(f"if older: return call_older(({', '.join(placed)}, *older), named)")
         if spread:
             lines.append(f"{spread.name} = spread[0] if len(spread) == 1 else spread or nothing")
         lines += ["kernels = table", "if named:", "    for keyword in named:"]
         likeliest_first = sorted(arguments, key=lambda each: each.kind is Kind.TENSOR)
         keywords = [(each.name, each.name) for each in likeliest_first]
         keywords += [(NUMPY_NAMES[each.name], each.name) for each in arguments if each.name in NUMPY_NAMES]
+        keywords += self._rare_keywords().items()
         for keyword, name in keywords:
             lines.append(f"        if keyword == {keyword!r} and {name} is nothing: {name} = named[keyword]; continue")
         lines.append("        kernels = table_for(kernels, keyword, named[keyword])")
         given = "".join(f"{name}, " for name in placed + ["*spread"] * bool(spread))
         return ", ".join([*header, "**named"]), lines, f"({given}), named"
+
+    def _rare_keywords(self) -> dict[str, str]:
+        own = {each.name for each in self.op.schema.arguments}
+        return {keyword: name for keyword, name in _RARE_NAMES.items() if name in own and keyword not in own}
+
+    def _call_older(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        args, kwargs = older_forms.rearranged(self.name, self.op.older_forms, self.op.schema, given, named)
+        return self.handled_as()(*args, **kwargs)
 
     def _table_for(self, table: Any, keyword: str, value: Any) -> Any:
         """An option that is in use empties the table, which leads to the slow path."""
@@ -260,6 +281,7 @@ class EntryPoint(NamedTuple):
             if self.style is Style.PRIVATE:
                 overload, args, kwargs = as_aten_call(op, values)
                 return call_handlers(overload, overriders, args, kwargs)
+            named = {self._rare_keywords().get(keyword, keyword): value for keyword, value in named.items()}
             return call_handlers(self.handled_as(), overriders, self._by_position(given, named), named)
         keys &= local.keys.allowed
         result = self.call_with_options(op, keys, values, **options) if options else op.lookup(keys)(*values)

@@ -52,7 +52,7 @@ def _references(holder: Any, field: str) -> int:
 _ONE = _references(Storage(object(), 0, 0, CPU), "_owner")  # measured: Python versions count temporaries differently
 
 
-def _has_other_holders(tensor: Tensor, known: int) -> bool:
+def has_other_holders(tensor: Tensor, known: int) -> bool:
     if _references(tensor, "_storage") != _ONE + known - 1:
         return True
     return type(tensor._storage) is StorageAlias and _references(tensor._storage, "_owner") != _ONE
@@ -68,7 +68,7 @@ def move(tensor: Tensor, memory: Storage) -> None:
     for each in known:
         each._cached_ptr = memory._address + each._offset
     del storage
-    if shrinks or _has_other_holders(tensor, len(known)):  # asked last, as another thread may be making views
+    if shrinks or has_other_holders(tensor, len(known)):  # asked last, as another thread may be making views
         _moved.add(weakref.ref(tensor._storage._root(), _forget))
         _read_addresses_through(_CHECKED if shrinks or vars(Tensor)["_ptr"] is _CHECKED else _COMPUTED)
     del former_memory

@@ -18,5 +18,7 @@ def named_results(op: str) -> Any:
     def show(self: Any) -> str:
         return f"torch.return_types.{op}(\n" + ",\n".join(f"{k}={v!r}" for k, v in self._asdict().items()) + ")"
 
-    members = {"__slots__": (), "__repr__": show, "__module__": "numtorch.return_types"}  # pickles store the last
+    members: Any = {"__slots__": (), "__repr__": show, "__module__": "numtorch.return_types"}  # pickles store the last
+    count = len(FIELDS[op].split())
+    members |= {"n_fields": count, "n_sequence_fields": count, "n_unnamed_fields": 0}  # as a struct sequence has
     return type(op, (namedtuple(op, FIELDS[op]),), members)

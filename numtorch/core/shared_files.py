@@ -38,7 +38,8 @@ def _new_descriptor() -> int:
 class SharedFile:
     """A file in memory. Sent to another process, it is still the same file."""
 
-    def __init__(self, descriptor: int | None = None) -> None:
+    def __init__(self, descriptor: int | None = None, path: str | None = None) -> None:
+        self.path = path
         self.descriptor = _new_descriptor() if descriptor is None else descriptor
         os.set_inheritable(self.descriptor, False)
         weakref.finalize(self, os.close, self.descriptor).atexit = False

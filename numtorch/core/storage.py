@@ -54,9 +54,6 @@ class Storage:
 
     size = __len__ = nbytes
 
-    def __repr__(self) -> str:
-        return f"<UntypedStorage of {self._nbytes} bytes on {self.device}>"
-
 
 class BorrowedStorage(Storage):
     """Memory that belongs to someone else, such as a NumPy array, and may be reached without this object.

@@ -29,6 +29,7 @@ class Out(enum.Flag):
 
     CASTS = enum.auto()  # to any dtype of the result's kind or a higher one
     EXACT = enum.auto()  # only in the result's own dtype
+    EXACT_IF_SEVERAL = enum.auto()  # CASTS for one result, and EXACT for a tuple
     ANY_DTYPE = enum.auto()
     APART = enum.auto()  # not in an input's memory, because the op reads in another order than it writes
     ANY_SHAPE = enum.auto()  # of the right number of elements

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import mmap
 import pickle
 import struct
@@ -18,6 +19,7 @@ from numtorch.aten.tensor.construction import frombuffer
 from numtorch.aten.tensor.storages import TypedStorage, elements_of
 from numtorch.core import CPU, Storage, Tensor, allocate
 from numtorch.core.spec import contiguous_spec
+from numtorch.serialization import _options
 from numtorch.serialization._errors import CheckpointError
 from numtorch.serialization._journal import Contents, Trailer
 from numtorch.serialization._names import BASICS
@@ -80,20 +82,39 @@ def write_archive(
     output: Any = _Forwards(file, offset)
     output.write(bytes(ALIGNMENT if offset else 0))
 
-    def add(name: str, data: Any) -> None:
-        entry, is_large = zipfile.ZipInfo("archive/" + name), len(data) * 1.05 > zipfile.ZIP64_LIMIT
+    def aligned(name: str, nbytes: int) -> tuple[zipfile.ZipInfo, bool]:
+        entry, is_large = zipfile.ZipInfo("archive/" + name), nbytes * 1.05 > zipfile.ZIP64_LIMIT
         padding = -(output.tell() + _LOCAL_HEADER.size + len(entry.filename) + 4 + _ZIP64_FIELD * is_large) % ALIGNMENT
         entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+        return entry, is_large
+
+    def add(name: str, data: Any) -> None:
+        entry, is_large = aligned(name, len(data))
         with archive.open(entry, "w", force_zip64=is_large) as member:
             member.write(data)
         entry.extra = b""
+
+    def add_unchecked(name: str, nbytes: int, pieces: Iterable[Any]) -> None:
+        """`zipfile` cannot be told to leave a checksum out."""
+        entry, is_large = aligned(name, nbytes)
+        entry.CRC, entry.file_size, entry.compress_size, entry.header_offset = 0, nbytes, nbytes, output.tell()
+        for piece in itertools.chain([entry.FileHeader(is_large)], pieces):
+            output.write(piece)
+        entry.extra, archive.start_dir = b"", output.tell()
+        archive.filelist.append(entry)
 
     with zipfile.ZipFile(output, "w") as archive:
         add("data.pkl", pickled)
         if has_byte_order:
             add("byteorder", sys.byteorder.encode())
         for key, storage in storages.items():
-            add(f"data/{key}", memory_of(_alive := _on_host(storage.untyped())))
+            name, nbytes = f"data/{key}", storage.nbytes()
+            if _options.this_thread.skips_data:
+                add_unchecked(name, nbytes, (bytes(min(_CHUNK, nbytes - at)) for at in range(0, nbytes, _CHUNK)))
+            elif _options.get_crc32_options():
+                add(name, memory_of(_alive := _on_host(storage.untyped())))
+            else:
+                add_unchecked(name, nbytes, [memory_of(_alive := _on_host(storage.untyped()))])
         add("version", b"3\n")
 
 
@@ -138,7 +159,10 @@ def _filled(file: Any, nbytes: int, checksum: int) -> Storage:
             raise CheckpointError("it was truncated while it was being read")
         found, rest = checksum and zlib.crc32(rest[:count], found), rest[count:]
     if found != checksum:
-        raise CheckpointError("it is damaged: the bytes of a tensor do not match their checksum")
+        raise CheckpointError(
+            "it is damaged: the bytes of a tensor do not match their checksum. "
+            "If they were changed on purpose, as through a shared mapping, pass mmap=True"
+        )
     return result.untyped_storage()
 
 
@@ -151,18 +175,18 @@ class Archive(_Source):
     def __init__(self, file: BinaryIO, map_file: Callable[[], mmap.mmap] | None) -> None:
         super().__init__(file)
         self._zip, self.finish = self._first_archive(), self._end
-        self._entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
-        self._require(0, sum(entry.compress_size for entry in self._entries.values()))  # so none overlap much
-        if "constants.pkl" in self._entries:
+        self.entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
+        self._require(0, sum(entry.compress_size for entry in self.entries.values()))  # so none overlap much
+        if "constants.pkl" in self.entries:
             raise CheckpointError("it is a TorchScript archive, and numtorch has no TorchScript")
-        if "data.pkl" not in self._entries:
+        if "data.pkl" not in self.entries:
             raise CheckpointError("it is a zip archive, but has no folder with a data.pkl, and so is no checkpoint")
-        self._mapped = None
-        self.pickled = self._record(
-            "data.pkl", max(_SMALL_PICKLE, _PICKLE_DEFLATION * self._entries["data.pkl"].compress_size)
+        self._mapped, self.byte_order = None, _options.assumed_byte_order()
+        self.pickled = self.record(
+            "data.pkl", max(_SMALL_PICKLE, _PICKLE_DEFLATION * self.entries["data.pkl"].compress_size)
         )
-        if "byteorder" in self._entries:
-            order = self._record("byteorder", len("little"))
+        if "byteorder" in self.entries:
+            order = self.record("byteorder", len("little"))
             if order not in (b"little", b"big"):
                 raise CheckpointError(f"it is damaged: its byte order is {order!r}")
             self.byte_order = order.decode()
@@ -185,11 +209,11 @@ class Archive(_Source):
                 raise CheckpointError("it is damaged: its directory belongs to an archive that starts further on")
             self._end = start
 
-    def _record(self, name: str, most: int) -> bytes:
-        entry = self._entries[name]
+    def record(self, name: str, most: int) -> bytes:
+        entry = self.entries[name]
         if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > most:
             raise CheckpointError(f"its {name} would inflate to {entry.file_size} bytes, and may have {most}")
-        return bytes(memory_of(_alive := elements_of(self._member(entry))))
+        return bytes(memory_of(_alive := elements_of(self.member(entry))))
 
     def _inflated(self, entry: zipfile.ZipInfo) -> Storage:
         """For the other methods, which PyTorch does not read either, `zipfile` puts no bound on the output."""
@@ -200,22 +224,30 @@ class Archive(_Source):
         with self._zip.open(entry) as member:
             return _filled(member, entry.file_size, 0)
 
-    def _member(self, entry: zipfile.ZipInfo) -> Storage:
-        if entry.compress_type != zipfile.ZIP_STORED:  # someone has zipped it again
-            return self._inflated(entry)
+    def start_of(self, entry: zipfile.ZipInfo) -> int:
         self._require(entry.header_offset, _LOCAL_HEADER.size)
         self._file.seek(entry.header_offset)
-        lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
-        start, nbytes = entry.header_offset + _LOCAL_HEADER.size + sum(lengths), entry.compress_size
+        return entry.header_offset + _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size)))
+
+    def member(self, entry: zipfile.ZipInfo) -> Storage:
+        if entry.compress_type != zipfile.ZIP_STORED:  # someone has zipped it again
+            return self._inflated(entry)
+        start, nbytes = self.start_of(entry), entry.compress_size
         self._require(start, nbytes)
         if self._mapped is None or not nbytes or start % dtypes.complex128.itemsize:
             return self._read(start, nbytes, entry.CRC)  # PyTorch can be told to leave the checksum 0
         return frombuffer(self._mapped, dtype=dtypes.uint8, count=nbytes, offset=start).untyped_storage()
 
+    def check_size(self, key: str, nbytes: int) -> None:
+        entry = self.entries[f"data/{key}"]
+        is_stored = entry.compress_type == zipfile.ZIP_STORED
+        _of_size(key, entry.compress_size if is_stored else entry.file_size, nbytes)
+        if nbytes > entry.compress_size * _MOST_DEFLATION:
+            raise CheckpointError(f"it is damaged: {entry.compress_size} bytes cannot inflate to {nbytes}")
+
     def storage(self, key: str, nbytes: int) -> Storage:
-        entry = self._entries[f"data/{key}"]
-        _of_size(key, entry.compress_size if entry.compress_type == zipfile.ZIP_STORED else entry.file_size, nbytes)
-        return self._member(entry)
+        self.check_size(key, nbytes)
+        return self.member(self.entries[f"data/{key}"])
 
 
 class Stream(_Source):
@@ -251,8 +283,11 @@ class Stream(_Source):
             self._file.seek(nbytes, io.SEEK_CUR)
         return places
 
-    def storage(self, key: str, nbytes: int) -> Storage:
+    def check_size(self, key: str, nbytes: int) -> None:
         _of_size(key, self._places[key][1], nbytes)
+
+    def storage(self, key: str, nbytes: int) -> Storage:
+        self.check_size(key, nbytes)
         return self._read(*self._places[key])
 
 
@@ -268,6 +303,13 @@ def _what_else(head: bytes) -> str:
     if head.startswith(b"\x80"):
         return "a plain pickle, or a checkpoint with a damaged header"
     return f"no checkpoint: it starts with {head[:8]!r}"
+
+
+def _is_zipfile(f: BinaryIO) -> bool:
+    """Whether an archive starts where the file now stands, which it goes on doing."""
+    start, head = f.tell(), f.read(len(ZIP_MAGIC))
+    f.seek(start)
+    return head == ZIP_MAGIC
 
 
 def open_container(file: BinaryIO, map_file: Callable[[], mmap.mmap] | None) -> Archive | Stream:

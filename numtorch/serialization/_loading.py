@@ -9,33 +9,22 @@ import mmap
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 from numtorch import dtypes
 from numtorch.aten.tensor.storages import StorageType, TypedStorage, elements_of
-from numtorch.core import META, Device, Storage, allocate, as_device
+from numtorch.core import CPU, META, Device, Storage, allocate
 from numtorch.core.spec import contiguous_spec
 from numtorch.errors import OutOfMemoryError
-from numtorch.serialization import _journal, _names, _sharing
+from numtorch.serialization import _journal, _locations, _names, _options, _sharing
 from numtorch.serialization._containers import Archive, Stream, open_container
-from numtorch.serialization._errors import CheckpointError
+from numtorch.serialization._errors import CheckpointError, NotAFile
 from numtorch.serialization._unpicklers import Survey, WeightsOnly, allowed_globals
 
 FILE_LIKE = str | os.PathLike[str] | IO[bytes]
 MAP_LOCATION = Callable[[Storage, str], Storage] | Device | str | dict[str, str] | None
-
-
-def _usable(location: Any) -> Device:
-    try:
-        return as_device(location)
-    except (RuntimeError, AssertionError) as error:
-        raise CheckpointError(f"it has tensors for {location!r}: {error}. Pass map_location='cpu'.") from None
-
-
-def default_restore_location(storage: Any, location: str) -> Any:
-    """A CPU storage, on the device that `location` names."""
-    return storage.to(device=_usable(location))
 
 
 class _Storages:
@@ -51,14 +40,19 @@ class _Storages:
             location = mapping.get(location, location)
         elif mapping is not None and not callable(mapping):
             location = mapping
-        if not callable(mapping) and _usable(location) is META:
+        is_plain = not callable(mapping) and not _locations.has_package(location)
+        if is_plain and _locations.usable(location) is META:
             return allocate(contiguous_spec((nbytes,), dtypes.uint8, META)).untyped_storage()
         with _damage_named():
-            storage = self._container.storage(key, nbytes)
+            if _options.this_thread.skips_data:
+                self._container.check_size(key, nbytes)
+                storage = allocate(contiguous_spec((nbytes,), dtypes.uint8, CPU)).untyped_storage()
+            else:
+                storage = self._container.storage(key, nbytes)
         if self._container.byte_order != sys.byteorder:
             storage = elements_of(storage).view(-1, dtype.to_real().itemsize).flip(1).untyped_storage()
         placed = mapping(storage, location) if callable(mapping) else None
-        return (default_restore_location(storage, location) if placed is None else placed).untyped()
+        return (_locations.default_restore_location(storage, location) if placed is None else placed).untyped()
 
     def __call__(self, reference: Any) -> Any:
         # With encoding="bytes", that is what Python 2's strings become.
@@ -94,9 +88,9 @@ def _damage_named() -> Iterator[None]:
         raise CheckpointError(f"it is truncated or damaged ({error!r:.200})") from error
 
 
-def _map(descriptor: int, nbytes: int) -> mmap.mmap:
+def _map(descriptor: int, nbytes: int, is_shared: bool) -> mmap.mmap:
     _sharing.announce_mapping(descriptor, nbytes)
-    return mmap.mmap(descriptor, nbytes, access=mmap.ACCESS_COPY)
+    return mmap.mmap(descriptor, nbytes, access=mmap.ACCESS_WRITE if is_shared else mmap.ACCESS_COPY)
 
 
 def _can_seek(f: Any) -> bool:
@@ -114,16 +108,21 @@ def _opened(f: Any, is_mapped: bool) -> Iterator[Archive | Stream]:
     if is_mapped and not is_path:
         raise ValueError("load(): mmap=True needs a path, not a file object")
     if not is_path and not _can_seek(f):
-        raise TypeError("load(): expected a path, or a binary file that can seek. Read any other into an io.BytesIO.")
+        raise NotAFile("load(): expected a path, or a binary file that can seek. Read any other into an io.BytesIO.")
+    is_shared = is_mapped and _options.get_default_mmap_options() == mmap.MAP_SHARED
     with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(io.FileIO(f)) if is_path else f
+        file: Any = stack.enter_context(io.FileIO(f, "r+" if is_shared else "r")) if is_path else f
         if isinstance(getattr(file, "raw", file), io.FileIO):
             stack.enter_context(_sharing.turn(file.fileno(), is_writing=False))
         name, start = getattr(file, "name", "the file"), file.tell()
         if start >= (layout := _journal.layout_of(file)).size:
             raise EOFError(f"load(): {name} is empty, or has been read to its end")
+        if is_shared and layout.shift:
+            raise RuntimeError(f"load(): a save of {name} was killed. Load and save it once before mapping it shared.")
         # What a killed save left out of place is read instead, since the next save will move it.
-        map_file = functools.partial(_map, file.fileno(), layout.size) if is_mapped and not layout.shift else None
+        map_file = (
+            functools.partial(_map, file.fileno(), layout.size, is_shared) if is_mapped and not layout.shift else None
+        )
         try:
             with _damage_named():
                 container = open_container(io.BufferedReader(_journal.Contents(file, layout, start)), map_file)
@@ -152,6 +151,8 @@ def load(
     is_forced, is_waived = _is_set("TORCH_FORCE_WEIGHTS_ONLY_LOAD"), _is_set("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
     if is_forced and is_waived:
         raise RuntimeError("load(): set only one of TORCH_FORCE_WEIGHTS_ONLY_LOAD and TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD")
+    if is_waived and weights_only is None:
+        warnings.warn("load(): TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD is set, forcing weights_only=False", stacklevel=2)
     if is_forced or weights_only is None:
         weights_only = is_forced or (pickle_module is None and not is_waived)
     if weights_only and pickle_module is not None:

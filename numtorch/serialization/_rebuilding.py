@@ -29,6 +29,8 @@ def tensor_v3(
         raise CheckpointError(f"a tensor's storage is a {type(storage).__name__}")
     memory = storage.untyped()
     spec = _spec(size, stride, offset, dtype, memory.device)
+    if memory.device is META and not memory.nbytes():  # lazy loaders pass an empty one, to learn the tensor's shape
+        memory = allocate(spec.reshaped([offset + spec.nbytes // dtype.itemsize])).untyped_storage()
     start = offset * dtype.itemsize if spec.numel else min(offset * dtype.itemsize, memory.nbytes())
     if start + spec.nbytes > memory.nbytes():
         raise CheckpointError(
@@ -77,6 +79,11 @@ def parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> T
 def of_class(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
     if rebuild not in (tensor_v2, tensor_v3, meta_tensor):
         raise CheckpointError(f"a tensor is to be made by {rebuild!r}")
+    return from_type(rebuild, cls, arguments, state)
+
+
+def from_type(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
+    """`of_class`, for a caller that trusts `rebuild`."""
     plain = rebuild(*arguments)
     return with_state(Tensor._make_subclass(cls, plain, plain.requires_grad), state)  # type: ignore[attr-defined]
 

@@ -18,7 +18,9 @@ from numtorch.core.formats import Layout
 from numtorch.core.overrides import skipping
 from numtorch.core.spec import CONJ, NEG
 from numtorch.nn.parameter import Parameter
-from numtorch.serialization import _containers, _files, _rebuilding
+from numtorch.serialization import _containers, _files, _options, _rebuilding
+from numtorch.serialization._errors import NotAFile
+from numtorch.serialization._locations import location_tag
 from numtorch.serialization._names import is_named_result, public_name
 
 DEFAULT_PROTOCOL = 2
@@ -33,24 +35,29 @@ class _Pickling:
     memoize: Any
 
     def start(self, is_stream: bool) -> dict[str, TypedStorage]:
-        self._tail, self._keys = (None,) * is_stream, dict[Storage, str]()
+        self._tail, self._keys = (None,) * is_stream, dict[Any, str]()
         self._storages: dict[str, TypedStorage] = {}
+        self._own: dict[int, str] = {}  # the keys of those, by identity
         return self._storages
 
     def _key(self, storage: Storage, dtype: dtypes.DType) -> str:
-        """A storage is written once, with the dtype that it was first seen with."""
-        if storage not in self._keys:
-            self._keys[storage] = key = str(len(self._keys))
+        """A storage is written once, with the dtype that it was first seen with. An empty one has nothing to share."""
+        identity = storage if storage.nbytes() else (storage, dtype)
+        if identity not in self._keys:
+            self._keys[identity] = key = str(len(self._keys))
             dtype = dtypes.uint8 if storage.nbytes() % dtype.itemsize or dtype not in STORAGE_TYPES else dtype
             self._storages[key] = TypedStorage(wrap_storage=storage, dtype=dtype)
-        return self._keys[storage]
+            self._own[id(self._storages[key])] = key
+        return self._keys[identity]
 
     def persistent_id(self, value: Any) -> Any:
         if not isinstance(value, Storage | TypedStorage):
             return None
-        key = self._key(value.untyped(), getattr(value, "dtype", dtypes.uint8))  # type: ignore[union-attr]
+        key = self._own.get(id(value)) or self._key(value.untyped(), getattr(value, "dtype", dtypes.uint8))  # type: ignore[union-attr]
         typed = self._storages[key]
-        return "storage", STORAGE_TYPES[typed.dtype], key, str(typed.device), typed.size(), *self._tail
+        if isinstance(value, TypedStorage) and value.dtype is not typed.dtype:
+            raise RuntimeError(f"save(): a storage of {value.dtype} would be loaded as {typed.dtype}. Save a tensor.")
+        return "storage", STORAGE_TYPES[typed.dtype], key, location_tag(typed.untyped()), typed.size(), *self._tail
 
     def _plain(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         shape, dtype, strides = tuple(tensor.shape), tensor.dtype, tensor._spec.strides
@@ -83,6 +90,18 @@ class _Pickling:
         if isinstance(value, Generator):
             return Generator, (value.device,), (value.initial_seed(), None, value.get_state())
         return NotImplemented
+
+    def save_reduce(self, func: Any, args: Any, *rest: Any, obj: Any = None) -> None:
+        """What reduces to a plain dict, as a module's tables do, is written as one, for `weights_only`."""
+        state, _, items = (*rest, None, None, None)[:3]
+        if func is not dict or state is not None or obj is None:
+            return super().save_reduce(func, args, *rest, obj=obj)  # type: ignore[misc]
+        self.write(pickle.EMPTY_DICT)
+        self.memoize(obj)
+        for key, value in (dict(*args) | dict(items or ())).items():
+            self.save(key)
+            self.save(value)
+            self.write(pickle.SETITEM)
 
     def save_global(self, value: Any, name: str | None = None) -> None:
         if (found := public_name(value, name)) is None:
@@ -127,7 +146,9 @@ def save(
     """
     is_path = isinstance(f, str | os.PathLike)
     if not is_path and (isinstance(f, io.TextIOBase) or not hasattr(f, "write")):
-        raise TypeError(f"save(): expected the object and then a path or a binary file, got {type(f).__name__}")
+        raise NotAFile(f"save(): expected the object and then a path or a binary file, got {type(f).__name__}")
+    if _options.this_thread.skips_data and not _use_new_zipfile_serialization:
+        raise RuntimeError("save(): skip_data() needs the zip format")
     base = pickle._Pickler if pickle_module is pickle else pickle_module.Pickler
     if not issubclass(base, pickle._Pickler):
         raise NotImplementedError(f"save(): the pickler of {pickle_module.__name__} is compiled. Use pickle or dill.")

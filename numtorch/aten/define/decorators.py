@@ -54,6 +54,7 @@ class Options(TypedDict, total=False):
     method: bool
     aliases: tuple[str, ...]
     overloads: str  # see `core.overloads`
+    older_forms: str  # see `core.older_forms`
     tags: set[Tag]
     writes: tuple[str, ...]  # beside the first argument of an in-place op
     out: Out | bool  # True is `Out.CASTS`
@@ -132,6 +133,7 @@ def define(
     op.tags, op.writes = frozenset(options.get("tags", ())), (first,) * writes + options.get("writes", ())
     op.out = out if isinstance(out, Out) else Out.CASTS if out else None
     op.overloads, op.decomposition = options.get("overloads", ""), options.get("decomposition")
+    op.older_forms = options.get("older_forms", "")
     if "fields" in options:
         op.fields = FIELDS[base] = options["fields"]
     if op.tags & {Tag.view, Tag.reads_math_bits}:

@@ -32,6 +32,7 @@ def write_out(op: str, rule: Out, result: Any, out: Any, arguments: Sequence[Any
     if isinstance(result, tuple):
         if not isinstance(out, list | tuple) or len(out) != len(result):
             raise TypeError(f"{op}(): this call returns a tuple, so 'out' must be a tuple of {len(result)} Tensors")
+        rule |= Out.EXACT if Out.EXACT_IF_SEVERAL in rule else rule
         return getattr(result, "_make", tuple)(
             write_out(op, rule, *pair, arguments) for pair in zip(result, out, strict=True)
         )

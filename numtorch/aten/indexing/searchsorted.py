@@ -6,6 +6,7 @@ import math
 
 from numtorch import dtypes
 from numtorch.aten.define import composite, primitive
+from numtorch.aten.factories.ranges import arange
 from numtorch.aten.pointwise.arithmetic import result_type
 from numtorch.core import Out, Tensor, allocate
 from numtorch.core.spec import Spec, check_same_device, planned
@@ -92,3 +93,11 @@ def isin(
         return values.new_full(values.shape, invert, dtype=dtypes.bool)
     nearest = known.index_select(0, searchsorted(known[:-1], values).reshape(-1)).reshape(values.shape)
     return nearest != values if invert else nearest == values
+
+
+@composite(function=True)
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """From the sorted row of each entry to where each of `size` rows starts, and where the last one ends."""
+    if input.ndim > 1:
+        raise RuntimeError(f"_convert_indices_from_coo_to_csr(): expected a vector, got shape {list(input.shape)}")
+    return searchsorted(input.reshape(-1).long(), arange(size + 1, device=input.device), out_int32=out_int32)

@@ -236,6 +236,21 @@ def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: N
     return _combined(op, input, matmul(left, right), beta, alpha)
 
 
+@composite(function=True, out=Out.EXACT)
+def _int_mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two int8 matrices, summed in int32."""
+    if (input.dtype, mat2.dtype) != (dtypes.int8, dtypes.int8):
+        raise RuntimeError(f"_int_mm(): expected two int8 matrices, got {input.dtype} and {mat2.dtype}")
+    return input.int().mm(mat2.int())
+
+
+def _scaled_first(factors: str) -> str:
+    """The older forms of a product with an addend, as a function and as a method."""
+    return "; ".join(
+        f"{start} {factors}" for start in ("beta input alpha", "input beta alpha", "beta input", "input beta")
+    )
+
+
 @primitive(
     {
         "input": lambda grad, beta: scaled(grad, beta),
@@ -244,6 +259,7 @@ def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: N
     },
     out=Out.EXACT,
     in_place="method",
+    older_forms=_scaled_first("mat1 mat2"),
 )
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat1 @ mat2)"""
@@ -253,14 +269,14 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     return _scaled_product("addmm", input, mat1, mat2, beta, alpha)
 
 
-@composite(out=Out.EXACT, node=True, in_place="method")
+@composite(out=Out.EXACT, node=True, in_place="method", older_forms=_scaled_first("batch1 batch2"))
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2)"""
     _check_ranks("baddbmm", batch1._spec, batch2._spec, (3, 3))
     return _scaled_product("baddbmm", input, batch1, batch2, beta, alpha)
 
 
-@composite(out=Out.EXACT, node=True, in_place="method")
+@composite(out=Out.EXACT, node=True, in_place="method", older_forms=_scaled_first("batch1 batch2"))
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (batch1 @ batch2).sum(0)"""
     _check_ranks("addbmm", batch1._spec, batch2._spec, (3, 3))
@@ -269,14 +285,14 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
     return _scaled_product("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
 
-@composite(out=Out.EXACT, node=True, in_place="function")
+@composite(out=Out.EXACT, node=True, in_place="function", older_forms=_scaled_first("mat vec"))
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * (mat @ vec)"""
     _check_ranks("addmv", mat._spec, vec._spec, (2, 1))
     return _scaled_product("addmv", input, mat, vec, beta, alpha)
 
 
-@composite(out=True, node=True, in_place="method")
+@composite(out=True, node=True, in_place="method", older_forms=_scaled_first("vec1 vec2"))
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta * input + alpha * outer(vec1, vec2), in the common dtype of all three."""
     dtype = dtypes.promote_types(input.dtype, dtypes.promote_types(vec1.dtype, vec2.dtype))

@@ -150,12 +150,21 @@ def convolution(
     return convolution_im2col.convolved(work, input, weight, bias)
 
 
+def _of_no_channels(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """As in PyTorch, the result has no channels either. Channels of zeros stand in, for its sizes and its history."""
+    spatial, groups = [0] * (2 * input.ndim - 4), settings[-1]
+    padded = constant_pad_nd(input, [*spatial, 0, groups]), constant_pad_nd(weight, [*spatial, 0, 1])
+    return convolution(*padded, bias, *settings)[:, :0].clone()
+
+
 def _batched(op: str, rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     if input._spec.ndim == rank + 2:
+        if not input._spec.shape[1] and weight.shape[1:2] == (0,) and not settings[3]:
+            return _of_no_channels(input, weight, bias, *settings)
         return convolution(input, weight, bias, *settings)
     if input.ndim != rank + 1:
         raise RuntimeError(f"{op}(): expected {rank + 1} dimensions, or a batch of those, got {list(input.shape)}")
-    return convolution(input.unsqueeze(0), weight, bias, *settings).squeeze(0)
+    return _batched(op, rank, input.unsqueeze(0), weight, bias, *settings).squeeze(0)
 
 
 def _named_padding(

@@ -22,7 +22,7 @@ def _define(name: str, is_log: bool) -> tuple[Op, Op]:
         require_floating(name, input)
 
     @checked(lambda grad_output, output: check_shape(name, "a gradient", grad_output, output.shape))
-    @primitive(IMPLICIT, name=f"_{name}_backward_data")
+    @primitive(IMPLICIT, name=f"_{name}_backward_data", function=True)
     def backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
         grad = grad_output
         if output.dtype in dtypes.HALVES:

@@ -29,7 +29,7 @@ def _per_tensor(name: str, value: Any, count: int) -> Any:
 
 def _for_each(name: str, method: str) -> Callable[..., Any]:
     def function(self: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
-        if method == "pow" and isinstance(self, int | float | complex):  # one base for a list of exponents
+        if method == "pow" and isinstance(self, int | float | complex | Tensor):  # one base for a list of exponents
             return tuple(self**exponent for exponent in (args[0] if args else kwargs["exponent"]))
         if not isinstance(self, list | tuple):
             raise TypeError(f"{name}(): expected a list or tuple of Tensors, not {type(self).__name__}")

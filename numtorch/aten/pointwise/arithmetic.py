@@ -91,6 +91,7 @@ def _check_sub(op: str, input: Spec | type, other: Spec | type, alpha: type) -> 
     check=_check_add,
     operator="add",
     overloads="Tensor; Scalar(self, other: Number, alpha); out",
+    older_forms="input alpha other",
 )
 def add(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input + alpha * other"""
@@ -109,6 +110,7 @@ def _add_scaled(input: Scalar, other: Scalar, alpha: Scalar) -> Scalar:
     operator="sub",
     aliases=("subtract",),
     overloads="Tensor; Scalar(self, other: Number, alpha); out",
+    older_forms="input alpha other",
 )
 def sub(input: Scalar, other: Scalar, *, alpha: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input - alpha * other"""
@@ -379,6 +381,7 @@ def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
         "tensor2": lambda grad, tensor1, value: grad * conj(tensor1 * value),
     },
     accepts=NUMERIC,
+    older_forms="input value tensor1 tensor2",
 )
 def addcmul(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input + value * tensor1 * tensor2"""
@@ -392,6 +395,7 @@ def addcmul(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficie
         "tensor2": lambda grad, tensor1, tensor2, value: -grad * conj(value * tensor1 / tensor2 / tensor2),
     },
     accepts=INEXACT,
+    older_forms="input value tensor1 tensor2",
 )
 def addcdiv(input: Scalar, tensor1: Scalar, tensor2: Scalar, *, value: Coefficient = 1) -> Scalar:  # type: ignore[assignment]
     """input + value * tensor1 / tensor2"""

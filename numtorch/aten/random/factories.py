@@ -135,6 +135,8 @@ def normal(
     generator: Generator | None = None, dtype: DType | None, device: Device | None,
 ) -> Tensor:  # fmt: skip
     """Normally distributed numbers. Either `mean` and `std` are numbers and there is a `size`, or one is a tensor."""
+    if size is not None:  # then a 0-dim tensor stands for its number
+        mean, std = (x.item() if isinstance(x, Tensor) and not (x.ndim or x.requires_grad) else x for x in (mean, std))
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         result = _normal(mean, std, generator=generator)
         if size is not None or dtype not in (None, result.dtype) or device not in (None, result.device):

@@ -276,7 +276,7 @@ def _define_extreme(name: str, adjective: str, of_two: Op) -> None:
     extreme.__doc__ = (
         f"The {adjective} element; or (values, indices) along `dim`; or, given a second tensor, `{name}imum`."
     )
-    composite(name=name, out=True, overloads="other(self, other: Tensor)")(extreme)
+    composite(name=name, out=Out.EXACT_IF_SEVERAL, overloads="other(self, other: Tensor)")(extreme)
 
 
 _define_extreme("max", "greatest", maximum)

@@ -113,7 +113,8 @@ def _define_spread(name: str, op: Op, doc: str) -> None:
         correction = int(unbiased is not False) if correction is None else correction
         if (freedom := reduced_count(input._spec, reduced_dims(name, input.ndim, dims)) - correction) <= 0:
             warnings.warn(
-                f"{name}(): the degrees of freedom are {freedom:g}, so the result is not finite", stacklevel=3
+                f"{name}(): the number of degrees of freedom is <= 0 ({freedom:g}), so the result is not finite",
+                stacklevel=3,
             )
         return op(input, dims, correction=correction, keepdim=keepdim)
 

@@ -72,7 +72,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector. A lone vector is returned as it is."""
     if any(isinstance(tensor, Tensor) and tensor.ndim != 1 for tensor in tensors):
         raise RuntimeError(f"cartesian_prod(): expected vectors, got shapes {[list(x.shape) for x in tensors]}")
-    grids = meshgrid(tensors)
+    grids = meshgrid(tensors, indexing="ij")
     return tensors[0] if len(tensors) == 1 else stack(grids, -1).flatten(0, -2)
 
 

@@ -14,6 +14,7 @@ from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
+from numtorch.core.warning import warn_once
 from numtorch.kernels.space import Launch
 
 
@@ -161,9 +162,13 @@ def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
     return flip(input, dims) if k % 4 else input.clone(memory_format=contiguous_format)
 
 
-@primitive(lambda grad, shifts, dims: roll(grad, [-shift for shift in shifts], dims))
-def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
+@primitive(
+    lambda grad, shifts, dims: roll(grad, [-shift for shift in shifts], dims),
+    overloads="default(self, shifts, dims: Dims = ())",
+)
+def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
     """Move elements on along `dims`, or through the flattened tensor. Those that fall off the end come round."""
+    dims = dims or ()
     if len(shifts) != max(len(dims), 1):
         raise RuntimeError(f"roll(): shifts {list(shifts)} and dims {list(dims)} differ in length")
     if not dims:
@@ -184,6 +189,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         raise TypeError(f"meshgrid(): expected tensors, got {[type(vector).__name__ for vector in vectors]}")
     if not vectors or max(vector.ndim for vector in vectors) > 1:
         raise RuntimeError(f"meshgrid(): expected vectors, got shapes {[list(vector.shape) for vector in vectors]}")
+    if indexing is None:
+        warn_once("meshgrid(): it will be required to pass the indexing argument. 'ij' is what you get now.")
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid(): indexing must be 'ij' or 'xy', got {indexing!r}")
     for check in (check_same_dtype, check_same_device):

@@ -17,6 +17,7 @@ from numtorch.core.formats import Layout
 from numtorch.core.interception import Audience
 from numtorch.core.numpy_exchange import from_numpy
 from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.core.warning import warn_once
 from numtorch.dtypes import DType
 
 export(from_numpy, audience=Audience.NOBODY)
@@ -120,6 +121,10 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
         memory = np.frombuffer(buffer, np.uint8)
     except TypeError:
         raise ValueError(f"frombuffer(): {type(buffer).__name__} does not have the buffer protocol") from None
+    if not memory.flags.writeable:
+        warn_once(
+            "frombuffer(): The given buffer is not writable. Nor is the tensor: call clone() before writing to it."
+        )
     nbytes = len(memory) - offset if count < 0 else count * dtype.itemsize
     if offset < 0 or not 0 < nbytes <= len(memory) - offset or nbytes % dtype.itemsize:
         raise ValueError(

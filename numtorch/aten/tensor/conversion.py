@@ -19,6 +19,7 @@ from numtorch.core.formats import contiguous_format
 from numtorch.core.numpy_exchange import from_numpy, to_numpy
 from numtorch.core.spec import check_same_dtype, contiguous_spec
 from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.core.warning import warn_once
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.recording import needs_values
 
@@ -142,6 +143,8 @@ def __int__(self: Tensor) -> int:
 
 @tensor_method
 def __float__(self: Tensor) -> float:
+    if self._edge is not None and is_grad_enabled():
+        warn_once("Converting a tensor with requires_grad=True to a scalar loses its gradient. Call detach() first.")
     return float(_only_real(self, "float"))
 
 
@@ -199,3 +202,9 @@ def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
 def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
     """Replace each element with `callable(element, other)`, where the other is from `tensor`, which broadcasts."""
     return _rewrite("map_", callable, self, tensor)
+
+
+@tensor_method
+def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+    """`map_`, with two other tensors."""
+    return _rewrite("map2_", callable, self, x, y)

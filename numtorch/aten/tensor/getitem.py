@@ -5,6 +5,7 @@ Integers, slices, None and `...` make a view. Tensors, lists and arrays then ind
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,6 +88,8 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
         elif not _is_mask(item):
             found[dim], dim = item, dim + 1
         else:
+            if item.dtype is dtypes.uint8:
+                warnings.warn("indexing with a mask of uint8 is deprecated: use one of bool", stacklevel=3)
             if not item.ndim:
                 tensor, item = unsqueeze(tensor, dim), item.reshape(1)
             if item.shape != tensor.shape[dim : dim + item.ndim]:

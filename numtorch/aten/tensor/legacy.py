@@ -37,6 +37,8 @@ def _construct(op: str, dtype: DType, home: Device, arguments: tuple[Any, ...], 
         return empty(arguments or (0,), dtype=dtype, device=home)
     (only,) = arguments
     if isinstance(only, Tensor):
+        if device is not None:
+            raise RuntimeError(f"{op}(): a tensor brings its own device. Use to() to move it.")
         if only.dtype is not dtype or only.device is not home:
             raise TypeError(f"{op}(): expected a tensor of {dtype} on {home}, got {only.dtype} on {only.device}")
         return alias(only)

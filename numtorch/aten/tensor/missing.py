@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from numtorch.aten.define import unsupported
 from numtorch.core import DType, shapes
-from numtorch.core.formats import strided
+from numtorch.core.formats import MemoryFormat, channels_last, channels_last_3d, strided
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.errors import lacking
 
@@ -26,8 +25,7 @@ MISSING = {
     "nested tensors": "to_padded_tensor",
     "that device": "ipu is_ipu is_maia is_mtia is_vulkan mtia to_mkldnn xpu",
     "it": """
-        const_data_ptr eig grad_dtype hash_tensor index is_distributed lstsq map2_ module_load name reinforce
-        slice_inverse solve storage_type symeig volatile
+        eig grad_dtype hash_tensor index lstsq reinforce slice_inverse solve symeig
     """,
 }
 
@@ -67,13 +65,36 @@ def sparse_dim(self: Tensor) -> int:
 
 @tensor_method
 def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
-    """The dimensions as they lie in memory, from the slowest to the fastest."""
-    unsupported("dim_order", ambiguity_check=(ambiguity_check, False))
+    """The dimensions as they lie in memory, from the slowest to the fastest.
+
+    `ambiguity_check` raises if another order would fit too: any other if it is True, or another of a list of formats.
+    """
+    formats = [] if isinstance(ambiguity_check, bool) else ambiguity_check
+    if not isinstance(formats, list) or not all(isinstance(each, MemoryFormat) for each in formats):
+        raise TypeError("dim_order(): 'ambiguity_check' must be a bool or a list of memory formats")
+    is_open = ambiguity_check is True and (1 in self.shape or len(set(self.stride())) < self.ndim)
+    if is_open or sum(self.is_contiguous(memory_format=each) for each in formats) > 1:
+        raise RuntimeError(f"dim_order(): several orders fit shape {list(self.shape)} and strides {self.stride()}")
     if self.is_contiguous():
         return tuple(range(self.ndim))
+    if any(self.is_contiguous(memory_format=each) for each in (channels_last, channels_last_3d)):
+        return (0, *range(2, self.ndim), 1)
     return tuple(reversed(shapes.memory_order(self.shape, [self.stride()])))
 
 
+@tensor_method
+def is_distributed(self: Tensor) -> bool:
+    """Always False."""
+    return False
+
+
+@tensor_method
+def const_data_ptr(self: Tensor) -> int:
+    """`data_ptr`"""
+    return self.data_ptr()
+
+
+Tensor.name, Tensor.volatile = None, False  # type: ignore[attr-defined]  # from the time of Variables
 Tensor.layout = property(lambda self: strided, doc="Always `strided`.")  # type: ignore[attr-defined]
 for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
     setattr(Tensor, f"is_{_kind}", property(lambda self: False, doc="Always False."))

@@ -54,7 +54,12 @@ def _claimed_shape(data: Any) -> Shape:
         shape.append(len(data))
         if not shape[-1]:
             break
-        data = next(iter(data))
+        try:
+            data = next(iter(data))
+        except TypeError as error:
+            raise ValueError(f"tensor(): could not determine the shape of a {type(data).__name__}") from error
+        if isinstance(data, str | bytes):
+            raise ValueError(f"tensor(): expected a number, got {type(data).__name__}")
     return tuple(shape)
 
 
@@ -76,9 +81,7 @@ def _unboxed(item: Any, dtype: DType | None) -> tuple[dtypes.Number, DType]:
         number = as_number(item)
     except TypeError:
         problem = f"tensor(): expected a number, got {type(item).__name__}"
-        if isinstance(item, str | bytes):
-            raise ValueError(problem) from None
-        raise (TypeError if dtype or _nests(item) else RuntimeError)(problem) from None
+        raise (TypeError if dtype or _nests(item) or isinstance(item, str | bytes) else RuntimeError)(problem) from None
     own = dtypes.BY_NAME.get(item.dtype.name) if hasattr(item, "dtype") else None
     return number, own or _default_dtypes([type(number)])[0]
 

@@ -80,6 +80,8 @@ def set_(
     if source is None:
         source = input.new_empty(0)
     elif isinstance(source, Storage | TypedStorage):
+        if getattr(source, "dtype", input.dtype) is not input.dtype:
+            raise RuntimeError(f"set_(): expected a storage of {input.dtype}, or an untyped one")
         source = source.untyped()  # type: ignore[union-attr]
         spec = input._spec.reshaped([source.nbytes() // input.itemsize]).like(device=source.device)
         source = wrap_at(spec, source, 0)

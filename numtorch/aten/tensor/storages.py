@@ -6,6 +6,7 @@ import copy
 import mmap
 import operator
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
@@ -120,8 +121,31 @@ class _Methods:
     def is_shared(self) -> bool:
         return self._elements().is_shared()
 
+    def is_pinned(self, device: DeviceLike = "cuda") -> bool:
+        return self._elements().is_pinned()
+
+    def pin_memory(self, device: DeviceLike = "cuda") -> Any:
+        return self._over(self._elements().pin_memory())
+
+    def new(self) -> Any:
+        return self._over(self._elements().new_empty(0))
+
+    def get_device(self) -> int | None:
+        return self._elements().device.index
+
+    def _values(self) -> Tensor:
+        if (elements := self._elements()).is_meta:
+            raise NotImplementedError("a storage on meta has no data")
+        return elements
+
     def tolist(self) -> list[Any]:
-        return self._elements().tolist()
+        return self._values().tolist()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self._elements().nbytes
 
     def element_size(self) -> int:
         return self._elements().itemsize
@@ -129,7 +153,7 @@ class _Methods:
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice) and index.step not in (None, 1):
             raise RuntimeError(f"a slice of a storage must have a step of 1, got {index.step}")
-        return self._over(self._elements()[index]) if isinstance(index, slice) else self._elements()[index].item()
+        return self._over(self._elements()[index]) if isinstance(index, slice) else self._values()[index].item()
 
     def __setitem__(self, index: int | slice, value: Any) -> None:
         self._elements()[index] = value
@@ -137,6 +161,18 @@ class _Methods:
     @property
     def is_cuda(self) -> bool:
         return self._elements().is_cuda
+
+    @property
+    def filename(self) -> str | None:
+        """The file that `from_file(shared=True)` mapped, or None."""
+        return getattr(getattr(self._elements()._storage._root()._owner, "file", None), "path", None)
+
+    @property
+    def _cdata(self) -> int:
+        """The same for all that stand for one storage."""
+        return id(self._elements()._storage._root())
+
+    is_sparse = is_sparse_csr = False
 
 
 class TypedStorage(_Methods):
@@ -150,7 +186,13 @@ class TypedStorage(_Methods):
         wrap_storage: Storage | None = None,
         dtype: DType | None = None,
         device: DeviceLike | None = None,
+        _internal: bool = False,
     ) -> None:
+        """From a number of elements, a sequence of them, or `wrap_storage`. `_internal` changes nothing."""
+        if not isinstance(wrap_storage, Storage | None):
+            raise TypeError(
+                f"TypedStorage(): 'wrap_storage' must be an UntypedStorage, not {type(wrap_storage).__name__}"
+            )
         dtype = dtype or dtypes.get_default_dtype()
         wrap_storage = _new_storage(content, device, dtype) if wrap_storage is None else wrap_storage
         self._untyped_storage, self.dtype, self.device = wrap_storage, dtype, wrap_storage.device
@@ -178,7 +220,11 @@ class TypedStorage(_Methods):
     def size(self) -> int:
         return self.nbytes() // self.dtype.itemsize
 
-    __len__ = size
+    __len__ = _size = size
+    _data_ptr = data_ptr
+
+    def pickle_storage_type(self) -> str:
+        return STORAGE_TYPES[self.dtype].__name__
 
 
 class StorageType(type):
@@ -186,8 +232,16 @@ class StorageType(type):
 
     dtype: DType
 
-    def __call__(cls, *arguments: Any) -> TypedStorage:
-        return FUNCTIONS[cls.__name__.replace("Storage", "Tensor")](*arguments).storage()
+    def __call__(
+        cls, content: Any = 0, /, *, wrap_storage: Storage | None = None, _internal: bool = False
+    ) -> TypedStorage:
+        return TypedStorage(content, wrap_storage=wrap_storage, dtype=cls.dtype, device="cpu")
+
+    def _new_shared(cls, size: int) -> TypedStorage:
+        return cls()._new_shared(size)
+
+    def __repr__(cls) -> str:
+        return f"<class 'torch.{cls.__name__}'>"
 
     def from_file(cls, filename: str | os.PathLike[str], shared: bool = False, size: int = 0) -> TypedStorage:
         """`UntypedStorage.from_file`, for `size` elements."""
@@ -230,7 +284,7 @@ def _map_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
         if not nbytes:
             return FUNCTIONS["empty"](0, device="cpu").untyped_storage()
         if shared:
-            return storage_over(SharedFile(os.dup(file.fileno())), nbytes)
+            return storage_over(SharedFile(os.dup(file.fileno()), os.fspath(filename)), nbytes)
         mapped = mmap.mmap(file.fileno(), nbytes, access=mmap.ACCESS_COPY)
     return frombuffer(mapped, dtype=dtypes.uint8).untyped_storage()
 
@@ -242,7 +296,16 @@ def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype
     return elements_of(_map_file(filename, bool(shared), size * dtype.itemsize), dtype)
 
 
-_STATIC = {"from_file": staticmethod(_map_file), "_made_from": staticmethod(_new_storage)}
+def _new_shared_bytes(size: int, *, device: DeviceLike = "cpu") -> Storage:
+    """Collate functions make their batches in one of these."""
+    return _new_storage(size, device).share_memory_()  # type: ignore[attr-defined]
+
+
+_STATIC = {
+    "from_file": staticmethod(_map_file),
+    "_made_from": staticmethod(_new_storage),
+    "_new_shared": staticmethod(_new_shared_bytes),
+}
 for _name, _member in {**vars(_Methods), **_STATIC, "untyped": lambda self: self}.items():
     if _name not in ("__module__", "__doc__", "__dict__", "__weakref__"):
         setattr(Storage, _name, _member)

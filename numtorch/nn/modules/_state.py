@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from numtorch import __future__
+from numtorch.aten.tensor.swapping import swap_tensors
 from numtorch.autograd import no_grad
 from numtorch.core import Tensor
 from numtorch.nn.modules._handles import Hook, HookHandle, Hooks
@@ -135,7 +137,13 @@ class Stateful(Members):
             value = value[0]
         if not is_lazy(tensor) and value.shape != tensor.shape:
             raise ValueError(f"size mismatch: the shape is {list(value.shape)}, and the model's {list(tensor.shape)}")
-        if not assign:
+        if __future__.get_swap_module_params_on_conversion():
+            with no_grad():
+                loaded = tensor.module_load(value, assign=assign)
+            if loaded is tensor or loaded is value:
+                raise RuntimeError("module_load() must return a new tensor. Call detach() on its result.")
+            swap_tensors(tensor, Parameter(loaded, tensor.requires_grad) if isinstance(tensor, Parameter) else loaded)
+        elif not assign:
             if tensor.is_meta and not value.is_meta:
                 warnings.warn(
                     f'load_state_dict(): "{name}" is on the meta device, so nothing is loaded into it. '

@@ -7,9 +7,10 @@ import importlib
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from numtorch import dtypes
+from numtorch import __future__, dtypes
 from numtorch.aten.factories.constants import empty_like
 from numtorch.aten.memory.copying import parse_to
+from numtorch.aten.tensor.swapping import swap_tensors
 from numtorch.autograd import no_grad
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core import DeviceLike, MemoryFormat, Tensor
@@ -49,10 +50,18 @@ def _addindent(s_: str, numSpaces: int) -> str:
 def _converted(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Tensor:
     """In place, so that ties and optimizers still hold. But whoever holds a parameter keeps its values off meta."""
     data, grad = fn(parameter), parameter.grad
-    if data.is_meta != parameter.is_meta and not is_lazy(parameter):
+    swaps = __future__.get_swap_module_params_on_conversion()
+    is_new = swaps or __future__.get_overwrite_module_params_on_conversion() or data.is_meta != parameter.is_meta
+    if is_new and not is_lazy(parameter):
         moved = Parameter(data, parameter.requires_grad)
         moved.grad = None if grad is None else fn(grad)
-        return moved
+        if not swaps:
+            return moved
+        swap_tensors(parameter, moved)
+        if grad is not None and parameter.grad is not grad:
+            swap_tensors(grad, parameter.grad)
+            parameter.grad = grad
+        return parameter
     parameter.data = data
     if grad is not None:
         grad.data = fn(grad)
