@@ -32,6 +32,6 @@ class ShardedGradScaler(GradScaler):
     def _check(self, optimizer: Any, grads: Iterable[Tensor]) -> None:
         super()._check(optimizer, grads)
         group = _world.own_group("unscale_", self.process_group)
-        is_finite = tensor(all(self._checks[id(optimizer)]), device=group._own_device())
-        all_reduce(is_finite, ReduceOp.MIN, group)
-        self._checks[id(optimizer)] = [is_finite]
+        found = tensor(float(any(self._found_inf_per_device(optimizer).values())), device=group._own_device())
+        all_reduce(found, ReduceOp.MAX, group)
+        self._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = {found.device: found}
