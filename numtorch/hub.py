@@ -1,14 +1,19 @@
-"""Downloading weights, and keeping them in the folder where PyTorch would."""
+"""Downloading weights and the repositories of models, and keeping them in the folder where PyTorch would."""
 
 from __future__ import annotations
 
+import builtins
+import contextlib
 import hashlib
+import importlib.util
 import os
 import re
 import shutil
 import sys
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlparse
 
@@ -17,7 +22,16 @@ from tqdm import tqdm
 from numtorch.serialization import load as _load
 from numtorch.serialization._files import new_file
 
-__all__ = ["HASH_REGEX", "download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
+__all__ = [
+    "HASH_REGEX",
+    "download_url_to_file",
+    "get_dir",
+    "help",
+    "list",
+    "load",
+    "load_state_dict_from_url",
+    "set_dir",
+]
 
 HASH_REGEX = re.compile(r"-([0-9a-f]*)\.")  # finds the start of a file's SHA-256 in a name like "net-0a1b2c3d.pth"
 
@@ -82,3 +96,77 @@ def load_state_dict_from_url(
                 with archive.open(names[0]) as file:
                     return _load(file, map_location, weights_only=weights_only)
     return _load(path, map_location, weights_only=weights_only)
+
+
+def _fetched(github: str, reloads: bool, trust: Any, skips_validation: bool, verbose: bool = True) -> Path:
+    from numtorch._hub_repositories import fetch
+
+    options = {"reloads": reloads, "trust": trust, "checks": not skips_validation, "verbose": verbose}
+    return fetch(github, Path(get_dir()), download_url_to_file, **options)
+
+
+@contextlib.contextmanager
+def _hubconf(folder: str | os.PathLike[str]) -> Iterator[ModuleType]:
+    """A repository's `hubconf.py`, which may import what lies beside it for as long as the block lasts."""
+    sys.path.insert(0, path := os.fspath(folder))
+    try:
+        spec: Any = importlib.util.spec_from_file_location("hubconf", os.path.join(path, "hubconf.py"))
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        yield module
+    finally:
+        sys.path.remove(path)
+
+
+def _entry_point(hubconf: ModuleType, model: str) -> Callable[..., Any]:
+    if not isinstance(model, str):
+        raise ValueError(f"model must be the name of a function, not {type(model).__name__}")
+    needed = getattr(hubconf, "dependencies", ())
+    if missing := [name for name in needed if name not in sys.modules and importlib.util.find_spec(name) is None]:
+        raise RuntimeError(f"Missing dependencies: {', '.join(missing)}")
+    if not callable(function := getattr(hubconf, model, None)):
+        raise RuntimeError(f"Cannot find callable {model} in hubconf")
+    return function
+
+
+def list(
+    github: str,
+    force_reload: bool = False,
+    skip_validation: bool = False,
+    trust_repo: bool | str = "check",
+    verbose: bool = True,
+) -> builtins.list[str]:
+    """The names that `load` takes for a repository. This runs its code too."""
+    with _hubconf(_fetched(github, force_reload, trust_repo, skip_validation, verbose)) as hubconf:
+        return [name for name in dir(hubconf) if callable(getattr(hubconf, name)) and not name.startswith("_")]
+
+
+def help(
+    github: str, model: str, force_reload: bool = False, skip_validation: bool = False, trust_repo: bool | str = "check"
+) -> str | None:
+    """The docstring of one of a repository's models."""
+    with _hubconf(_fetched(github, force_reload, trust_repo, skip_validation)) as hubconf:
+        return _entry_point(hubconf, model).__doc__
+
+
+def load(
+    repo_or_dir: str | os.PathLike[str],
+    model: str,
+    *args: Any,
+    source: str = "github",
+    trust_repo: bool | str = "check",
+    force_reload: bool = False,
+    verbose: bool = True,
+    skip_validation: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Call the function `model` of the `hubconf.py` in "owner/name[:ref]", or with `source="local"` in a folder.
+
+    That runs the repository's code, so an unknown one is first asked about, unless `trust_repo` is True. With False it
+    always is. The ref must be one of the repository's own branches or tags, unless `skip_validation` is set.
+    """
+    if source.lower() not in ("github", "local"):
+        raise ValueError(f'Unknown source: "{source}". Allowed values: "github" | "local".')
+    if source.lower() == "github":
+        repo_or_dir = _fetched(str(repo_or_dir), force_reload, trust_repo, skip_validation, verbose)
+    with _hubconf(repo_or_dir) as hubconf:
+        return _entry_point(hubconf, model)(*args, **kwargs)

@@ -1,17 +1,20 @@
-"""Comparing tensors in tests."""
+"""Making and comparing tensors in tests."""
 
 from __future__ import annotations
 
+import math
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.factories.constants import empty
 from numtorch.aten.tensor.construction import as_tensor
-from numtorch.core import Tensor
+from numtorch.core import DeviceLike, Tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_allclose", "assert_close", "make_tensor"]
 
 # (rtol, atol), by the dtype of the real part. Integers and bools must be equal.
 _TOLERANCES = {
@@ -119,3 +122,81 @@ def assert_close(
         if problem:
             problem += f"\n\nThe failure occurred for item {path}" * bool(path)
             raise AssertionError(problem if msg is None else msg if isinstance(msg, str) else msg(problem))
+
+
+_OLDER_TOLERANCES = {dtypes.float16: (1e-3, 1e-3), dtypes.float32: (1e-4, 1e-5), dtypes.float64: (1e-5, 1e-8)}
+
+
+def assert_allclose(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    msg: str = "",
+) -> None:
+    """The forerunner of `assert_close`. Its tolerances are wider, and dtypes may differ."""
+    warnings.warn("testing.assert_allclose() is deprecated: use testing.assert_close()", FutureWarning, stacklevel=2)
+    actual = as_tensor(actual)
+    expected = expected if isinstance(expected, Tensor) else as_tensor(expected, dtype=actual.dtype)
+    if rtol is None and atol is None:
+        rtol, atol = map(max, *(_OLDER_TOLERANCES.get(each.dtype, (0, 0)) for each in (actual, expected)))
+    assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtype=False, msg=msg or None)
+
+
+def _bounds(low: float | None, high: float | None, dtype: dtypes.DType) -> tuple[Any, Any]:
+    """Those that were asked for, within what the dtype holds. The upper one is left out."""
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    limits: Any = None if dtype is dtypes.bool else (dtypes.finfo if is_inexact else dtypes.iinfo)(dtype)
+    least, most = (limits.min, limits.max + (not is_inexact and dtype.itemsize < 8)) if limits else (0, 2)
+    low, high = -9 if low is None else low, 10 - is_inexact if high is None else high
+    if math.isnan(low) or math.isnan(high):
+        raise ValueError(f"`low` and `high` cannot be NaN, but got {low=} and {high=}")
+    if low > high or (low == high and not is_inexact):
+        raise ValueError(f"`low` must be less than `high`, but got {low} >= {high}")
+    if high < least or low >= most:
+        raise ValueError(f"The value interval [{low}, {high}) lies outside [{least}, {most}), which {dtype} holds")
+    low, high = max(low, least), min(high, most)
+    return (low, high) if is_inexact else (math.ceil(low), math.ceil(high))
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: dtypes.DType,
+    device: DeviceLike,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: Any = None,
+) -> Tensor:
+    """Uniform values from `low` up to `high`: by default from -9 to 9, as far as the dtype holds them.
+
+    `noncontiguous` leaves a gap after each element. `exclude_zero` puts the dtype's least normal value in zero's place.
+    """
+    sizes = [*(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)]
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    if noncontiguous and memory_format is not None:
+        raise ValueError("The parameters `noncontiguous` and `memory_format` are mutually exclusive")
+    if requires_grad and not is_inexact:
+        raise ValueError(f"`requires_grad=True` is not supported for boolean and integral dtypes, but got {dtype=}")
+    low, high = _bounds(low, high, dtype)
+    if has_gaps := noncontiguous and math.prod(sizes) > 1:
+        sizes[-1] *= 2
+    real = dtypes.float32 if dtype.is_floating_point and dtype.itemsize == 1 else dtype.to_real()
+    result = empty([*sizes, *[2] * dtype.is_complex], dtype=real, device=device)
+    if not is_inexact:
+        result.random_(low, high)
+    elif high - low > dtypes.finfo(real).max:
+        result.uniform_(low / 2, high / 2).mul_(2)
+    else:
+        result.uniform_(low, high)
+    result = result.view(dtype).squeeze(-1) if dtype.is_complex else result.to(dtype)
+    if has_gaps:
+        result = result[..., 1::2]
+    elif memory_format is not None:
+        result = result.clone(memory_format=memory_format)
+    if exclude_zero:
+        result[result == 0] = dtypes.finfo(dtype).tiny if is_inexact else 1
+    return result.detach().requires_grad_(requires_grad)
