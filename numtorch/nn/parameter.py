@@ -83,6 +83,9 @@ class UninitializedTensorMixin:
     def shape(self) -> Any:
         raise RuntimeError(f"an {type(self).__name__} has no shape until its module's first call")
 
+    def share_memory_(self) -> Any:
+        raise RuntimeError(f"cannot share the memory of an {type(self).__name__}: call its module once first")
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ not in cls._ALLOWED:

@@ -97,3 +97,37 @@ def test_a_distribution_with_other_constraints_expands():
         return Tempered(heat).expand((2,)).log_prob(lib.tensor(1))
 
     compare(run, sample(low=1))
+
+
+def test_what_subclasses_of_layers_call():
+    def run(lib, x):
+        nn = lib.nn
+        lstm, up = nn.LSTM(4, 5, 2, proj_size=3, batch_first=True), nn.ConvTranspose1d(3, 1, 3, 2)
+        shapes = lstm.get_expected_hidden_size(x, None), lstm.get_expected_cell_size(x, None)
+        lstm.check_forward_args(x, tuple(map(lib.zeros, shapes)), None)
+        with pytest.raises(RuntimeError):
+            lstm.check_forward_args(x, tuple(map(lib.zeros, shapes[::-1])), None)
+        return [
+            shapes,
+            [weight.shape for weight in lstm._flat_weights],
+            lstm.permute_hidden((x, x), lib.tensor([2, 0, 1])),
+            up._output_padding(x, [10], up.stride, up.padding, up.kernel_size, 1, up.dilation),
+            nn.ModuleList([up, lstm])._get_abs_string_index(-1),
+            list(nn.ParameterDict().fromkeys("ba")),
+        ]
+
+    compare(run, sample(2, 3, 4), strides=False)
+
+
+def test_a_buffer_is_assigned_through_an_older_override():
+    def run(lib, x):
+        class Older(lib.nn.Module):
+            def register_buffer(self, name, tensor):
+                super().register_buffer(name, tensor)
+
+        module = Older()
+        module.mean = lib.nn.Buffer(x)
+        module.mean = x + 1
+        return list(module.state_dict().items())
+
+    compare(run, sample(2))

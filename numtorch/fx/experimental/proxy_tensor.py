@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numtorch
+from numtorch import ops
 from numtorch.core import Storage, Tensor
 from numtorch.errors import explain_missing_names as _explain_missing_names
 from numtorch.errors import not_supported
@@ -17,11 +17,12 @@ from numtorch.fx.graph import Graph
 from numtorch.fx.graph_module import GraphModule
 from numtorch.fx.node import Node, map_aggregate
 from numtorch.fx.passes.shape_prop import _extract_tensor_metadata
+from numtorch.nn.parameter import Parameter
 from numtorch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 __all__ = ["make_fx"]
 
-aten = numtorch.ops.aten
+aten = ops.aten
 
 
 def _storages() -> dict[int, Storage]:
@@ -62,7 +63,7 @@ class _Recorder(TorchDispatchMode):
                     self.track(value[key], self.graph.call_function(operator.getitem, (node, key)))
 
     def _constant(self, tensor: Tensor) -> Node:
-        kind = "param" if isinstance(tensor, numtorch.nn.Parameter) else "tensor"
+        kind = "param" if isinstance(tensor, Parameter) else "tensor"
         name = f"_{kind}_constant{sum(each.startswith(f'_{kind}') for each in self.constants)}"
         self.constants[name], node = tensor, self.graph.get_attr(name)
         if (storage := _place(tensor)[0]) not in self._older:

@@ -36,7 +36,8 @@ def _merged_masks(query: Tensor, keys: int, heads: int, by_query: Tensor | None,
     """One that broadcasts to [batch, head, query, key], or None."""
     (queries, batch, _), mask = query.shape, None
     if by_query is not None:
-        _expect("an attn_mask", by_query, (queries, keys), (batch * heads, queries, keys), error=RuntimeError)
+        error = RuntimeError if by_query.ndim in (2, 3) else AssertionError  # as in PyTorch
+        _expect("an attn_mask", by_query, (queries, keys), (batch * heads, queries, keys), error=error)
         mask = _additive("attn_mask", by_query, query)
         mask = mask if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
     if by_sample is None:

@@ -123,4 +123,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
             f"affine_grid(): expected positive sizes and floating point matrices [N, {rank}, {rank + 1}], "
             f"got {list(size)} and {theta.dtype} {list(theta.shape)}"
         )
+    if align_corners and min(size[2:]) == 1:
+        warnings.warn("affine_grid(): with align_corners=True, a dimension of size 1 is at coordinate 0", stacklevel=2)
     return grid_sampling.affine_grid_generator(theta, size, _aligned("affine_grid", align_corners))

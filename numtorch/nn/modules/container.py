@@ -33,6 +33,12 @@ class _ModuleSequence(Module):
     def _name_at(self, index: int) -> str:
         return next(itertools.islice(self._modules, _position(self, index), None))
 
+    def _get_abs_string_index(self, idx: int) -> str:
+        return str(_position(self, idx))
+
+    def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
+        return next(itertools.islice(iterator, _position(self, idx), None))
+
     def _renumber(self, modules: list[Module]) -> None:
         self._modules.clear()
         self._modules.update({str(number): module for number, module in enumerate(modules)})
@@ -276,6 +282,9 @@ class ParameterDict(Module):
         for key in list(self):
             del self[key]
 
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict((key, default) for key in keys)
+
     def copy(self) -> ParameterDict:
         return ParameterDict(self)
 
@@ -286,6 +295,9 @@ class ParameterDict(Module):
 
     def __or__(self, other: Any) -> ParameterDict:
         return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> ParameterDict:
+        return other.copy().__ior__(self)
 
     def __ior__(self, other: Any) -> Self:
         self.update(other)

@@ -133,21 +133,33 @@ class _ConvTransposeNd(_ConvNd):
             in_channels, out_channels, *window, True, each(output_padding), groups, bias, padding_mode, device, dtype
         )
 
-    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
-        rank = self._rank
-        dims = zip(input.shape[-rank:], self.stride, self.padding, self.dilation, self.kernel_size, strict=True)
-        least = [(size - 1) * stride - 2 * pad + step * (kernel - 1) + 1 for size, stride, pad, step, kernel in dims]
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        kernel_size: Sequence[int],
+        num_spatial_dims: int,
+        dilation: Sequence[int] | None = None,
+    ) -> Sequence[int]:
+        """That which gives `output_size`. Other packages' subclasses call this."""
+        if output_size is None:
+            return self.output_padding
+        rank = num_spatial_dims
+        dims = zip(input.shape[-rank:], stride, padding, dilation or (1,) * rank, kernel_size, strict=True)
+        least = [(size - 1) * hop - 2 * pad + step * (kernel - 1) + 1 for size, hop, pad, step, kernel in dims]
         extra = [wanted - size for wanted, size in zip(output_size[-rank:], least, strict=False)]
-        if len(output_size) not in (rank, input.ndim) or not all(
-            map(range.__contains__, map(range, self.stride), extra)
-        ):
+        if len(output_size) not in (rank, input.ndim) or not all(map(range.__contains__, map(range, stride), extra)):
             raise ValueError(
                 f"{self._get_name()}(): output_size {list(output_size)} must be from {least} to less than a stride more"
             )
         return extra
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
+        )
         return self._convolve(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )

@@ -88,6 +88,15 @@ class RNNBase(_Recurrent):
         """The parameters, by layer and direction."""
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
+    @property
+    def _flat_weights(self) -> list[Tensor]:
+        """Read anew each time, so there is nothing to do when a program refreshes it by assignment."""
+        return [getattr(self, name) for name in self._flat_weights_names]
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: list[Tensor]) -> None:
+        pass
+
     def flatten_parameters(self) -> None:
         """Does nothing: numtorch's kernels take the parameters wherever they lie."""
 
@@ -98,6 +107,38 @@ class RNNBase(_Recurrent):
     def __setstate__(self, state: dict[str, Any]) -> None:
         kept = {name: value for name, value in state.items() if name not in ("_flat_weights", "_flat_weight_refs")}
         super().__setstate__({"proj_size": 0} | kept)
+
+    # The parts from which a subclass writes a `forward` of its own.
+
+    def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
+        """Raise unless it is a batch of sequences, or with `batch_sizes` their packed rows."""
+        if input.ndim != (3 if batch_sizes is None else 2) or input.shape[-1] != self.input_size:
+            raise RuntimeError(f"{self._get_name()}(): cannot take an input of shape {list(input.shape)}")
+
+    def get_expected_hidden_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        batch = input.shape[0 if self.batch_first else 1] if batch_sizes is None else int(batch_sizes[0])
+        return len(self._all_weights), batch, self.proj_size or self.hidden_size
+
+    def get_expected_cell_size(self, input: Tensor, batch_sizes: Tensor | None) -> tuple[int, int, int]:
+        return (*self.get_expected_hidden_size(input, batch_sizes)[:2], self.hidden_size)
+
+    def check_hidden_size(
+        self, hx: Tensor, expected_hidden_size: Sequence[int], msg: str = "expected a state of shape {}, got {}"
+    ) -> None:
+        if hx.shape != tuple(expected_hidden_size):
+            raise RuntimeError(msg.format(expected_hidden_size, list(hx.shape)))
+
+    def check_forward_args(self, input: Tensor, hidden: Any, batch_sizes: Tensor | None) -> None:
+        self.check_input(input, batch_sizes)
+        shapes = self.get_expected_hidden_size(input, batch_sizes), self.get_expected_cell_size(input, batch_sizes)
+        for state, shape in zip(hidden if self.mode == "LSTM" else [hidden], shapes, strict=False):
+            self.check_hidden_size(state, shape)
+
+    def permute_hidden(self, hx: Any, permutation: Tensor | None) -> Any:
+        """The state, or an LSTM's pair, with its batch in another order."""
+        if permutation is None:
+            return hx
+        return hx[:, permutation] if isinstance(hx, Tensor) else tuple(each[:, permutation] for each in hx)
 
     def _first_states(self, hx: Any, data: Tensor, batch: Sequence[int]) -> list[Tensor]:
         """Each as [layer and direction, batch, feature]. `batch` is empty for a single sequence."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numtorch
-from numtorch.core import Tag
+from numtorch import ops
+from numtorch.core import Device, Tag
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS
 from numtorch.fx import _effects
 from numtorch.fx.graph import Graph
@@ -21,7 +21,7 @@ def get_CSE_banned_ops() -> set[Any]:
     """The ops that draw random numbers or write to a tensor."""
     built_in = [op for op in OPERATORS.values() if op.namespace == BUILT_IN]
     names = {op.base_name for op in built_in if op.writes or Tag.nondeterministic_seeded in op.tags}
-    return {getattr(numtorch.ops.aten, name) for name in names if hasattr(numtorch.ops.aten, name)}
+    return {getattr(ops.aten, name) for name in names if hasattr(ops.aten, name)}
 
 
 def _key(value: Any) -> Any:
@@ -32,7 +32,7 @@ def _key(value: Any) -> Any:
         return isinstance(value, list), *map(_key, value)
     if isinstance(value, slice):
         return slice, _key((value.start, value.stop, value.step))
-    return (type(value), repr(value)) if isinstance(value, int | float | complex | str | numtorch.device) else id(value)
+    return (type(value), repr(value)) if isinstance(value, int | float | complex | str | Device) else id(value)
 
 
 class CSEPass(PassBase):
