@@ -50,7 +50,7 @@ def test_moving_elements(name, device):
         written = x.clone()
         written[index], written[0, 1] = x[:2], 3
         joined = lib.cat([x, x.T]), lib.stack([x, x]), lib.where(x != x.T, x, written)
-        return x.T.contiguous(), x[index], x.index_select(1, index), written, joined, x.abs(), x * x.T
+        return x.T.contiguous(), x[index], x.index_select(1, index), written, joined, x.abs(), x * x.T, x == x.T
 
     compare(move, narrow(name, 3, 3), torch.tensor([2, 1]))
 
@@ -94,3 +94,7 @@ def test_copies(name):
     x = carry(narrow(name, 4), numtorch)
     for again in (copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         assert (again.dtype, again.tolist()) == (x.dtype, x.tolist())
+
+
+def test_float8_is_compared_for_closeness():
+    compare(lambda lib, x: lib.isclose(x, x.T, 0, 0), narrow("float8_e5m2", 3, 3))

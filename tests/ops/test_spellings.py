@@ -19,7 +19,8 @@ lib.ops.aten.to.dtype_layout(a, dtype=lib.half) | lib.ops.aten.to(a, lib.device(
 lib.ops.aten.slice_backward(a, [2, 5], 1, 1, 5, 2) | lib.ops.aten.select_backward(a, [2, 3, 2], 1, -1)
 lib.ops.aten.native_dropout_backward(a, b > 0, 2.0) | lib.ops.aten.lift_fresh_copy(a.T)
 lib._int_mm((a * 60).char(), (b * 60).char()) | lib._convert_indices_from_coo_to_csr(lib.tensor([0, 0, 2]), 4)
-lib._softmax_backward_data(a, b, 1, a.dtype)
+lib._softmax_backward_data(a, b, 1, a.dtype) | lib._assert_async(lib.tensor(1j))
+lib.exp(lib.ones(1, 4, 12)[..., ::2].transpose(0, 1), out=lib.empty(0)).stride()
 """
 
 
@@ -32,7 +33,7 @@ def test_calls(call):
     "call",
     ["lib.add(a, a, 2)", "a.add(2, a, alpha=1)", "lib.addmm(a, a, a, a)", "lib.add(a, x1=a)", "lib.tensor([1, 'a'])",
      "lib.max(a, 0, out=(a[0].double(), a[0].long()))", "a[:1].dim_order(ambiguity_check=True)",
-     "a.new(a, device='cpu')"],
+     "a.new(a, device='cpu')", "lib._check_tensor_all(a)", "a.clone().set_(a.clone().untyped_storage(), 9, a.shape)"],
 )  # fmt: skip
 def test_errors(call):
     compare_errors(lambda lib, a: eval(call), sample(2, 2))

@@ -52,7 +52,7 @@ def write_out(op: str, rule: Out, result: Any, out: Any, arguments: Sequence[Any
         if out.numel():
             warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=5)
         _check_memory(op, rule, out.resize_(result.shape), arguments)
-        if result._spec.is_dense and not result._spec.is_contiguous:
+        if result._spec.is_dense and result.stride() != out.stride():
             out.as_strided_(result.shape, result.stride())
     return out.copy_(result)
 

@@ -15,9 +15,9 @@ from numtorch.kernels.space import Failure, Launch
 def _plan(condition: Spec, message: str) -> tuple[Spec, Launch]:
     if condition.numel != 1:
         raise RuntimeError(f"_assert_async(): expected one element, got {condition.numel}")
-    iterator, unread = TensorIterator("check", condition), condition.like()
+    iterator, unread = TensorIterator("check", condition), condition.like(dtypes.bool)
     return unread, iterator.plan_map(
-        lambda x: require(x.to(dtypes.bool), x), unread, failure=Failure(RuntimeError, message)
+        lambda x: require(x.to(dtypes.bool), x.to(dtypes.bool)), unread, failure=Failure(RuntimeError, message)
     )
 
 
@@ -65,10 +65,12 @@ def _check_tensor_all_with(
     error_type: type[Exception], cond: Tensor, message: Callable[[], object] | None = None
 ) -> None:
     """`_check_with`, for all elements of a tensor."""
+    if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool:
+        raise TypeError(f"_check_tensor_all(): expected a bool tensor, got {getattr(cond, 'dtype', type(cond))}")
     _check_with(error_type, cond.all(), message)
 
 
 @export
 def _check_tensor_all(cond: Tensor, message: Callable[[], object] | None = None) -> None:
     """`_check`, for all elements of a tensor."""
-    _check(cond.all(), message)
+    _check_tensor_all_with(RuntimeError, cond, message)

@@ -124,6 +124,8 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise RuntimeError(f"isclose(): rtol and atol must not be negative, got {rtol} and {atol}")
     if input.dtype._category < Category.FLOATING:
         input = input.to(dtypes.float64)
+    elif input.dtype in dtypes.FLOAT8:
+        input, other = input.float(), other.float()
     return _isclose(input, other, rtol, atol, equal_nan)
 
 

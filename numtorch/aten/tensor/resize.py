@@ -94,7 +94,8 @@ def set_(
     if size is not None:
         start = source.storage_offset() + (storage_offset or 0)
         strides = stride or input._spec.reshaped(size).strides
-        if len(strides) == len(size) and start >= 0:
+        keeps_shape = size == input.shape and stride in (None, input.stride())  # then PyTorch never grows the storage
+        if len(strides) == len(size) and start >= 0 and not keeps_shape:
             _make_room("set_", source, source._spec.restrided(size, strides), start * source.itemsize)
         source = source.as_strided(size, strides, start)
     elif storage_offset is not None or stride is not None:
