@@ -15,7 +15,7 @@ from numtorch.compiler import (
     reset,
 )
 
-maybe_mark_dynamic = mark_dynamic
+maybe_mark_dynamic, nonstrict_trace = mark_dynamic, allow_in_graph
 
 
 def mark_static_address(t: object, guard: bool = False) -> None:
@@ -25,4 +25,5 @@ def mark_static_address(t: object, guard: bool = False) -> None:
 __all__ = [
     "OptimizedModule", "allow_in_graph", "config", "disable", "explain", "graph_break", "is_compiling", "list_backends",
     "mark_dynamic", "mark_static", "maybe_mark_dynamic", "reset", "assume_constant_result", "mark_static_address",
+    "nonstrict_trace",
 ]  # fmt: skip

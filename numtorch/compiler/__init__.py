@@ -12,7 +12,14 @@ from numtorch.compiler._api import (
 )
 from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._explain import Explanation, explain
-from numtorch.compiler._state import config, cudagraph_mark_step_begin, graph_break, is_compiling, is_exporting
+from numtorch.compiler._state import (
+    config,
+    cudagraph_mark_step_begin,
+    graph_break,
+    is_compiling,
+    is_exporting,
+    set_stance,
+)
 from numtorch.compiler._symbolic import SymFloat, SymInt
 
 is_dynamo_compiling = is_compiling
@@ -21,5 +28,5 @@ assume_constant_result = allow_in_graph  # a promise that numtorch has no use fo
 __all__ = [
     "compile", "disable", "allow_in_graph", "graph_break", "is_compiling", "is_dynamo_compiling", "reset", "config",
     "explain", "Explanation", "list_backends", "mark_dynamic", "mark_static", "SymInt", "SymFloat", "OptimizedModule",
-    "Unsupported", "is_exporting", "cudagraph_mark_step_begin", "assume_constant_result",
+    "Unsupported", "is_exporting", "cudagraph_mark_step_begin", "assume_constant_result", "set_stance",
 ]  # fmt: skip

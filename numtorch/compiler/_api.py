@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from numtorch.compiler._state import is_compiling, run_outside_graphs
+from numtorch.compiler._state import is_compiling, run_outside_graphs, stance
 from numtorch.core import Tensor, wrap_dim
 from numtorch.nn.modules.module import Module
 
@@ -101,8 +101,14 @@ def _program_for(target: Any, options: Options) -> Program:
 
 def _compiled(target: Callable[..., Any], program: Program) -> Callable[..., Any]:
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_compiling() or stance.name == "force_eager":
             return target(*args, **kwargs)
+        if stance.name.endswith("then_compile") and not (program.has_waited or program.segments):
+            program.has_waited = True
+            return target(*args, **kwargs)
+        if stance.backend is not None:
+            forced = _options(stance.backend, None, None, program.options.fullgraph, program.options.dynamic)
+            return _program_for(target, forced).run(target, args, kwargs)
         return program.run(target, args, kwargs)
 
     functools.update_wrapper(compiled, target.forward if isinstance(target, Module) else target)
@@ -130,6 +136,11 @@ class OptimizedModule(Module):
 
     def _compile(self) -> None:
         vars(self)["forward"] = _compile_callable(self._orig_mod, **self._settings)
+
+    @property
+    def dynamo_ctx(self) -> Callable[[Any], Any]:
+        """A decorator that compiles with this module's settings."""
+        return functools.partial(compile, **self._settings)
 
     def __getattr__(self, name: str) -> Any:
         original = vars(self).get("_modules", {}).get("_orig_mod")

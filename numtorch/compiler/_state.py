@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -33,8 +35,70 @@ class Config:
             raise AttributeError(lacking(f"the compiler's setting {name!r}"))
         object.__setattr__(self, name, value)
 
+    @contextlib.contextmanager
+    def patch(self, name: str | dict[str, Any] | None = None, value: Any = None, **settings: Any) -> Iterator[None]:
+        """Other settings, in a block or a decorated function."""
+        settings |= {name: value} if isinstance(name, str) else name or {}
+        before = dict(vars(self))
+        try:
+            for key, each in settings.items():
+                setattr(self, key, each)
+            yield
+        finally:
+            vars(self).update(before)
 
-config = Config()
+
+@dataclasses.dataclass
+class Stance:
+    name: str = "default"
+    backend: Any = None
+
+
+config, stance = Config(), Stance()
+_STANCES = (
+    "default", "force_eager", "eager_on_recompile", "fail_on_recompile", "eager_then_compile", "aot_eager_then_compile",
+)  # fmt: skip
+
+
+class set_stance:
+    """Say what compiled functions do from now on; or only in a `with` block, or a decorated function.
+
+    "force_eager" runs them as Python. Where no compilation fits, "eager_on_recompile" does so and "fail_on_recompile"
+    raises. The two "then_compile" stances run the first call as Python. `force_backend` replaces each one's backend.
+    """
+
+    def __init__(
+        self, stance: str = "default", *, skip_guard_eval_unsafe: bool = False, force_backend: Any = None
+    ) -> None:
+        """Guards are checked whatever `skip_guard_eval_unsafe` says."""
+        if stance not in _STANCES:
+            raise RuntimeError(f"set_stance(): expected one of {', '.join(_STANCES)}, got {stance!r}")
+        if force_backend is not None and stance != "default":
+            raise RuntimeError("set_stance(): force_backend needs the default stance")
+        self._own = Stance(stance, force_backend)
+        self._before = _swap_stance(self._own)
+
+    def __enter__(self) -> None:
+        _swap_stance(self._own)
+
+    def __exit__(self, *exception: object) -> None:
+        _swap_stance(self._before)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+
+        @functools.wraps(function)
+        def in_stance(*args: Any, **kwargs: Any) -> Any:
+            with set_stance(self._own.name, force_backend=self._own.backend):
+                return function(*args, **kwargs)
+
+        return in_stance
+
+
+def _swap_stance(new: Stance) -> Stance:
+    before = dataclasses.replace(stance)
+    vars(stance).update(vars(new))
+    return before
 
 
 def is_compiling() -> bool:

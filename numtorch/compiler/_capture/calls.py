@@ -9,6 +9,7 @@ import inspect
 import itertools
 import math
 import operator
+import re
 import sys
 import types
 import weakref
@@ -26,6 +27,7 @@ from numtorch.compiler._capture import attributes, containers, functions, helper
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
+from numtorch.compiler._capture.standard_library import GETTERS, cannot_copy
 from numtorch.compiler._steps import places_in
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
 from numtorch.core import Size, Tensor, device
@@ -42,7 +44,7 @@ DESCRIPTORS = types.MethodDescriptorType, types.WrapperDescriptorType
 # They look inside none of their arguments.
 _AS_THEY_ARE: tuple[Any, ...] = (
     helpers.build_tuple, helpers.build_list, slice, super, types.MethodType, functools.partial, types.SimpleNamespace,
-    object, object.__init__, *polyfills.STANDS_FOR, itertools.repeat,
+    object, object.__init__, *polyfills.STANDS_FOR, itertools.repeat, *GETTERS,
     FunctionCtx.saved_tensors.fget,  # type: ignore[attr-defined]
     Generator.send, Generator.throw, Generator.close, Generator.__next__, BaseException.with_traceback,
     grad_mode.switch, grad_mode.switch_inference, grad_mode.is_grad_enabled, grad_mode.is_inference_mode_enabled,
@@ -52,6 +54,7 @@ _PURE: tuple[Any, ...] = (
     range, round, divmod, pow, hash, chr, ord, bin, hex, oct, ascii, bytes, polyfills.order_of, itertools.count,
     dtypes.finfo, dtypes.iinfo, dtypes.promote_types, dtypes.can_cast, dtypes.get_default_dtype, dtypes.as_dtype,
     device.Device, device.get_default_device, device.gpu_count,
+    re.compile, re.match, re.fullmatch, re.search, re.findall, re.split, re.sub, re.subn, re.escape,
 )  # fmt: skip
 _OF_AUTOCAST = (
     autocast_mode._switch, autocast_mode._settings, autocast_mode._current, autocast_mode._checked,
@@ -61,7 +64,13 @@ _OF_AUTOCAST = (
 _ITERATING = {
     enumerate: 1, zip: None, itertools.islice: 1, itertools.product: None, itertools.pairwise: 1,
     itertools.zip_longest: None, itertools.cycle: 1, itertools.combinations: 1, itertools.permutations: 1,
+    itertools.combinations_with_replacement: 1, itertools.tee: 1, getattr(itertools, "batched", enumerate): 1,
 }  # fmt: skip
+# NumPy's functions that give a number for numbers, or for lists of them. So do its ufuncs.
+_OF_NUMPY = frozenset({
+    "prod", "sum", "mean", "median", "std", "var", "min", "max", "amin", "amax", "argmin", "argmax", "round", "around",
+    "clip", "dot", "interp", "all", "any", "isclose", "allclose", "isscalar", "ndim", "size",
+})  # fmt: skip
 
 
 def _natively(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
@@ -83,12 +92,39 @@ def _iterating(function: Any, tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
     return tracer.natively(function, *iterables, *containers.plain(tracer, args[len(iterables) :]), **kwargs)
 
 
+def _testing(tracer: Tracer, predicate: Any) -> Callable[[Any], bool]:
+    """For built-in code to call. What holds such a function cannot outlive the trace."""
+    return lambda item: protocols.truth(tracer, item if predicate is None else tracer.result_of(predicate, item))
+
+
+def _selecting(kind: type, tracer: Tracer, predicate: Any, items: Any, /) -> Any:
+    return kind(_testing(tracer, predicate), containers.iterable(tracer, items))
+
+
+def _compress(tracer: Tracer, data: Any, selectors: Any) -> Any:
+    data, selectors = (containers.iterable(tracer, each) for each in (data, selectors))
+    return itertools.compress(data, map(_testing(tracer, None), selectors))
+
+
+def _accumulate(tracer: Tracer, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    step = functools.partial(tracer.result_of, operator.add if func is None else func)
+    return itertools.accumulate(containers.iterable(tracer, iterable), step, initial=initial)
+
+
+def _groupby(tracer: Tracer, iterable: Any, key: Any = None) -> Any:
+    def key_of(item: Any) -> Any:
+        found = item if key is None else tracer.result_of(key, item)
+        return containers.key(tracer, containers.plain(tracer, found))
+
+    return itertools.groupby(containers.iterable(tracer, iterable), key_of)
+
+
 def _container(kind: type, tracer: Tracer, /, *args: Any, **kwargs: Any) -> Any:
     return containers.construct(tracer, kind, *args, **kwargs)
 
 
 def is_the_interpreters(function: FunctionType) -> bool:
-    return function.__globals__ is vars(helpers) or function.__globals__ is vars(polyfills)
+    return any(function.__globals__ is each for each in (vars(helpers), vars(polyfills), cannot_copy.__globals__))
 
 
 def _load_global(tracer: Tracer, function: Any, name: str) -> Any:
@@ -209,6 +245,10 @@ def _hooking_last_op(tracer: Tracer, *args: Any) -> Any:
     raise CannotTrace("a module's hook needs the node of its last op", is_final=True)
 
 
+def _cannot_copy(tracer: Tracer, kind: type) -> Any:
+    raise CannotTrace(f"a {kind.__name__} is copied")
+
+
 def _join(tracer: Tracer, separator: str, items: Any) -> Any:
     return pure(str.join, tracer, separator, containers.construct(tracer, list, items))
 
@@ -221,7 +261,12 @@ HANDLERS: dict[Any, Handler] = {
     **{each: functools.partial(_iterating, each) for each in _ITERATING},
     **{kind: functools.partial(_container, kind) for kind in (*rules.MUTABLE_CONTAINERS, tuple, frozenset, Size)},
     **dict.fromkeys((sys._getframe, inspect.currentframe, inspect.stack), _reading_frames),
-    _hook_last_op: _hooking_last_op,
+    **{
+        kind: functools.partial(_selecting, kind)
+        for kind in (itertools.takewhile, itertools.dropwhile, itertools.filterfalse)
+    },
+    itertools.compress: _compress, itertools.accumulate: _accumulate, itertools.groupby: _groupby,
+    _hook_last_op: _hooking_last_op, cannot_copy: _cannot_copy,
     helpers.load_global: _load_global, helpers.import_name: _import_name, helpers.make_function: _make_function,
     helpers.globals_of: lambda tracer, function: tracer.heap.globals_of(function).value,
     helpers.throw: _throw, helpers.throw_from: _throw,
@@ -246,6 +291,8 @@ def of_descriptor(tracer: Tracer, method: Any, args: Sequence[Any], kwargs: dict
     owner, own = method.__objclass__, args[0]
     if owner in containers.KINDS:
         return containers.call_method(tracer, method, *args, **kwargs)
+    if owner is re.Pattern and method.__name__ in ("finditer", "scanner"):
+        raise CannotTrace(f"{method.__qualname__}() is called")
     if owner in rules.VALUES or rules.is_atom(own) or (rules.is_named(own) and method.__name__ != "__call__"):
         return pure(method, tracer, *args, **kwargs)
     if method.__name__ in ("__lt__", "__le__", "__gt__", "__ge__") and owner is object:
@@ -268,6 +315,8 @@ def of_builtin(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[
     if name == "__new__" and (owner is object or owner in containers.KINDS or issubclass(owner, BaseException)):
         rest = [containers.construct(tracer, list, each) for each in args[1:]] if owner in (tuple, frozenset) else []
         return tracer.natively(function, args[0], *rest, *(args[1:] if issubclass(owner, BaseException) else ()))
+    if isinstance(owner, type) and owner in rules.VALUES and name != "__new__":  # such as `int.from_bytes`
+        return pure(function, tracer, *args, **kwargs)
     if name == "fromkeys" and owner in rules.MUTABLE_CONTAINERS:
         return function(
             [containers.key(tracer, each) for each in containers.construct(tracer, list, args[0])], *args[1:]
@@ -316,7 +365,15 @@ def users_composite(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: 
     return vars(op.default_kernel)["__wrapped__"], *op.schema.split(op.schema.bind(args, kwargs))
 
 
+def _of_numpy(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if rules.is_atom(result := pure(function, tracer, *args, **kwargs)):
+        return result
+    raise CannotTrace("a NumPy array is made")
+
+
 def of_class(tracer: Tracer, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if rules.is_numpys_atom(kind):
+        return _of_numpy(tracer, kind, args, kwargs)
     if isinstance(special := tracer.classes.method(kind, "__call__"), FunctionType):
         return tracer.call(special, (kind, *args), kwargs)
     maker = tracer.classes.member(kind, "__new__")[1]
@@ -337,13 +394,16 @@ def of_object(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[s
     if kind is functools.partial:
         inner, first, keywords = (attributes.read(tracer, function, name) for name in ("func", "args", "keywords"))
         return tracer.call(inner, (*first, *args), {**tracer.heap.opened(keywords), **kwargs})
-    if kind.__module__ == "numpy" and (
-        kind.__name__ == "ufunc" or getattr(function, "__name__", "") in ("prod", "sum")
-    ):
+    if kind is lookups.MEMOISED:
+        return lookups.memoised(tracer, function, *containers.plain(tracer, (args, kwargs)))
+    if kind in GETTERS and len(args) == 1 and not kwargs:
+        parts = function.__reduce__()
+        if (source := tracer.heap.source_of(function)) is not None:
+            parts = tracer.heap.admit(parts, tracer.guards.fetch("{}.__reduce__()", source))
+        return tracer.result_of(GETTERS[kind], *parts, *args)
+    if kind.__module__ == "numpy" and (kind.__name__ == "ufunc" or getattr(function, "__name__", "") in _OF_NUMPY):
         tracer.guards.require("{} is {}", tracer.heap.source_of(function), function)
-        if rules.is_atom(result := pure(function, tracer, *args, **kwargs)):
-            return result
-        raise CannotTrace("a NumPy array is made")
+        return _of_numpy(tracer, function, args, kwargs)
     if kind is weakref.ref and id(function) in tracer.heap.foreign:
         return tracer.heap.admit(function(), tracer.guards.fetch("{}()", tracer.heap.source_of(function)))
     if (special := attributes.on_class(tracer, kind, "__call__")) is ABSENT:

@@ -22,7 +22,10 @@ _KEYED = frozenset({
     "__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "pop", "setdefault", "move_to_end", "add",
     "discard", "remove",
 })  # fmt: skip
-_NUMBERED = frozenset({"__getitem__", "__setitem__", "__delitem__", "insert", "pop", "__mul__", "__rmul__", "__imul__"})
+_SEQUENCES = list, tuple, collections.deque
+_NUMBERED = frozenset({
+    "__getitem__", "__setitem__", "__delitem__", "insert", "pop", "rotate", "__mul__", "__rmul__", "__imul__",
+})  # fmt: skip
 _COMPARING = frozenset("index count remove __contains__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__".split())  # noqa: SIM905
 _COMBINING = frozenset({
     "__add__", "__radd__", "__or__", "__ror__", "__ior__", "__and__", "__rand__", "__iand__", "__sub__", "__rsub__",
@@ -78,13 +81,22 @@ def plain(tracer: Tracer, value: Any, leaf: Callable[[Any], Any] | None = None) 
         return getattr(kind, "_make", kind)([plain(tracer, each, leaf) for each in tracer.heap.opened(value)])
     if leaf is not None:
         return leaf(value)
+    if kind is collections.deque:
+        return _copied_deque(tracer, value, plain)
     if isinstance(value, SymbolicNumber):
         return value.specialised()
     raise CannotTrace(f"the value of a {'tensor' if isinstance(value, Tensor) else kind.__name__} is needed")
 
 
+def _copied_deque(tracer: Tracer, value: Any, copied: Callable[[Tracer, Any], Any]) -> Any:
+    opened = tracer.heap.opened(value)
+    return collections.deque([copied(tracer, each) for each in opened], opened.maxlen)
+
+
 def comparable(tracer: Tracer, value: Any) -> Any:
     def leaf(each: Any) -> Any:
+        if type(each) is collections.deque:
+            return _copied_deque(tracer, each, comparable)
         if not isinstance(each, SymbolicNumber):
             if _has_equality(tracer, each):
                 raise CannotTrace(f"a {type(each).__name__} inside a container is compared")
@@ -114,7 +126,7 @@ def _items(tracer: Tracer, kind: type, source: Any) -> Any:
         items: Any = ((key(tracer, name), value) for name, value in pairs)
         return list(items) if is_plain else items
     items = iterable(tracer, source)
-    if issubclass(kind, list | tuple) or type(source) in (set, frozenset):  # whose items have been keys
+    if issubclass(kind, _SEQUENCES) or type(source) in (set, frozenset):  # whose items have been keys
         return items
     items = (key(tracer, each) for each in items)
     return list(items) if is_stored else items
@@ -124,6 +136,9 @@ def construct(tracer: Tracer, kind: type, *args: Any, **kwargs: Any) -> Any:
     first = args[:1] if kind is collections.defaultdict else ()
     if kind is tuple and args and type(args[0]) is tuple:
         return args[0]
+    if kind is collections.deque:
+        given, *limit = args or [kwargs.pop("iterable", ())]
+        return tracer.natively(kind, _items(tracer, kind, given), *plain(tracer, limit), **plain(tracer, kwargs))
     return tracer.natively(kind, *first, *[_items(tracer, kind, each) for each in args[len(first) :]], **kwargs)
 
 
@@ -152,7 +167,7 @@ def _without_opening(tracer: Tracer, name: str, own: Any, args: Sequence[Any]) -
 
 
 def call_method(tracer: Tracer, method: Any, own: Any, *args: Any, **kwargs: Any) -> Any:
-    name, heap, is_sequence = method.__name__, tracer.heap, isinstance(own, list | tuple)
+    name, heap, is_sequence = method.__name__, tracer.heap, isinstance(own, _SEQUENCES)
     if name in _KEYED and not is_sequence and args:
         args = (key(tracer, args[0]), *args[1:])
     elif name in _NUMBERED and args:
@@ -178,7 +193,9 @@ def call_method(tracer: Tracer, method: Any, own: Any, *args: Any, **kwargs: Any
         args = tuple(heap.opened(each) if isinstance(each, KINDS) else each for each in args)
     elif name == "__setitem__" and isinstance(args[0], slice):
         args = args[0], _items(tracer, list, args[1])
-    elif name in ("extend", "__iadd__", "__ior__", "update", "__init__") or (
+    elif name == "__init__" and isinstance(own, collections.deque):
+        raise CannotTrace("a deque is initialised again")
+    elif name in ("extend", "extendleft", "__iadd__", "__ior__", "update", "__init__") or (
         isinstance(own, set | frozenset) and name not in _KEYED
     ):
         first = args[:1] if name == "__init__" and isinstance(own, collections.defaultdict) else ()

@@ -257,6 +257,12 @@ class Heap:
             raise CannotTrace(f"the contents of a {type(real).__name__} are read")
         listed = [*base.__iter__(real)]
         self._check_size(listed)
+        if base is collections.deque:
+            if type(real) is not base:
+                raise CannotTrace(f"the contents of a {type(real).__name__} are read")
+            self.guards.require("{}.maxlen == {}", source, real.maxlen)
+            known.when_opened = self._admit_items(listed, source)
+            return base(known.when_opened, real.maxlen)
         if type(real) is not base and base is not dict:
             source = self.guards.fetch("list({}({}))", base.__iter__, source, path=source.path)
         if base is list:

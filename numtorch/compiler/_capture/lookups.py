@@ -1,14 +1,17 @@
-"""Environment variables and signatures in a trace. The guards look each one up again."""
+"""Environment variables, signatures and memoised functions in a trace. The guards look each one up again."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from numtorch.compiler import _modes
+from numtorch.compiler._aot.recorder import paused
+from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 
 if TYPE_CHECKING:
@@ -23,6 +26,25 @@ def _looked_up(function: Callable[..., Any], tracer: Tracer, subject: Any, *cons
     found = tracer.natively(function, subject, *constants)
     call = "{}({}" + ", {}" * len(constants) + ")"
     return tracer.heap.admit(found, tracer.guards.fetch(call, function, source, *constants))
+
+
+MEMOISED = type(functools.cache(len))
+
+
+def memoised(tracer: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A call through `lru_cache`. It is made ahead of the graph, so nothing before it may bear on its result."""
+    source = tracer.heap.source_of(function)
+    has_effects = tracer.heap.changed() or tracer.tensors.written or tracer.tensors.recorder.draws
+    are_constants = rules.is_constant_key((*args, *kwargs.values()))
+    keeps_nothing = function.cache_parameters()["maxsize"] == 0
+    if source is None or has_effects or keeps_nothing or not are_constants or _modes.current() != tracer.entry_modes:
+        raise CannotTrace(f"{getattr(function, '__name__', 'a memoised function')}() is called")
+    try:
+        with paused():
+            found = function(*args, **kwargs)
+    except Exception as error:
+        raise CannotTrace(f"a memoised function raises {type(error).__name__}", is_error=True) from None
+    return tracer.heap.admit(found, tracer.guards.fetch("{}(*{}, **{})", source, tuple(args), kwargs, like="memoised"))
 
 
 def _getenv(tracer: Tracer, key: Any, default: Any = None) -> Any:

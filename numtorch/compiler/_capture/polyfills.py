@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numtorch.aten.tensor.construction import is_tensor
+from numtorch.compiler._capture import standard_library
 from numtorch.compiler._capture.helpers import ABSENT, DONE
 from numtorch.core import Tensor
 
@@ -123,6 +124,10 @@ def _chain(*iterables: Iterable[Any]) -> Iterator[Any]:
     return chained(iterables)
 
 
+def _starmap(function: Any, items: Iterable[Any], /) -> Iterator[Any]:
+    return _Map(function, iter(items))
+
+
 def next_or(iterator: Any, default: Any) -> Any:
     try:
         return next(iterator)
@@ -198,5 +203,5 @@ STANDS_FOR: dict[type, type] = {_Map: map, _Filter: filter}
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     sum: _sum, any: _any, all: _all, min: _min, max: _max, map: _map, filter: _filter, sorted: _sorted,
     list.sort: _sort, functools.reduce: _reduce, math.prod: product, itertools.chain: _chain, hasattr: _hasattr,
-    is_tensor: _is_tensor, object.__ne__: differs,
+    is_tensor: _is_tensor, object.__ne__: differs, itertools.starmap: _starmap, **standard_library.REPLACEMENTS,
 }  # fmt: skip

@@ -67,6 +67,7 @@ class Program:
     def reset(self) -> None:
         self.places: dict[tuple[FrameLayout, ...], Place] = {}
         self.segments: list[Segment] = []
+        self.has_waited = False  # for one call, under a stance that puts compiling off
         self.recompilations: list[str] = []
         self.declined: list[GraphBreak] = []  # what runs eagerly though it is no break
         self._start = Place(
@@ -140,6 +141,11 @@ class Program:
         return GraphBreak(reason, own[-1].code.co_filename, own[-1].line) if own else self.home._replace(reason=reason)
 
     def _compile(self, place: Place, values: Sequence[Any], failed: list[str]) -> tuple[Segment, ...]:
+        if _state.stance.name == "fail_on_recompile":
+            why = self._where(place, f"this guard failed: {failed[0]}" if failed else "it has not been compiled")
+            raise RuntimeError(f"Detected recompile when the compiler's stance is 'fail_on_recompile': at {why}")
+        if _state.stance.name == "eager_on_recompile":
+            return ()
         with compiling:
             if len(place.segments) >= _state.config.recompile_limit:
                 limit = self._where(

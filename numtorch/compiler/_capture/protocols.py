@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable
@@ -59,6 +60,8 @@ def _binary(name: str, is_in_place: bool, tracer: Tracer, a: Any, b: Any) -> Any
             function, *((a, b) if is_symbolic or name in ("eq", "ne") else containers.plain(tracer, (a, b)))
         )
     specials = f"__i{name}__" if is_in_place else f"__{name}__", f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__"
+    if isinstance(a, Tensor) and isinstance(b, enum.IntEnum):
+        b = int(b)
     if all(_is_operand(tracer, each, *specials) or _is_number(each) for each in (a, b)):
         if name in ("eq", "ne") and (a is None or b is None):
             return name == "ne"

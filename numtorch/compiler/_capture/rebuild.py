@@ -20,6 +20,7 @@ from numtorch.compiler._capture.frames import Frame
 from numtorch.compiler._capture.guards import Unread
 from numtorch.compiler._capture.heap import Foreign
 from numtorch.compiler._capture.machine import Generator, World
+from numtorch.compiler._capture.standard_library import GETTERS
 from numtorch.compiler._capture.tracer import Tracer
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core import Tensor
@@ -117,6 +118,9 @@ class Rebuilder:
             return f"{self._call(kind, value.func, *value.args)[:-1]}**{self.expression(value.keywords)})"
         if kind is weakref.ref and value() is not None:
             return self._call(kind, value())
+        if kind in GETTERS:
+            make, args = value.__reduce__()
+            return f"{self.expression(make)}({self.listed(args)})"
         if kind is frozenset:
             return self._call(kind, [*value])
         if kind is Generator:
@@ -139,7 +143,12 @@ class Rebuilder:
             if _is_set(value):
                 self.lines.append(f"{name}.cell_contents = {self.expression(value.cell_contents)}")
             return name
-        if hasattr(kind, "__next__") and kind.__module__ in ("builtins", "collections"):
+        # One over a deque would take the deque's replay for a change.
+        if (
+            hasattr(kind, "__next__")
+            and kind.__module__ in ("builtins", "collections")
+            and "deque" not in kind.__name__
+        ):
             make, args, *state = value.__reduce__()
             name = self._define(value, self._call(make, *args))
             self.lines.extend([f"{name}.__setstate__({self.expression(each)})" for each in state if each is not None])
@@ -194,13 +203,15 @@ class Rebuilder:
         name = self._define(value, self._call(base.__new__, kind))
         if base is collections.defaultdict:
             self.lines.append(f"{name}.default_factory = {self.expression(value.default_factory)}")
+        if base is collections.deque:
+            self.lines.append(self._call(base.__init__, value, (), value.maxlen))
         return name
 
     def _fill(self, name: str, base: Any, contents: Any, is_exact: bool) -> None:
         owner = self._constant(base)
-        if base in (list, set):
+        if not issubclass(base, dict):
             items = self.listed(base.__iter__(contents))
-            self.lines += [f"{owner}.{'extend' if base is list else 'update'}({name}, ({items}))"] * bool(items)
+            self.lines += [f"{owner}.{'update' if base is set else 'extend'}({name}, ({items}))"] * bool(items)
             return
         for key, item in base.items(contents):
             self._store(name, base, key, item, is_exact)

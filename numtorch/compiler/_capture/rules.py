@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import numbers
+import re
 import sys
 import types
 from typing import Any
@@ -21,8 +22,9 @@ SINGLETONS = frozenset({
     type(None), bool, types.EllipsisType, types.NotImplementedType, Marker, dtypes.DType, Layout, MemoryFormat, Spec,
     types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType, dtypes.finfo, dtypes.iinfo,
 })  # fmt: skip
-VALUES = frozenset({int, float, complex, str, bytes, range, Device, types.UnionType})
-MUTABLE_CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set)  # subclasses first
+VALUES = frozenset({int, float, complex, str, bytes, range, Device, types.UnionType, re.Pattern, re.Match})
+# Subclasses come first.
+MUTABLE_CONTAINERS = (collections.OrderedDict, collections.defaultdict, dict, list, set, collections.deque)
 VIEWS = tuple(
     type(getattr(kind(), view)()) for kind in (dict, collections.OrderedDict) for view in ("keys", "values", "items")
 )
@@ -33,20 +35,26 @@ _INTERPRETED = (
     "nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm",
     "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
     "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers",
-    "compiler._capture.polyfills", "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",
-    "jit", "onnx", "_C", "core.pytree", "utils._pytree",
+    "compiler._capture.polyfills", "compiler._capture.standard_library",
+    "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",
+    "jit", "onnx", "_C", "core.pytree", "utils._pytree", "utils._contextlib",
 )  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
 _HOOKING = ("_FullHooks", "_Gate")
 _INTERPRETED_STANDARD = frozenset({
     "abc", "collections", "_collections_abc", "contextlib", "dataclasses", "enum", "functools", "types", "typing",
+    "heapq",
 })  # fmt: skip
 _NOT_INTERPRETED = frozenset({"numpy", "scipy", "numba", "pandas", "matplotlib", "tqdm", "PIL"})
 
 
 def is_atom(value: Any) -> bool:
     kind = type(value)
-    return kind in SINGLETONS or kind in VALUES or (kind.__module__ == "numpy" and issubclass(kind, numbers.Number))
+    return kind in SINGLETONS or kind in VALUES or is_numpys_atom(kind)
+
+
+def is_numpys_atom(kind: type) -> bool:
+    return kind.__module__ == "numpy" and (issubclass(kind, numbers.Number) or kind.__name__ in ("bool", "finfo"))
 
 
 def is_named(value: Any) -> bool:
