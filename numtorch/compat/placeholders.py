@@ -94,7 +94,9 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "_higher_order_ops.out_dtype": "out_dtype",
     },
     "tensor parallelism": {
-        "distributed._functional_collectives": "AsyncCollectiveTensor all_reduce all_to_all_single_autograd wait_tensor",
+        "distributed._functional_collectives": """
+            AsyncCollectiveTensor all_reduce all_to_all_single_autograd wait_tensor
+        """,
         "distributed.tensor.experimental": "local_map register_sharding",
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",
         "distributed.tensor.placement_types": "_StridedShard",

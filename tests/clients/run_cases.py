@@ -23,7 +23,7 @@ def plain(value):
 
 def main(program, destination, *chosen):
     results = {"library": torch.__spec__.name}
-    for name, case in vars(importlib.import_module(f"programs.{program}")).items():
+    for name, case in list(vars(importlib.import_module(f"programs.{program}")).items()):
         if name.startswith("case_") and (name in chosen or not chosen):
             torch.manual_seed(0)
             start = time.perf_counter()

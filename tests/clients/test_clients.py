@@ -7,8 +7,10 @@ compared: floats within 1e-3, and all else exactly.
 import functools
 import pickle
 import re
+import runpy
 import subprocess
 import tempfile
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,9 @@ CASES = [
     for path in sorted(HERE.glob("programs/*.py"))
     for name in re.findall(r"^def (case_\w+)", path.read_text(), re.MULTILINE)
 ]
+
+PACKAGES = tomllib.loads((HERE / "packages.toml").read_text()).values()
+LACKING = {f"case_{name}" for entry in PACKAGES for name in entry.get("lacks", ())}
 
 
 @functools.cache
@@ -61,7 +66,21 @@ def test_pytorch_is_absent():
     assert "No module named 'torch'" in done.stderr
 
 
-@pytest.mark.parametrize(("program", "case"), CASES)
+def test_the_table_of_packages_has_every_case():
+    working = {f"case_{name}" for entry in PACKAGES for name in entry.get("cases", "").split()}
+    assert sorted(case for _, case in CASES) == sorted(working | LACKING)
+    tool = runpy.run_path(str(ROOT / "tools" / "package_table.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run tools/package_table.py"
+
+
+@pytest.mark.parametrize(("program", "case"), [each for each in CASES if each[1] in LACKING])
+def test_what_is_lacking_says_so(program, case):
+    got, want = (results[case] for results in results_of(program))
+    assert not isinstance(want, Exception), want
+    assert isinstance(got, Exception) and "numtorch lacks" in str(got), got
+
+
+@pytest.mark.parametrize(("program", "case"), [each for each in CASES if each[1] not in LACKING])
 def test_agrees_with_pytorch(program, case):
     got, want = (results[case] for results in results_of(program))
     for library, result in (("PyTorch", want), ("numtorch", got)):

@@ -1,4 +1,4 @@
-"""sentence-transformers, diffusers, trl and datasets."""
+"""sentence-transformers, diffusers, trl and datasets; and torchao, which they import if it is installed."""
 
 import datasets
 import torch
@@ -58,7 +58,14 @@ def case_trl(folder):
     return results
 
 
-def case_datasets(folder):
+def case_datasets_as_tensors(folder):
     data = datasets.Dataset.from_dict({"x": [[n, n / 2] for n in range(10)], "y": range(10)}).with_format("torch")
     data = data.map(lambda row: {"z": row["x"].sum() * row["y"]})
     return list(torch.utils.data.DataLoader(data, 4, shuffle=True, num_workers=1))
+
+
+def case_torchao(folder):
+    from torchao import quantization
+
+    quantization.quantize_(model := torch.nn.Sequential(torch.nn.Linear(32, 32)), quantization.Int8WeightOnlyConfig())
+    return model(torch.ones(1, 32))

@@ -137,3 +137,16 @@ def case_gpytorch(folder):
     losses = descend(lambda: -evidence(model(x), y), model.parameters())
     prediction = model.likelihood(model.eval()(torch.rand(5)))
     return losses, prediction.mean, prediction.variance
+
+
+def case_gpytorch_interpolation(folder):
+    from gpytorch import kernels
+
+    return kernels.GridInterpolationKernel(kernels.RBFKernel(), 8, 1)(torch.rand(20, 1)) @ torch.ones(20)
+
+
+def case_torch_geometric_adjacency(folder):
+    from torch_geometric import nn as layers
+    from torch_geometric.utils import to_torch_csr_tensor
+
+    return layers.GCNConv(2, 2)(torch.randn(3, 2), to_torch_csr_tensor(torch.tensor([[0, 1, 2], [1, 2, 0]])))

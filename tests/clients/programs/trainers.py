@@ -1,4 +1,4 @@
-"""Packages that run the training loop: Lightning, Keras, skorch and stable-baselines3."""
+"""Packages that run the training loop: Lightning, Keras, skorch, stable-baselines3 and Opacus."""
 
 import os
 import subprocess
@@ -89,3 +89,33 @@ def case_stable_baselines3(folder):
         kind("MlpPolicy", task, seed=0, batch_size=32, **options).learn(128).save(folder / "agent")
         results.append(next(kind.load(folder / "agent").policy.parameters()))
     return results
+
+
+def case_keras_vectorized_map(folder):
+    import keras
+
+    return keras.ops.vectorized_map(torch.sum, torch.rand(3, 2))
+
+
+def privately_trained(activation):
+    import opacus
+
+    model, data = (
+        nn.Sequential(nn.Linear(6, 8), activation, nn.Linear(8, 2)),
+        TensorDataset(*map(torch.from_numpy, table())),
+    )
+    parts = {"module": model, "optimizer": torch.optim.SGD(model.parameters(), 0.1), "data_loader": DataLoader(data, 8)}
+    model, optimizer, loader = opacus.PrivacyEngine().make_private(**parts, noise_multiplier=1, max_grad_norm=1)
+    for features, labels in loader:
+        optimizer.zero_grad(set_to_none=False)
+        nn.functional.cross_entropy(model(features), labels).backward()
+        optimizer.step()
+    return list(model.parameters())
+
+
+def case_opacus(folder):
+    return privately_trained(nn.ReLU())
+
+
+def case_opacus_with_any_layer(folder):
+    return privately_trained(nn.PReLU())
