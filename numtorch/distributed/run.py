@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         number = signal.Signals(stopped.args[0])
         raise SignalException(f"the launcher got {number.name}", number) from None
     if failure:
-        failures = {rank: ProcessFailure(*facts, error_file="") for rank, facts in settings.exits.items()}
+        failures = {rank: ProcessFailure(local, pid, code, "") for rank, (local, pid, code) in settings.exits.items()}
         error = ChildFailedError(args.training_script, failures) if failures else RuntimeError("the job failed")
         error.add_note(failure)
         raise error

@@ -6,11 +6,12 @@ import collections
 import dataclasses
 import enum
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from numtorch.core import Tensor
+from numtorch.core.generator import default_generator, gpu_generators
 from numtorch.core.overloads import OpOverload
 from numtorch.core.pytree import map_tensors, tensors_in
+from numtorch.core.tags import Tag
 from numtorch.ops import aten
 from numtorch.utils._python_dispatch import TorchDispatchMode
 
@@ -33,12 +34,28 @@ class SelectiveCheckpointContext:
 
 
 _SAVED = True, CheckpointPolicy.MUST_SAVE, CheckpointPolicy.PREFER_SAVE
-# For each op, and each of its calls: None, or the result with its tensors' versions.
-_Results = dict[Any, list[tuple[Any, list[int]] | None]]
+
+
+class _Kept(NamedTuple):
+    result: Any
+    versions: list[int]
+    random_states: dict[Any, Any]  # after an op that draws, so that the ops after it draw the same again
+
+
+_Results = dict[Any, list[_Kept | None]]  # for each op, and each of its calls
+_SPENT = _Kept(None, [], {})
 
 
 def _versions(result: Any) -> list[int]:
     return [each._version for each in tensors_in(result)]
+
+
+def _keep(op: OpOverload, result: Any) -> _Kept:
+    generators = []
+    if Tag.nondeterministic_seeded in op.tags:
+        generators = [gpu_generators[x.device] if x.is_cuda else default_generator for x in tensors_in(result)]
+    states = {generator: generator.__getstate__() for generator in generators}
+    return _Kept(map_tensors(lambda each: each.detach(), result), _versions(result), states)
 
 
 class _CachingTorchDispatchMode(TorchDispatchMode):
@@ -52,8 +69,7 @@ class _CachingTorchDispatchMode(TorchDispatchMode):
             # A write has to happen again, and a view has to be one of the second run's tensor.
             is_saved = self.policy_fn(context, func, *args, **kwargs) in _SAVED
             is_saved = is_saved and not func.is_view and not func._schema.is_mutable
-            kept = (map_tensors(Tensor.detach, result), _versions(result)) if is_saved else None
-            self.storage.setdefault(func, []).append(kept)
+            self.storage.setdefault(func, []).append(_keep(func, result) if is_saved else None)
         return result
 
 
@@ -71,15 +87,14 @@ class _CachedTorchDispatchMode(TorchDispatchMode):
         self._calls[func] += 1
         if number >= len(results) or (kept := results[number]) is None:
             return func(*args, **kwargs)
-        (result, versions), results[number] = kept, (_SPENT, [])
-        if result is _SPENT:
+        results[number] = _SPENT
+        if kept is _SPENT:
             raise RuntimeError("Trying to backward an extra time: a selective checkpoint gives up what it kept")
-        if versions != _versions(result) and not self.allow_cache_entry_mutation:
+        if kept.versions != _versions(kept.result) and not self.allow_cache_entry_mutation:
             raise RuntimeError(f"The result of {func}, cached by a selective checkpoint, has been mutated")
-        return result
-
-
-_SPENT = object()
+        for generator, state in kept.random_states.items():
+            generator.__setstate__(state)
+        return kept.result
 
 
 def create_selective_checkpoint_contexts(

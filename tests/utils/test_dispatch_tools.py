@@ -148,3 +148,14 @@ def test_the_stack_of_modes(lib):
                 lib.ones(2, 2) @ lib.ones(2, 2)
         assert modes._get_current_dispatch_mode() is top and counter.get_total_flops() == 0
     assert not modes.is_in_torch_dispatch_mode() and not modes.is_traceable_wrapper_subclass(lib.ones(1))
+
+
+def test_draws_after_a_kept_draw_are_the_same_again():
+    def function(x):
+        return (x * numtorch.rand(4) * numtorch.randn(4)).sin()
+
+    x, gradients = numtorch.ones(4, requires_grad=True), []
+    for run in (function, functools.partial(selective, numtorch, function, lambda _, op, *a, **k: "rand." in str(op))):
+        numtorch.manual_seed(0)
+        gradients.append(numtorch.autograd.grad(run(x).sum(), x))
+    numtorch.testing.assert_close(*gradients)

@@ -35,7 +35,7 @@ def _get_attributes(make: Any, names: tuple[str, ...], value: Any, /) -> Any:
 
 
 def _call_method(make: Any, args: tuple[Any, ...], value: Any, /) -> Any:
-    name, *rest = (*getattr(make, "args", ()), *args)  # with keywords, `make` is a partial that has the name
+    name, *rest = tuple(getattr(make, "args", ())) + args  # with keywords, `make` is a partial that has the name
     return getattr(value, name)(*rest, **getattr(make, "keywords", {}))
 
 
@@ -114,7 +114,7 @@ def cannot_copy(kind: type) -> Any:
 
 def _blank(kind: Any) -> Any:
     """An instance with no attributes, of a class that says nothing of how it is pickled."""
-    is_plain = kind.__new__ is object.__new__ and kind not in copyreg.dispatch_table  # type: ignore[attr-defined]
+    is_plain = kind.__new__ is object.__new__ and kind not in copyreg.dispatch_table
     if not is_plain or any(getattr(kind, name, None) is not getattr(object, name, None) for name in _OF_PICKLING):
         cannot_copy(kind)
     return object.__new__(kind)
@@ -152,7 +152,8 @@ def _deep(x: Any, copies: dict[int, Any]) -> Any:
         return copies.setdefault(id(x), tuple([_deep(each, copies) for each in x]))
     if hasattr(kind, "__deepcopy__") or (kind in _CONTAINERS and kind not in (list, dict)):
         cannot_copy(kind)
-    made = copies[id(x)] = kind() if kind in (list, dict) else _blank(kind)
+    made: Any = kind() if kind in (list, dict) else _blank(kind)
+    copies[id(x)] = made
     if kind is list:
         made.extend([_deep(each, copies) for each in x])
     else:

@@ -51,7 +51,7 @@ class ZeroRedundancyOptimizer(Optimizer):
         self._own_groups: list[Group] = []
         self._consolidated: dict[int, Any] | None = None
         super().__init__(params, defaults)
-        self.optim = optimizer_class(self._own_groups, **defaults)  # type: ignore[call-arg]
+        self.optim = optimizer_class(self._own_groups, **defaults)
         self.defaults = self.optim.defaults  # schedulers look for the momentum there
         self._copy_options(self.optim, self)
 
@@ -90,7 +90,7 @@ class ZeroRedundancyOptimizer(Optimizer):
         numbers = self._own_numbers()
         own = {numbers[place]: state for place, state in self.optim.state_dict()["state"].items()}
         parts: Any = [None] * self.world_size if self.rank == to else None
-        gather_object(map_tensors(Tensor.cpu, own), parts, group=self.process_group, group_dst=to)
+        gather_object(map_tensors(lambda each: each.cpu(), own), parts, group=self.process_group, group_dst=to)
         self._consolidated = parts and dict(sorted(itertools.chain.from_iterable(part.items() for part in parts)))
 
     def state_dict(self) -> dict[str, Any]:

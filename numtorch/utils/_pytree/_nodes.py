@@ -172,7 +172,7 @@ class ConstantNode:
 
 def register_constant(cls: type) -> None:
     """Keep the instances of a class in the spec, as containers with no leaves. They must compare by value."""
-    if cls.__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
+    if cls.__eq__ is object.__eq__:
         raise TypeError("register_constant(cls) expects `cls` to have a non-default `__eq__` implementation.")
     if cls.__hash__ is None:
         raise TypeError("register_constant(cls) expects `cls` to have a non-default `__hash__` implementation.")
@@ -346,7 +346,7 @@ _defaultdict_flatten_with_keys = _with_keys(_defaultdict_flatten, MappingKey, la
 _namedtuple_flatten_with_keys = _with_keys(_namedtuple_flatten, GetAttrKey, lambda cls: cls._fields)
 _deque_flatten_with_keys = _with_keys(_deque_flatten, SequenceKey)
 STANDARD_DICT_TYPES = frozenset({dict, OrderedDict, defaultdict})
-BUILTIN_TYPES = STANDARD_DICT_TYPES | {tuple, list, namedtuple, deque}
+BUILTIN_TYPES: frozenset[Any] = STANDARD_DICT_TYPES | {tuple, list, namedtuple, deque}
 
 for _cls in BUILTIN_TYPES:
     _stem = f"_{_cls.__name__.lower()}"
