@@ -151,7 +151,10 @@ def _finish(ctx: FunctionCtx, returned: tuple[Any, ...], inputs: list[Tensor], i
         if not _is_among(tensor, returned):
             raise RuntimeError(f"{ctx._function.__name__} must return the tensors that it marks as dirty")
         if not _is_among(tensor, inputs):
-            warnings.warn(f"{ctx._function.__name__} marked a tensor as dirty that is no input", stacklevel=3)
+            message = f"{ctx._function.__name__} marked a tensor as dirty that is no input"
+            if tensor._base is not None:  # the write may have reached an input
+                raise RuntimeError(message)
+            warnings.warn(message, stacklevel=3)
         tensor._storage._version += 1
     if not is_recorded:
         needs_alias = [isinstance(r, Tensor) and r._edge and not _is_among(r, ctx.dirty_tensors) for r in returned]

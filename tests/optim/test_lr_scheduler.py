@@ -211,3 +211,14 @@ def test_signature(name):
 )
 def test_bad_arguments(source):
     compare_errors(lambda lib: build(source, lib, make_optimizer(lib)))
+
+
+def test_stepping_to_an_epoch_warns():
+    def run(lib):
+        schedule = lib.optim.lr_scheduler.StepLR(make_optimizer(lib), 2)
+        schedule.optimizer.step()
+        with pytest.warns(UserWarning, match="The epoch parameter"):
+            schedule.step(4)
+        return schedule.get_last_lr()
+
+    compare(run)

@@ -38,7 +38,6 @@ def _stop(workers: list[_Worker], patience: float) -> None:
         for worker in workers:
             worker.channel.close()
             worker.inbox.close()
-            worker.process.close()
         workers.clear()
 
 
