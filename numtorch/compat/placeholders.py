@@ -101,6 +101,7 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",
         "distributed.tensor.placement_types": "_StridedShard",
     },
+    "the C++ classes of distributed training": {"_C._distributed_c10d": "Reducer"},
     "remote procedure calls": {"distributed.optim": "DistributedOptimizer"},
     "uneven inputs in distributed training": {"distributed.algorithms.join": "Join"},
     "C++ extensions": {
