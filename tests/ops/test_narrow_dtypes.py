@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from guard_pages import at_the_edge
 from oracle import carry, compare, compare_errors, sample
 
 import numtorch
@@ -98,3 +99,14 @@ def test_copies(name):
 
 def test_float8_is_compared_for_closeness():
     compare(lambda lib, x: lib.isclose(x, x.T, 0, 0), narrow("float8_e5m2", 3, 3))
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "complex32"])
+def test_casts_stay_inside_their_memory(name):
+    for size in np.random.default_rng(0).integers(1, 300, 20).tolist():
+        want = narrow(name, size)
+        wide = want.cfloat() if want.is_complex() else want.float()
+        bytes_ = at_the_edge(torch.zeros_like(want).view(torch.uint8))
+        stored = bytes_.view(getattr(numtorch, name)).copy_(at_the_edge(wide))
+        assert bytes_.tolist() == want.view(torch.uint8).tolist()
+        assert at_the_edge(torch.zeros_like(wide)).copy_(stored).tolist() == wide.tolist()
