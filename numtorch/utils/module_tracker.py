@@ -35,7 +35,9 @@ class ModuleTracker:
     def _on_gradients(self, values: Any, hook: Any, name: str) -> None:
         tensors = [each for each in tensors_in(values) if each.requires_grad]
         if tensors and is_grad_enabled():
-            self._handles.append(register_multi_grad_hook(tensors, functools.partial(hook, name)))
+            # The results of one node get their gradients together, though some may get none.
+            mode = "any" if all(each.grad_fn is tensors[0].grad_fn is not None for each in tensors) else "all"
+            self._handles.append(register_multi_grad_hook(tensors, functools.partial(hook, name), mode=mode))
 
     def _before_forward(self, module: Module, inputs: Any) -> None:
         self.parents.add(name := self._name(module))

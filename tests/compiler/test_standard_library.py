@@ -205,3 +205,34 @@ def test_a_memoised_function_draws_in_its_turn():
         return wrap(lambda x: (numtorch.rand(2) + x, table(2) + x))(numtorch.ones(2))
 
     assert_same(observe(functools.partial(numtorch.compile, backend="eager")), observe(lambda function: function))
+
+
+def test_deques_that_are_shared_derived_or_kept_for_backward():
+    class Counting(deque):
+        def append(self, item):
+            super().append(item + len(self))
+
+    class Scale(numtorch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factors):
+            ctx.factors = factors
+            return x * factors[0]
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.factors.pop(), None
+
+    def function(x, a, b):
+        a.append(2)
+        y = Scale.apply(x, factors := deque([3, 4]))
+        factors.append(len(b))
+        return y * len(b) * b[-1]
+
+    def observe(run):
+        seen, x, one = [], numtorch.ones(2, requires_grad=True), deque([1], 2)
+        for a, b in [(deque([1], 2), deque([1], 2)), (one, one), (deque([1], 1), deque([5])), (Counting([1]), one)]:
+            y = run(x, a, b)
+            seen.append((y, numtorch.autograd.grad(y.sum(), x), [*a], [*b]))
+        return seen
+
+    assert_same(observe(numtorch.compile(function, backend="aot_eager")), observe(function))

@@ -26,6 +26,7 @@ MODELS = {
         (2, 4, 7, 7),
     ),
     "transformer": (lambda nn: nn.TransformerEncoderLayer(16, 2, 32, 0.0, batch_first=True), (2, 5, 16)),
+    "cell": (lambda nn: nn.LSTMCell(3, 4), (2, 3)),
     "gru": (lambda nn: nn.GRU(3, 4, bidirectional=True), (5, 2, 3)),
 }
 
@@ -42,7 +43,9 @@ def test_flop_counts(name, where):
             (y[0] if isinstance(y, tuple) else y).sum().backward()
         counts = {module: {str(op): n for op, n in ops.items()} for module, ops in counter.get_flop_counts().items()}
         # For a strided input, PyTorch's linear layer is an `mm` and an `add`.
-        return {module: sum(ops.values()) for module, ops in counts.items()} if name == "transformer" else counts
+        return (
+            {module: sum(ops.values()) for module, ops in counts.items()} if name in ("transformer", "cell") else counts
+        )
 
     assert observe(numtorch) == observe(torch)
 
