@@ -70,7 +70,7 @@ def _index(place: int, shape: Sequence[int]) -> tuple[int, ...]:
 def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
     common = dtypes.promote_types(actual.dtype, expected.dtype)
     is_exact = not (rtol or atol or common.is_floating_point or common.is_complex)
-    wide = dtypes.int64 if is_exact else dtypes.promote_types(common, dtypes.float64)
+    wide = dtypes.int64 if is_exact else dtypes.complex128 if common.is_complex else dtypes.float64
     actual, expected = actual.to("cpu", wide), expected.to("cpu", wide)
     matches = actual == expected if is_exact else actual.isclose(expected, rtol, atol, equal_nan)
     if not (count := int((~matches).sum())):

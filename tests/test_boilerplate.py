@@ -63,7 +63,7 @@ def test_cudnn_flags_can_be_assigned():
         assert (cudnn.benchmark, cudnn.allow_tf32) == (True, False)
         with pytest.raises(RuntimeError, match="must be a bool"):
             cudnn.benchmark = "False"
-    assert (cudnn.benchmark, cudnn.fp32_precision) == (False, "tf32")
+    assert (cudnn.benchmark, cudnn.fp32_precision) == (False, "none")
 
 
 def test_the_deterministic_switches():

@@ -56,7 +56,10 @@ def _assign(name: str, value: _Any) -> None:
         wanted = "a bool" if kind is bool else "an int, 0 or more"
         raise RuntimeError(f"backends.cudnn.{name} must be {wanted}, got {value!r}")
     if name == "allow_tf32":
-        conv.fp32_precision = rnn.fp32_precision = "tf32" if value else "none"
+        for level in (conv, rnn):  # as far as can be, a later request for "ieee" above them still holds
+            level.restore(("none", "tf32" if value else "none"))
+            if (level.fp32_precision == "tf32") != value:
+                level.fp32_precision = "tf32" if value else "ieee"
     _switches.cudnn = _switches.cudnn._replace(**{name: value})
 
 

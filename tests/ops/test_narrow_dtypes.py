@@ -99,6 +99,8 @@ def test_copies(name):
 
 def test_float8_is_compared_for_closeness():
     compare(lambda lib, x: lib.isclose(x, x.T, 0, 0), narrow("float8_e5m2", 3, 3))
+    compare(lambda lib, x: lib.testing.assert_close(x, x.clone()), narrow("float8_e5m2", 3))
+    compare_errors(lambda lib, x: lib.testing.assert_close(x, x.T), narrow("float8_e5m2", 3, 3))
 
 
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "complex32"])

@@ -118,7 +118,7 @@ def _transform(op: str, kind: str, input: Tensor, s: Shape | None, dim: Shape | 
         raise RuntimeError(f"{op}(): 'norm' must be 'backward', 'forward' or 'ortho', got {norm!r}")
     if not input._spec.is_differentiable:
         input = input.to(dtypes.get_default_dtype())
-    if input.dtype in dtypes.HALVES or (to_half and input.is_complex()):
+    if input.dtype in dtypes.HALVES + dtypes.NARROW or (to_half and input.is_complex()):
         raise RuntimeError(f"{op}(): cannot transform a tensor of {input.dtype}")
     dims, sizes = _dims_and_sizes(op, input, s, dim, from_half)
     if not dims:
