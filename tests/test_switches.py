@@ -38,7 +38,8 @@ def outcome(line, lib):
     backends.cuda.preferred_blas_library(); backends.cuda.preferred_linalg_library("default")
     backends.cuda.preferred_linalg_library("other"); backends.cuda.matmul.allow_bf16_reduced_precision_reduction
     backends.cuda.matmul.allow_fp16_accumulation; backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
-    cuda.memory_cached() == lib.cuda.memory_reserved(); amp.grad_scaler.OptState.UNSCALED; ones(1).new(size=(2, 3)).shape
+    cuda.memory_cached() == lib.cuda.memory_reserved(); amp.grad_scaler.OptState.UNSCALED
+    ones(1).new(size=(2, 3)).shape
     """.replace(";", "\n").strip().split("\n"),
 )  # fmt: skip
 def test_answers(line):
