@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numtorch import cuda, version
+from numtorch import cuda
 
 __all__ = ["SystemEnv", "get_env_info", "get_pretty_env_info", "main", "pretty_str"]
 
@@ -85,9 +85,9 @@ def get_pip_packages(run_lambda: Run, patterns: Sequence[str] | None = None) -> 
 
 def get_env_info() -> SystemEnv:
     return SystemEnv(
-        str(version.__version__), f"{platform.system()} {platform.release()} ({platform.machine()})",
+        importlib.metadata.version("numtorch"), f"{platform.system()} {platform.release()} ({platform.machine()})",
         "-".join(platform.libc_ver()), " ".join(sys.version.split()), platform.platform(), str(cuda.is_available()),
-        version.cuda, os.environ.get("CUDA_MODULE_LOADING", "N/A"), get_nvidia_driver_version(run), get_gpu_info(run),
+        importlib.import_module("numtorch.version").cuda, os.environ.get("CUDA_MODULE_LOADING", "N/A"), get_nvidia_driver_version(run), get_gpu_info(run),
         get_cpu_info(run), *get_pip_packages(run),
     )  # fmt: skip
 
