@@ -29,7 +29,6 @@ class SystemEnv(NamedTuple):
     python_version: str
     python_platform: str
     is_cuda_available: str
-    cuda_compiled_version: str | None
     cuda_module_loading: str
     nvidia_driver_version: str | None
     nvidia_gpu_models: str | None
@@ -39,6 +38,7 @@ class SystemEnv(NamedTuple):
     is_debug_build: str = "False"
     is_xpu_available: str = "False"
     is_xnnpack_available: str = "False"
+    cuda_compiled_version: None = None
     gcc_version: None = None
     clang_version: None = None
     cmake_version: None = None
@@ -85,11 +85,18 @@ def get_pip_packages(run_lambda: Run, patterns: Sequence[str] | None = None) -> 
 
 def get_env_info() -> SystemEnv:
     return SystemEnv(
-        importlib.metadata.version("numtorch"), f"{platform.system()} {platform.release()} ({platform.machine()})",
-        "-".join(platform.libc_ver()), " ".join(sys.version.split()), platform.platform(), str(cuda.is_available()),
-        importlib.import_module("numtorch.version").cuda, os.environ.get("CUDA_MODULE_LOADING", "N/A"), get_nvidia_driver_version(run), get_gpu_info(run),
-        get_cpu_info(run), *get_pip_packages(run),
-    )  # fmt: skip
+        importlib.metadata.version("numtorch"),
+        f"{platform.system()} {platform.release()} ({platform.machine()})",
+        "-".join(platform.libc_ver()),
+        " ".join(sys.version.split()),
+        platform.platform(),
+        str(cuda.is_available()),
+        os.environ.get("CUDA_MODULE_LOADING", "N/A"),
+        get_nvidia_driver_version(run),
+        get_gpu_info(run),
+        get_cpu_info(run),
+        *get_pip_packages(run),
+    )
 
 
 def pretty_str(envinfo: SystemEnv) -> str:
