@@ -15,7 +15,6 @@ from numtorch.aten.define.signatures import publish as _publish
 from numtorch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from numtorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from numtorch.autograd.grad_mode import is_inference_mode_enabled
-from numtorch.compat.version import TORCH_VERSION as _TORCH_VERSION
 from numtorch.core.device import Device as device
 from numtorch.core.device import get_default_device, set_default_device
 from numtorch.core.formats import Layout as layout
@@ -34,6 +33,7 @@ from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision
 from numtorch.random import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from numtorch.torch_version import TORCH_VERSION as _TORCH_VERSION
 
 __version__ = _TORCH_VERSION  # what PyTorch programs expect here; numtorch's own is in its package metadata
 

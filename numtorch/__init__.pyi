@@ -24,6 +24,8 @@ from numtorch import distributed as distributed
 from numtorch import distributions as distributions
 from numtorch import extend as extend
 from numtorch import fft as fft
+from numtorch import func as func
+from numtorch import functional as functional
 from numtorch import futures as futures
 from numtorch import fx as fx
 from numtorch import hub as hub
@@ -39,6 +41,7 @@ from numtorch import ops as ops
 from numtorch import optim as optim
 from numtorch import overrides as overrides
 from numtorch import profiler as profiler
+from numtorch import quasirandom as quasirandom
 from numtorch import random as random
 from numtorch import return_types as return_types
 from numtorch import serialization as serialization
@@ -46,21 +49,51 @@ from numtorch import signal as signal
 from numtorch import special as special
 from numtorch import storage as storage
 from numtorch import testing as testing
+from numtorch import torch_version as torch_version
 from numtorch import types as types
 from numtorch import utils as utils
 from numtorch import version as version
 from numtorch import xpu as xpu
+from numtorch._C import DisableTorchFunction as DisableTorchFunction
+from numtorch._C import DisableTorchFunctionSubclass as DisableTorchFunctionSubclass
+from numtorch._C import DispatchKey as DispatchKey
 from numtorch._execution import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from numtorch._execution import get_deterministic_debug_mode as get_deterministic_debug_mode
 from numtorch._execution import get_device_module as get_device_module
 from numtorch._execution import get_num_interop_threads as get_num_interop_threads
+from numtorch._execution import has_cuda as has_cuda
+from numtorch._execution import has_cudnn as has_cudnn
+from numtorch._execution import has_lapack as has_lapack
+from numtorch._execution import has_mkl as has_mkl
+from numtorch._execution import has_mkldnn as has_mkldnn
+from numtorch._execution import has_mps as has_mps
+from numtorch._execution import has_openmp as has_openmp
+from numtorch._execution import has_spectral as has_spectral
+from numtorch._execution import init_num_threads as init_num_threads
 from numtorch._execution import is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled
+from numtorch._execution import is_warn_always_enabled as is_warn_always_enabled
 from numtorch._execution import set_deterministic_debug_mode as set_deterministic_debug_mode
+from numtorch._execution import set_flush_denormal as set_flush_denormal
 from numtorch._execution import set_num_interop_threads as set_num_interop_threads
+from numtorch._execution import set_warn_always as set_warn_always
 from numtorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from numtorch._functions import *
+from numtorch._symbolic_numbers import SymBool as SymBool
+from numtorch._symbolic_numbers import sym_constrain_range as sym_constrain_range
+from numtorch._symbolic_numbers import sym_constrain_range_for_size as sym_constrain_range_for_size
+from numtorch._symbolic_numbers import sym_float as sym_float
+from numtorch._symbolic_numbers import sym_fresh_size as sym_fresh_size
+from numtorch._symbolic_numbers import sym_int as sym_int
+from numtorch._symbolic_numbers import sym_ite as sym_ite
+from numtorch._symbolic_numbers import sym_max as sym_max
+from numtorch._symbolic_numbers import sym_min as sym_min
+from numtorch._symbolic_numbers import sym_not as sym_not
+from numtorch._symbolic_numbers import sym_sqrt as sym_sqrt
+from numtorch._symbolic_numbers import sym_sum as sym_sum
 from numtorch.amp import GradScaler as GradScaler
 from numtorch.amp.autocast_mode import autocast as autocast
+from numtorch.amp.autocast_mode import autocast_decrement_nesting as autocast_decrement_nesting
+from numtorch.amp.autocast_mode import autocast_increment_nesting as autocast_increment_nesting
 from numtorch.amp.autocast_mode import clear_autocast_cache as clear_autocast_cache
 from numtorch.amp.autocast_mode import get_autocast_cpu_dtype as get_autocast_cpu_dtype
 from numtorch.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
@@ -68,8 +101,12 @@ from numtorch.amp.autocast_mode import get_autocast_gpu_dtype as get_autocast_gp
 from numtorch.amp.autocast_mode import is_autocast_cache_enabled as is_autocast_cache_enabled
 from numtorch.amp.autocast_mode import is_autocast_cpu_enabled as is_autocast_cpu_enabled
 from numtorch.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+from numtorch.amp.autocast_mode import set_autocast_cache_enabled as set_autocast_cache_enabled
+from numtorch.amp.autocast_mode import set_autocast_cpu_dtype as set_autocast_cpu_dtype
+from numtorch.amp.autocast_mode import set_autocast_cpu_enabled as set_autocast_cpu_enabled
 from numtorch.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from numtorch.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
+from numtorch.amp.autocast_mode import set_autocast_gpu_dtype as set_autocast_gpu_dtype
 from numtorch.autograd import enable_grad as enable_grad
 from numtorch.autograd import inference_mode as inference_mode
 from numtorch.autograd import is_grad_enabled as is_grad_enabled
@@ -79,6 +116,7 @@ from numtorch.autograd.anomaly_mode import is_anomaly_check_nan_enabled as is_an
 from numtorch.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
 from numtorch.autograd.anomaly_mode import set_anomaly_enabled as set_anomaly_enabled
 from numtorch.autograd.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
+from numtorch.backends._precision import set_float32_matmul_precision as set_float32_matmul_precision
 from numtorch.compat.alias import alias_torch as alias_torch
 from numtorch.compiler import SymFloat as SymFloat
 from numtorch.compiler import SymInt as SymInt
@@ -95,6 +133,8 @@ from numtorch.core.formats import preserve_format as preserve_format
 from numtorch.core.formats import strided as strided
 from numtorch.core.shapes import Size as Size
 from numtorch.core.storage import Storage as _Storage
+from numtorch.core.streams import Event as Event
+from numtorch.core.streams import Stream as Stream
 from numtorch.core.tags import Tag as Tag
 from numtorch.core.tensor import Tensor as Tensor
 from numtorch.dtypes import DType as _DType
@@ -106,10 +146,14 @@ from numtorch.dtypes import promote_types as promote_types
 from numtorch.dtypes import set_default_dtype as set_default_dtype
 from numtorch.errors import AcceleratorError as AcceleratorError
 from numtorch.errors import OutOfMemoryError as OutOfMemoryError
+from numtorch.jit import Future as Future
+from numtorch.jit import ScriptFunction as ScriptFunction
+from numtorch.jit import ScriptModule as ScriptModule
+from numtorch.jit import fork as fork
+from numtorch.jit import wait as wait
 from numtorch.kernels.cpu.pool import get_num_threads as get_num_threads
 from numtorch.kernels.cpu.pool import set_num_threads as set_num_threads
 from numtorch.kernels.precision import get_float32_matmul_precision as get_float32_matmul_precision
-from numtorch.kernels.precision import set_float32_matmul_precision as set_float32_matmul_precision
 from numtorch.random import Generator as Generator
 from numtorch.random import default_generator as default_generator
 from numtorch.random import get_rng_state as get_rng_state
@@ -119,6 +163,9 @@ from numtorch.random import seed as seed
 from numtorch.random import set_rng_state as set_rng_state
 from numtorch.serialization import load as load
 from numtorch.serialization import save as save
+from numtorch.serialization._reader import PyTorchFileReader as PyTorchFileReader
+from numtorch.storage import Storage as Storage
+from numtorch.storage import StorageBase as StorageBase
 from numtorch.storage import TypedStorage as TypedStorage
 
 BFloat16Storage: Any
@@ -149,7 +196,9 @@ bfloat16: dtype
 bool: dtype
 cdouble: dtype
 cfloat: dtype
+chalf: dtype
 complex128: dtype
+complex32: dtype
 complex64: dtype
 device = _Device
 double: dtype
@@ -158,6 +207,11 @@ float: dtype
 float16: dtype
 float32: dtype
 float64: dtype
+float8_e4m3fn: dtype
+float8_e4m3fnuz: dtype
+float8_e5m2: dtype
+float8_e5m2fnuz: dtype
+float8_e8m0fnu: dtype
 half: dtype
 int: dtype
 int16: dtype

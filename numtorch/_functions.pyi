@@ -493,7 +493,7 @@ def frobenius_norm(input: Tensor, *, axis: int | Sequence[int], keepdim: bool = 
     """The 2-norm over one or two dimensions."""
 def from_dlpack(ext_tensor: Any, *, device: device | str | int | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of a capsule or an object with `__dlpack__`. `copy` demands a copy, or forbids one."""
-def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: dtype | None = None) -> Tensor:
+def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = False, requires_grad: bool = False) -> Tensor:
     """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
 def from_numpy(ndarray: numpy.ndarray) -> Tensor:
     """A tensor over the array's own memory. Writes to either show in the other."""
@@ -1044,7 +1044,7 @@ def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """A whole network, over `(input, hx, ...)` or packed `(data, batch_sizes, hx, ...)`. See the layers in `nn`."""
 def rnn_tanh_cell(input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None) -> Tensor:
     """One step, over [batch, feature]. Returns the new state."""
-def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Move elements on along `dims`, or through the flattened tensor. Those that fall off the end come round."""
 def rot90(input: Tensor, k: int = 1, dims: int | Sequence[int] = (0, 1)) -> Tensor:
     """A copy, turned `k` quarters from the first of `dims` toward the second."""
@@ -1086,6 +1086,11 @@ def scatter_reduce(input: Tensor, *, axis: int, index: Tensor, src: Tensor, redu
     """`scatter_reduce_` on a copy."""
 def searchsorted(sorted_sequence: Tensor, input: Tensor | float | complex, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """Where each value would go in its ascending row: before equal ones, or with `right` after them. NaN goes last."""
+def segment_reduce(data: Tensor, reduce: str, *, lengths: Tensor | None = None, indices: Tensor | None = None, offsets: Tensor | None = None, axis: int = 0, unsafe: bool = False, initial: Tensor | float | complex | None = None) -> Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of each segment along `axis`, starting from `initial`.
+
+    Segments are given by their `lengths`, or by the `offsets` of their starts and of the last one's end. Either has
+    the dimensions of `data` up to `axis`."""
 @overload
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
@@ -1108,6 +1113,8 @@ def selu(input: Tensor) -> Tensor:
     """`elu`, scaled so that a standard normal input keeps its mean and variance."""
 def selu_(input: Tensor) -> Tensor:
     """In place: `elu`, scaled so that a standard normal input keeps its mean and variance."""
+def set_default_tensor_type(t: Any, /) -> None:
+    """`set_default_dtype` and `set_default_device` in one, from a tensor type or its name."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
     """Set how tensors print.
 

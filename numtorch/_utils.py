@@ -34,7 +34,7 @@ def _unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[T
 
 def _get_available_device_type() -> str | None:
     device = accelerator.current_accelerator(check_available=True)
-    return device and device.type
+    return None if device is None else device.type
 
 
 def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = False) -> int:

@@ -1,7 +1,7 @@
 """What numtorch can run on, under the names by which programs tell PyTorch's builds apart."""
 
 from numtorch.backends.cuda import is_built as _has_cuda_extra
-from numtorch.compat.version import TORCH_VERSION as __version__
+from numtorch.torch_version import TORCH_VERSION as __version__
 
 __all__ = ["__version__", "cuda", "debug", "git_version", "hip", "rocm", "xpu"]
 

@@ -1,5 +1,7 @@
 """The parts of PyTorch's private modules, and of `jit` and `func`, that packages call."""
 
+import collections
+import copy
 import importlib
 
 import pytest
@@ -93,3 +95,37 @@ def test_kernels_for_one_devices_autocast():
     assert numtorch.ops.per_device.which(numtorch.ones(1)) == 0
     with numtorch.autocast("cpu"):
         assert numtorch.ops.per_device.which(numtorch.ones(1)) == 1
+
+
+def test_methods_that_a_program_puts_on_tensor(monkeypatch):
+    def run(lib, module):
+        monkeypatch.setattr(lib.Tensor, "early", lambda self: type(self).__name__, raising=False)
+        kind = type("Kind", (lib.Tensor,), {"__torch_function__": classmethod(lambda *_, **__: "handled")})
+        x = lib.ones(1).as_subclass(kind)
+        monkeypatch.setattr(lib.Tensor, "tolist", lambda self: "patched")
+        return x.early(), x.tolist(), x.cpu()
+
+    both(run)
+
+
+def test_ops_as_keys_can_be_copied():
+    both(lambda lib, _: list(map(str, copy.deepcopy({lib.ops.aten.mm: 1, lib.ops.aten.add.Tensor: 2}))))
+
+
+def test_a_mapped_file_takes_the_options_of_factories(tmp_path):
+    (tmp_path / "data").write_bytes(bytes(range(4)))
+    options = {"size": 4, "device": "cpu", "pin_memory": False, "requires_grad": False}
+    both(lambda lib, _: lib.from_file(str(tmp_path / "data"), dtype=lib.uint8, layout=lib.strided, **options).tolist())
+
+
+def test_a_package_keeps_its_own_hooks_with_handles():
+    def remaining(library):
+        hooks, options = collections.OrderedDict(), collections.OrderedDict()
+        handles = [library.utils.hooks.RemovableHandle(hooks, extra_dict=options) for _ in range(3)]
+        for name, handle in zip("abc", handles, strict=True):
+            hooks[handle.id] = options[handle.id] = name
+        with handles[0]:
+            handles[2].remove()
+        return list(hooks.values()), list(options.values())
+
+    assert remaining(numtorch) == remaining(torch) == (["b"], ["b"])

@@ -4,6 +4,7 @@
 """Reverse-mode differentiation. The formulas stand with their ops, in `numtorch.aten`."""
 from numtorch.autograd import anomaly_mode as anomaly_mode
 from numtorch.autograd import engine as engine
+from numtorch.autograd import forward_ad as forward_ad
 from numtorch.autograd import function as function
 from numtorch.autograd import functional as functional
 from numtorch.autograd import grad_mode as grad_mode
@@ -12,6 +13,8 @@ from numtorch.autograd import hooks as hooks
 from numtorch.autograd import node as node
 from numtorch.autograd import observers as observers
 from numtorch.autograd import profiler as profiler
+from numtorch.autograd import profiler_legacy as profiler_legacy
+from numtorch.autograd import profiler_util as profiler_util
 from numtorch.autograd import recording as recording
 from numtorch.autograd import renaming as renaming
 from numtorch.autograd import saved as saved
@@ -29,8 +32,11 @@ from numtorch.autograd.function import Function as Function
 from numtorch.autograd.grad_mode import enable_grad as enable_grad
 from numtorch.autograd.grad_mode import inference_mode as inference_mode
 from numtorch.autograd.grad_mode import is_grad_enabled as is_grad_enabled
+from numtorch.autograd.grad_mode import is_multithreading_enabled as is_multithreading_enabled
 from numtorch.autograd.grad_mode import no_grad as no_grad
 from numtorch.autograd.grad_mode import set_grad_enabled as set_grad_enabled
+from numtorch.autograd.grad_mode import set_multithreading_enabled as set_multithreading_enabled
 from numtorch.autograd.gradcheck import gradcheck as gradcheck
 from numtorch.autograd.gradcheck import gradgradcheck as gradgradcheck
+from numtorch.autograd.saved_hooks import SavedTensor as SavedTensor
 from numtorch.autograd.variable import Variable as Variable

@@ -15,24 +15,36 @@ _hook_numbers = itertools.count()
 
 
 class RemovableHandle:
-    """Removes a hook: by `remove()`, or at the end of a `with` block."""
+    """Removes the entry under its `id` from a table of hooks: by `remove()`, or at the end of a `with` block.
 
-    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
-        self._hooks, self.id = hooks, next(_hook_numbers)
-        hooks[self.id] = hook
+    `extra_dict` is one or more tables of the hooks' options, from which it removes that entry too.
+    """
+
+    _options: Sequence[dict[Any, Any]] = ()
+
+    def __init__(self, hooks_dict: dict[Any, Any], *, extra_dict: Any = None) -> None:
+        self._hooks, self.id = hooks_dict, next(_hook_numbers)
+        self._options = [extra_dict] if isinstance(extra_dict, dict) else list(extra_dict or ())
 
     def hooks_dict_ref(self) -> dict[Any, Any]:
         """The table that the hook is in."""
         return self._hooks
 
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        for each in (self._hooks, *self._options):
+            each.pop(self.id, None)
 
     def __enter__(self) -> RemovableHandle:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.remove()
+
+
+def add_hook(hooks: dict[Any, Any], hook: Any) -> RemovableHandle:
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    return handle
 
 
 def table(node: Any, key: int | str) -> dict[Any, Any]:

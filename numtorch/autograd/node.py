@@ -75,11 +75,11 @@ class Node:
 
     def register_prehook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
         """Call `hook(grad_outputs)` before this node runs. It may return a tuple to replace them."""
-        return hooks.RemovableHandle(hooks.table(self, hooks.BEFORE), hook)
+        return hooks.add_hook(hooks.table(self, hooks.BEFORE), hook)
 
     def register_hook(self, hook: Callable[..., Any]) -> hooks.RemovableHandle:
         """Call `hook(grad_inputs, grad_outputs)` after this node has run. It may return new `grad_inputs`."""
-        return hooks.RemovableHandle(hooks.table(self, hooks.AFTER), hook)
+        return hooks.add_hook(hooks.table(self, hooks.AFTER), hook)
 
     def _sequence_nr(self) -> int:
         return self._sequence_number

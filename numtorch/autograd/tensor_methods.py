@@ -141,7 +141,7 @@ def _hooks_of(op: str, tensor: Tensor) -> dict[Any, Hook]:
 @tensor_method
 def register_hook(self: Tensor, hook: Hook) -> RemovableHandle:
     """Call `hook(grad)` whenever this tensor's gradient is computed. It may return a replacement."""
-    return RemovableHandle(_hooks_of("register_hook", self), hook)
+    return hooks.add_hook(_hooks_of("register_hook", self), hook)
 
 
 @tensor_method
@@ -149,7 +149,7 @@ def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], No
     """Call `hook(leaf)` whenever a backward pass has updated this leaf's `grad`."""
     if self._edge is None or _grad_fn(self) is not None:
         raise RuntimeError("register_post_accumulate_grad_hook(): the tensor must be a leaf that requires grad")
-    return RemovableHandle(hooks.table(self._edge[0], hooks.ACCUMULATED), hook)
+    return hooks.add_hook(hooks.table(self._edge[0], hooks.ACCUMULATED), hook)
 
 
 @tensor_method

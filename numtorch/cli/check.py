@@ -28,7 +28,7 @@ def _installed(name: str) -> list[Path]:
     # An editable install has a finder of its own.
     spec = top.isidentifier() and next(filter(None, (each.find_spec(top, None) for each in sys.meta_path[::-1])), None)
     if spec and (spec.submodule_search_locations or spec.has_location):
-        places = [Path(each, *rest) for each in spec.submodule_search_locations or [spec.origin]]
+        places = [Path(each, *rest) for each in spec.submodule_search_locations or [str(spec.origin)]]
         return [
             each if each.exists() else each.with_suffix(".py") for each in places if each.exists() or _module_at(each)
         ]
@@ -102,7 +102,6 @@ def main(arguments: argparse.Namespace) -> None:
             print(f"`import {place.resolve().name}` " + ("fails." if is_fatal else "itself is not stopped by these."))
     if files == unread:
         arguments.error(f"there is no Python source to read in {target!r}")
-    print(
-        f"Files read: {files - unread}. Uses of missing names: {counts.total()}. Fatal on import: {counts[Effect.STOPS]}."
-    )
-    sys.exit(1 if counts[Effect.STOPS] else 0)
+    fatal = counts[Effect.STOPS]
+    print(f"Files read: {files - unread}. Uses of missing names: {counts.total()}. Fatal on import: {fatal}.")
+    sys.exit(1 if fatal else 0)

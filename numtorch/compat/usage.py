@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from numtorch.compat import placeholders
-from numtorch.compat.version import TORCH_VERSION
 from numtorch.core.overloads import OpNamespace, OpOverloadPacket
+from numtorch.torch_version import TORCH_VERSION
 
 Path = tuple[str, ...]  # a dotted name that starts with "torch"
 _CATCHERS = {

@@ -240,7 +240,9 @@ class OpNamespace:
         self.__name__ = name
 
     def __getattr__(self, name: str) -> OpOverloadPacket:
-        if name.isidentifier() and OpOverloadPacket(self.__name__, name)._overloads():
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if OpOverloadPacket(self.__name__, name)._overloads():
             return _packet(self.__name__, name)
         if (missing := find_missing(f"{self.__name__}::{name}", "")) is None:
             raise AttributeError(f"there is no op {self.__name__}::{name}")

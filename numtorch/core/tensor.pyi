@@ -358,6 +358,8 @@ class Tensor(_NamedLikeTypes):
         """In place: Round up."""
     def cfloat(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
+    def chalf(self, *, memory_format: memory_format | None = None) -> Tensor:
+        """`to` the dtype or device that the method is named after."""
     def char(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def cholesky(self, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -392,6 +394,8 @@ class Tensor(_NamedLikeTypes):
         """The complex conjugate, as a copy. A real tensor is returned as it is."""
     def conj_physical_(self) -> Self:
         """`conj_physical`, in place."""
+    def const_data_ptr(self) -> int:
+        """`data_ptr`"""
     def contiguous(self, memory_format: memory_format = ...) -> Tensor:
         """This tensor if it `is_contiguous`, else a copy that is."""
     def copy_(self, src: Tensor | float | complex, non_blocking: bool = False) -> Self:
@@ -489,7 +493,9 @@ class Tensor(_NamedLikeTypes):
     def dim(self) -> int:
         """The number of dimensions."""
     def dim_order(self, *, ambiguity_check: Any = False) -> tuple[int, ...]:
-        """The dimensions as they lie in memory, from the slowest to the fastest."""
+        """The dimensions as they lie in memory, from the slowest to the fastest.
+
+        `ambiguity_check` raises if another order would fit too: any other if it is True, or another of a list of formats."""
     def dist(self, other: Tensor, p: float = 2.0) -> Tensor:
         """The p-norm of input - other."""
     def div(self, other: Tensor | float | complex, *, rounding_mode: str | None = None, out: Tensor | None = None) -> Tensor:
@@ -728,6 +734,8 @@ class Tensor(_NamedLikeTypes):
         """Whether this is a conjugate view."""
     def is_contiguous(self, memory_format: memory_format = ...) -> bool:
         """Whether the elements lie side by side, in row-major order or in that of `memory_format`."""
+    def is_distributed(self) -> bool:
+        """Always False."""
     def is_floating_point(self) -> bool:
         """Whether the dtype is a real floating-point one."""
     def is_inference(self) -> bool:
@@ -868,6 +876,8 @@ class Tensor(_NamedLikeTypes):
         """`linalg.lu_factor_ex`, whose last result comes only with `get_infos`."""
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = None) -> Tensor:
         """`linalg.lu_solve`, with the right-hand side first."""
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Self:
+        """`map_`, with two other tensors."""
     def map_(self, tensor: Tensor, callable: Callable[..., Any]) -> Self:
         """Replace each element with `callable(element, other)`, where the other is from `tensor`, which broadcasts."""
     def masked_fill(self, mask: Tensor, value: Tensor | float | complex) -> Tensor:
@@ -929,6 +939,8 @@ class Tensor(_NamedLikeTypes):
         """The product of two matrices."""
     def mode(self, dim: int = -1, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Sequence[Tensor] | None = None) -> return_types.mode:
         """The commonest value along `dim`, or the least of several, and where it last stands."""
+    def module_load(self, other: Tensor, assign: bool = False) -> Tensor:
+        """What `load_state_dict` swaps into a parameter, if `__future__` says to swap. Subclasses may override it."""
     def moveaxis(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
         """Move dimensions to new places. The others keep their order."""
     def movedim(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
@@ -994,7 +1006,7 @@ class Tensor(_NamedLikeTypes):
         """-input"""
     def negative_(self) -> Self:
         """In place: -input"""
-    def new(self, *arguments: Any, device: device | str | int | None = None) -> Tensor:
+    def new(self, *arguments: Any, size: Any = None, device: device | str | int | None = None) -> Tensor:
         """`Tensor(...)`, with this tensor's dtype and device."""
     @overload
     def new_empty(self, size: int | Sequence[int], *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False) -> Tensor:
@@ -1165,7 +1177,7 @@ class Tensor(_NamedLikeTypes):
         """An ordinary copy of a negative view. Any other tensor is returned as it is."""
     def retain_grad(self) -> None:
         """Have `backward` fill this tensor's `grad`, although it is no leaf."""
-    def roll(self, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Tensor:
+    def roll(self, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
         """Move elements on along `dims`, or through the flattened tensor. Those that fall off the end come round."""
     def rot90(self, k: int = 1, dims: int | Sequence[int] = (0, 1)) -> Tensor:
         """A copy, turned `k` quarters from the first of `dims` toward the second."""
@@ -1307,6 +1319,8 @@ class Tensor(_NamedLikeTypes):
         """`untyped_storage`, with this tensor's dtype."""
     def storage_offset(self) -> int:
         """How many elements of the storage come before this tensor's first."""
+    def storage_type(self) -> type | None:
+        """The class, such as `FloatStorage`, of which `storage()` counts as an instance. Newer dtypes have none."""
     @overload
     def stride(self, dim: None = None) -> tuple[int, ...]:
         """The distance in elements between neighbours along each dimension, or along one."""

@@ -6,35 +6,50 @@ from numtorch import Tensor
 from numtorch.cuda import amp as amp
 from numtorch.cuda import graphs as graphs
 from numtorch.cuda import memory as memory
+from numtorch.cuda import nvtx as nvtx
+from numtorch.cuda import profiler as profiler
 from numtorch.cuda import random as random
 from numtorch.cuda import streams as streams
+from numtorch.cuda._devices import can_device_access_peer as can_device_access_peer
 from numtorch.cuda._devices import current_device as current_device
 from numtorch.cuda._devices import device as device
 from numtorch.cuda._devices import device_count as device_count
+from numtorch.cuda._devices import device_of as device_of
+from numtorch.cuda._devices import get_arch_list as get_arch_list
 from numtorch.cuda._devices import get_device_capability as get_device_capability
 from numtorch.cuda._devices import get_device_name as get_device_name
 from numtorch.cuda._devices import get_device_properties as get_device_properties
+from numtorch.cuda._devices import get_gencode_flags as get_gencode_flags
 from numtorch.cuda._devices import init as init
 from numtorch.cuda._devices import is_available as is_available
 from numtorch.cuda._devices import is_bf16_supported as is_bf16_supported
 from numtorch.cuda._devices import is_initialized as is_initialized
+from numtorch.cuda._devices import is_tf32_supported as is_tf32_supported
 from numtorch.cuda._devices import set_device as set_device
 from numtorch.cuda._devices import synchronize as synchronize
+from numtorch.cuda._graphed import make_graphed_callables as make_graphed_callables
 from numtorch.cuda.graphs import CUDAGraph as CUDAGraph
 from numtorch.cuda.graphs import graph as graph
 from numtorch.cuda.graphs import graph_pool_handle as graph_pool_handle
 from numtorch.cuda.graphs import is_current_stream_capturing as is_current_stream_capturing
 from numtorch.cuda.memory import empty_cache as empty_cache
+from numtorch.cuda.memory import get_allocator_backend as get_allocator_backend
+from numtorch.cuda.memory import get_per_process_memory_fraction as get_per_process_memory_fraction
+from numtorch.cuda.memory import ipc_collect as ipc_collect
 from numtorch.cuda.memory import max_memory_allocated as max_memory_allocated
+from numtorch.cuda.memory import max_memory_cached as max_memory_cached
 from numtorch.cuda.memory import max_memory_reserved as max_memory_reserved
 from numtorch.cuda.memory import mem_get_info as mem_get_info
 from numtorch.cuda.memory import memory_allocated as memory_allocated
+from numtorch.cuda.memory import memory_cached as memory_cached
 from numtorch.cuda.memory import memory_reserved as memory_reserved
 from numtorch.cuda.memory import memory_snapshot as memory_snapshot
 from numtorch.cuda.memory import memory_stats as memory_stats
+from numtorch.cuda.memory import memory_stats_as_nested_dict as memory_stats_as_nested_dict
 from numtorch.cuda.memory import memory_summary as memory_summary
 from numtorch.cuda.memory import reset_accumulated_memory_stats as reset_accumulated_memory_stats
 from numtorch.cuda.memory import reset_max_memory_allocated as reset_max_memory_allocated
+from numtorch.cuda.memory import reset_max_memory_cached as reset_max_memory_cached
 from numtorch.cuda.memory import reset_peak_memory_stats as reset_peak_memory_stats
 from numtorch.cuda.memory import set_per_process_memory_fraction as set_per_process_memory_fraction
 from numtorch.cuda.random import default_generators as default_generators
@@ -48,10 +63,12 @@ from numtorch.cuda.random import seed_all as seed_all
 from numtorch.cuda.random import set_rng_state as set_rng_state
 from numtorch.cuda.random import set_rng_state_all as set_rng_state_all
 from numtorch.cuda.streams import Event as Event
+from numtorch.cuda.streams import ExternalStream as ExternalStream
 from numtorch.cuda.streams import Stream as Stream
 from numtorch.cuda.streams import StreamContext as StreamContext
 from numtorch.cuda.streams import current_stream as current_stream
 from numtorch.cuda.streams import default_stream as default_stream
+from numtorch.cuda.streams import get_stream_from_external as get_stream_from_external
 from numtorch.cuda.streams import set_stream as set_stream
 from numtorch.cuda.streams import stream as stream
 from numtorch.errors import OutOfMemoryError as OutOfMemoryError
@@ -66,3 +83,5 @@ HalfTensor = Tensor
 IntTensor = Tensor
 LongTensor = Tensor
 ShortTensor = Tensor
+has_half: bool
+has_magma: bool

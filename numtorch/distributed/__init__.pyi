@@ -4,12 +4,18 @@
 """Programs of several processes. Tensors travel by MPI on the CPU, and by NCCL between GPUs."""
 from numtorch.distributed import algorithms as algorithms
 from numtorch.distributed import checkpoint as checkpoint
+from numtorch.distributed import constants as constants
 from numtorch.distributed import device_mesh as device_mesh
 from numtorch.distributed import distributed_c10d as distributed_c10d
+from numtorch.distributed import elastic as elastic
 from numtorch.distributed import fsdp as fsdp
 from numtorch.distributed import launch as launch
+from numtorch.distributed import nn as nn
+from numtorch.distributed import optim as optim
+from numtorch.distributed import rpc as rpc
 from numtorch.distributed import run as run
 from numtorch.distributed import tensor as tensor
+from numtorch.distributed import utils as utils
 from numtorch.distributed._backend import Backend as Backend
 from numtorch.distributed._backend import get_default_backend_for_device as get_default_backend_for_device
 from numtorch.distributed._backend import is_available as is_available
@@ -17,6 +23,8 @@ from numtorch.distributed._backend import is_backend_available as is_backend_ava
 from numtorch.distributed._backend import is_gloo_available as is_gloo_available
 from numtorch.distributed._backend import is_mpi_available as is_mpi_available
 from numtorch.distributed._backend import is_nccl_available as is_nccl_available
+from numtorch.distributed._backend import is_ucc_available as is_ucc_available
+from numtorch.distributed._backend import is_xccl_available as is_xccl_available
 from numtorch.distributed._collectives import all_gather as all_gather
 from numtorch.distributed._collectives import all_gather_into_tensor as all_gather_into_tensor
 from numtorch.distributed._collectives import all_reduce as all_reduce
@@ -53,6 +61,7 @@ from numtorch.distributed._objects import recv_object_list as recv_object_list
 from numtorch.distributed._objects import scatter_object_list as scatter_object_list
 from numtorch.distributed._objects import send_object_list as send_object_list
 from numtorch.distributed._reduce_op import ReduceOp as ReduceOp
+from numtorch.distributed._reduce_op import reduce_op as reduce_op
 from numtorch.distributed._reducer import GradBucket as GradBucket
 from numtorch.distributed._store import HashStore as HashStore
 from numtorch.distributed._store import PrefixStore as PrefixStore

@@ -104,7 +104,7 @@ class Reads:
                     self._watch(function.__globals__, functools.partial(function.__globals__.get, name, _ABSENT))
                     is _ABSENT
                 ):
-                    self._follow(function.__builtins__.get(name, _ABSENT))
+                    self._follow(function.__builtins__.get(name, _ABSENT))  # type: ignore[attr-defined]
             elif op in ("LOAD_ATTR", "LOAD_METHOD"):
                 self._attributes.add(name)
             else:  # it imports or writes

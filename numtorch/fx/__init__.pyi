@@ -2,18 +2,23 @@
 # mypy: disable-error-code="overload-overlap, override"
 # pyright: reportOverlappingOverload=false, reportIncompatibleMethodOverride=false
 """Programs as graphs: capture one by tracing, edit it, and run it as generated Python."""
+from numtorch.fx import annotate as annotate
+from numtorch.fx import experimental as experimental
 from numtorch.fx import graph as graph
 from numtorch.fx import graph_module as graph_module
 from numtorch.fx import immutable_collections as immutable_collections
 from numtorch.fx import interpreter as interpreter
 from numtorch.fx import node as node
+from numtorch.fx import operator_schemas as operator_schemas
 from numtorch.fx import passes as passes
 from numtorch.fx import proxy as proxy
 from numtorch.fx import subgraph_rewriter as subgraph_rewriter
 from numtorch.fx._symbolic_trace import PH as PH
+from numtorch.fx._symbolic_trace import ProxyableClassMeta as ProxyableClassMeta
 from numtorch.fx._symbolic_trace import Tracer as Tracer
 from numtorch.fx._symbolic_trace import symbolic_trace as symbolic_trace
 from numtorch.fx._symbolic_trace import wrap as wrap
+from numtorch.fx.graph import CodeGen as CodeGen
 from numtorch.fx.graph import Graph as Graph
 from numtorch.fx.graph_module import GraphModule as GraphModule
 from numtorch.fx.interpreter import Interpreter as Interpreter

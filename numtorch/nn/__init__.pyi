@@ -175,6 +175,7 @@ from numtorch.nn.modules import UpsamplingNearest2d as UpsamplingNearest2d
 from numtorch.nn.modules import ZeroPad1d as ZeroPad1d
 from numtorch.nn.modules import ZeroPad2d as ZeroPad2d
 from numtorch.nn.modules import ZeroPad3d as ZeroPad3d
+from numtorch.nn.modules._layer import factory_kwargs as factory_kwargs
 from numtorch.nn.parallel import DataParallel as DataParallel
 from numtorch.nn.parameter import Buffer as Buffer
 from numtorch.nn.parameter import Parameter as Parameter

@@ -14,7 +14,7 @@ from numtorch import cuda, dtypes
 from numtorch.aten.memory.views import view_as_real
 from numtorch.autograd import enable_grad
 from numtorch.autograd.grad_mode import call_with
-from numtorch.autograd.hooks import RemovableHandle
+from numtorch.autograd.hooks import RemovableHandle, add_hook
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core import Tensor
 from numtorch.optim._copies import own_copy
@@ -39,12 +39,12 @@ required = _Required()  # the default of an option that every group must set
 
 def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
     """`register_step_pre_hook` for all optimizers. These run before an optimizer's own."""
-    return RemovableHandle(_global_optimizer_pre_hooks, hook)
+    return add_hook(_global_optimizer_pre_hooks, hook)
 
 
 def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     """`register_step_post_hook` for all optimizers. These run after an optimizer's own."""
-    return RemovableHandle(_global_optimizer_post_hooks, hook)
+    return add_hook(_global_optimizer_post_hooks, hook)
 
 
 def _use_grad_for_differentiable(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,7 +139,7 @@ class Optimizer:
             type(self).step = _with_hooks(type(self).step)  # type: ignore[method-assign]
 
     def _register(self, event: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        handle = RemovableHandle(hooks := getattr(self, f"_optimizer_{event}_hooks"), hook)
+        handle = add_hook(hooks := getattr(self, f"_optimizer_{event}_hooks"), hook)
         hooks.move_to_end(handle.id, last=not prepend)
         return handle
 

@@ -26,9 +26,14 @@ __all__ = [
 ]  # fmt: skip
 
 
+@functools.cache  # a mode must leave the methods that it entered, even if a program has replaced one since
+def _plain_methods() -> list[Any]:
+    return [method for _, method in _subclasses.plain_methods()]
+
+
 def _count_modes(change: int) -> None:
     _interception.count_everywhere(change)
-    _interception.count([method for _, method in _subclasses.plain_methods()], change)
+    _interception.count(_plain_methods(), change)
 
 
 class TorchFunctionMode:

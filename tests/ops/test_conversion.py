@@ -3,10 +3,12 @@
 import copy
 import functools
 import gc
+import io
 import pickle
 from pathlib import Path
 
 import pytest
+import torch
 from cases import check, check_error, lines
 from oracle import DTYPES, assert_same, carry, sample
 
@@ -147,3 +149,12 @@ def test_a_damaged_pickle_is_refused(field, damage, error):
     rebuild, fields, _ = numtorch.ones(2).__reduce_ex__(4)
     with pytest.raises(error):
         rebuild(*fields[:field], damage, *fields[field + 1 :])
+
+
+def test_a_stored_version_opens_in_both_libraries():
+    released = b"\x80\x02cnumtorch.compat.version\nTorchVersion\nX\x06\x00\x00\x002.13.0\x85\x81."
+    assert pickle.loads(released) > (2, 8)
+    for writer, reader in (numtorch, torch), (torch, numtorch):
+        writer.save(writer.__version__, file := io.BytesIO())
+        file.seek(0)
+        assert type(reader.load(file, weights_only=False)) is type(reader.__version__)

@@ -11,10 +11,12 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define.decorators import FUNCTIONS, export
+from numtorch.aten.define.factory import check_layout
 from numtorch.aten.memory.copying import allocate_pinned, fill_uninitialised, plan_copy
 from numtorch.aten.tensor.construction import frombuffer
 from numtorch.aten.tensor.legacy import TYPE_PREFIXES
-from numtorch.core import DeviceLike, DType, relocation
+from numtorch.core import DeviceLike, DType, as_device, relocation
+from numtorch.core.formats import Layout
 from numtorch.core.interception import Audience
 from numtorch.core.shapes import as_int
 from numtorch.core.shared_files import SharedFile, storage_over
@@ -290,10 +292,23 @@ def _map_file(filename: str | os.PathLike[str], shared: bool = False, nbytes: in
 
 
 @export(audience=Audience.NOBODY)
-def from_file(filename: str, shared: bool | None = None, size: int = 0, *, dtype: DType | None = None) -> Tensor:
+def from_file(
+    filename: str,
+    shared: bool | None = None,
+    size: int = 0,
+    *,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: DeviceLike | None = None,
+    pin_memory: bool | None = False,
+    requires_grad: bool = False,
+) -> Tensor:
     """A vector over the first `size` elements of a file. If `shared`, writes go to the file."""
+    check_layout("from_file", layout)
+    if pin_memory or as_device(device or "cpu").type != "cpu":
+        raise RuntimeError("from_file(): a file is mapped only into the CPU's ordinary memory")
     dtype = dtype or dtypes.get_default_dtype()
-    return elements_of(_map_file(filename, bool(shared), size * dtype.itemsize), dtype)
+    return elements_of(_map_file(filename, bool(shared), size * dtype.itemsize), dtype).requires_grad_(requires_grad)
 
 
 def _new_shared_bytes(size: int, *, device: DeviceLike = "cpu") -> Storage:

@@ -54,15 +54,20 @@ def _torch_function(cls: type[Tensor], func: Any, types: Any, args: Any = (), kw
 
 
 def plain_methods() -> Iterator[tuple[str, Any]]:
-    """Tensor's public methods that are no ops."""
+    """Tensor's own public methods that are no ops. As in PyTorch, no handler sees one that a program has added."""
     for name, member in vars(Tensor).items():
         is_public = not name.startswith("_") or name in _INTERCEPTED_SPECIAL_METHODS
         if is_public and isinstance(member, FunctionType) and not hasattr(member, "_op") and member is not as_subclass:
-            yield name, member
+            yield from [(name, member)] if member.__globals__.get("__name__", "").startswith("numtorch.") else []
 
 
-def _intercepting(method: Any) -> Any:
-    return functools.wraps(method)(lambda *args, **kwargs: intercept(method, method, args, kwargs))
+def _intercepting(name: str, method: Any) -> Any:
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        current = vars(Tensor)[name]  # a program may have replaced it since
+        return intercept(method, method, args, kwargs) if current is method else current(*args, **kwargs)
+
+    return call
 
 
 def _refuse_dispatch(self: Tensor, *value: Any) -> Any:
@@ -80,7 +85,7 @@ def _init_subclass(cls: Any, **options: Any) -> None:
     if handler is not disabled_torch_function:
         for name, method in plain_methods():
             if getattr(cls, name) is method:
-                setattr(cls, name, _intercepting(method))
+                setattr(cls, name, _intercepting(name, method))
         if not handler.__module__.startswith("numtorch."):  # our own handlers need see only ops and methods
             interception.start_for_subclasses()
 

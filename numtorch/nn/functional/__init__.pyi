@@ -6,9 +6,16 @@
 Where PyTorch's signature is the op's own, the name is the op itself. The rest only rearrange their arguments."""
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
-from numtorch import Generator, Tensor, dtype
+from numtorch import Generator, dtype
 from numtorch.nn import LinearCrossEntropyOptions
+from numtorch.core import Tensor as Tensor
+from numtorch.core.overrides import handle_torch_function as handle_torch_function
+from numtorch.core.overrides import has_torch_function as has_torch_function
+from numtorch.core.overrides import has_torch_function_unary as has_torch_function_unary
+from numtorch.core.overrides import has_torch_function_variadic as has_torch_function_variadic
 
+GRID_SAMPLE_INTERPOLATION_MODES: dict
+GRID_SAMPLE_PADDING_MODES: dict
 def adaptive_avg_pool1d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """The means of windows that cover the input, and are as even as whole elements allow."""
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:

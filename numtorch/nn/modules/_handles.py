@@ -13,16 +13,11 @@ Hooks = OrderedDict[int, Hook]
 
 
 class HookHandle(RemovableHandle):
-    """Also removes the hook's options, which are kept as PyTorch keeps them: in a dict each, by the hook's id."""
+    """Adds a module's hook and its options, which are kept as PyTorch keeps them: in a dict each, by the hook's id."""
 
     def __init__(self, hooks: Hooks, hook: Hook, prepend: bool = False, *options: tuple[Any, bool]) -> None:
-        super().__init__(hooks, hook)
+        super().__init__(hooks, extra_dict=[option for option, is_on in options if is_on])
+        hooks[self.id] = hook
         hooks.move_to_end(self.id, last=not prepend)
-        self._options = [option for option, is_on in options if is_on]
         for option in self._options:
             option[self.id] = True
-
-    def remove(self) -> None:
-        super().remove()
-        for option in self._options:
-            option.pop(self.id, None)

@@ -5,6 +5,7 @@
 from numtorch.utils.data import dataloader as dataloader
 from numtorch.utils.data import dataset as dataset
 from numtorch.utils.data import distributed as distributed
+from numtorch.utils.data import graph_settings as graph_settings
 from numtorch.utils.data import sampler as sampler
 from numtorch.utils.data.dataloader import DataLoader as DataLoader
 from numtorch.utils.data.dataloader import default_collate as default_collate
