@@ -54,13 +54,13 @@ def test_errors(line):
 @pytest.mark.parametrize("initial", [None, 0.5])
 def test_segments_are_reduced(reduce, initial):
     def results(lib):
-        lib.manual_seed(0)
-        data, lengths = lib.randn(2, 7, 3, requires_grad=True), lib.tensor([[2, 0, 5], [3, 3, 1]])
+        data = lib.arange(1.0, 43).sin().view(2, 7, 3).requires_grad_()
+        lengths = lib.tensor([[2, 0, 5], [3, 3, 1]])
         by_length = lib.segment_reduce(data, reduce, lengths=lengths, axis=1, initial=initial)
         by_offset = lib.segment_reduce(data[0], reduce, offsets=lib.tensor([1, 3, 3, 6]), initial=initial)
         with pytest.raises(RuntimeError):
             lib.segment_reduce(data, reduce, lengths=lengths + 1, axis=1)
-        return by_length, by_offset, *lib.autograd.grad(by_length, data, lib.randn(2, 3, 3))
+        return by_length, by_offset, *lib.autograd.grad(by_length, data, data.detach()[:, :3])
 
     for ours, theirs in zip(results(numtorch), results(torch), strict=True):
         torch.testing.assert_close(torch.tensor(ours.tolist()), theirs.detach(), equal_nan=True)
