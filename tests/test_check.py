@@ -1,5 +1,6 @@
 """`numtorch check` reads code, and says which names of PyTorch in it numtorch lacks."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -74,6 +75,45 @@ def build():
 
 if __name__ == "__main__":
     torch.in_main  # fails
+if "__main__" == __name__:
+    torch.in_main  # fails
+
+try:
+    import numpy, torch as optional
+except ImportError:
+    optional = None
+optional.after_fallback  # stops
+try:
+    import torch.needed  # stops
+except ImportError:
+    sys.exit("upgrade")
+from torch import *
+optim.NoOptimizer  # stops
+import numtorch as direct
+direct.alias_torch, direct.absent  # stops
+typed: object = torch.nn
+typed.Absent  # stops
+first, second = torch.nn, torch.fft
+second.absent  # stops
+[nn.own for nn in sys.argv]
+nn.AfterComprehension  # stops
+for epoch in range(10):
+    torch.in_loop  # stops
+match sys.platform:
+    case "win32":
+        torch.in_case  # stops the import if
+if torch.version.cuda >= "11.0":
+    torch.on_a_gpu  # stops the import if
+if getattr(torch, "optional", None):
+    torch.optional
+setattr(torch, "patched", 1)
+torch.patched
+importlib.import_module("torch.by_name")  # stops
+
+def batches():
+    yield torch.in_generator  # fails
+
+batches()
 """
 
 
@@ -108,6 +148,26 @@ def test_names_that_fail_later_do_not_fail_the_check(encoding, tmp_path):
         0,
         ["my script:5: torch.later fails when this line runs"],
     )
+
+
+def test_notebooks_and_their_exported_scripts(tmp_path):
+    cells = [
+        ("markdown", ["torch.prose"]),
+        ("code", ["!pip install torch\n", "files = !ls\n", "import torch\n", "torch.add?"]),
+        ("code", ["%%bash\n", "echo $HOME torch.shell"]),
+        ("code", "%%time\nif files:\n    %cd ..\nx = (5\n  % torch.absent)"),
+    ]
+    notebook = {"cells": [{"cell_type": kind, "source": source} for kind, source in cells]}
+    (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
+    (tmp_path / "b.py").write_text("%matplotlib inline\nimport torch.absent")
+    (tmp_path / "c.ipynb").write_text('["torch"]')
+    done = check(".", tmp_path)
+    assert done.stdout.splitlines() == [
+        "a.ipynb:cell 4:5: torch.absent stops the import",
+        "b.py:2: torch.absent stops the import",
+        "Files read: 2. Not read: 1. Uses of missing names: 2. Fatal on import: 2.",
+    ]
+    assert "c.ipynb: cannot be read" in done.stderr
 
 
 @pytest.mark.parametrize(("start", "verdict"), [("from .inner import deep", "fails"), ("", "itself is not stopped")])

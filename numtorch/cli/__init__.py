@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
             job.add_argument(f"--{flag}", dest=name, default=None, help=shown, **options)
 
     check = command("check", "list the names of PyTorch that some code uses and numtorch lacks, without running it")
-    check.add_argument("target", metavar="TARGET", help="a script, a folder, or an installed package")
+    check.add_argument("target", metavar="TARGET", help="a script, a notebook, a folder, or an installed package")
 
     warmup = command("warmup", "compile the common kernels ahead of time, or those that one program needs")
     for flag, meaning in (("--dtypes", "dtypes (default: float32)"), ("--ops", "groups of ops (default: all)")):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import collections
 import functools
 import importlib.metadata
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from numtorch.compat import sources
 from numtorch.compat.alias import alias_torch
 from numtorch.compat.usage import Effect, Scan
 
@@ -41,10 +41,11 @@ def _installed(name: str) -> list[Path]:
 def _sources(place: Path) -> Iterator[Path]:
     if not place.is_dir():
         yield place
-    for folder, subfolders, files in os.walk(place):
+        return
+    for folder, subfolders, files in os.walk(place, onerror=lambda error: print(error, file=sys.stderr)):
         # Hidden folders and environments hold other people's code.
         subfolders[:] = sorted(x for x in subfolders if x[0] != "." and not Path(folder, x, "pyvenv.cfg").exists())
-        yield from (Path(folder, each) for each in sorted(files) if each.endswith(".py"))
+        yield from (Path(folder, each) for each in sorted(files) if each.endswith(sources.SUFFIXES))
 
 
 @functools.cache
@@ -52,7 +53,7 @@ def _scan(path: Path) -> Scan | str:
     """What a file uses, or why it cannot be read."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return Scan(ast.parse(path.read_bytes(), str(path)))
+            return Scan(*sources.read(path))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return f"{path}: cannot be read as Python: {error}"
 
@@ -74,7 +75,10 @@ def _loaded_with(package: Path) -> set[Path]:
 
 
 def _mentions_torch(path: Path) -> bool:
-    return not os.access(path, os.R_OK) or b"torch" in path.read_bytes()
+    try:
+        return b"torch" in path.read_bytes()
+    except OSError:
+        return True  # so that the failure is reported
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -94,7 +98,7 @@ def main(arguments: argparse.Namespace) -> None:
                 print(scan, file=sys.stderr)
                 continue
             for line, name, effect in scan.misses:
-                print(f"{path}:{line}: {name} {effect.value}")
+                print(f"{path}:{scan.places.get(line, line)}: {name} {effect.value}")
                 counts[effect] += 1
                 stopped += [path] if effect is Effect.STOPS else []
         if stopped and (place / "__init__.py").is_file():
@@ -103,5 +107,6 @@ def main(arguments: argparse.Namespace) -> None:
     if files == unread:
         arguments.error(f"there is no Python source to read in {target!r}")
     fatal = counts[Effect.STOPS]
-    print(f"Files read: {files - unread}. Uses of missing names: {counts.total()}. Fatal on import: {fatal}.")
+    skipped = f" Not read: {unread}." if unread else ""
+    print(f"Files read: {files - unread}.{skipped} Uses of missing names: {counts.total()}. Fatal on import: {fatal}.")
     sys.exit(1 if fatal else 0)

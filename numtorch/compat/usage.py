@@ -25,6 +25,7 @@ _CATCHERS = {
     ModuleNotFoundError: {"ImportError", "ModuleNotFoundError"},
 }
 _ALL_ERRORS = {"Exception", "BaseException"}
+_ROOTS = {"torch", "numtorch"}
 
 
 class Effect(enum.Enum):
@@ -72,7 +73,11 @@ def _version_test(test: ast.Compare) -> bool | None:
     is_order = isinstance(operator, ast.Lt | ast.LtE | ast.Gt | ast.GtE) and not others and len(numbers) > 1
     if is_order and left.startswith("sys.version_info"):
         have: Any = sys.version_info[: len(numbers)]
-    elif is_order and re.search(r"torch\b.*version|torch_version", left, re.IGNORECASE):
+    elif (
+        is_order
+        and re.search(r"torch\b.*version(?!\.(cuda|hip))|torch_version", left, re.IGNORECASE)
+        and "backends" not in left
+    ):
         have = tuple(map(int, TORCH_VERSION.split(".")))[: len(numbers)]
     else:
         return None
@@ -86,10 +91,24 @@ def _names_in(node: ast.AST | None) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} if node else _ALL_ERRORS
 
 
+def _gives_up(handler: ast.ExceptHandler) -> bool:
+    last = handler.body[-1]
+    return isinstance(last, ast.Raise) or bool(re.match(r"(sys\.exit|exit|quit)\(", ast.unparse(last)))
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """What a function holds, apart from the insides of the functions that it defines."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            yield from _own_nodes(child)
+
+
 class Scan(ast.NodeVisitor):
     """Walks a module in the order in which it runs. `imports` are the other modules that it is sure to import."""
 
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, places: dict[int, str]) -> None:
+        self.places = places  # what to call the lines of a notebook
         self._found: dict[tuple[int, str], Effect] = {}
         self.imports: list[ast.Import | ast.ImportFrom] = []
         # What each variable holds: a name of PyTorch, a known truth value, a function, or None.
@@ -152,6 +171,11 @@ class Scan(ast.NodeVisitor):
                 return decisive if decisive in values else None if None in values else not decisive
             case ast.Call(func=ast.Name(id="hasattr"), args=[owner, ast.Constant(value=str(name))]):
                 return None if (path := self._path(owner)) is None else _find((*path, name))[0] > len(path)
+            case ast.Call(
+                func=ast.Name(id="getattr"),
+                args=[owner, ast.Constant(value=str(name)), ast.Constant(value=None | False)],
+            ):
+                return False if (path := self._path(owner)) and _find((*path, name))[0] <= len(path) else None
             case ast.Call(func=ast.Name(id="is_torch_available")):
                 return True
             case ast.Compare():
@@ -159,14 +183,35 @@ class Scan(ast.NodeVisitor):
         return None
 
     def _branch(self, nodes: Sequence[ast.AST], is_taken: bool | None) -> None:
-        if is_taken is not False:
-            with self._with(_effect=Effect.MAY_STOP if not is_taken and self._effect is Effect.STOPS else self._effect):
-                self._run(nodes)
+        if is_taken is False:
+            return
+        scope = self._variables.maps[0]
+        held = {name: value for name, value in scope.items() if isinstance(value, tuple)}
+        with self._with(_effect=Effect.MAY_STOP if not is_taken and self._effect is Effect.STOPS else self._effect):
+            self._run(nodes)
+        if not is_taken:  # a fallback such as `torch = None` is for machines that have no PyTorch
+            steps = (step for each in nodes for step in (each.body if isinstance(each, ast.ExceptHandler) else [each]))
+            cleared = (each for each in steps if isinstance(each, ast.Assign) and ast.unparse(each.value) == "None")
+            names = (name.id for each in cleared for name in each.targets if isinstance(name, ast.Name))
+            scope.update({name: held[name] for name in names if name in held})
+
+    def visit_match_case(self, node: ast.match_case) -> None:
+        self._branch([node.pattern, *filter(None, [node.guard]), *node.body], None)
+
+    def visit_ListComp(self, node: Any) -> None:
+        results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        with self._with(_variables=self._variables.new_child()):
+            for each in node.generators:
+                self._run([each.iter, each.target, *each.ifs])
+            self._run(results)
+
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_ListComp
 
     def visit_If(self, node: ast.If | ast.IfExp) -> None:
         self.visit(node.test)
         body, otherwise = ([each] if isinstance(each, ast.expr) else each for each in (node.body, node.orelse))
-        is_main, value = ast.unparse(node.test) == "__name__ == '__main__'", self._truth(node.test)
+        is_main = ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__")
+        value = self._truth(node.test)
         with self._with(_effect=Effect.LATER if is_main else self._effect):
             self._branch(body, value)
         self._branch(otherwise, None if value is None else not value)
@@ -179,7 +224,7 @@ class Scan(ast.NodeVisitor):
             self._branch([operand], None if value is None else value == isinstance(node.op, ast.And))
 
     def visit_Try(self, node: ast.Try) -> None:
-        handlers = [each for each in node.handlers if not isinstance(each.body[-1], ast.Raise)]
+        handlers = [each for each in node.handlers if not _gives_up(each)]
         failures = self._failures
         with self._with(_caught=self._caught.union(*(_names_in(each.type) for each in handlers))):
             self._run(node.body)
@@ -199,20 +244,24 @@ class Scan(ast.NodeVisitor):
     def visit_Import(self, node: ast.Import) -> None:
         self._import(node)
         for each in node.names:
-            path = tuple(each.name.split("."))
-            is_there = path[0] == "torch" and self._use(node, path, ModuleNotFoundError)
-            value = (is_there or None) if each.asname else ("torch",) if path[0] == "torch" else None
-            self._variables[each.asname or path[0]] = value
+            top, *rest = each.name.split(".")
+            path = self._use(node, ("torch", *rest), ModuleNotFoundError) if top in _ROOTS else None
+            self._variables[each.asname or top] = ("torch",) if top in _ROOTS and not each.asname else path
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
         self._import(node)
         self._reads_annotations &= not (node.module == "__future__" and "annotations" in ast.unparse(node))
-        module = tuple((node.module or "").split("."))
+        top, *rest = (node.module or "").split(".")
+        module = ("torch", *rest)
         for each in node.names:
             path = None
-            if module[0] == "torch" and not node.level:
+            if top in _ROOTS and not node.level:
                 error = ImportError if _find(module)[0] == len(module) else ModuleNotFoundError
                 path = self._use(each, module if each.name == "*" else (*module, each.name), error)
+            if path and each.name == "*":
+                owner = _find(path)[1]
+                names = getattr(owner, "__all__", None) or (name for name in dir(owner) if name[0] != "_")
+                self._variables.update({name: (*path, name) for name in names if name != "torch"})
             # A package may pass PyTorch on from a module of its own.
             self._variables[each.asname or each.name] = ("torch",) if each.name == "torch" else path
 
@@ -234,21 +283,37 @@ class Scan(ast.NodeVisitor):
     def visit_Assign(self, node: ast.Assign) -> None:
         failures = self._failures
         self.visit(node.value)
-        value = (self._path(node.value) if self._failures == failures else None) or self._truth(node.value)
+        values = {}
+        pairs = [(each, node.value) for each in node.targets]
+        for target, source in pairs:  # grows as tuples are unpacked
+            if isinstance(target, ast.Name):
+                values[target.id] = (self._path(source) if self._failures == failures else None) or self._truth(source)
+            elif (
+                isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple) and len(target.elts) == len(source.elts)
+            ):
+                pairs += zip(target.elts, source.elts, strict=True)
         self._run(node.targets)
-        self._variables.update({each.id: value for each in node.targets if isinstance(each, ast.Name)})
+        self._variables.update(values)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         is_read = self._reads_annotations and self._effect is not Effect.LATER
-        self._run([node.value, node.annotation if is_read else None, node.target if node.value else None])
+        self._run([node.annotation if is_read else None, node.value and ast.Assign([node.target], node.value)])
 
     def visit_Call(self, node: ast.Call) -> None:
         self.generic_visit(node)
+        match node.args:
+            case [owner, ast.Constant(value=str(name)), _] if ast.unparse(node.func) == "setattr":
+                self._assigned.update([(*path, name)] if (path := self._path(owner)) else [])
+            case [ast.Constant(value=str(name))] if name.startswith("torch."):
+                if ast.unparse(node.func) in ("importlib.import_module", "import_module", "__import__"):
+                    self._use(node, tuple(name.split(".")), ModuleNotFoundError)
         if (path := self._path(node.func)) and placeholders.is_placeholder(_find(path)[1]):
             is_fatal = self._effect is not Effect.LATER and not self._caught
             self._note(node.lineno, path, self._effect if is_fatal else Effect.PLACEHOLDER)
         function = self._variables.get(node.func.id) if isinstance(node.func, ast.Name) else None
         if isinstance(function, ast.FunctionDef) and self._effect is not Effect.LATER:
+            if any(isinstance(each, ast.Yield | ast.YieldFrom) for each in _own_nodes(function)):
+                return  # calling a generator runs none of it
             # An early return may skip any line, and the function must not be followed into itself.
             leaves = any(isinstance(each, ast.Return) for step in function.body[:-1] for each in ast.walk(step))
             with self._with(_effect=Effect.MAY_STOP if leaves else self._effect):
