@@ -94,6 +94,21 @@ def const_data_ptr(self: Tensor) -> int:
     return self.data_ptr()
 
 
+@tensor_method
+def _is_view(self: Tensor) -> bool:
+    return self._base is not None
+
+
+class _Identity:
+    """A number that tells one tensor from another. A class has none: that is how PyTorch's classes are told apart."""
+
+    def __get__(self, instance: object, owner: object = None) -> int:
+        if instance is None:
+            raise AttributeError("only a tensor has '_cdata', and not its class")
+        return id(instance)
+
+
+Tensor._cdata = _Identity()  # type: ignore[attr-defined]
 Tensor.name, Tensor.volatile = None, False  # type: ignore[attr-defined]  # from the time of Variables
 Tensor.layout = property(lambda self: strided, doc="Always `strided`.")  # type: ignore[attr-defined]
 for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):

@@ -70,6 +70,28 @@ def case_pyro(folder):
     return losses, chain.get_samples(), infer.Predictive(model, guide=guide, num_samples=3)(data)["centre"]
 
 
+def case_pyro_with_networks(folder):
+    import pyro
+    import pyro.distributions as laws
+    from pyro import infer
+
+    encoder, decoder = nn.Linear(3, 2), nn.Linear(2, 3)
+
+    def model(data):
+        pyro.module("decoder", decoder)
+        with pyro.plate("data", len(data)):
+            code = pyro.sample("code", laws.Normal(torch.zeros(2), 1).to_event(1))
+            pyro.sample("seen", laws.Normal(decoder(code), 1).to_event(1), obs=data)
+
+    def guide(data):
+        pyro.module("encoder", encoder)
+        with pyro.plate("data", len(data)):
+            pyro.sample("code", laws.Normal(encoder(data), 1).to_event(1))
+
+    data, svi = torch.randn(5, 3), infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), infer.Trace_ELBO())
+    return [svi.step(data) for _ in range(3)], encoder.weight, decoder.weight
+
+
 def case_kornia(folder):
     import kornia
     from kornia import augmentation
