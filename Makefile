@@ -2,7 +2,7 @@ PYTHON ?= python3
 # `make demo ARGS="--text book.txt"`, `make test ARGS="-k softmax"`, `make perf ARGS="--threads 1"`
 ARGS ?=
 
-.PHONY: demo test test-all test-pythons test-clients test-installation lint perf perf-docs gpu-check
+.PHONY: demo test test-all test-pythons test-clients test-installation wheel lint perf perf-sweep perf-docs gpu-check
 
 demo: .venv-demo/installed
 	.venv-demo/bin/numtorch run examples/train_gpt.py $(ARGS)
@@ -31,6 +31,10 @@ test-clients: .venv/installed build/clients/installed build/reference/installed
 test-installation: .venv/installed build/python3.11/installed build/python3.13/installed
 	.venv/bin/pytest -q -n 2 tests/installation $(ARGS)
 
+# It compiles the common kernels for three kinds of processor, and so takes some minutes.
+wheel: .venv/installed
+	.venv/bin/python tools/wheel.py $(ARGS)
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -41,11 +45,15 @@ lint: .venv/installed
 perf: .venv/installed build/clients/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
 
+perf-sweep: .venv/installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python perf/sweep.py $(ARGS)
+
 # A run with a case over its limit is published too.
-perf-docs:
+perf-docs: wheel
 	-$(MAKE) perf ARGS="--save build/two-threads.json"
 	-$(MAKE) perf ARGS="--save build/one-thread.json --threads 1 --rounds 3 -k 'test_kernels or test_models'"
-	.venv/bin/python perf/publish.py build/two-threads.json build/one-thread.json
+	$(MAKE) perf-sweep ARGS="--save build/sweep.json"
+	.venv/bin/python perf/publish.py build/two-threads.json build/sweep.json build/one-thread.json
 
 # Installs nothing, so it runs offline: $(PYTHON) must have the packages of the extras `cudnn`, `triton`, `nccl` and
 # `distributed`, pytest, pytest-xdist, hypothesis, threadpoolctl and PyTorch's CUDA build. The timings are taken even

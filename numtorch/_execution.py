@@ -9,7 +9,7 @@ import sys
 from importlib.util import find_spec
 from types import ModuleType
 
-from numtorch.core import warning
+from numtorch.core import replay, warning
 from numtorch.core.device import Device, DeviceLike, gpu_count
 from numtorch.kernels import switches
 from numtorch.kernels.cpu.pool import get_num_threads
@@ -35,6 +35,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     if not isinstance(mode, bool) or not isinstance(warn_only, bool):
         raise TypeError(f"use_deterministic_algorithms(): expected bools, got {mode!r} and warn_only={warn_only!r}")
     switches.deterministic, _warn_only = mode, warn_only
+    replay.clear_all()
 
 
 def are_deterministic_algorithms_enabled() -> bool:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-from pathlib import Path
+from importlib import resources
 from typing import Any
 
 import numpy as np
 
 from numtorch import dtypes
-from numtorch.aten.define import scipy
 from numtorch.aten.random.factories import randint
 from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core import Tensor
@@ -24,7 +23,10 @@ _POWERS = 1 << np.arange(_BITS)
 @functools.cache
 def _table() -> tuple[Any, Any]:
     """Joe and Kuo's primitive polynomials and first direction numbers, which SciPy ships."""
-    with np.load(Path(scipy("SobolEngine", "stats").__file__).with_name("_sobol_direction_numbers.npz")) as table:
+    with (
+        (resources.files("scipy") / "stats" / "_sobol_direction_numbers.npz").open("rb") as file,
+        np.load(file) as table,
+    ):
         return table["poly"].astype(np.int64), table["vinit"].astype(np.int64)
 
 

@@ -7,7 +7,7 @@ from typing import overload
 from numtorch import Tensor, dtype
 
 def airy_ai(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Airy's function Ai. It needs SciPy."""
+    """Airy's function Ai."""
 def bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Bessel function of the first kind, of order 0."""
 def bessel_j1(input: Tensor, *, out: Tensor | None = None) -> Tensor:

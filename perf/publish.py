@@ -1,4 +1,4 @@
-"""Write the saved results of a run on two threads and of one on one into docs/performance.md, and draw its chart."""
+"""Write the saved results of runs on two threads, and of one on one, into docs/performance.md, and draw its chart."""
 
 import argparse
 import itertools
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import results
+import sweep
 from results import Row, table
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -26,10 +27,10 @@ def compiled_section(rows: Sequence[Row]) -> str:
 
 
 def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
-    compared, on_one = (
-        results.compared(rows),
-        {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)},
-    )
+    """Those for which there are rows."""
+    swept = [row for row in rows if "The sweep" in row.sets]
+    compared = [row for row in results.compared(rows) if "The sweep" not in row.sets]
+    on_one = {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)}
 
     def lines(some: Sequence[Row]) -> Iterator[list[str]]:
         return ([*row.cells(), on_one.get((row.family, row.name), "")] for row in some)
@@ -39,8 +40,9 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
 
     headings = [*results.HEADINGS, "On one thread"]
     lost = sorted((row for row in compared if round(row.ratio(), 2) > 1), key=Row.ratio, reverse=True)
-    return {
-        "scores": results.score_table(compared) + "\nOn one thread:\n\n" + results.score_table(alone),
+    found = {
+        "scores": results.score_table(swept + compared) + "\nOn one thread:\n\n" + results.score_table(alone),
+        "sweep": sweep.summary(swept) + "\n" + sweep.report(swept, 25),
         "compiled": compiled_section(rows),
         "distributed": results.distributed_table(rows),
         "lost": table(["Family", "Case", "Over PyTorch", "On one thread"], map(ratios, lost)),
@@ -49,10 +51,11 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
             f"### {family}\n\n{table(headings, lines(some))}" for family, some in by_family(compared).items()
         ),
     }
+    return {name: text for name, text in found.items() if re.search(r"--- \|\n\|", text)}
 
 
 def draw(rows: list[Row], path: Path) -> None:
-    families = by_family([row for row in results.compared(rows) if row.sets])
+    families = by_family([row for row in results.compared(rows) if row.sets and "The sweep" not in row.sets])
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
     figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
     for line, some in enumerate(families.values()):
@@ -72,10 +75,10 @@ def draw(rows: list[Row], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("two_threads", type=Path)
+    parser.add_argument("two_threads", type=Path, nargs="+")
     parser.add_argument("one_thread", type=Path)
     arguments, page = parser.parse_args(), DOCS / "performance.md"
-    rows, text = results.load(arguments.two_threads), page.read_text()
+    rows, text = [row for path in arguments.two_threads for row in results.load(path)], page.read_text()
     for name, section in sections(rows, results.load(arguments.one_thread)).items():
         before, _, after = re.split(f"<!-- /?{name} -->\n", text)
         text = f"{before}<!-- {name} -->\n{section}<!-- /{name} -->\n{after}"

@@ -13,8 +13,17 @@ class Limits(NamedTuple):
     peer: str = "PyTorch"
 
 
+INTEL_PATH = "PyTorch on Intel's path"
 # For numtorch's figure over the peer's: their geometric mean over a set, and each one.
 SETS = {
+    "The sweep": Limits(0.45, 1.5),
+    "Real models, float32": Limits(0.55, 0.85),
+    "Real models, float32, MKL's Intel path": Limits(0.75, 1.1, INTEL_PATH),
+    "Real models, bfloat16": Limits(0.65, 1.0),
+    "Whole steps": Limits(0.55, 0.75),
+    "New sizes": Limits(1.5, 1.5),
+    "First run, from wheel": Limits(0.7, 0.7),
+    "First run, from source": Limits(2.0, 2.0),
     "Kernels": Limits(0.6, 1.25),
     "Models": Limits(0.7, 1.0),
     "Tiny ops": Limits(1.25, 2.0),

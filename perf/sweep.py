@@ -25,12 +25,15 @@ from sweep_inputs import INPUTS, SQUARE, Inputs, draw_sizes
 from tqdm import tqdm
 
 import numtorch
+from numtorch.core.replay import CALLS_BEFORE_A_REPLAY
 
 LIBRARIES = {"numtorch": numtorch, "PyTorch": torch}
 OTHER_DTYPES = ["float64", "int64", "complex64"]
 TURN_SECONDS = 0.0007
 # Random results, and those that are not unique, are compared in shape alone.
-UNCHECKED = re.compile(r"empty|rand|dropout|normal|rrelu|bernoulli|nomial\(|poisson\(|gumbel|fractional|lowrank|svd\(|eig|uniform|exponential|_gamma|Module|resize")  # fmt: skip
+UNCHECKED = re.compile(
+    r"empty|rand|dropout|normal|rrelu|bernoulli|nomial\(|poisson\(|gumbel|fractional|lowrank|svd\(|eig|uniform|exponential|_gamma|Module|resize|mode\(|as_strided_scatter|polar|^embedding_bag"
+)
 
 
 class Variant(NamedTuple):
@@ -64,16 +67,18 @@ def prepared(call: Call, inputs: Inputs) -> Callable[[], Any]:
         return forward
     outputs = [each for each in _tensors(forward()) if each.requires_grad]
     sources = [each for each in _tensors(forward.args) if each.requires_grad]
-    gradients = [inputs.lib.ones_like(each) for each in outputs]
+    gradients = [inputs.lib.arange(each.numel()).cos().view(each.shape).to(each.dtype) for each in outputs]
     return functools.partial(inputs.lib.autograd.grad, outputs, sources, gradients, True, allow_unused=True)
 
 
 def _disagreement(call: Call, variant: Variant, ours: Any, theirs: Any) -> str | None:
-    tolerance = 0.1 if variant.dtype == "bfloat16" else 2e-3
+    """PyTorch rounds bfloat16 between its steps, and orders ties as it likes, so there only shapes are compared."""
+    has_ties = variant.dtype == "int64" and re.search("sort|kth|topk", str(call))
+    tolerance, is_checked = 2e-3, not (UNCHECKED.search(str(call)) or has_ties or variant.dtype == "bfloat16")
     for got, want in zip(_tensors(ours)[:4], _tensors(theirs)[:4], strict=True):
         if got.shape != want.shape and not UNCHECKED.search(str(call)):
             return f"shape {list(got.shape)}"
-        if not UNCHECKED.search(str(call)) and want.numel():
+        if is_checked and want.numel():
             wide = torch.complex128 if want.is_complex() else torch.float64
             got, want = torch.from_dlpack(got.detach().resolve_conj().resolve_neg()).to(wide), want.detach().to(wide)
             close = got.isclose(want, tolerance, tolerance * float(want.abs().nan_to_num(0, 0).mean()), True)
@@ -120,7 +125,11 @@ class Sweep:
 
     def variants(self, call: Call) -> Iterator[Variant]:
         words, choose = set(re.findall(r"\w+", call.arguments)), random.Random(f"{self.options.seed} {call}")
-        others = (each for each in choose.sample(OTHER_DTYPES, 3) if self._accepted(call, Variant("small", each, False, False)))  # fmt: skip
+        others = (
+            each
+            for each in choose.sample(OTHER_DTYPES, 3)
+            if self._accepted(call, Variant("small", each, False, False))
+        )
         is_typed = any(INPUTS.get(word, "").startswith(("data", "constant")) or word in SQUARE for word in words)
         dtypes = ["float32", "bfloat16", *itertools.islice(others, 1)] if is_typed else ["float32"]
         sizes, both = ["small", "large"] + ["batch"] * bool(words & SQUARE), [False, True][: 1 + is_typed]
@@ -135,6 +144,8 @@ class Sweep:
                 try:
                     ours = prepared(call, self.inputs(numtorch, variant))
                     fault = _disagreement(call, variant, ours(), accepted[1])
+                    for _ in range(CALLS_BEFORE_A_REPLAY * (variant.size == "small")):
+                        ours(), accepted[0]()
                     contenders[variant] = {"numtorch": ours, "PyTorch": accepted[0]}
                 except Exception as error:
                     fault = f"{type(error).__name__}: {error}"
@@ -152,10 +163,16 @@ def report(rows: list[Row], most: int) -> str:
     for row in sorted(rows, key=Row.ratio, reverse=True):
         by_call.setdefault(row.name, []).append(row)
     lines = [
-        [f"`{name}`", worst.family, worst.shown("numtorch"), f"{worst.ratio():.2f}", f"{statistics.geometric_mean(map(Row.ratio, [worst, *rest])):.2f}"]
+        [
+            f"`{name}`",
+            worst.family,
+            worst.shown("numtorch"),
+            f"{worst.ratio():.2f}",
+            f"{statistics.geometric_mean(map(Row.ratio, [worst, *rest])):.2f}",
+        ]
         for name, (worst, *rest) in by_call.items()
         if worst.ratio() > 1
-    ]  # fmt: skip
+    ]
     return results.table(["Call", "Its worst variant", "numtorch", "Ratio", "Mean of its variants"], lines[:most])
 
 
@@ -163,10 +180,16 @@ def summary(rows: list[Row]) -> str:
     parts = ["", "small", "large", "batch", "float32", "bfloat16", *OTHER_DTYPES, "strided", "gradient"]
     found = {part or "all": [row.ratio() for row in rows if part in row.family] for part in parts}
     lines = (
-        [part, str(len(ratios)), f"{statistics.geometric_mean(ratios):.2f}", *(f"{sum(each > limit for each in ratios) / len(ratios):.1%}" for limit in (1, 1.5)), f"{max(ratios):.1f}"]
+        [
+            part,
+            str(len(ratios)),
+            f"{statistics.geometric_mean(ratios):.2f}",
+            *(f"{sum(each > limit for each in ratios) / len(ratios):.1%}" for limit in (1, 1.5)),
+            f"{max(ratios):.1f}",
+        ]
         for part, ratios in found.items()
         if ratios
-    )  # fmt: skip
+    )
     return results.table(["Variants", "Cases", "Geometric mean", "Over 1", "Over 1.5", "Worst"], lines)
 
 

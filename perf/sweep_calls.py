@@ -14,13 +14,28 @@ import torch
 
 import numtorch
 
-NAMESPACES = {"torch": "", "F": "nn.functional", "torch.linalg": "linalg", "torch.fft": "fft", "torch.special": "special", "torch.Tensor": "Tensor"}  # fmt: skip
-BY_PARAMETER = {"dim": "1", "dim0": "0", "dim1": "1", "tensors": "[x, y, z]", "size": "(r, c)", "window_length": "r * c"}
+NAMESPACES = {
+    "torch": "",
+    "F": "nn.functional",
+    "torch.linalg": "linalg",
+    "torch.fft": "fft",
+    "torch.special": "special",
+    "torch.Tensor": "Tensor",
+}
+BY_PARAMETER = {
+    "dim": "1",
+    "dim0": "0",
+    "dim1": "1",
+    "tensors": "[x, y, z]",
+    "size": "(r, c)",
+    "window_length": "r * c",
+}
 
 # For some ops, the arguments of their calls, with " | " between them.
 _ARGUMENTS = {
     "acos asin arcsin atanh arctanh erfinv logit log log10 log1p log2 sqrt rsqrt entr ndtri bernoulli": "p",
-    "bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1": "p",
+    "bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1": "p",
+    "scaled_modified_bessel_k0 scaled_modified_bessel_k1": "p",
     "igamma igammac xlogy xlog1py float_power": "p, q",
     "acosh": "p + 1",
     "zeta": "p + 2, q",
@@ -94,7 +109,8 @@ _ARGUMENTS = {
     "gather": "x, 1, columns",
     "take_along_dim": "x, columns, 1",
     "scatter scatter_add": "x, 1, columns, y | x, 0, rows[:, None].expand(r, c), y",
-    "scatter_reduce": "x, 1, columns, y, 'sum' | x, 0, rows[:, None].expand(r, c), y, 'amax' | x, 0, rows[:, None].expand(r, c), y, 'mean'",
+    "scatter_reduce": "x, 1, columns, y, 'sum' | x, 0, rows[:, None].expand(r, c), y, 'amax'"
+        " | x, 0, rows[:, None].expand(r, c), y, 'mean'",
     "segment_reduce": "x, 'sum', lengths=torch.tensor([3, r - 3])",
     "index_select": "x, 0, rows | x, 1, labels",
     "index_add": "x, 0, rows, y",
@@ -142,7 +158,8 @@ _ARGUMENTS = {
     "pdist": "points",
     "cov corrcoef": "batched[0]",
     "cholesky cholesky_ex eigh eigvalsh ldl_factor ldl_factor_ex logdet": "S",
-    "det slogdet inverse inv inv_ex pinverse pinv cond matrix_rank svd svdvals eig eigvals qr geqrf": "A",
+    "det": "A / n**0.5 / 2",
+    "slogdet inverse inv inv_ex pinverse pinv cond matrix_rank svd svdvals eig eigvals qr geqrf": "A",
     "lu lu_factor lu_factor_ex svd_lowrank pca_lowrank": "A",
     "nuclear_norm": "tile",
     "matrix_exp": "A / n",
@@ -165,7 +182,8 @@ _ARGUMENTS = {
     "stft": "long, 128, window=window, return_complex=True",
     "istft": "spectrum, 128, window=window",
     "conv1d conv_transpose1d": "sequence, kernel1",
-    "conv2d": "image, kernel2, bias, 1, 1 | image, kernel2, None, 2 | image, pointwise | image, depthwise, None, 1, 1, 1, ch",
+    "conv2d": "image, kernel2, bias, 1, 1 | image, kernel2, None, 2 | image, pointwise"
+        " | image, depthwise, None, 1, 1, 1, ch",
     "conv_transpose2d": "image, kernel2, None, 2",
     "conv3d conv_transpose3d": "volume, kernel3",
     "conv_tbc": "emissions, kernel1.permute(2, 0, 1), bias",
@@ -184,7 +202,8 @@ _ARGUMENTS = {
     "max_unpool1d": "*F.max_pool1d(sequence, 2, return_indices=True), 2",
     "max_unpool2d": "*F.max_pool2d(image, 2, return_indices=True), 2",
     "max_unpool3d": "*F.max_pool3d(volume, 2, return_indices=True), 2, output_size=volume.shape",
-    "interpolate": " | ".join(f"image, scale_factor={each}" for each in ("2", "1.5, mode='bilinear'", "0.7, mode='bicubic'", "0.5, mode='bilinear', antialias=True")),
+    "interpolate": "image, scale_factor=2 | image, None, 1.5, 'bilinear' | image, None, 0.7, 'bicubic'"
+        " | image, None, 0.5, 'bilinear', antialias=True",
     "upsample upsample_bilinear upsample_nearest": "image, scale_factor=2",
     "grid_sample": "image, grid | image, grid, 'nearest', 'border' | image, grid, 'bicubic'",
     "grid_sampler grid_sampler_2d": "image, grid, 0, 2, True",
@@ -193,22 +212,25 @@ _ARGUMENTS = {
     "channel_shuffle pixel_shuffle pixel_unshuffle group_norm local_response_norm F.unfold": "image, 2",
     "fold": "patches, (h, w), 2",
     "prelu": "image, gain",
-    "F.batch_norm": "image, mean, var, gain, bias, True | image, mean, var, gain, bias",
+    "F.batch_norm": "image, mean.clone(), var.clone(), gain, bias, True | image, mean, var, gain, bias",
     "native_batch_norm": "image, gain, bias, None, None, True, 0.1, 1e-5",
     "batch_norm instance_norm": "image, gain, bias, None, None, True, 0.1, 1e-5, False",
     "F.instance_norm": "image",
     "batch_norm_update_stats": "image, None, None, 0.1",
-    "native_group_norm": "image.contiguous(), gain, bias, b, ch, h * w, 2, 1e-5",
+    "native_group_norm": "image.contiguous(), gain.contiguous(), bias.contiguous(), b, ch, h * w, 2, 1e-5",
     "layer_norm native_layer_norm": "x, (c,), v, u, 1e-5",
     "rms_norm": "x, (c,), v",
-    "scaled_dot_product_attention": "heads, keys, values | heads, keys, values, is_causal=True | heads[:, :, :1], keys, values",
-    "multi_head_attention_forward": "*[emissions] * 3, ch, 2, pointwise[:ch, :, 0, 0].repeat(3, 1), None, None, None, False, 0.0, pointwise[:ch, :, 0, 0], None",
+    "scaled_dot_product_attention": "heads, keys, values | heads, keys, values, is_causal=True"
+        " | heads[:, :, :1], keys, values",
+    "multi_head_attention_forward": "*[emissions] * 3, ch, 2, pointwise[:ch, :, 0, 0].repeat(3, 1), None, None,"
+        " None, False, 0.0, pointwise[:ch, :, 0, 0], None",
     "cross_entropy nll_loss": "x, labels | image, pixel_labels",
     "multi_margin_loss": "x, labels",
     "multilabel_margin_loss": "x, columns.where(torch.arange(c) < 3, -1)",
     "linear_cross_entropy": "x, weight, labels // 2",
     "binary_cross_entropy binary_cross_entropy_with_logits multilabel_soft_margin_loss kl_div": "p, probabilities",
     "hinge_embedding_loss soft_margin_loss": "x, signs",
+    "triplet_margin_loss": "x, y, z",
     "margin_ranking_loss": "x, y, signs",
     "cosine_embedding_loss": "x, y, signs[:, 0]",
     "gaussian_nll_loss": "x, y, p",
@@ -217,7 +239,7 @@ _ARGUMENTS = {
     "ctc_loss": "emissions, transcripts, [4 * h] * 2 * b, [h] * 2 * b",
 }  # fmt: skip
 ARGUMENTS = {name: calls.split(" | ") for names, calls in _ARGUMENTS.items() for name in names.split()}
-for _name in "sum mean amax max median any".split():
+for _name in ["sum", "mean", "amax", "max", "median", "any"]:
     ARGUMENTS[_name] = [*ARGUMENTS[_name], "x"]
 
 # What is no op: a function to time, and then the arguments that are made beforehand.
@@ -228,9 +250,11 @@ PYTHON_SIDE = [
     *("torch.Tensor.copy_(x.clone(), y)", "torch.Tensor.add_(x.clone(), y)", "torch.Tensor.zero_(x.clone())"),
     *("torch.Tensor.uniform_(x.clone())", "torch.Tensor.exponential_(x.clone())", "torch._standard_gamma(p * 5)"),
     *("torch.einsum('bij,bkj->bik', batched, batched2)", "torch.einsum('ij,ij->i', x, y)"),
-    *(f"operator.getitem(x, np.s_[{each}])" for each in ("3", "2:7, 1", "..., None", "rows", ":, labels", "mask", "[1, 5, 2]", "rows, labels")),
+    *(f"operator.getitem(x, np.s_[{each}])" for each in ("3", "2:7, 1", "..., None", "mask", "[1, 5, 2]")),
+    *(f"operator.getitem(x, np.s_[{each}])" for each in ("rows", ":, labels", "rows, labels")),
     *(f"operator.setitem(x.clone(), np.s_[{each}], 2)" for each in ("3", "2, 1", ":, 2:9", "rows", "mask")),
-    *(f"nn.Module.__call__(nn.{each}.to(dtype), emissions)" for each in ("Linear(ch, ch)", "LSTM(ch, 4 * ch)", "GRU(ch, 4 * ch)", "TransformerEncoderLayer(ch, 2, 4 * ch, 0)")),
+    *(f"nn.Module.__call__(nn.{each}(ch, 4 * ch).to(dtype), emissions)" for each in ("Linear", "LSTM", "GRU")),
+    "nn.Module.__call__(nn.TransformerEncoderLayer(ch, 2, 4 * ch, 0).to(dtype), emissions)",
     "nn.Module.state_dict(nn.Transformer(8, 2, 2, 2, 8))",
     "nn.utils.rnn.pad_sequence([x[: r - n] for n in range(8)])",
     "torch.utils.data.default_collate([(row, 1) for row in array])",
@@ -254,9 +278,10 @@ class Call(NamedTuple):
 def _calls_of(path: str, function: Any) -> list[str]:
     name = path.rpartition(".")[2]
     if listed := ARGUMENTS.get(path) or ARGUMENTS.get(path.removeprefix("torch.")) or ARGUMENTS.get(name):
-        return listed
+        is_loss = path == f"torch.{name}" and inspect.signature(function).parameters.get("reduction") is not None
+        return [each + ", reduction=1" * (is_loss and name != "poisson_nll_loss") for each in listed]
     if "polynomial" in name:
-        return ["p, degrees"]
+        return ["p, degrees.clamp(max=5)"]
     required = [each.name for each in inspect.signature(function).parameters.values() if each.default is each.empty]
     tensors = itertools.cycle("xyz")
     return [", ".join(BY_PARAMETER.get(each) or next(tensors) for each in required if each != "options")]

@@ -10,10 +10,20 @@ import numpy as np
 # r and c are a matrix's rows and columns. Images are [b, ch, h, w], and matrices to factorise [*batch, n, n].
 RANGES = {
     "small": {"r": (10, 24), "c": (16, 40), "b": (2, 3), "ch": (4, 8), "h": (8, 12), "w": (8, 12), "n": (5, 12)},
-    "large": {"r": (600, 900), "c": (600, 1000), "b": (4, 8), "ch": (32, 48), "h": (44, 60), "w": (44, 60), "n": (130, 220)},
-}  # fmt: skip
+    "large": {
+        "r": (600, 900),
+        "c": (600, 1000),
+        "b": (4, 8),
+        "ch": (32, 48),
+        "h": (44, 60),
+        "w": (44, 60),
+        "n": (130, 220),
+    },
+}
 RANGES["batch"] = RANGES["small"] | {"n": (3, 8), "count": (1000, 2000)}
-SQUARE = frozenset("A S L B LU pivots LD ld_pivots reflectors tau".split())  # calls with these also run on a batch
+SQUARE = frozenset(
+    ["A", "S", "L", "B", "LU", "pivots", "LD", "ld_pivots", "reflectors", "tau"]
+)  # calls with these also run on a batch
 
 # `normal`, `unit` and `below` draw arrays. What `data` makes has the case's dtype and layout, and may require grad.
 INPUTS = {

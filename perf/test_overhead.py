@@ -1,5 +1,8 @@
 """The cost of Python, the dispatcher and autograd: ops on 16 elements. Rerun after touching any of them."""
 
+import itertools
+import random
+
 import pytest
 from harness import random_array
 
@@ -69,3 +72,31 @@ def test_module_call(bench):
         return lambda: layer(x)
 
     bench("nn.Linear(16, 16) on 4 rows, recorded", build, **TINY)
+
+
+NEW_SIZES = {
+    "four small ops": lambda lib, x, table: (x * 2 + 1).relu().sum(),
+    "filtering boxes": lambda lib, x, table: x[x[:, 0] > 0][:, 1:3].clamp(min=-9).prod(1).argsort(),
+    "a linear layer and a softmax": lambda lib, x, table: (x @ table).softmax(-1),
+    "a growing cache": lambda lib, x, table: (lib.cat([x, table[:1]]) @ table[0]).softmax(0),
+}
+
+
+@pytest.mark.parametrize("name", NEW_SIZES)
+def test_sizes_that_never_repeat(bench, name):
+    """There are more sizes than any cache of plans holds. Each call includes the slice that makes its input."""
+
+    def build(lib):
+        data, table = lib.from_numpy(random_array(2000, 8)), lib.from_numpy(random_array(8, 8, seed=1))
+        if name == "four small ops":
+            data = data.flatten()
+        counts = itertools.cycle(random.Random(0).sample(range(2, 2000), 1998))
+
+        def call():
+            return NEW_SIZES[name](lib, data[: next(counts)], table)
+
+        for _ in range(2000):  # templates are made during the first hundreds of calls
+            call()
+        return call
+
+    bench(name, build, family="New sizes", sets=["New sizes"] * (name == "four small ops"))

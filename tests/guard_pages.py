@@ -22,6 +22,20 @@ def at_the_edge(tensor):
     return numtorch.from_numpy(inside).view(dtype).as_strided(tuple(tensor.shape), tensor.stride()).detach()
 
 
+def on_threads(function, *inputs):
+    """The results as PyTorch's tensors. They must have the same bits on one thread and on three."""
+    before, runs = numtorch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            numtorch.set_num_threads(threads)
+            found = function(numtorch, *map(at_the_edge, inputs))
+            runs.append([each.numpy(force=True) for each in (found if isinstance(found, tuple) else [found])])
+    finally:
+        numtorch.set_num_threads(before)
+    assert [each.tobytes() for each in runs[0]] == [each.tobytes() for each in runs[1]]
+    return list(map(torch.from_numpy, runs[0]))
+
+
 def observe(lib, function, inputs, carry):
     inputs = [carry(each) for each in inputs]
     varying = [each.requires_grad_() for each in inputs if each.is_floating_point()]

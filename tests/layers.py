@@ -135,6 +135,7 @@ LAYERS = {
     "CTCLoss()": [MEMORY.detach().log_softmax(2), CLASSES.view(4, 1) % 5 + 1, (3, 3, 2, 3), (1, 1, 1, 1)],
 }
 NOT_LAYERS = {
+    "factory_kwargs",
     *("Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "LinearCrossEntropyOptions"),
     *("Module", "Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "RNNBase", "RNNCellBase"),
     "DataParallel",

@@ -118,7 +118,7 @@ def test_a_second_warmup_compiles_nothing(tmp_path):
         return tuple(map(int, re.fullmatch(r"Compiled (\d+) kernels .* holds (\d+)\.\n", output).groups()))
 
     compiled, held = warm_up("--dtypes", "int64,bool")
-    assert compiled >= held == len(list((tmp_path / "cache").iterdir())) > 0  # two workers may compile the same one
+    assert compiled >= held == len(list(tmp_path.glob("cache/*.kernel"))) > 0  # two workers may compile the same one
     assert warm_up("--dtypes", "bool", "int64") == (0, held)
 
 

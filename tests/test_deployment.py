@@ -25,7 +25,7 @@ if "older" in sys.argv:  # a machine that lacks one of the processor's features
 if "read-only" in sys.argv:  # permissions would not stop root
     def refuse(*_):
         raise OSError(30, "Read-only file system")
-    cache._write = refuse
+    cache.write_file = refuse
 x = torch.ones(1 << 18)
 if not os.fork():
     x.half()  # which needs a library call where the processor has no instruction
@@ -79,7 +79,7 @@ def test_another_machine_finds_the_kernels_and_compiles_nothing(image):
 
 def test_misses_in_a_read_only_cache_warn_once(image):
     status, output, errors = numtorch(image, "run", "app.py", "read-only", "more")
-    assert (status, output) == (0, f"1.0 {CPU} 2 True\n")
+    assert (status, output) == (0, f"1.0 {CPU} 2 False\n")
     assert errors.count("Warning") == errors.count("needs one that was not warmed up") == 1
 
 

@@ -113,7 +113,7 @@ def test_ops_show_what_their_entry_points_take():
         real = inspect.getfullargspec(FunctionType(op.__code__, {}))
         by_kind = {kind: [n for n in shown if shown[n].kind is kind] for kind in type(inspect.Parameter.KEYWORD_ONLY)}
         assert by_kind[inspect.Parameter.POSITIONAL_OR_KEYWORD] == real.args, name
-        assert bool(by_kind[inspect.Parameter.VAR_POSITIONAL]) == bool(real.varargs), name
+        assert bool(by_kind[inspect.Parameter.VAR_POSITIONAL]) == (real.varargs == "spread"), name
         with pytest.raises(TypeError, match="unexpected keyword argument 'unknown'"):  # so it knows those before
             op(**dict.fromkeys(shown), unknown=None)
         assert inspect.signature(op).parameters == shown, name

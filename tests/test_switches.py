@@ -68,7 +68,8 @@ def test_precision_is_inherited(step, fresh_levels):
         lib.backends.cudnn.allow_tf32 = True
         return found
 
-    assert levels(numtorch) == levels(torch)
+    with getattr(torch.backends, "__allow_nonbracketed_mutation")():  # importing its op database forbids that
+        assert levels(numtorch) == levels(torch)
 
 
 def test_precision_reaches_the_kernels(fresh_levels):

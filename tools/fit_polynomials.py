@@ -113,6 +113,50 @@ def bessel_tables(n: int, bits: int) -> Iterator[tuple[str, str, list[float]]]:
     yield f"K{n}_FAR", f"K{n}(x) exp(x) sqrt(x), in 4 / x - 1", fit(k_far, lambda t: 1, -1, 1, bits, 0.5)
 
 
+def waves(first: Function, second: Function, angle: Function, least: float) -> tuple[Function, Function]:
+    """The smooth P and x Q for which first = P cos + Q sin, and second = P sin - Q cos. In t = 2 (least / x)**2 - 1."""
+
+    def turned(t: mp.mpf) -> tuple[mp.mpf, mp.mpf]:
+        x = least * mp.sqrt(2 / (t + 1))
+        point = mp.mpc(first(x), second(x)) * mp.expj(-angle(x))
+        return point.real, -point.imag * x
+
+    return lambda t: turned(t)[0], lambda t: turned(t)[1]
+
+
+def oscillating_tables(n: int, bits: int) -> Iterator[tuple[str, str, list[float]]]:
+    def j_near(t: mp.mpf) -> mp.mpf:
+        return mp.besselj(n, x := mp.sqrt(8 * (t + 1))) / x**n
+
+    def y_near(t: mp.mpf) -> mp.mpf:
+        x = mp.sqrt(8 * (t + 1))
+        return (mp.bessely(n, x) - 2 / mp.pi * (mp.log(x) * mp.besselj(n, x) - n / x)) / x**n
+
+    scaled = [lambda x, kind=kind: kind(n, x) * mp.sqrt(x / 2) for kind in (mp.besselj, mp.bessely)]
+    p, q = waves(*scaled, lambda x: x - (2 * n + 1) * mp.pi / 4, 4)
+    yield f"J{n}_NEAR", f"J{n}(x) / x**{n}, in x**2 / 8 - 1", fit(j_near, lambda t: 2, -1, 1, bits, 0.5)
+    rest = f"(Y{n}(x) - 2 / pi (log(x) J{n}(x) - {n} / x)) / x**{n}, in x**2 / 8 - 1"
+    yield f"Y{n}_NEAR", rest, fit(y_near, lambda t: 2, -1, 1, bits, 0.5)
+    yield f"J{n}_P", f"Hankel's P of order {n} over sqrt(pi), in 32 / x**2 - 1", fit(p, lambda t: 2, -1, 1, bits, 0.5)
+    yield f"J{n}_Q", "Likewise -x Q", fit(q, lambda t: 0.5, -1, 1, bits, 0.5)
+
+
+def airy_tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
+    def scaled(kind: Function, sign: int, z: mp.mpf) -> mp.mpf:
+        return kind(sign * (x := mp.cbrt(1.5 * z) ** 2)) * mp.root(x, 4)
+
+    def decaying(t: mp.mpf) -> mp.mpf:
+        return scaled(mp.airyai, 1, z := 3.6 / (t + 1)) * mp.exp(z)
+
+    scales = lambda z: scaled(mp.airyai, -1, z) / mp.sqrt(2), lambda z: -scaled(mp.airybi, -1, z) / mp.sqrt(2)
+    p, q = waves(*scales, lambda z: z - mp.pi / 4, 3.4)
+    yield "AI_NEAR", "Ai(x), in (x + 0.5) / 2.5", fit(lambda t: mp.airyai(2.5 * t - 0.5), lambda t: 8, -1, 1, bits, 0.5)
+    far = "Ai(x) exp(z) x**(1/4), in 3.6 / z - 1, where z = 2/3 x**1.5"
+    yield "AI_FAR", far, fit(decaying, lambda t: 3, -1, 1, bits, 0.5)
+    yield "AI_P", "P of Ai(-x) x**(1/4) / sqrt(2), in 2 (3.4 / z)**2 - 1", fit(p, lambda t: 2, -1, 1, bits, 0.5)
+    yield "AI_Q", "Likewise z Q", fit(q, lambda t: 0.5, -1, 1, bits, 0.5)
+
+
 def special_tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
     def scaled_erfc(t: mp.mpf) -> mp.mpf:
         x = 3 * (1 + t) / (1 - t)
@@ -133,6 +177,8 @@ def special_tables(bits: int) -> Iterator[tuple[str, str, list[float]]]:
     yield "ERFINV_TAIL", "erfinv(y) / sqrt(w), in log(w) - 4", fit(tail, lambda t: 1, -2.62, 2.62, bits, rough)
     for order in (0, 1):
         yield from bessel_tables(order, bits)
+        yield from oscillating_tables(order, bits)
+    yield from airy_tables(bits)
     if bits > 24:
         count = 28
         guesses = (mp.cos(mp.pi * (i + 0.75) / (count + 0.5)) for i in range(count))

@@ -15,6 +15,7 @@ from numtorch.autograd import observers as observers
 from numtorch.autograd import profiler as profiler
 from numtorch.autograd import profiler_legacy as profiler_legacy
 from numtorch.autograd import profiler_util as profiler_util
+from numtorch.autograd import recomputing as recomputing
 from numtorch.autograd import recording as recording
 from numtorch.autograd import renaming as renaming
 from numtorch.autograd import saved as saved

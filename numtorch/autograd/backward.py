@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numtorch.autograd import engine, grad_mode
 from numtorch.autograd.hooks import RETAINS_GRAD
 from numtorch.autograd.node import AccumulateGrad, Edge, Node, accumulate
 from numtorch.autograd.views import edge_of
-from numtorch.core import Spec, Tensor, allocate
+from numtorch.core import Tensor, allocate
 from numtorch.core.dispatcher import OPERATORS
 from numtorch.errors import not_supported
 
@@ -32,21 +33,27 @@ def retains_grad(tensor: Tensor) -> bool:
 
 
 def _as_list(tensors: Any) -> list[Any]:
-    if isinstance(tensors, Tensor | GradientEdge):
+    if type(tensors) is list:
+        return tensors
+    if isinstance(tensors, (Tensor, GradientEdge)):
         return [tensors]
-    return list(tensors.values() if isinstance(tensors, Mapping) else tensors)
+    return list(tensors.values() if type(tensors) is not tuple and isinstance(tensors, Mapping) else tensors)
 
 
 def edges_of(op: str, what: str, tensors: list[Any]) -> list[Edge]:
     if not tensors:
         raise RuntimeError(f"{op}(): '{what}' cannot be empty")
     edges: list[Any] = []
-    for number, tensor in enumerate(tensors):
-        if not isinstance(tensor, Tensor | GradientEdge):
-            raise TypeError(f"{op}(): element {number} of {what} must be a Tensor, not {type(tensor).__name__}")
-        if (edge := edge_of(tensor) if isinstance(tensor, Tensor) else tensor) is None:
+    for tensor in tensors:
+        if isinstance(tensor, Tensor):
+            edges.append(edge_of(tensor))
+        elif isinstance(tensor, GradientEdge):
+            edges.append(tensor)
+        else:
+            raise TypeError(f"{op}(): element {len(edges)} of {what} must be a Tensor, not {type(tensor).__name__}")
+        if edges[-1] is None:
+            number = len(edges) - 1
             raise RuntimeError(f"{op}(): element {number} of {what} does not require grad and does not have a grad_fn")
-        edges.append(edge)
     return edges
 
 
@@ -54,11 +61,11 @@ def _seeds(op: str, outputs: list[Edge], given: OptionalTensors) -> list[Tensor]
     seeds = [None] * len(outputs) if given is None else _as_list(given)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"{op}(): got {len(outputs)} tensors and {len(seeds)} gradients")
-    return [_seed(op, output[2], seed) for output, seed in zip(outputs, seeds, strict=True)]
+    return list(map(_seed, itertools.repeat(op), outputs, seeds))
 
 
-def _seed(op: str, spec: Spec | None, seed: Any) -> Tensor:
-    if spec is None:
+def _seed(op: str, output: Edge, seed: Any) -> Tensor:
+    if (spec := output[2]) is None:
         raise RuntimeError(f"{op}(): an edge that stands for an output must come from get_gradient_edge()")
     if seed is None:
         if spec.numel != 1 or spec.dtype.is_complex:
@@ -69,6 +76,8 @@ def _seed(op: str, spec: Spec | None, seed: Any) -> Tensor:
         return allocate(spec).fill_(1.0)
     if not isinstance(seed, Tensor):
         raise TypeError(f"{op}(): a gradient must be a Tensor or None, not {type(seed).__name__}")
+    if type(seed) is Tensor and seed._spec is spec:
+        return seed
     if (seed.shape, seed.is_complex(), seed.device) != (spec.shape, spec.dtype.is_complex, spec.device):
         raise RuntimeError(f"{op}(): a gradient of {seed._spec} does not match its output, {spec}")
     return seed
@@ -139,13 +148,14 @@ def grad(
         gradients = _for_each_row(roots, grad_outputs, retain, create_graph, targets)
     else:
         gradients = engine.execute(roots, _seeds("grad", roots, grad_outputs), retain, create_graph, targets)
-    for number, (_, _, spec) in enumerate(targets):
-        if gradients[number] is None and materialize_grads:
-            if spec is None:
+    for number, gradient in enumerate(gradients):
+        if gradient is None and materialize_grads:
+            if (spec := targets[number][2]) is None:
                 raise RuntimeError(f"grad(): materialize_grads needs a shape, and input {number} is a bare edge")
             gradients[number] = allocate(spec.like()).zero_().requires_grad_(create_graph)
-        elif gradients[number] is None and not allow_unused:
+        elif gradient is None and not allow_unused:
             raise RuntimeError(
                 f"grad(): input {number} appears to not have been used in the graph. For None, pass allow_unused=True."
             )
-    return dict(zip(inputs, gradients, strict=True)) if isinstance(inputs, Mapping) else tuple(gradients)
+    is_named = not isinstance(inputs, (Tensor, list, tuple)) and isinstance(inputs, Mapping)
+    return dict(zip(inputs, gradients, strict=True)) if is_named else tuple(gradients)

@@ -5,9 +5,10 @@ It runs on the calling thread, keeps all its state in locals, and never recurses
 
 from __future__ import annotations
 
+import operator
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -17,6 +18,7 @@ from numtorch.core import Spec, Tensor, shapes
 from numtorch.core.dispatch_keys import AUTOGRAD, local
 from numtorch.dtypes import HALVES, DType
 
+_node_of = operator.itemgetter(0)
 _SHALLOW, _DEEPEST = 8, 4096  # of backward passes within each other; more could overflow the C stack
 
 
@@ -44,10 +46,12 @@ def _count_dependencies(root: Node) -> dict[Node, int]:
     return counts
 
 
-def _prune(root: Node, counts: dict[Node, int], targets: Sequence[Edge]) -> dict[Node, list[Edge | None]]:
+def _prune(root: Node, counts: dict[Node, int], ends: Container[Node]) -> dict[Node, list[Edge | None]]:
     """For each node, its edges, less those that lead to no target. Empty if all lead to one."""
-    ends = {edge[0] for edge in targets}
-    if all(node in ends for node in counts if not any(node._edges)):
+    for node in counts:
+        if node not in ends and not any(node._edges):
+            break
+    else:
         return {}
     order, waiting = [root], dict(counts)
     for node in order:
@@ -167,8 +171,8 @@ def execute(
     """
     root = GraphRoot(tuple(roots), gradients)
     counts = _count_dependencies(root)
-    pruned = None if targets is None else _prune(root, counts, targets)
-    captured: dict[Node, Gradients | None] = {edge[0]: None for edge in targets or ()}
+    captured: dict[Node, Gradients | None] = dict.fromkeys(map(_node_of, targets)) if targets else {}
+    pruned = None if targets is None else _prune(root, counts, captured)
     buffers: dict[Node, Gradients] = {root: []}
     ready: list[tuple[int, int, Node]] = [(0, 0, root)]
     widened: dict[Node, dict[int, DType]] = {}  # the buffers that hold sums of halves in float32

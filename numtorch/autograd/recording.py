@@ -27,10 +27,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numtorch.autograd import observers, saved, saved_hooks, views
 from numtorch.autograd.node import Node, next_sequence_number
-from numtorch.core import Tag, codegen
+from numtorch.core import Tag, codegen, replay
 from numtorch.core.codegen import indent
 from numtorch.core.dispatch_keys import ALL_KEYS, AUTOGRAD, local
-from numtorch.core.dispatcher import OPERATORS, Kernel, OperatorEntry
+from numtorch.core.dispatcher import BUILT_IN, EXACT_TYPES, OPERATORS, Kernel, OperatorEntry
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.schema import Argument, Kind, Schema
 from numtorch.kernels.jit.forking import cached_property
@@ -244,10 +244,9 @@ class AutogradKernel:
             lines += [f"if {self._wanted(formula.inputs)}:", f"    {targets} = formula{number}({values})"]
         results = ", ".join(f"{name}_grad" for name in self._inputs)
         lines.append(f"return {results}," if results and not self._takes_list else f"return {results}")
-        namespace: dict[str, Any] = {
-            f"formula{number}": formula.function for number, formula in enumerate(self._formulas)
-        }
-        namespace |= {"restore": saved.restore, "already_freed": saved.already_freed}
+        namespace: dict[str, Any] = {"restore": saved.restore, "already_freed": saved.already_freed}
+        for number, formula in enumerate(self._formulas):
+            self._define_formula(namespace, f"formula{number}", formula)
         apply = codegen.generate(
             f"{self._node_name} of {self._schema.name}", ["def _apply(self, grads, edges):", *indent(lines)], namespace
         )
@@ -259,6 +258,26 @@ class AutogradKernel:
             if self._is_tensor(name):
                 members[f"_raw_saved_{shown}"] = saved_hooks.raw_property(place)
         return type(self._node_name, (Node,), members)
+
+    def _define_formula(self, namespace: dict[str, Any], name: str, formula: _Formula) -> None:
+        """With replays, unless the first of them shows that the formula is no more than one launch."""
+
+        def on_first(launches: int) -> None:
+            if launches <= 1:
+                namespace[name] = formula.function
+
+        def parameter(name: str) -> replay.Parameter:
+            if name in ("grad", *_RESULTS[:3]):
+                return replay.Parameter(name, Kind.TENSOR)
+            if (argument := self._arguments.get(name)) is not None:
+                return replay.Parameter(name, argument.kind, True, argument.type in EXACT_TYPES)
+            is_spec = name.endswith("_spec") and not self._arguments[name.removesuffix("_spec")].is_list
+            return replay.Parameter(name, Kind.VALUE, True, is_spec or name == "needs")
+
+        namespace[name] = formula.function
+        if self._op.namespace == BUILT_IN:
+            parameters = list(map(parameter, formula.parameters))
+            namespace[name] = replay.Replays(self._node_name, parameters, formula.function, on_first).kernel
 
     def _parameter_source(self, name: str, formula: _Formula) -> str:
         if name == "needs":

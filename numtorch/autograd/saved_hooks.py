@@ -27,13 +27,9 @@ class Packed(Deferred):
     __slots__ = ("_value", "_unpack", "_history")
 
     def __init__(self, hooks: saved_tensors_hooks, tensor: Tensor, history: Any) -> None:
-        version, depth = tensor._storage._version, len(_local.stack)
-        try:
-            _local.stack.append(None)  # whatever the hook itself records is saved as it is
-            with no_grad():
-                self._value = hooks.pack_hook(tensor)
-        finally:
-            del _local.stack[depth:]
+        version = tensor._storage._version
+        with suspended(), no_grad():  # the hook itself may record
+            self._value = hooks.pack_hook(tensor)
         if tensor._storage._version != version:
             raise RuntimeError("a pack hook modified its tensor in place, and the program may still use that. Copy it.")
         self._unpack, self._history = hooks.unpack_hook, history
@@ -50,6 +46,17 @@ class Packed(Deferred):
 
 def current() -> saved_tensors_hooks | None:
     return _local.stack[-1] if _local.stack else None
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Tensors are saved as they are."""
+    depth = len(_local.stack)
+    try:
+        _local.stack.append(None)
+        yield
+    finally:
+        del _local.stack[depth:]
 
 
 def _packed(hooks: saved_tensors_hooks, saved: Any, node: Node) -> Any:

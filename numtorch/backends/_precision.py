@@ -1,10 +1,11 @@
 """How exact float32 work must be: a tree of switches, in which "none" defers to the one above.
 
-Only a GPU's matrix products and cuDNN's convolutions make use of a lower precision. All else is always "ieee".
+Only matrix products and cuDNN's convolutions make use of a lower precision. All else is always "ieee".
 """
 
 from __future__ import annotations
 
+from numtorch.core import plan_cache
 from numtorch.kernels import precision as products
 from numtorch.kernels import switches
 
@@ -38,6 +39,9 @@ class Level:
         if (CUDA_MATMUL.fp32_precision == "tf32") == (products.float32_matmul == "highest"):
             products.set_float32_matmul_precision("high" if CUDA_MATMUL.fp32_precision == "tf32" else "highest")
         switches.cudnn = switches.cudnn._replace(allow_tf32=CUDNN_CONV.fp32_precision == "tf32")
+        if products.cpu_rounds_to_bfloat16 != (MKLDNN_MATMUL.fp32_precision == "bf16"):
+            products.cpu_rounds_to_bfloat16 ^= True
+            plan_cache.clear_all()
 
     def as_property(self) -> property:
         """For a module or an object that has this switch as its own `fp32_precision`."""
@@ -54,7 +58,10 @@ MKLDNN_MATMUL, MKLDNN_CONV, MKLDNN_RNN = (
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """With "high" or "medium", a GPU may round float32 operands to TF32's 10 bits of mantissa, for its tensor cores."""
+    """With "high" or "medium", a GPU may round float32 operands to TF32's 10 bits of mantissa, for its tensor cores.
+
+    With "medium", a CPU that has a dot product of bfloat16s may round them to that dtype's 7.
+    """
     products.set_float32_matmul_precision(precision)
     CUDA_MATMUL.fp32_precision = "ieee" if precision == "highest" else "tf32"
     MKLDNN_MATMUL.fp32_precision = {"highest": "ieee", "high": "tf32", "medium": "bf16"}[precision]

@@ -12,6 +12,7 @@ from typing import Any as _Any
 from typing import NamedTuple as _NamedTuple
 
 from numtorch.aten.nn.attention import ENABLED_BACKENDS as _ENABLED_BACKENDS
+from numtorch.aten.nn.attention import enable_backends as _enable
 from numtorch.backends._precision import CUDA_MATMUL as _CUDA_MATMUL
 from numtorch.kernels import precision as _precision
 
@@ -74,7 +75,7 @@ matmul = cuBLASModule()
 def _attention_switch(backend: str) -> tuple[_Callable[[bool], None], _Callable[[], bool]]:
     def enable(enabled: bool) -> None:
         """Allow or forbid this kind of attention kernel. Only flash attention is a separate one in numtorch."""
-        _ENABLED_BACKENDS[backend] = bool(enabled)
+        _enable({backend: bool(enabled)})
 
     def is_enabled() -> bool:
         """Whether this kind of attention kernel is allowed."""
@@ -98,10 +99,10 @@ def sdp_kernel(
     chosen = {"flash": enable_flash, "math": enable_math, "mem_efficient": enable_mem_efficient, "cudnn": enable_cudnn}
     outer = {name: _ENABLED_BACKENDS[name] for name in chosen}
     try:
-        _ENABLED_BACKENDS.update({name: bool(value) for name, value in chosen.items()})
+        _enable({name: bool(value) for name, value in chosen.items()})
         yield
     finally:
-        _ENABLED_BACKENDS.update(outer)
+        _enable(outer)
 
 
 def allow_fp16_bf16_reduction_math_sdp(enabled: bool) -> None:

@@ -14,6 +14,7 @@ from types import ModuleType as _ModuleType
 
 from numtorch.aten.cpu import convolution_winograd as _winograd
 from numtorch.backends import _precision
+from numtorch.core import replay as _replay
 
 __all__ = ["conv", "flags", "is_available", "matmul", "rnn", "set_flags"]
 
@@ -31,6 +32,7 @@ def _enable(value: bool) -> None:
     if type(value) is not bool:
         raise RuntimeError(f"backends.mkldnn.enabled must be a bool, got {value!r}")
     _winograd.enabled = value
+    _replay.clear_all()
 
 
 def set_flags(

@@ -15,7 +15,7 @@ import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
-from numtorch.cli import JOB_FLAGS
+from numtorch.cli import JOB_FLAGS, precompile
 from numtorch.compat import alias, extensions
 from numtorch.kernels.cpu import pool
 
@@ -88,6 +88,8 @@ def main(arguments: argparse.Namespace) -> None:
         importlib.import_module("numtorch.cli.launch").main(arguments, program)
     if "RANK" not in os.environ and os.environ.keys() & {"PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}:
         _take_place_in_job()
+    if arguments.kind != "-m":  # a module is often a tool that computes nothing, such as pip
+        precompile.start()
     sys.argv[:] = program
     try:
         _run(sys.argv[0], arguments.kind)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numtorch as torch
 from numtorch import nn, optim
 from numtorch.core import Tensor
+from numtorch.core.replay import CALLS_BEFORE_A_REPLAY
 from numtorch.dtypes import Category, DType
 from numtorch.nn import functional as F
 
@@ -173,3 +174,11 @@ def sampling(make: Maker) -> None:
     torch.randperm(16, device=make.device)
     torch.randn(4, 16, dtype=make.dtype, device=make.device)
     make.indices(100, 64)[make.indices(32, 4, 9)]
+
+
+@_workload(_FLOATS)
+def replays(make: Maker) -> None:
+    """A call that comes often runs as a list of launches."""
+    x = make.values(4, 8).detach()
+    for _ in range(CALLS_BEFORE_A_REPLAY):
+        F.normalize(x), F.mse_loss(x, x)

@@ -12,6 +12,7 @@ from typing import Any
 
 from numtorch.errors import lacking
 from numtorch.kernels import recording
+from numtorch.kernels.recording import is_compiling as is_compiling
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -99,11 +100,6 @@ def _swap_stance(new: Stance) -> Stance:
     before = dataclasses.replace(stance)
     vars(stance).update(vars(new))
     return before
-
-
-def is_compiling() -> bool:
-    """Whether the calling code is being traced. In compiled code it is the constant True."""
-    return recording.local.recorder is not None
 
 
 def is_exporting() -> bool:

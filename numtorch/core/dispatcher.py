@@ -10,7 +10,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.core.dispatch_keys import FUNCTION, DispatchKey, DispatchKeySet
+from numtorch.core import replay
+from numtorch.core.dispatch_keys import AUTOGRAD, FUNCTION, DispatchKey, DispatchKeySet
+from numtorch.core.replay import Parameter, Replays
 from numtorch.core.schema import Schema
 from numtorch.core.tags import Out, Tag
 from numtorch.kernels.jit.forking import cached_property
@@ -26,9 +28,24 @@ Observer = Callable[["OperatorEntry", DispatchKey, str, Kernel], Kernel]
 BUILT_IN = "aten"
 OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
 OVERLOADED: dict[str, dict[str, None]] = {}  # for a name, the keys of `OPERATORS` that add an overload's name to it
+_PLAIN = DispatchKey.CPU | AUTOGRAD
+# Entry points convert such arguments, so equal ones mean the same.
+EXACT_TYPES = {
+    "int",
+    "bool",
+    "str",
+    "Dims",
+    "Sizes",
+    "DType",
+    "Device",
+    "MemoryFormat",
+    "Layout",
+    "Sequence[bool]",
+    "Window",
+}
 _fallbacks: dict[DispatchKey, BoxedKernel] = {}
 _observers: list[Observer] = []
-ON_NEW_KERNEL: list[Callable[[], None]] = []  # called when an op that has run gets or loses a kernel
+ON_NEW_KERNEL: list[Callable[[], None]] = [replay.clear_all]  # called when an op that has run gets or loses a kernel
 
 
 def fallthrough(below: Kernel) -> Kernel:
@@ -50,6 +67,7 @@ class OperatorEntry:
     fields: str = ""  # of its result, if that is a named tuple
     overloads: str = ""  # in the notation of `core.overloads`
     older_forms: str = ""  # and in that of `core.older_forms`
+    has_replays = False  # whether its default kernel is worth them: see `core.replay`
     decomposition: Kernel | None = None  # of a fused op that ATen lacks: what dispatch modes see in its place
 
     def __init__(
@@ -87,6 +105,7 @@ class OperatorEntry:
 
     def _set(self, key: DispatchKey, registration: tuple[str, Any] | None) -> Callable[[], Any]:
         before = self._own.pop(key, None)
+        self.has_replays &= key is not DispatchKey.CPU
         if registration:
             self._own[key] = registration
         self._forget_kernels()
@@ -104,7 +123,7 @@ class OperatorEntry:
 
     def set_default(self, kernel: Kernel | None, is_composite: bool) -> Callable[[], Any]:
         undo = functools.partial(self.set_default, self.default_kernel, self.is_composite)
-        self.default_kernel, self.is_composite = kernel, is_composite
+        self.default_kernel, self.is_composite, self.has_replays = kernel, is_composite, False
         self._forget_kernels()
         return undo
 
@@ -129,6 +148,14 @@ class OperatorEntry:
             return "fallback", _fallbacks[key]
         return "missing" if key.is_backend else "fallthrough", None
 
+    @cached_property
+    def _replays(self) -> Replays:
+        parameters = [
+            Parameter(each.name, each.kind, each.is_optional, each.type in EXACT_TYPES)
+            for each in self.schema.arguments
+        ]
+        return Replays(self.name, parameters, self.handler(DispatchKey.CPU)[1])
+
     def _resolve(self, keys: DispatchKeySet) -> Kernel:
         for key in keys:
             kind, kernel = self.handler(key)
@@ -140,6 +167,8 @@ class OperatorEntry:
                 kernel = kernel(self.lookup(keys.below(key)))
             elif kind in ("fallback", "boxed kernel"):
                 kernel = functools.partial(kernel, self, keys.below(key))
+            elif self.has_replays and key is DispatchKey.CPU and keys | AUTOGRAD == _PLAIN:
+                kernel = self._replays.kernel
             for observer in _observers:
                 kernel = observer(self, key, kind, kernel)
             return kernel
@@ -152,6 +181,7 @@ class OperatorEntry:
 def _clear_tables() -> None:
     for op in list(OPERATORS.values()):
         op.table.clear()
+    replay.clear_all()
 
 
 def register_fallback(key: DispatchKey, kernel: BoxedKernel | None) -> Callable[[], Any]:
@@ -165,4 +195,5 @@ def register_fallback(key: DispatchKey, kernel: BoxedKernel | None) -> Callable[
 
 def set_observing(observer: Observer, is_on: bool) -> None:
     (_observers.append if is_on else _observers.remove)(observer)
+    replay.hold(1 if is_on else -1)
     _clear_tables()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
+from numtorch.core.warning import warn
 
 
 def check_writable(op: str, output: Spec) -> None:
@@ -17,7 +16,7 @@ def check_writable(op: str, output: Spec) -> None:
 
 
 def warn_of_repeats(op: str) -> None:
-    warnings.warn(f"{op}(): writing to an expanded tensor changes every repeat. Call clone() first.", stacklevel=4)
+    warn(f"{op}(): writing to an expanded tensor changes every repeat. Call clone() first.", stacklevel=4)
 
 
 def begin_write(op: str, output: Tensor) -> None:

@@ -8,19 +8,32 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.core import shapes
 from numtorch.core.backend import BACKENDS
-from numtorch.core.device import Device
+from numtorch.core.device import CPU, Device
 from numtorch.core.dispatch_keys import AUTOGRAD, CONJUGATE
 from numtorch.core.plan_cache import planned as planned
 from numtorch.core.shapes import Shape, Size
 from numtorch.dtypes import Category, DType
+from numtorch.kernels.traced import Unhashable, terms_of
 
 _LIMIT = 2**63
 CONJ, NEG = 1, 2  # the bits of `Spec.math_bits`
+
+
+class Kind:
+    """What the specs have in common that one template of a plan can serve: a dtype and rank, on the CPU."""
+
+    def __init__(self, dtype: DType, ndim: int, math_bits: int, is_row_major: bool) -> None:
+        self.dtype, self.ndim, self.math_bits = dtype, ndim, math_bits
+        self.is_row_major = is_row_major  # whether the shape gives the strides
+
+
+_kind = functools.cache(Kind)
 
 
 class Spec:
@@ -29,6 +42,7 @@ class Spec:
     __slots__ = (
         "shape", "size", "strides", "dtype", "device", "ndim", "numel", "nbytes", "math_bits",
         "is_contiguous", "is_dense", "repeats", "is_differentiable", "keys", "view_keys", "allocator", "templates",
+        "kind",
     )  # fmt: skip
 
     def __init__(self, shape: Shape, strides: Shape, dtype: DType, device: Device, math_bits: int = 0) -> None:
@@ -56,6 +70,8 @@ class Spec:
         self.keys = int(key) | CONJUGATE * bool(math_bits)
         # A view starts to require grad when its base does, without being told. So it always visits autograd.
         self.view_keys = self.keys | AUTOGRAD if self.is_differentiable else self.keys
+        is_row_major = device is CPU and self.is_contiguous and strides == shapes.contiguous_strides(shape)
+        self.kind: Any = _kind(dtype, self.ndim, math_bits, is_row_major) if device is CPU else None
 
     def _check(self) -> None:
         if self.ndim > shapes.MAX_DIMS:
@@ -71,12 +87,12 @@ class Spec:
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Spec:
         """Another view of the same memory."""
-        return make_spec(tuple(shape), tuple(strides), self.dtype, self.device).with_math_bits(self.math_bits)
+        return make_spec(tuple(shape), tuple(strides), self.dtype, self.device, self.math_bits)
 
     def with_math_bits(self, bits: int) -> Spec:
         if bits == self.math_bits:
             return self
-        return make_spec(self.shape, self.strides, self.dtype, self.device, *[bits] * bool(bits))
+        return make_spec(self.shape, self.strides, self.dtype, self.device, bits)
 
     def reshaped(self, shape: Sequence[int], dtype: DType | None = None) -> Spec:
         """A contiguous tensor on the same device."""
@@ -102,11 +118,42 @@ class Spec:
         return f"Spec({list(self.shape)}, strides={self.strides}, {self.dtype}, {self.device}{bits})"
 
 
-make_spec: Callable[..., Spec] = functools.lru_cache(maxsize=1 << 14)(Spec)
+class TracedSpec(Spec):
+    """One with traced sizes: see `plan_templates`. It has no kind, so that a plan which is given one is traced too."""
+
+    __slots__ = ()
+
+    def __init__(self, *fields: Any) -> None:
+        super().__init__(*fields)
+        self.kind = None
 
 
-@functools.lru_cache(maxsize=1 << 12)
+SPECS: dict[tuple[Any, ...], Spec] = {}
+MAX_SPECS = 1 << 13
+
+
+def make_spec(shape: Shape, strides: Shape, dtype: DType, device: Device, math_bits: int = 0) -> Spec:
+    try:
+        spec = SPECS.get(key := (shape, strides, dtype, device, math_bits))
+    except Unhashable as error:
+        known, terms = error.args[0].trace.specs, (*map(terms_of, shape + strides), dtype, device, math_bits)
+        return known.get(terms) or known.setdefault(terms, TracedSpec(shape, strides, dtype, device, math_bits))
+    if spec is None:
+        if len(SPECS) >= MAX_SPECS:
+            SPECS.clear()
+        spec = SPECS[key] = Spec(*key)
+    return spec
+
+
 def contiguous_spec(shape: Shape, dtype: DType, device: Device) -> Spec:
+    try:
+        return _contiguous_spec(shape, dtype, device)
+    except Unhashable:
+        return make_spec(shape, shapes.contiguous_strides(shape), dtype, device)
+
+
+@planned
+def _contiguous_spec(shape: Shape, dtype: DType, device: Device) -> Spec:
     return make_spec(shape, shapes.contiguous_strides(shape), dtype, device)
 
 

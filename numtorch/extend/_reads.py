@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from numtorch.dtypes import DType
 from numtorch.extend._values import FUNCTIONS
@@ -104,7 +104,7 @@ class Reads:
                     self._watch(function.__globals__, functools.partial(function.__globals__.get, name, _ABSENT))
                     is _ABSENT
                 ):
-                    self._follow(function.__builtins__.get(name, _ABSENT))  # type: ignore[attr-defined]
+                    self._follow(cast(Any, function).__builtins__.get(name, _ABSENT))
             elif op in ("LOAD_ATTR", "LOAD_METHOD"):
                 self._attributes.add(name)
             else:  # it imports or writes

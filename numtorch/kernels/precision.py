@@ -1,6 +1,7 @@
-"""How exact matrix products must be. The CPU's always are."""
+"""How exact matrix products must be."""
 
 float32_matmul = "highest"
+cpu_rounds_to_bfloat16 = False  # whether it may, for float32 operands
 
 
 def get_float32_matmul_precision() -> str:

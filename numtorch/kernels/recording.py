@@ -6,8 +6,9 @@ Python code that would read or write elements must say so first, with `needs_val
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from numtorch.kernels.scalar import Program
@@ -57,14 +58,36 @@ local = _PerThread()
 prepared_bytes = 0  # roughly, of all the launches that were ever prepared. A plan's cache weighs it by the increase.
 
 
+def is_compiling() -> bool:
+    """Whether the calling code is being traced. In compiled code it is the constant True."""
+    return local.recorder is not None
+
+
 def count_prepared(table_bytes: int) -> None:
     global prepared_bytes
     prepared_bytes += table_bytes + 5000  # its signature and its description, as a rule
 
 
-def needs_values(what: str) -> None:
-    if local.recorder is not None:
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Inside the block, ops really run."""
+    recorder, local.recorder = local.recorder, None
+    try:
+        yield
+    finally:
+        local.recorder = recorder
+
+
+def needs_values(what: str, is_by_failing: bool = False) -> None:
+    """A replay can hold a test that `is_by_failing` of a launch, since its op then runs in Python."""
+    if local.recorder is not None and not (is_by_failing and hasattr(local.recorder, "is_for_replay")):
         raise NeedsValues(f"{what} needs the values of a tensor")
+
+
+def needs_python(what: str) -> None:
+    """For a side effect, which a replay (`core/replay.py`) would leave out. The compiler has its own ways with them."""
+    if getattr(local.recorder, "is_for_replay", False):
+        raise NeedsValues(f"{what} must run at each call")
 
 
 class PythonKernel:

@@ -17,6 +17,7 @@ from numtorch.core.overloads import OpOverloadPacket, as_aten_call, short_call
 from numtorch.core.pytree import tensors_in
 from numtorch.core.schema import Schema
 from numtorch.errors import not_supported
+from numtorch.kernels import recording
 from numtorch.library import _schemas
 
 _DEVICE_KEYS = re.compile("(Autocast|Autograd)(CPU|CUDA)")
@@ -55,6 +56,7 @@ def key_named(name: str | DispatchKey) -> DispatchKey:
 
 def call_with(op: OperatorEntry, function: Callable[..., Any], arguments: Sequence[Any], *first: Any) -> Any:
     """Call a user's kernel as the schema reads. One for a built-in op need not know of defaults that are in force."""
+    recording.needs_python("a user's kernel")
     args, kwargs = short_call(op.schema, arguments) if op.namespace == BUILT_IN else op.schema.split(arguments)
     return function(*first, *args, **kwargs)
 
@@ -164,6 +166,7 @@ class Library:
             raise RuntimeError(f"fallback(): it serves all namespaces, so the library's must be '_', not {self.ns!r}")
 
         def boxed(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
+            recording.needs_python("a user's fallback")
             overload, args, kwargs = as_aten_call(op, arguments)
             return fn(*[keys] * with_keyset, overload, *args, **kwargs)
 

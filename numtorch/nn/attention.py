@@ -7,6 +7,7 @@ import enum
 from collections.abc import Iterator
 
 from numtorch.aten.nn.attention import ENABLED_BACKENDS as _ENABLED
+from numtorch.aten.nn.attention import enable_backends as _enable
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
@@ -37,10 +38,11 @@ def sdpa_kernel(backends: list[SDPBackend] | SDPBackend, set_priority: bool = Fa
     if not all(isinstance(each, SDPBackend) for each in allowed):
         raise AssertionError(f"sdpa_kernel(): expected an SDPBackend or a list of them, got {backends!r}")
     before = {name: _ENABLED[name] for name in _SWITCHES}
-    _ENABLED.update({name: backend in allowed for name, backend in _SWITCHES.items()})
-    if set_priority and _ENABLED["math"] and _ENABLED["flash"]:
-        _ENABLED["flash"] = allowed.index(SDPBackend.FLASH_ATTENTION) < allowed.index(SDPBackend.MATH)
+    wanted = {name: backend in allowed for name, backend in _SWITCHES.items()}
+    if set_priority and wanted["math"] and wanted["flash"]:
+        wanted["flash"] = allowed.index(SDPBackend.FLASH_ATTENTION) < allowed.index(SDPBackend.MATH)
+    _enable(wanted)
     try:
         yield
     finally:
-        _ENABLED.update(before)
+        _enable(before)

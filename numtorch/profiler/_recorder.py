@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from numtorch.autograd.profiler import _recorders
-from numtorch.core import Tensor
+from numtorch.core import Tensor, replay
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.kernels.jit import loader
 from numtorch.profiler._events import ANNOTATION, MODULE, NODE, OP, FunctionEvent
@@ -111,6 +111,7 @@ class EventCollector:
         for name, function in self._loaders.items():
             setattr(loader, name, self._unwatched(function))
         _recorders[threading.get_ident()] = self
+        replay.hold(1)
         self._started = self._last = perf_counter_ns()
         sys.setprofile(self._hook)
 
@@ -132,6 +133,7 @@ class EventCollector:
         """Returns whether the hook was still in place."""
         if was_hooked := sys.getprofile() is self._hook:
             sys.setprofile(None)
+        replay.hold(-len(_recorders))
         _recorders.clear()
         for name, function in self._loaders.items():
             setattr(loader, name, function)

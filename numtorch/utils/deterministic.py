@@ -4,6 +4,7 @@ import sys
 import types
 
 from numtorch.aten.memory.copying import deterministic_settings as _settings
+from numtorch.core import replay as _replay
 
 fill_uninitialized_memory: bool
 
@@ -16,6 +17,7 @@ class _Module(types.ModuleType):
     @fill_uninitialized_memory.setter
     def fill_uninitialized_memory(self, mode: bool) -> None:
         _settings.fill_uninitialized_memory = mode
+        _replay.clear_all()
 
 
 sys.modules[__name__].__class__ = _Module

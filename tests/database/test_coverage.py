@@ -42,6 +42,8 @@ SECOND_ORDER = [
       ]
       for mode in modes.split()),
     "F.avg_pool3d(x.view(1, 3, 2, -1), 2, 1)",
+    "F.max_pool2d(x[None], 2, 1)",
+    "F.max_pool3d(x.view(1, 3, 2, -1), 2, 1)",
     "F.adaptive_avg_pool2d(x[None], (2, 3))",
     "F.adaptive_avg_pool3d(x.view(1, 3, 2, -1), 2)",
 ]  # fmt: skip

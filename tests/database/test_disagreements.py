@@ -19,6 +19,14 @@ def test_bessel_functions_in_double_precision(name):
     np.testing.assert_allclose(getattr(numtorch.special, "bessel_" + name)(numtorch.from_numpy(x)), exact, 1e-14, 1e-15)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(numtorch.float32, 5e-6), (numtorch.float64, 1e-14)], ids=str)
+def test_airys_function_on_both_sides_of_each_seam(dtype, error):
+    x = numtorch.linspace(-12, 12, 193, dtype=dtype)
+    exact = np.array([float(mpmath.airyai(each)) for each in x.tolist()])
+    scale = np.where(x.numpy() > 0, exact, 0.5)
+    assert np.abs((numtorch.special.airy_ai(x).numpy() - exact) / scale).max() < error
+
+
 @pytest.mark.parametrize("dtype", [numtorch.bool, numtorch.bfloat16, numtorch.float16], ids=str)
 def test_ties_keep_their_order_though_stable_was_not_asked_for(dtype):
     keys = np.random.default_rng(0).integers(0, 2, 8000)

@@ -181,7 +181,8 @@ Categorical(positive).log_prob(index + 2)  |  Bernoulli(0.5).log_prob(chance)  |
 Multinomial(2, positive).log_prob(ties.abs())  |  MultivariateNormal(vector, spd(square)).log_prob(column)
 Distribution.set_default_validate_args("no")
 """)
-def test_refusals(line):
+def test_refusals(line, monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)  # importing its compiler turns it off
     check_error(f"{PREFIX}D.{line}", **PARAMETERS)
 
 

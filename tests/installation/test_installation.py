@@ -2,15 +2,17 @@
 
 import itertools
 import os
+import platform
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-MOST_MEGABYTES = 350
+MOST_MEGABYTES = 500  # of which SciPy, for LAPACK, is 145
 # These Pythons are conda's, which lack the functions of `os` that need a recent libc.
 PROCESSES = """
 import torch
@@ -37,7 +39,15 @@ def run(*command, **options):
 
 def from_wheel(pip, folder):
     run("git", "clone", ROOT, folder / "source")
-    run(pip, "wheel", "--no-deps", "--wheel-dir", folder, folder / "source")
+    # Of what `make wheel` holds, the kernels of one short program for one kind of processor.
+    cpu = "generic" if platform.machine() == "aarch64" else "x86-64-v3"
+    options = "--processors", cpu, "--programs", "loops", "--into", folder
+    run(
+        sys.executable,
+        folder / "source" / "tools" / "wheel.py",
+        *options,
+        env=os.environ | {"PYTHONPATH": str(folder / "source")},
+    )
     shutil.rmtree(folder / "source")
     (wheel,) = folder.glob("numtorch-*-py3-none-any.whl")
     return wheel
@@ -62,6 +72,11 @@ def test_installs_and_trains(version, source, tmp_path):
     location, pytorch, python = run("python", "-c", probe, **bare).split()[:3]
     assert Path(location).is_relative_to(programs.parent) and pytorch == "None" and python.startswith(f"{version}.")
     assert Path(location).with_name("py.typed").exists() and Path(location).with_suffix(".pyi").exists()
+
+    if source is from_wheel and platform.machine() == "x86_64":
+        first = "import numtorch, sys; print((numtorch.ones(3) * 2).tolist(), 'numba' in sys.modules)"
+        named = bare["env"] | {"NUMTORCH_CPU": "x86-64-v3"}
+        assert run("python", "-c", first, env=named, cwd=tmp_path) == "[2.0, 2.0, 2.0] False\n"
 
     script = shutil.copy(ROOT / "examples" / "train_gpt.py", tmp_path)
     output = run("numtorch", "run", script, "--steps", "40", "--log-every", "10", **bare)

@@ -1,13 +1,18 @@
+import contextlib
 import os
 import pty
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 
 import pytest
 from processes import finish, run_python, start_python
 
-from numtorch.kernels.jit import cache, loader, target
+import numtorch
+from numtorch.kernels.jit import cache, loader, shipped, target
 
 PROGRAM = """
 import sys
@@ -36,7 +41,7 @@ def warm(raced, tmp_path):
 
 
 def test_racing_writers_leave_whole_entries_in_a_private_folder(raced):
-    assert {entry.suffix for entry in raced.iterdir()} == {".kernel"}
+    assert {entry.suffix for entry in raced.iterdir()} == {".kernel", ".loop"}
     assert raced.stat().st_mode & 0o077 == 0
 
 
@@ -44,8 +49,89 @@ def test_a_warm_process_compiles_nothing_and_never_imports_numba(raced):
     assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=raced) == f"{ANSWER} False 0"
 
 
+def test_a_new_op_on_a_known_loop_needs_no_numba(warm):
+    program = PROGRAM.replace("* 3", "/ (1 / 3)")
+    assert run_python(program, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} False 1"
+    for entry in warm.glob("*.loop"):
+        entry.write_bytes(entry.read_bytes()[:-1])
+    assert run_python(PROGRAM.replace("* 3)", "* 3).copysign(1)"), NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} True 1"
+
+
+@pytest.fixture
+def installed(raced, tmp_path):
+    """Runs `PROGRAM` with an empty cache, on a copy of the package that holds the kernels as a wheel's does."""
+    package = shutil.copytree(Path(numtorch.__file__).parent, tmp_path / "numtorch", copy_function=shutil.copy2)
+    assert shipped.pack(raced, target.host(), package / "kernels" / "jit" / shipped.FOLDER.name) > 5
+
+    def run(program=PROGRAM, **variables):
+        start = f"import sys; sys.path.insert(0, {str(tmp_path)!r})\n"
+        return run_python(start + program, NUMTORCH_CACHE_DIR=tempfile.mkdtemp(dir=tmp_path), **variables)
+
+    return package, run
+
+
+def test_shipped_kernels_serve_until_their_source_is_edited(installed):
+    package, run = installed
+    assert run() == f"{ANSWER} False 0"
+    assert run(PROGRAM.replace("* 3", "/ (1 / 3)")) == f"{ANSWER} False 1"
+    damaged = next(package.glob("kernels/jit/compiled/*/*.kernel"))
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+    assert run().endswith(" 1")
+    with open(package / "kernels" / "cpu" / "walk.py", "a") as helper:
+        helper.write("EDITED = True\n")
+    assert int(run().split()[-1]) > 5
+
+
+def test_shipped_kernels_serve_only_a_processor_that_would_plan_the_same(tmp_path, monkeypatch):
+    def made(cpu, simd, *features):
+        return target.Target("x86_64-unknown-linux-gnu", cpu, ",".join(features), target.SIMD[simd])
+
+    narrow, wide = made("narrow", "avx2", "+avx2"), made("wide", "avx512", "+avx2", "+avx512f")
+    for each in (narrow, wide):
+        shipped.pack(tmp_path, each, tmp_path)
+    monkeypatch.setattr(shipped, "FOLDER", tmp_path)
+    assert shipped.folder_for(made("a", "avx2", "+avx2", "+sha", "-avx512f")) == tmp_path / "narrow"
+    assert shipped.folder_for(made("b", "avx512", "+avx2", "+avx512f", "+gfni")) == tmp_path / "wide"
+    assert not shipped.folder_for(made("c", "avx512", "+avx2", "+avx512f", "+avx512bf16"))
+    assert not shipped.folder_for(made("d", "avx2", "-avx2"))
+    assert not shipped.folder_for(wide._replace(triple="aarch64-unknown-linux-gnu"))
+
+
+WAITS = """
+import os, sys, time
+from numtorch.kernels.jit import cache
+
+try:
+    os.wait()
+except ChildProcessError:
+    print("childless")
+deadline = time.monotonic() + float(sys.argv[1])
+while not cache.entries() and time.monotonic() < deadline:
+    time.sleep(0.05)
+print(bool(cache.entries()))
+"""
+
+
+@pytest.mark.parametrize(("threads", "seconds", "is_filled"), [("2", "300", True), ("1", "2", False)])
+def test_other_cores_fill_an_empty_cache_while_the_program_lives(tmp_path, threads, seconds, is_filled):
+    command = [sys.executable, "-m", "numtorch", "run", "-c", WAITS, seconds, str(tmp_path)]
+    variables = os.environ | {"NUMTORCH_CACHE_DIR": str(tmp_path / "new"), "OMP_NUM_THREADS": threads}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=400)
+    assert (done.stdout.split(), done.stderr) == (["childless", str(is_filled)], "")
+
+    def is_alive(path):
+        with contextlib.suppress(OSError):
+            return str(tmp_path).encode() in path.read_bytes()
+
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, Path("/proc").glob("*/cmdline"))):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert len(list(tmp_path.glob("new/*.kernel"))) < 15  # the workers did not go on to the end
+
+
 def test_damaged_entries_are_misses_and_are_repaired(warm):
-    empty, truncated, flipped, swapped, writable, *_ = entries = sorted(warm.iterdir())
+    empty, truncated, flipped, swapped, writable, *_ = entries = sorted(warm.glob("*.kernel"))
     swapped.write_bytes(empty.read_bytes())
     empty.write_bytes(b"")
     truncated.write_bytes(truncated.read_bytes()[:-20])
@@ -53,7 +139,7 @@ def test_damaged_entries_are_misses_and_are_repaired(warm):
     writable.chmod(0o666)
     assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} True 5"
     assert run_python(PROGRAM, NUMTORCH_CACHE_DIR=warm) == f"{ANSWER} False 0"
-    assert sorted(warm.iterdir()) == entries
+    assert sorted(warm.glob("*.kernel")) == entries
 
 
 def test_an_entry_that_needs_a_missing_symbol_is_a_miss(warm, monkeypatch):
@@ -93,8 +179,6 @@ def test_an_edit_to_a_helper_changes_the_key(tmp_path):
 
 def test_signatures_are_described_without_addresses():
     """A description with an address in it would miss in every process."""
-    import numtorch
-
     (numtorch.ones(3, 3) @ numtorch.ones(3, 3)).softmax(1).sum()
     assert not [signature for _, signature in loader.LOADED if " at 0x" in repr(signature)]
 

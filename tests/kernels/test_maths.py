@@ -99,7 +99,23 @@ def test_an_element_does_not_depend_on_its_place(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["exp2", "expm1", "log2", "log1p", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
+    "name",
+    [
+        "exp2",
+        "expm1",
+        "log2",
+        "log10",
+        "log1p",
+        "tan",
+        "sinh",
+        "cosh",
+        "asin",
+        "acos",
+        "atan",
+        "asinh",
+        "acosh",
+        "atanh",
+    ],
 )
 @each_dtype
 def test_derived_functions_within_four_ulp(name, dtype):
@@ -124,3 +140,25 @@ def assert_within_four_ulp(got, name, *arguments):
         assert np.max(np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= 4
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     np.testing.assert_array_equal(np.signbit(got[exact == 0]), np.signbit(rounded[exact == 0]))
+
+
+@each_dtype
+def test_remainders_are_exact(dtype):
+    values = np.concatenate([hard_arguments(dtype)[::12], [0.1, 1, 3, 6, -INF, -0.0, 0.0, INF, NAN]], dtype=dtype)
+    x, y = (each.flatten() for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        x, y = np.concatenate([x, np.nextafter(y * 7, 0)]), np.concatenate([y, y])  # quotients that round up
+        want = np.fmod(x, y)
+    got = numtorch.fmod(numtorch.from_numpy(x), numtorch.from_numpy(y)).numpy()
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+def test_lgamma_of_float32s():
+    whole = np.arange(-40, 40, dtype=np.float32)
+    beside = [np.nextafter(whole, np.float32(end)) for end in (-INF, INF)]
+    x = np.concatenate([hard_arguments(np.float32), whole, *beside, [-2.4570247, -0.0, -INF, INF, NAN]], dtype="f4")
+    got, exact = ours("lgamma", x), ours("lgamma", x.astype(np.float64))  # which is the C library's
+    finite = np.abs(exact) < np.finfo(np.float32).max
+    assert np.max(np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(exact[finite]).astype("f4"))) <= 4
+    np.testing.assert_array_equal(got[~finite], exact[~finite] * INF)

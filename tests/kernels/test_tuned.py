@@ -10,7 +10,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from guard_pages import at_the_edge, check, functional
+from guard_pages import at_the_edge, check, functional, on_threads
 from oracle import sample
 
 import numtorch
@@ -93,6 +93,74 @@ def test_channel_norms(chance):
     check(
         lambda lib, x, *affine: lib.nn.functional.batch_norm(x, None, None, *affine, True), x, *affine, tolerance=1e-4
     )
+
+
+def test_batch_norm_by_running_statistics(chance):
+    channels = chance.choice([1, 5, 70])
+    x = images(chance, chance.choice([1, 3]), channels, chance.choice([1, 3, 20]), 19)
+    mean, variance = sample(channels, seed=2).tolist(), sample(channels, seed=3).abs().tolist()
+
+    def norm(lib, x, *affine):
+        return lib.nn.functional.batch_norm(x, x.new_tensor(mean), x.new_tensor(variance), *affine)
+
+    check(norm, x, sample(channels), sample(channels, seed=1))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_bags(chance, mode):
+    rows, count, has_end = chance.choice([1, 50]), chance.choice([1, 7, 3000]), chance.random() < 0.5
+    indices = torch.tensor(chance.choices(range(rows), k=count))
+    offsets = torch.tensor([0, *sorted(chance.choices(range(count + 1), k=40)), *[count] * has_end])
+
+    def pool(lib, weight, indices, offsets, *scales):
+        options = {"mode": mode, "include_last_offset": has_end, "per_sample_weights": scales[0] if scales else None}
+        return lib.nn.functional.embedding_bag(indices, weight, offsets, **options)
+
+    check(pool, sample(rows, chance.choice([1, 16, 45])), indices, offsets, *[sample(count)] * (mode == "sum"))
+
+
+def test_grid_sampling(chance):
+    x, grid = images(chance, 2, chance.choice([1, 3, 37]), 9, 12), sample(2, chance.choice([1, 40]), 30, 2)
+    check(
+        functional("grid_sample", chance.choice(["bilinear", "bicubic"]), align_corners=True), x, grid, tolerance=1e-4
+    )
+
+
+@pytest.mark.parametrize("bad", [-1, 4, 2**40])
+def test_kernels_that_follow_indices_refuse_a_bad_one(bad):
+    x, index = numtorch.ones(1, 1, 2, 2), numtorch.tensor([bad])
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        numtorch.nn.functional.embedding_bag(index, x.view(4, 1), numtorch.tensor([0]))
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        numtorch.ops.aten.max_pool2d_with_indices_backward(
+            x[..., :1, :1], x, [2, 2], [2, 2], [0, 0], [1, 1], False, index.view(1, 1, 1, 1)
+        )
+
+
+def test_scatters_that_threads_share(chance):
+    shape, dim = [chance.choice([3, 70]), 40, chance.choice([1, 90])], chance.randrange(3)
+    index = torch.randint(shape[dim], shape, generator=torch.Generator().manual_seed(0))
+    check(lambda lib, x, index, y: x.scatter_add(dim, index, y), sample(*shape), index, sample(*shape, seed=1))
+
+
+def test_complex_products(chance):
+    rows, depth, columns = (chance.choice([1, 3, 20, 131]) for _ in "mkn")
+    a, b = sample(2, rows, depth, dtype="complex64"), sample(columns, depth, dtype="complex64")
+    for product in (lambda lib, a, b: a @ b.mH, lambda lib, a, b: lib.nn.functional.linear(a.conj(), b, b[:, 0] + 0)):
+        (got,) = on_threads(product, a, b)
+        torch.testing.assert_close(got, product(torch, a.cdouble(), b.cdouble()).cfloat(), rtol=1e-5, atol=1e-4)
+
+
+def test_thirty_two_threads_get_the_same_gradient_of_a_convolution():
+    x, weight, before = numtorch.randn(32, 48, 16, 16), numtorch.randn(40, 48, 3, 3), numtorch.get_num_threads()
+    seed, found = numtorch.randn(32, 40, 16, 16), []
+    try:
+        for threads in (1, 32):
+            numtorch.set_num_threads(threads)
+            found.append(numtorch.nn.grad.conv2d_weight(x, weight.shape, seed, padding=1))
+    finally:
+        numtorch.set_num_threads(before)
+    assert numtorch.equal(*found)
 
 
 def test_rows_and_columns(chance):
@@ -217,3 +285,14 @@ def test_samplers():
             check(lambda lib, x, draw=draw: lib.manual_seed(0) and eval(draw), x)
         check(lambda lib, x: lib.manual_seed(0) and x * lib._standard_gamma(x.detach()), x)
         check(lambda lib, x: lib.manual_seed(0) and lib.rrelu(x, training=True), x - 15)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_maxima_of_uneven_boxes_and_filled_rows(seed):
+    choose, rank = random.Random(seed), 1 + seed % 3
+    sizes = [choose.randint(1, 19) for _ in range(rank)]
+    images = sample(choose.randint(1, 3), choose.choice([1, 5, 21]), *sizes)
+    images = images.movedim(1, -1).contiguous().movedim(-1, 1) if seed % 2 else images
+    check(functional(f"adaptive_max_pool{rank}d", [choose.randint(2, 9) for _ in sizes], True), images)
+    rows = torch.tensor([-1, 0, 0])
+    check(lambda lib, x, rows: x.index_fill(0, rows, 2.5), sample(4, choose.randint(1, 300)), rows)

@@ -90,6 +90,8 @@ def test_sampling_far_outside(mode, padding, aligned):
 F.max_pool1d(special.double().view(1, 1, -1).repeat(1, 1, 2), 3, 2, 1, return_indices=True)
 F.max_pool2d(pics.detach().abs() * -inf, 3, 2, 1, 2, return_indices=True)
 F.max_pool2d(pics.sign(), 4, 2, 2, ceil_mode=True, return_indices=True)
+F.adaptive_max_pool1d(special.double().view(1, 1, -1).repeat(1, 1, 2), 1, True)
+F.adaptive_max_pool1d(special.double().view(1, 1, -1).repeat(1, 1, 7), 5, True)
 F.adaptive_avg_pool1d(special[:11].double().view(1, -1), 4)
 """)
 def test_ties_and_values_that_are_not_finite(line):
@@ -133,3 +135,16 @@ def test_bytes_are_resized_in_pytorchs_fixed_point(mode, options):
 def test_grid_sample_passes_on_a_place_that_is_not_finite(mode):
     grid = torch.tensor([[[[math.nan, 0], [0, math.inf], [0.3, 1e30], [0.1, 0.2]]]])
     compare(lambda lib, *both: lib.nn.functional.grid_sample(*both, mode, "zeros", False), sample(1, 2, 3, 3), grid)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_gradient_penalty_reaches_the_layers_after_max_pooling(rank):
+    def penalty_gradient(lib):
+        x = lib.arange(2.0 * 4**rank).view(1, 2, *[4] * rank).requires_grad_()
+        weight = lib.tensor(3.0, requires_grad=True)
+        score = (getattr(lib.nn.functional, f"max_pool{rank}d")(x, 2) * weight).sum()
+        (slopes,) = lib.autograd.grad(score, x, create_graph=True)
+        (slopes.square().sum() + weight).backward()
+        return weight.grad.item()
+
+    assert penalty_gradient(numtorch) == penalty_gradient(torch) == 6 * 2 * 2**rank + 1

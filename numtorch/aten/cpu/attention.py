@@ -7,6 +7,7 @@ from typing import Any
 from numtorch.aten.define.tuned import Runner, can_fuse, contiguous_like, launcher, tuned
 from numtorch.aten.nn.attention import _attention, _attention_backward, _check, laid_out_like, scale_for
 from numtorch.core import DispatchKey, Spec, Tensor, allocate, shapes
+from numtorch.dtypes import compute_dtype
 from numtorch.kernels.cpu.attention import Problem, plan_attention
 from numtorch.kernels.space import Launch
 
@@ -34,7 +35,10 @@ def forward(query: Spec, key: Spec, value: Spec, is_causal: bool, attn_mask: Spe
     if not _serves(query, key, value, attn_mask):
         return None
     result, operands = laid_out_like(query, value.shape[-1]), list(map(_with_adjacent_features, (query, key, value)))
-    launch, sums = _launch([result, *operands], attn_mask, is_causal, False), query.reshaped(query.shape[:-1])
+    launch, sums = (
+        _launch([result, *operands], attn_mask, is_causal, False),
+        query.reshaped(query.shape[:-1], compute_dtype(query.dtype)),
+    )
     kernel = launcher(launch, [result], [*operands, attn_mask, sums])
 
     def run(query: Tensor, key: Tensor, value: Tensor, _: float, __: bool, mask: Any, scale: float | None) -> Any:
@@ -55,7 +59,9 @@ def backward(
     grad = grad_out if (grad_out.shape, grad_out.dtype) == (wanted.shape, wanted.dtype) else wanted
     operands = list(map(_with_adjacent_features, (grad, query, key, value)))
     launch = _launch([*results, *operands], attn_mask, is_causal, True)
-    kernel = launcher(launch, results, [*operands, attn_mask, query.reshaped(query.shape[:-1])])
+    kernel = launcher(
+        launch, results, [*operands, attn_mask, query.reshaped(query.shape[:-1], compute_dtype(query.dtype))]
+    )
 
     def run(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, _: Tensor, logsumexp: Tensor, *rest: Any) -> Any:
         *_settings, mask, scale = rest

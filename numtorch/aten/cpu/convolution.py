@@ -14,14 +14,16 @@ from numtorch.core import DispatchKey
 FEW_CHANNELS = 4
 
 
-@tuned(convolution, DispatchKey.CPU)
-def direct(checked: Convolution) -> Runner | None:
-    _, _, weight, window, groups, transposed = checked
+def is_better_as_products(work: Convolution) -> bool:
+    _, _, weight, window, groups, transposed = work
     # Each phase of such an adjoint would leave most of a tile's lanes idle, as for an image's three colours.
     has_few_results = transposed and groups == 1 and weight.shape[1] <= FEW_CHANNELS < weight.shape[0]
-    if is_one_product(checked) or (has_few_results and math.prod(window.stride) > 1):
-        return None
-    return direct_runner(checked)
+    return is_one_product(work) or (has_few_results and math.prod(window.stride) > 1)
+
+
+@tuned(convolution, DispatchKey.CPU)
+def direct(checked: Convolution) -> Runner | None:
+    return None if is_better_as_products(checked) else direct_runner(checked)
 
 
 @tuned(_convolution_weight, DispatchKey.CPU)

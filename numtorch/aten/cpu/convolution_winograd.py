@@ -61,7 +61,7 @@ def _plan(result: Spec, given: Spec, weight: Spec, window: Window, transposed: i
     phases = (
         terms.adjoint_phases(window, result.shape[2:]) if transposed else terms.forward_phases(window, given.shape[2:])
     )
-    products = sum(math.prod(len(sweep.places) * len(sweep.taps) for sweep in phase) for phase in phases)
+    products = sum(math.prod(sweep.places.size * len(sweep.taps) for sweep in phase) for phase in phases)
     pairs = given.shape[1] * ceil_div(result.shape[1], target.host().lanes(result.dtype))
     if products * given.shape[0] * pairs < LEAST_WORK:
         return None

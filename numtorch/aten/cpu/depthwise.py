@@ -8,6 +8,7 @@ from numtorch.aten.define.tuned import Runner, can_fuse, contiguous_like, laid_o
 from numtorch.aten.nn.convolution import _convolution_weight, convolution
 from numtorch.aten.nn.convolution_terms import Convolution
 from numtorch.core import DispatchKey, Spec
+from numtorch.dtypes import compute_dtype
 from numtorch.kernels.cpu import stencil
 
 
@@ -35,5 +36,9 @@ def weight_by_stencil(checked: Convolution, output: Spec) -> Runner | None:
     count, launch = stencil.plan_weight_gradient(
         spec.dtype, as_planes(output), as_planes(given), as_slides(checked.window)
     )
-    run = launcher(launch, [spec.reshaped((count, *spec.shape) if count > 1 else spec.shape)], [given, output])
+    run = launcher(
+        launch,
+        [spec.reshaped((count, *spec.shape) if count > 1 else spec.shape, compute_dtype(spec.dtype))],
+        [given, output],
+    )
     return lambda output, input, *_: laid_out(run(input, output).sum(0) if count > 1 else run(input, output), spec)

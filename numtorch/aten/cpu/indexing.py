@@ -12,10 +12,10 @@ from numtorch import dtypes
 from numtorch.aten.define.tuned import Runner, tuned
 from numtorch.aten.indexing.accumulation import Combine, wider_dtype
 from numtorch.aten.indexing.nonzero import plan_places
-from numtorch.aten.indexing.offsets import Lookup, plan_direct_read, plan_direct_write
+from numtorch.aten.indexing.offsets import plan_direct_read, plan_direct_write
 from numtorch.aten.memory.copying import as_bits
 from numtorch.aten.shape.cat import plan_pieces
-from numtorch.core import CPU, DispatchKey, Spec, Tensor, allocate, shapes
+from numtorch.core import CPU, DispatchKey, Shape, Spec, Tensor, allocate, shapes
 from numtorch.kernels.cpu import indexed
 from numtorch.kernels.cpu.joining import MAX_INPUTS, plan_join
 from numtorch.kernels.recording import needs_values
@@ -28,39 +28,38 @@ SHORT_ROW, SMALL = (
 _SUMMED_DTYPES = dtypes.float32, dtypes.float64, dtypes.int64
 
 
-def _limits(lookup: Lookup) -> indexed.Bounds:
-    size, stride = lookup.bounds
-    return indexed.Bounds(size, stride // lookup.picked.dtype.itemsize, size * lookup.counts_from_end)
+def _limits(picked: Spec, bounds: Shape, counts_from_end: bool) -> indexed.Bounds:
+    size, stride = bounds
+    return indexed.Bounds(size, stride // picked.dtype.itemsize, size * counts_from_end)
 
 
-def _plan_move(lookup: Lookup, index: Spec, plain: Spec, writes: bool, adds: bool) -> Launch:
-    picked = lookup.picked
+def _plan_move(picked: Spec, index: Spec, limits: indexed.Bounds, plain: Spec, writes: bool, adds: bool) -> Launch:
     strides = [shapes.broadcast_strides(spec.shape, spec.strides, picked.shape) for spec in (plain, picked, index)]
     order = shapes.memory_order(picked.shape, [strides[1], strides[2], strides[0]] if writes else strides)
     meeting = [dim for dim in order if writes and not strides[1][dim]]
     in_turn = iter(sorted(meeting, reverse=True))  # of repeated indices the last in row-major order wins
     order = [next(in_turn) if dim in meeting else dim for dim in order]
     space = coalesced(picked.shape, [Operand(dtypes.uint8, each) for each in strides], order, 1)
-    return indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, _limits(lookup), writes, adds)
+    return indexed.plan_move(picked.dtype if adds else as_bits(picked).dtype, space, limits, writes, adds)
 
 
 @tuned(plan_direct_read, DispatchKey.CPU)
-def gather(picked: Spec, lookup: Lookup) -> Launch | None:
-    return (
-        _plan_move(lookup, lookup.index, lookup.result, False, False)
-        if lookup.index and picked.dtype.itemsize <= 8
-        else None
-    )
+def gather(picked: Spec, index: Spec, bounds: Shape, counts_from_end: bool, result: Spec) -> Launch | None:
+    limits = _limits(picked, bounds, counts_from_end)
+    return _plan_move(picked, index, limits, result, False, False) if picked.dtype.itemsize <= 8 else None
 
 
 @tuned(plan_direct_write, DispatchKey.CPU)
-def scatter(picked: Spec, lookup: Lookup, values: Spec, accumulate: bool | Combine) -> Any:
+def scatter(
+    picked: Spec, index: Spec, bounds: Shape, counts_from_end: bool, values: Spec, accumulate: bool | Combine
+) -> Any:
     """The launches that check and write. Values that do not fit are declined, so that the map loop says why."""
-    index, is_plain = lookup.index, accumulate is False or (accumulate is True and picked.dtype in _SUMMED_DTYPES)
+    limits = _limits(picked, bounds, counts_from_end)
+    is_plain = accumulate is False or (accumulate is True and picked.dtype in _SUMMED_DTYPES)
     fits = (values.device, values.dtype) == (CPU, picked.dtype) and shapes.expands_to(values.shape, picked.shape)
-    if not (index and is_plain and fits) or picked.dtype.itemsize > 8 or wider_dtype(picked, accumulate):
+    if not (is_plain and fits) or picked.dtype.itemsize > 8 or wider_dtype(picked, accumulate):
         return None
-    return indexed.plan_check(index.numel, _limits(lookup)), _plan_move(lookup, index, values, True, bool(accumulate))
+    return indexed.plan_check(index.numel, limits), _plan_move(picked, index, limits, values, True, bool(accumulate))
 
 
 @tuned(plan_places, DispatchKey.CPU)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from numtorch import dtypes
 from numtorch.aten.define.tuned import Runner, can_fuse, contiguous_like, launcher, tuned
 from numtorch.aten.nn.softmax import _safe_softmax, tuned_softmax
 from numtorch.core import DispatchKey, DType, Spec
@@ -16,7 +17,9 @@ FEWEST_COLUMNS = 4  # fewer would leave most of the kernel's lanes idle
 
 def _along_columns(spec: Spec, outer: int, length: int, inner: int, is_log: bool, is_gradient: bool) -> Launch | None:
     return (
-        plan_column_softmax(spec.dtype, outer, length, inner, is_log, is_gradient) if inner >= FEWEST_COLUMNS else None
+        plan_column_softmax(spec.dtype, outer, length, inner, is_log, is_gradient)
+        if inner >= FEWEST_COLUMNS and spec.dtype not in dtypes.HALVES
+        else None
     )
 
 

@@ -25,6 +25,7 @@ from numtorch import dtypes
 from numtorch.aten.define import signatures
 from numtorch.aten.define.out import call_with_options
 from numtorch.aten.define.precision import in_float32
+from numtorch.autograd.recomputing import recompute_when_small
 from numtorch.autograd.recording import AutogradKernel, Derivative
 from numtorch.autograd.renaming import Naming, Renaming
 from numtorch.autograd.saving_rules import Condition, keep_constants, save_copies
@@ -45,6 +46,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}  # what `numtorch` exports
 FUNCTIONAL: Any = {"function": False, "method": False}  # for an op that only a module such as nn.functional exports
 VIEW: Any = {"tags": {Tag.view}, "is_flat": True}
 RANDOM: Any = {"tags": {Tag.nondeterministic_seeded}}
+_NEVER_REPLAYED = {Tag.nondeterministic_seeded, Tag.host, Tag.dynamic_output_shape, Tag.data_dependent_output}
 IMPLICIT: Any = object()  # as a derivative: autograd follows the ops of the default kernel
 
 
@@ -63,7 +65,9 @@ class Options(TypedDict, total=False):
     decomposition: Kernel  # it may give NotImplemented
     node: Naming | bool  # the name of the result's `grad_fn`. With True, a composite's is named as a primitive's is.
     is_flat: bool  # its kernels call no other op, so autograd need not be turned off around them
+    has_replays: bool  # see `core.replay`. By default, if it is neither flat nor in place.
     saves_copies: tuple[str, ...]  # of these arguments, which PyTorch does not save, so a program may overwrite them
+    recomputes: bool  # see `autograd.recomputing`
     is_linear: Condition | bool  # it saves only constants, so a second backward pass may cross it
 
 
@@ -88,17 +92,31 @@ def generated_kernel(name: str, body: Callable[[Schema], list[str]], **names: An
     return codegen.on_first_call(name, build)
 
 
-def _implicit_autograd(default: Kernel, below: Kernel) -> Kernel:
-    return lambda *arguments: (default if any(x.requires_grad for x in tensors_in(arguments)) else below)(*arguments)
+def _implicit_autograd(op: OperatorEntry, default: Kernel, below: Kernel) -> Kernel:
+    tests = [
+        f"any(x.requires_grad for x in tensors_in({each.name}))"
+        if each.is_list
+        else f"(isinstance({each.name}, Tensor) and {each.name}.requires_grad)"
+        for each in op.schema.arguments
+        if each.kind is not schema.Kind.VALUE
+    ]
+    lines = [
+        f"def kernel({op.schema.names}):",
+        f"    return (default if {' or '.join(tests)} else below)({op.schema.names})",
+    ]
+    names: dict[str, Any] = {"default": default, "below": below, "Tensor": Tensor, "tensors_in": tensors_in}
+    return codegen.generate(f"implicit autograd {op.name}", lines, names)
 
 
 def _register_autograd(op: OperatorEntry, derivative: Derivative | None, options: Options, default: Any) -> None:
     own_name, node = op.base_name.title().replace("_", "") + "Backward0", options.get("node")
     if derivative is IMPLICIT:
-        op.register_wrapper(DispatchKey.Autograd, functools.partial(_implicit_autograd, default))
+        op.register_wrapper(DispatchKey.Autograd, functools.partial(_implicit_autograd, op, default))
     elif derivative is not None:
         name = node if isinstance(node, str) else own_name
         op.register_wrapper(DispatchKey.Autograd, AutogradKernel(op, derivative, name, options.get("is_flat", False)))
+    if options.get("recomputes"):
+        recompute_when_small(op, own_name)
     if "saves_copies" in options:
         save_copies(op, options["saves_copies"])
     if is_linear := options.get("is_linear"):
@@ -134,6 +152,8 @@ def define(
     op.out = out if isinstance(out, Out) else Out.CASTS if out else None
     op.overloads, op.decomposition = options.get("overloads", ""), options.get("decomposition")
     op.older_forms = options.get("older_forms", "")
+    is_several_steps = not (options.get("is_flat") or op.writes or op.tags & _NEVER_REPLAYED)
+    op.has_replays = namespace == BUILT_IN and options.get("has_replays", is_several_steps)
     if "fields" in options:
         op.fields = FIELDS[base] = options["fields"]
     if op.tags & {Tag.view, Tag.reads_math_bits}:
@@ -161,7 +181,9 @@ def define(
 def in_place_options(name: str, options: Options, is_function: bool) -> Options:
     """The options of `name_`, from those of `name`."""
     base, dot, overload = name.partition(".")
-    own: Any = {key: value for key, value in options.items() if key not in ("out", "in_place", "decomposition")}
+    own: Any = {
+        key: value for key, value in options.items() if key not in ("out", "in_place", "decomposition", "has_replays")
+    }
     own.update(name=f"{base}_{dot}{overload}", aliases=tuple(f"{alias}_" for alias in options.get("aliases", ())))
     is_callable = re.compile(r"(?!\w*out\b|\w+\(\w+: Number)").match  # it has no `out`, and writes to a tensor
     own["overloads"] = "; ".join(filter(is_callable, options.get("overloads", "").split("; ")))

@@ -62,7 +62,7 @@ def _fresh_spec(op: str, size: Shape, dtype: DType | None, device: Any, memory_f
 
 @planned
 def _new_spec(op: str, input: Spec, size: Shape, dtype: DType | None, device: Device | None) -> Spec:
-    return _fresh_spec(op, size, dtype or input.dtype, device or input.device, None)
+    return _fresh_spec.uncached(op, size, dtype or input.dtype, device or input.device, None)
 
 
 def _define_form(definition: Any, form: str, default_dtype: Any, takes_format: bool, options: Any) -> Any:

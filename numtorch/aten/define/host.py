@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -14,7 +12,7 @@ from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.pytree import map_tensors
 from numtorch.core.spec import check_same_device
-from numtorch.errors import install_extra
+from numtorch.core.warning import warn
 
 HOST_OPS: dict[str, str] = {}  # for each op, the public functions that come to it
 _warned: set[str] = set()
@@ -33,18 +31,11 @@ def on_host(
         entry = define(definition, None, derivative or {}, {**options, "tags": {Tag.host}})
         entry._op.register(DispatchKey.CPU, codegen.all_positional(definition))
         entry._op.register(DispatchKey.Meta, meta)
+        entry._op.has_replays = True
         HOST_OPS[entry._op.full_name] = serves
         return entry
 
     return decorate
-
-
-def scipy(op: str, module: str) -> Any:
-    """`scipy.<module>`, imported on first use."""
-    try:
-        return importlib.import_module(f"scipy.{module}")
-    except ModuleNotFoundError:
-        raise RuntimeError(f"{op}() needs SciPy: {install_extra('scipy')}") from None
 
 
 def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
@@ -54,7 +45,7 @@ def _visit_the_host(op: OperatorEntry, keys: DispatchKeySet, *arguments: Any) ->
     check_same_device(HOST_OPS[op.full_name], *(tensor._spec for tensor in tensors))
     if op.full_name not in _warned:
         _warned.add(op.full_name)
-        warnings.warn(
+        warn(
             f"{HOST_OPS[op.full_name]}: numtorch computes this on the CPU, so tensors leave the GPU and return.",
             stacklevel=1,
         )

@@ -5,7 +5,6 @@ The result is complete before any of it is stored, so `out` may overlap an input
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from numtorch.autograd import is_grad_enabled
 from numtorch.core import Out, Tag, Tensor, overlap
 from numtorch.core.dispatch_keys import AUTOCAST, local_keys
 from numtorch.core.pytree import tensors_in
+from numtorch.core.warning import warn
 
 
 def _meets(out: Tensor, argument: Tensor) -> bool:
@@ -50,7 +50,7 @@ def write_out(op: str, rule: Out, result: Any, out: Any, arguments: Sequence[Any
         result = result.view(out.shape)
     if out.shape != result.shape:
         if out.numel():
-            warnings.warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=5)
+            warn(f"{op}(): out= was resized from {list(out.shape)} to {list(result.shape)}", stacklevel=5)
         _check_memory(op, rule, out.resize_(result.shape), arguments)
         if result._spec.is_dense and result.stride() != out.stride():
             out.as_strided_(result.shape, result.stride())

@@ -37,10 +37,13 @@ from numtorch.aten.define.decorators import (
 from numtorch.aten.define.overflow import as_launch_argument, check_fits
 from numtorch.autograd.recording import Derivative
 from numtorch.core import Spec, Tag, allocate, codegen, overlap, planned, schema
+from numtorch.core.device import CPU
 from numtorch.core.dispatcher import Kernel
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.iterator import TensorIterator, common_dtype, dtype_of
+from numtorch.core.spec import Kind, TracedSpec, contiguous_spec
 from numtorch.dtypes import Category, DType
+from numtorch.kernels import recording
 from numtorch.kernels.jit.forking import cached_property
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch
@@ -109,6 +112,9 @@ class PointwiseKernel:
             plan=planned(self._plan), allocate=allocate, NUMBERS=NUMBERS, overlap=overlap, op=self._name(writes)
         )
         namespace["with_large_ints"] = functools.partial(self._with_large_ints, writes)
+        return self._kernel(namespace, writes, False)
+
+    def _kernel(self, namespace: dict[str, Any], writes: bool, sizes_vary: bool) -> Any:
         names = [argument.name for argument in self._arguments]
         lines, keys, passed = [f"result = {names[0]}"] * writes, [], []
         for name, role, is_optional, *_ in self._arguments:
@@ -122,18 +128,51 @@ class PointwiseKernel:
                 lines += ["else:"]
                 lines += [f"    {name} = overlap.readable_beside(op, result, {name})"] * (writes and name != names[0])
                 lines += [f"    {name}_key, {name}_at = {name}._spec, {name}._ptr"]
-        lines += [
-            f"result_spec, launch = plan({writes}, {', '.join(keys)})",
-            "overlap.begin_write(op, result)" if writes else "result = allocate(result_spec)",
-            "try:",
-            f"    if launch(result._ptr, {', '.join(passed)}): raise RuntimeError(f'{{op}}(): ZeroDivisionError')",
-            "except OverflowError as error:",
-            f"    return with_large_ints(error, {', '.join(names)})",
-            "return result",
-        ]
+
+        def launching(spec: str, *more: str) -> list[str]:
+            return [
+                "overlap.begin_write(op, result)" if writes else f"result = allocate({spec})",
+                "try:",
+                f"    if launch(result._ptr, {', '.join([*passed, *more])}):",
+                "        raise RuntimeError(f'{op}(): ZeroDivisionError')",
+                "except OverflowError as error:",
+                f"    return with_large_ints(error, {', '.join(names)})",
+                "return result",
+            ]
+
+        if sizes_vary:
+            tensors = [key for key in keys if key.endswith("_key")]
+            kinds = ", ".join(f"_kind if {key} is _spec else {key}" if key in tensors else key for key in keys)
+            are_alike = " and ".join(f"({key} is _spec or type({key}) is not Spec)" for key in tensors)
+            made = launching("_spec.reshaped(_spec.shape, _dtype) if _dtype else _spec", "_spec.numel")
+            lines += [
+                f"_spec = {''.join(f'{key} if type({key}) is Spec else ' for key in tensors)}None",
+                f"if _spec and (_kind := _spec.kind) and {are_alike} and _local.recorder is None:",
+                f"    _most, _dtype, launch = plan_rows({writes}, {kinds})",
+                "    if 0 < _spec.numel <= _most:",
+                *codegen.indent(codegen.indent(made)),
+            ]
+        lines += [f"result_spec, launch = plan({writes}, {', '.join(keys)})", *launching("result_spec")]
         return codegen.generate(
             f"{namespace['op']} kernel", [f"def kernel({', '.join(names)}):", *codegen.indent(lines)], namespace
         )
+
+    def _expect_new_sizes(self, writes: bool) -> None:
+        """From now on, small operands of one spec skip the cache of plans, whose misses cost as much as their op."""
+        kernel: Any = self.in_place if writes else self.functional
+        if "plan_rows" not in (namespace := kernel.__globals__):
+            namespace.update(plan_rows=planned(self._plan_rows), Spec=Spec, _local=recording.local)
+            kernel.__code__ = self._kernel(namespace, writes, True).__code__
+
+    def _plan_rows(self, writes: bool, *given: Any) -> tuple[int, DType | None, Launch | None]:
+        """For specs of one kind: the most elements, the result's dtype if it is another, and a launch for any count."""
+        kind = next(each for each in given if isinstance(each, Kind))
+        for most in (8192, 2048, 512) if kind.is_row_major and kind.ndim and not kind.math_bits else ():
+            spec = contiguous_spec((*[1] * (kind.ndim - 1), most), kind.dtype, CPU)
+            result, launch = self._plan(writes, *(spec if each is kind else each for each in given))
+            if shorter := spec.templates.for_shorter_rows(launch):
+                return most, None if result.dtype is kind.dtype else result.dtype, shorter
+        return 0, None, None
 
     def _with_large_ints(self, writes: bool, error: OverflowError, *values: Any) -> Any:
         """Run again, after the launch has refused an int of 2**63 or more."""
@@ -163,6 +202,8 @@ class PointwiseKernel:
 
     def _plan(self, writes: bool, *given: Any) -> tuple[Spec, Launch]:
         op, keys = self._name(writes), dict(zip(self._arguments, given, strict=True))
+        if TracedSpec in map(type, given):
+            self._expect_new_sizes(writes)
         if self.check:
             self.check(op, *given)
         common = self._common_dtype(op, keys)

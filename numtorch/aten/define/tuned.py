@@ -26,6 +26,7 @@ Runner = Callable[..., Any]
 Chooser = Callable[..., Runner | None]
 
 
+@functools.cache
 def _parameters(function: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(function).parameters)
 
@@ -63,9 +64,15 @@ class _Choices:
     def _first(self, choosers: list[Chooser], known: dict[str, Any]) -> Any:
         if not choosers:
             return self._default
-        later = functools.cache(lambda: self._first(choosers[1:], known))  # which may have kernels to compile
-        given = known | {"fallback": lambda *arguments: later()(*arguments)}
-        return choosers[0](*map(given.get, _parameters(choosers[0]))) or later()
+        chosen: list[Runner] = []
+
+        def fallback(*arguments: Any) -> Any:
+            if not chosen:  # no sooner, as it may have kernels to compile
+                chosen.append(self._first(choosers[1:], known))
+            return chosen[0](*arguments)
+
+        given = known | {"fallback": fallback}
+        return choosers[0](*map(given.get, _parameters(choosers[0]))) or self._first(choosers[1:], known)
 
 
 _choices = functools.cache(_Choices)

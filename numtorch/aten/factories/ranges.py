@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -13,6 +12,7 @@ from numtorch.aten.pointwise.arithmetic import result_type, spec_or_type
 from numtorch.core import Device, Out, Spec, Tensor, allocate, planned
 from numtorch.core.iterator import Positions, TensorIterator, common_dtype
 from numtorch.core.shapes import Symbolic
+from numtorch.core.warning import warn
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -97,7 +97,7 @@ def counting(start: int, end: int, step: int = 1, *, device: Device) -> Tensor:
 )
 def closed_range(start: float, end: float, step: float = 1, *, dtype: DType | None, device: Device | None) -> Tensor:
     """`arange` with the end included, and in the default floating-point dtype."""
-    warnings.warn("range() is deprecated, because unlike Python's it includes its end. Use arange().", stacklevel=4)
+    warn("range() is deprecated, because unlike Python's it includes its end. Use arange().", stacklevel=4)
     _range_length(start, end, step)
     result = allocate(fresh_spec("range", (int((end - start) / step) + 1,), dtype, device))
     kind = float if result.dtype.is_floating_point else int

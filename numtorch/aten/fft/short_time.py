@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from numtorch.aten.define import composite
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.fft.transforms import fft, ifft, irfft, rfft
@@ -12,6 +10,7 @@ from numtorch.aten.memory.views import view_as_real
 from numtorch.aten.shape.padding import pad
 from numtorch.core import Tensor
 from numtorch.core.spec import check_same_device
+from numtorch.core.warning import warn
 
 
 def _framing(
@@ -108,5 +107,5 @@ def istft(
     signal = _overlapped(frames, hop)[..., kept] / weights
     if length is None or length <= signal.shape[-1]:
         return signal
-    warnings.warn(f"istft(): the frames hold less than length={length}, so zeros were added", stacklevel=3)
+    warn(f"istft(): the frames hold less than length={length}, so zeros were added", stacklevel=3)
     return pad(signal, (0, length - signal.shape[-1]))

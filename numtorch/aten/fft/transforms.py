@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, Op, composite, on_host
+from numtorch.aten.fft.lengths import transform
 from numtorch.core import Dims, DType, Spec, Tensor, allocate, make_spec
-from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.shapes import Shape, dense_strides, wrap_dims
 
 # ATen's normalizations 0, 1 and 2 divide by 1, the length's root and the length, as a forward transform does with these
@@ -17,12 +18,15 @@ _NORMS = ("backward", "ortho", "forward")
 _SERVES = "the transforms of fft, stft, istft"
 
 
-def _filled(result: Tensor, routine: str, input: Tensor, normalization: int, **options: Any) -> Tensor:
-    import numpy as np
-
-    norm = _NORMS[2 - normalization if routine[0] == "i" else normalization]
-    with np.errstate(all="ignore"):
-        getattr(np.fft, routine)(to_numpy(input), out=to_numpy(result), norm=norm, **options)
+def _filled(result: Tensor, input: Tensor, dims: Shape, normalization: int, is_inverse: bool) -> Tensor:
+    """The last of `dims` is where a real input becomes complex, or a real result is made."""
+    signal = result if result.is_complex() == input.is_complex() or not result.is_complex() else input
+    scale = math.prod(signal.shape[dim] for dim in dims) ** (-normalization / 2)
+    order = dims if input.is_complex() and not result.is_complex() else dims[::-1]
+    for dim in order if result.numel() else ():
+        is_last = dim == order[-1]
+        to = result if is_last or result.is_complex() else input.new_empty(input.shape)
+        input = transform(to, input, dim, signal.shape[dim], is_inverse, scale if is_last else 1.0)
     return result
 
 
@@ -56,7 +60,8 @@ def _new_spectrum(input: Tensor, dims: Shape = (), *settings: Any) -> Tensor:
     serves=_SERVES,
 )
 def _fft_c2c(input: Tensor, dim: Dims, normalization: int, forward: bool) -> Tensor:
-    return _filled(_new_spectrum(input, dim), "fftn" if forward else "ifftn", input, normalization, axes=dim)
+    result = _new_spectrum(input, dim)
+    return _filled(result, input if forward else input.to(result.dtype), dim, normalization, not forward)
 
 
 def _new_half(input: Tensor, dim: Shape, normalization: int, onesided: bool) -> Tensor:
@@ -70,8 +75,7 @@ def _half_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: in
 
 @on_host(_half_gradient, meta=_new_half, serves=_SERVES)
 def _fft_r2c(input: Tensor, dim: Dims, normalization: int, onesided: bool) -> Tensor:
-    result = _new_half(input, dim, normalization, onesided)
-    return _filled(result, "rfftn" if onesided else "fftn", input, normalization, axes=dim)
+    return _filled(_new_half(input, dim, normalization, onesided), input, dim, normalization, False)
 
 
 def _new_signal(input: Tensor, dim: Shape, normalization: int, length: int) -> Tensor:
@@ -87,7 +91,7 @@ def _signal_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: 
 @on_host(_signal_gradient, meta=_new_signal, serves=_SERVES)
 def _fft_c2r(input: Tensor, dim: Dims, normalization: int, last_dim_size: int) -> Tensor:
     result = _new_signal(input, dim, normalization, last_dim_size)
-    return _filled(result, "irfftn", input, normalization, s=[result.shape[each] for each in dim], axes=dim)
+    return _filled(result, _resized(input, dim[-1], last_dim_size // 2 + 1), dim, normalization, True)
 
 
 def _dims_and_sizes(

@@ -225,4 +225,6 @@ def embedding(
         unsupported("embedding", sparse=(sparse, False))
     if weight._spec.ndim != 2:
         raise RuntimeError(f"embedding(): 'weight' must be 2-D, got shape {list(weight.shape)}")
+    if weight._spec.strides[1] > 1 and indices._spec.numel > weight._spec.shape[0]:  # one transposition serves all
+        weight = weight.contiguous()
     return read(plan_outer("embedding", weight._spec, (0,), (indices._spec,)), weight, [indices])

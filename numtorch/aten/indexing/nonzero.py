@@ -14,6 +14,7 @@ from numtorch.aten.memory.copying import copied
 from numtorch.aten.shape.cat import stack
 from numtorch.core import Out, Spec, Tag, Tensor, allocate, planned, shapes, wrap
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
+from numtorch.kernels import recording
 from numtorch.kernels.scalar import Scalar, small_divmod, where
 from numtorch.kernels.space import SKIPPED, Launch
 
@@ -90,6 +91,11 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
         raise RuntimeError(f"nonzero_static(): size must not be negative, got {size}")
     if not input.ndim or not input.numel():
         return input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
+    if input.is_cpu and recording.local.recorder is None:  # the count is then free to read
+        found = _nonzero(input)[:size]
+        result = found.new_full((size, input.ndim), fill_value)
+        result[: len(found)] = found
+        return result
     places = searchsorted((input != 0).reshape(-1).cumsum(0), arange(size, device=input.device), right=True)
     strides = shapes.contiguous_strides(input.shape)
     coordinates = stack([places // stride % length for stride, length in zip(strides, input.shape, strict=True)], 1)

@@ -8,10 +8,8 @@ synchronisation raises.
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.aten.define import widened
@@ -27,20 +25,19 @@ from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import SKIPPED, Failure, Launch
 
 
-@dataclasses.dataclass(frozen=True, eq=False, slots=True)
-class Lookup:
-    """Which elements of a tensor some indices pick. Like a spec, it hashes by identity."""
+class Lookup(NamedTuple):
+    """Which elements of a tensor some indices pick."""
 
     op: str
     picked: Spec  # in the shape of what is picked, with stride 0 where the indices decide
     result: Spec  # of a copy of them
     offsets: Spec  # contiguous, and broadcasts to that shape
-    find_offsets: Callable[[], Launch]
+    indices: tuple[Spec, ...]
     dims: Shape
     bounds: Shape  # the size and byte stride of each indexed dimension
     counts_from_end: bool
     error: type[Exception]
-    index: Spec | None  # the only one, in the shape of `offsets`, if it is dense and of int64
+    sole_index: Spec | None  # the only one, in the shape of `offsets`, if it is dense and of int64
 
 
 def _lookup(
@@ -61,30 +58,14 @@ def _lookup(
             )
         if (input.device, index.device) != (META, CPU):
             check_same_device(op, input, index)
-
-    def offset(*values: Scalar) -> Scalar:
-        total, all_fit = scalar.constant(0, dtypes.int64), scalar.constant(True, dtypes.bool)
-        sizes_and_strides = iter(values[len(indices) :])
-        for given in values[: len(indices)]:
-            index, size, stride = given.to(dtypes.int64), next(sizes_and_strides), next(sizes_and_strides)
-            fits = (index >= (-size if counts_from_end else 0)) & (index < size)
-            index, all_fit = scalar.require(fits, index), all_fit & fits
-            total += (scalar.where(index < 0, index + size, index) if counts_from_end else index) * stride
-        return scalar.where(all_fit, total, SKIPPED)
-
-    iterator = TensorIterator(op, *indices, *[int] * (2 * len(indices)))
-    offsets = indices[0].reshaped(iterator.shape, dtypes.int64)
     shape, strides = input.shape or (1,), input.strides or (0,)
     bounds = tuple(number for dim in dims for number in (shape[dim], strides[dim] * input.dtype.itemsize))
-    aligned = input.reshaped(iterator.shape + (1,) * trailing, dtypes.int64)
-    places = " or ".join(f"dimension {dim} with size {shape[dim]}" for dim in dims)
-    failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
-    find_offsets = functools.cache(lambda: iterator.plan_map(offset, offsets, failure=failure))
+    aligned = input.reshaped(shapes.broadcast(op, *(index.shape for index in indices)) + (1,) * trailing, dtypes.int64)
     (index, *others), only = indices, None
     if picked.numel and not others and index.dtype is dtypes.int64 and index.is_dense and bounds[0]:
         only = index.restrided(aligned.shape, index.strides + (0,) * trailing)
     return Lookup(
-        op, picked, picked.reshaped(picked.shape), aligned, find_offsets, dims, bounds, counts_from_end, error, only
+        op, picked, picked.reshaped(picked.shape), aligned, tuple(indices), dims, bounds, counts_from_end, error, only
     )
 
 
@@ -113,8 +94,8 @@ def plan_subscript(input: Spec, dims: Shape, indices: tuple[Spec, ...]) -> Looku
     expanded = (
         input.restrided(common, shapes.broadcast_strides(index.shape, index.strides, common)) for index in indices
     )
-    aligned = (viewed_spec("index", index, spanned) or lookup.offsets for index in expanded)
-    return dataclasses.replace(lookup, result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
+    aligned = (viewed_spec.uncached("index", index, spanned) or lookup.offsets for index in expanded)
+    return lookup._replace(result=TensorIterator("index", lookup.picked, *aligned).result_spec(input.dtype))
 
 
 @planned
@@ -142,14 +123,33 @@ def plan_aligned(op: str, input: Spec, dim: int, index: Spec) -> Lookup:
     )
 
 
+@planned
+def _plan_offsets(
+    op: str, dims: Shape, bounds: Shape, counts_from_end: bool, error: type[Exception], *indices: Spec
+) -> Launch:
+    def offset(*values: Scalar) -> Scalar:
+        total, all_fit = scalar.constant(0, dtypes.int64), scalar.constant(True, dtypes.bool)
+        sizes_and_strides = iter(values[len(indices) :])
+        for given in values[: len(indices)]:
+            index, size, stride = given.to(dtypes.int64), next(sizes_and_strides), next(sizes_and_strides)
+            fits = (index >= (-size if counts_from_end else 0)) & (index < size)
+            index, all_fit = scalar.require(fits, index), all_fit & fits
+            total += (scalar.where(index < 0, index + size, index) if counts_from_end else index) * stride
+        return scalar.where(all_fit, total, SKIPPED)
+
+    iterator = TensorIterator(op, *indices, *[int] * (2 * len(indices)))
+    places = " or ".join(f"dimension {dim} with size {size}" for dim, size in zip(dims, bounds[::2], strict=True))
+    failure = Failure(error, f"{op}(): index {{}} is out of bounds for {places}")
+    return iterator.plan_map(offset, indices[0].reshaped(iterator.shape, dtypes.int64), failure=failure)
+
+
 def _offsets(lookup: Lookup, indices: Sequence[Tensor]) -> Tensor:
     offsets = allocate(lookup.offsets)
     if lookup.offsets.device is META or not lookup.offsets.numel:
         return offsets
     # In the place of a bad index a GPU reads element 0, so there must be one.
-    if 0 in lookup.bounds[::2] or lookup.find_offsets()(
-        offsets._ptr, *[index._ptr for index in indices], *lookup.bounds
-    ):
+    launch = _plan_offsets(lookup.op, lookup.dims, lookup.bounds, lookup.counts_from_end, lookup.error, *lookup.indices)
+    if 0 in lookup.bounds[::2] or launch(offsets._ptr, *[index._ptr for index in indices], *lookup.bounds):
         raise _bad_index(lookup, indices)
     return offsets
 
@@ -165,15 +165,17 @@ def _bad_index(lookup: Lookup, indices: Sequence[Tensor]) -> Exception:
 
 
 @tunable
-def plan_direct_read(picked: Spec, lookup: Lookup) -> Launch | None:
+def plan_direct_read(picked: Spec, index: Spec, bounds: Shape, counts_from_end: bool, result: Spec) -> Launch | None:
     """A read that needs no offsets, if the device has one. It takes the result, the input and the one index."""
     return None
 
 
 @tunable
-def plan_direct_write(picked: Spec, lookup: Lookup, values: Spec, accumulate: bool | Combine) -> Any:
+def plan_direct_write(
+    picked: Spec, index: Spec, bounds: Shape, counts_from_end: bool, values: Spec, accumulate: bool | Combine
+) -> Any:
     """Likewise for a write: a launch that checks the index, and one that takes the values, the input and the index."""
-    check_same_dtype(lookup.op, picked, values)
+    return None
 
 
 @planned
@@ -183,7 +185,8 @@ def _plan_read(op: str, picked: Spec, offsets: Spec, result: Spec) -> Launch:
 
 def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
     result = allocate(lookup.result)
-    if launch := plan_direct_read(lookup.picked, lookup):
+    _, picked, spec, _, _, _, bounds, counts_from_end, _, only = lookup
+    if only and (launch := plan_direct_read(picked, only, bounds, counts_from_end, spec)):
         if launch(result._ptr, input._ptr, indices[0]._ptr):
             raise _bad_index(lookup, indices)
         return result
@@ -194,6 +197,7 @@ def read(lookup: Lookup, input: Tensor, indices: Sequence[Tensor]) -> Tensor:
 
 @planned
 def _plan_write(op: str, picked: Spec, offsets: Spec, values: Spec, accumulate: bool | Combine) -> Launch:
+    check_same_dtype(op, picked, values)
     if accumulate:
         return plan_combining(op, picked, offsets, values, accumulate)
     return TensorIterator(op, offsets, as_bits(values)).plan_map(lambda _, new: new, Displaced(as_bits(picked), 0))
@@ -219,7 +223,8 @@ def write(
         values = values.clone()
     if alpha != 1 and values._spec.dtype not in dtypes.HALVES:
         values, alpha = (values * alpha).to(values.dtype), 1
-    if launches := plan_direct_write(lookup.picked, lookup, values._spec, accumulate):
+    _, picked, _, _, _, _, bounds, counts_from_end, _, only = lookup
+    if only and (launches := plan_direct_write(picked, only, bounds, counts_from_end, values._spec, accumulate)):
         (check, move), (index,) = launches, indices
         index = index.clone() if overlap.shares_memory(input, index) else index
         if check(index._ptr):

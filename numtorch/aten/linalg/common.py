@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, composite, primitive, scipy
+from numtorch.aten.define import FUNCTIONAL, composite, primitive
+from numtorch.aten.pointwise.flags import is_any_set
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import DType, Out, Tensor, allocate, shapes
-from numtorch.core.numpy_exchange import to_numpy
+from numtorch.core import DType, Out, Spec, Tensor, allocate, planned, shapes
 from numtorch.core.spec import check_same_device, check_same_dtype, make_spec
+from numtorch.kernels.space import Launch
 
 IN_LINALG: Any = {"out": Out.EXACT, **FUNCTIONAL}  # for an op that `numtorch.linalg` names
 in_linalg = functools.partial(composite, **IN_LINALG)
@@ -49,8 +50,8 @@ def solution_shape(op: str, A: Tensor, B: Tensor, left: bool = True) -> tuple[in
 @primitive(name="_linalg_check")
 def check_info(info: Tensor, caller: str, fault: str) -> None:
     """Raise for the first matrix whose status is not zero. `fault` has a place for that status."""
-    if not info.is_meta and any(codes := info.flatten().tolist()):
-        number, code = next(pair for pair in enumerate(codes) if pair[1])
+    if is_any_set(info):
+        number, code = next(pair for pair in enumerate(info.flatten().tolist()) if pair[1])
         place = f"(Batch element {number}): " if info.ndim else ""
         raise LinAlgError(f"{caller}: {place}{fault.format(code)}")
 
@@ -85,39 +86,46 @@ def diagonals(matrices: Tensor) -> Tensor:
     return matrices.diagonal(0, -2, -1)
 
 
-def stored(results: Sequence[Tensor], arrays: Iterable[Any]) -> Any:
-    for result, array in zip(results, arrays, strict=False):
-        to_numpy(result)[...] = array
-    return results
+def column_major_copy(matrices: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    """One for LAPACK to overwrite, in the batch of `shape`."""
+    return new_matrices(matrices, (*(shape or matrices.shape)[:-2], *matrices.shape[-2:])).copy_(matrices)
 
 
-def batched(routine: str, *tensors: Tensor, **options: Any) -> Any:
-    """One of NumPy's routines, which loop over the batch in compiled code."""
-    import numpy as np
-
-    try:
-        with np.errstate(all="ignore"):
-            return getattr(np.linalg, routine)(*map(to_numpy, tensors), **options)
-    except np.linalg.LinAlgError as error:
-        raise LinAlgError(f"linalg.{routine}: {error}. The input may be ill-conditioned or not finite.") from None
+def strided(spec: Spec, batch: Sequence[int], is_transposed: bool = False) -> Any:
+    """The shape and strides by which the factorisations' kernels know a batch of matrices."""
+    order = slice(None, -3, -1) if is_transposed else slice(-2, None)
+    leading = shapes.broadcast_strides(spec.shape[:-2], spec.strides[:-2], batch)
+    return (*batch, *spec.shape[order]), (*leading, *spec.strides[order])
 
 
-def has_nan(matrices: Any) -> Any:
-    """Whether each matrix has a NaN. OpenBLAS may lose one while it pivots, and then report a singular matrix."""
-    return (matrices != matrices).any((-2, -1))
+class Work(NamedTuple):
+    """A workspace: see `kernels.cpu.lapack.Work`."""
+
+    dtype: DType
+    length: int | None = None
 
 
-def lapack(op: str, name: str, like: Tensor, library: str = "lapack") -> Any:
-    """A routine of SciPy's, which takes one matrix, for the dtype of `like`."""
-    prefix = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}[like.dtype]
-    return getattr(scipy(op, f"linalg.{library}"), prefix + name)
+@planned
+def _plan_lapack(name: str, like: Spec, *arguments: Any) -> Launch:
+    lapack, count = like.templates.lapack, math.prod(like.shape[:-2])
+    given = (
+        lapack.Each(each.numel // count * each.dtype.itemsize)
+        if isinstance(each, Spec)
+        else lapack.Work(*each)
+        if isinstance(each, Work)
+        else each
+        for each in arguments
+    )
+    return lapack.plan_lapack(name, like.dtype, count, max(like.shape[-2:]), *given)
 
 
-def each_matrix(first: Tensor, *others: Tensor) -> Iterator[list[Any]]:
-    """Writable arrays for each place in the batch, which all share. With empty matrices there is nothing to do."""
-    arrays: list[Any] = [to_numpy(tensor) for tensor in (first, *others)]
-    for place in itertools.product(*map(range, first.shape[:-2])) if first.numel() else ():
-        yield [array[(*place, ...)] for array in arrays]
+def lapack(name: str, like: Tensor, *arguments: Any) -> None:
+    """Call a routine for each matrix of `like`, which gives the dtype. The tensors are dense, and have that batch."""
+    if like.numel():
+        launch = _plan_lapack(
+            name, like._spec, *(each._spec if isinstance(each, Tensor) else each for each in arguments)
+        )
+        launch(*(each._ptr for each in arguments if isinstance(each, Tensor)))
 
 
 def over_batch(matrices: Tensor, shape: Sequence[int]) -> Tensor:

@@ -9,23 +9,25 @@ from numtorch.aten.define import FUNCTIONAL, composite, on_host, unsupported
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.common import (
     IN_LINALG,
+    Work,
     check_info,
     check_matrices,
     column_major,
-    each_matrix,
-    has_nan,
+    column_major_copy,
     identity,
     in_linalg,
     lapack,
     new_info,
     new_matrices,
-    over_batch,
     solution_shape,
+    strided,
 )
-from numtorch.aten.linalg.triangular import _solve_triangular
+from numtorch.aten.linalg.triangular import LARGEST_FACTORED, _solve_triangular
 from numtorch.aten.pointwise.arithmetic import no_derivative
+from numtorch.aten.pointwise.flags import is_any_set
 from numtorch.aten.shape.cat import cat
-from numtorch.core import Out, Tensor
+from numtorch.core import Out, Spec, Tensor, planned
+from numtorch.kernels.space import Launch
 
 
 def _new_order(pivots: Tensor, rows: int) -> Tensor:
@@ -38,20 +40,30 @@ def _check_pivots(op: str, pivots: Tensor, factor: Tensor) -> None:
         raise RuntimeError(f"{op}(): expected int32 pivots of shape {list(wanted)}, got {pivots._spec}")
 
 
+@planned
+def _plan_order(order: Spec, steps: int) -> Launch:
+    return order.templates.factorisations.plan_row_order(order.numel // order.shape[-1], order.shape[-1], steps)
+
+
 @on_host(meta=_new_order, serves="lu_unpack, lu_solve, linalg.lu")
 def _row_order(pivots: Tensor, rows: int) -> Tensor:
     """The matrix's row for each row of L @ U. Step i swapped rows i and pivots[i], counted from 1."""
-    if ((pivots < 1) | (pivots > rows)).any():
+    order, pivots = _new_order(pivots, rows), pivots.contiguous()
+    if order.numel() and _plan_order(order._spec, pivots.shape[-1])(order._ptr, pivots._ptr):
         raise RuntimeError(f"LU pivots must lie between 1 and the number of rows, {rows}")
-    order = _new_order(pivots, rows).double().copy_(arange(rows, device=pivots.device))
-    laswp = lapack("lu_unpack", "laswp", order)
-    for column, swaps in each_matrix(order.unsqueeze(-1), pivots - 1) if pivots.numel() else ():
-        column[...] = laswp(column, swaps)
-    return order.long()
+    return order
 
 
 def _take_rows(matrices: Tensor, order: Tensor) -> Tensor:
-    return matrices.take_along_dim(order.view((1,) * (matrices.ndim - order.ndim - 1) + order.shape + (1,)), -2)
+    if order.ndim == 1:
+        return matrices.index_select(-2, order)
+    return matrices.gather(-2, order.unsqueeze(-1).expand(matrices.shape))
+
+
+def _put_rows(matrices: Tensor, order: Tensor) -> Tensor:
+    """The reverse of `_take_rows`."""
+    places = arange(order.shape[-1], device=order.device).expand(order.shape)
+    return _take_rows(matrices, order.scatter(-1, order, places))
 
 
 def _factors(LU: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +86,7 @@ def _lu_gradient(grad: Tensor, result: Tensor, extras: list[Tensor]) -> Tensor:
     total = _solve_triangular(L.mH, _solve_triangular(U.mH, total, False, False, False), True, True, True)
     if rows != columns:
         total = cat([total, rest], -1 if rows < columns else -2)
-    return _take_rows(total, _row_order(extras[0], rows).argsort(-1))
+    return _put_rows(total, _row_order(extras[0], rows))
 
 
 def _new_pivoted(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -87,18 +99,54 @@ def _new_lu(A: Tensor, pivot: bool, check_errors: bool) -> tuple[Tensor, Tensor,
     return _new_pivoted(A)
 
 
-@on_host(_lu_gradient, meta=_new_lu, serves="linalg.lu_factor, linalg.lu, lu", fields="LU pivots info", **IN_LINALG)
+@planned
+def _plan_lu(LU: Spec, A: Spec) -> Launch:
+    return LU.templates.factorisations.plan_lu(LU.dtype, *(strided(spec, LU.shape[:-2], True) for spec in (LU, A)))
+
+
+def _fill_lu(LU: Tensor, pivots: Tensor, info: Tensor, A: Tensor) -> None:
+    """Of a real matrix. A large one is cut into a left part and a right one."""
+    (rows, columns), rank = A.shape[-2:], min(A.shape[-2:])
+    if rank <= 32 or rows * columns <= LARGEST_FACTORED**2:
+        _plan_lu(LU._spec, A._spec)(LU._ptr, pivots._ptr, info._ptr, A._ptr)
+        return
+    half, later = rank // 32 * 16, new_info(A)
+    first, second = new_info(A, half), new_info(A, rank - half)
+    _fill_lu(left := LU[..., :half], first, info, A[..., :half])
+    right = _swapped(A[..., half:], first)
+    LU[..., :half, half:] = top = _solve_triangular(left[..., :half, :], right[..., :half, :], False, True, True)
+    _fill_lu(LU[..., half:, half:], second, later, right[..., half:, :].sub_((top.mT @ left[..., half:, :].mT).mT))
+    left[..., half:, :] = _swapped(left[..., half:, :], second)
+    pivots[..., :half], pivots[..., half:] = first, second + half
+    info.copy_(info.where((info != 0) | (later == 0), later + half))
+
+
+def _swapped(matrices: Tensor, pivots: Tensor) -> Tensor:
+    """A column-major copy, with the rows swapped."""
+    order = _row_order(pivots, matrices.shape[-2]).unsqueeze(-2)
+    columns = matrices.mT if matrices.stride(-2) == 1 else matrices.mT.contiguous()
+    return columns.gather(-1, order.expand(columns.shape)).mT
+
+
+@on_host(
+    _lu_gradient,
+    meta=_new_lu,
+    serves="linalg.lu_factor, linalg.lu, lu, linalg.solve, linalg.inv, linalg.det, linalg.slogdet, logdet",
+    fields="LU pivots info",
+    **IN_LINALG,
+)
 def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """`lu_factor`, and for each matrix the place of the first zero on U's diagonal, counted from 1; or 0."""
     LU, pivots, info = _new_lu(A, pivot, check_errors)
-    getrf = lapack("linalg.lu_factor", "getrf", A)
-    for a, to_LU, to_pivots, to_info in each_matrix(A, LU, pivots, info):
-        to_LU[...], to_pivots[...], to_info[...] = getrf(a)
-        if to_info and has_nan(a):
-            to_LU[...], to_info[...] = math.nan, 0
+    if A.is_complex():
+        lapack("getrf", LU.copy_(A), *A.shape[-2:], LU, A.shape[-2], pivots, info)
+        has_nan = A.isnan().any((-2, -1)) & (info != 0)  # OpenBLAS may lose one while it pivots, and find a zero
+        LU, info = LU.masked_fill_(has_nan[..., None, None], math.nan), info.masked_fill_(has_nan, 0)
+    elif A.numel():
+        _fill_lu(LU, pivots, info, A)
     if check_errors:
         check_info(info, "linalg.lu_factor", "U[{0},{0}] is zero, so solving with it would divide by zero.")
-    return LU, pivots.add_(1), info
+    return LU, pivots, info
 
 
 @in_linalg(fields="LU pivots")
@@ -144,7 +192,7 @@ def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True,
     order = _row_order(pivots, LU.shape[-1])
     if adjoint:
         X = _solve_triangular(LU.mH, _solve_triangular(LU.mH, B, False, True, False), True, True, True)
-        return column_major(_take_rows(X, order.argsort(-1)))
+        return column_major(_put_rows(X, order))
     X = _solve_triangular(LU, _take_rows(B.expand(shape), order), False, True, True)
     return _solve_triangular(LU, X, True, True, False)
 
@@ -172,9 +220,8 @@ def linalg_ldl_factor_ex(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`ldl_factor`, and for each matrix the place of the first zero on D's diagonal, counted from 1; or 0."""
     LD, pivots, info = _new_ldl(input)
-    factorise = lapack("linalg.ldl_factor", _symmetry(input, hermitian) + "trf", input)
-    for a, to_LD, to_pivots, to_info in each_matrix(input, LD, pivots, info):
-        to_LD[...], to_pivots[...], to_info[...] = factorise(a, lower=True, lwork=64 * len(a))
+    size, name = input.shape[-1], _symmetry(input, hermitian) + "trf"
+    lapack(name, LD.copy_(input), "L", size, LD, size, pivots, Work(LD.dtype), info)
     if check_errors:
         check_info(info, "linalg.ldl_factor", "D[{0},{0}] is zero, so the matrix is singular.")
     return LD.tril_(), pivots, info
@@ -206,10 +253,9 @@ def linalg_ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool =
     # A negative pivot starts a block of two rows, and LAPACK reads past the matrix if the last one does.
     is_halved = (pivots < 0).cumsum(-1) % 2 == 1
     is_broken = is_halved & (pivots > 0)
-    if ((pivots == 0) | (pivots.abs() > LD.shape[-1]) | is_broken).any() or is_halved[..., -1:].any():
+    if is_any_set((pivots == 0) | (pivots.abs() > LD.shape[-1]) | is_broken) or is_any_set(is_halved[..., -1:]):
         raise RuntimeError("linalg.ldl_solve(): the pivots are not those of an LDL factorisation")
-    solve = lapack("linalg.ldl_solve", _symmetry(LD, hermitian) + "trs", LD)
-    pivots = pivots.expand(X.shape[:-1])
-    for x, ld, swaps, b in each_matrix(X, over_batch(LD, X.shape), pivots, over_batch(B, X.shape)):
-        x[...] = solve(ld, swaps, b, lower=True)[0]
+    (size, columns), pivots = X.shape[-2:], pivots.int().expand(X.shape[:-1]).contiguous()
+    factors, name = column_major_copy(LD, X.shape), _symmetry(LD, hermitian) + "trs"
+    lapack(name, X.copy_(B), "L", size, columns, factors, size, pivots, X, size, new_info(X))
     return X

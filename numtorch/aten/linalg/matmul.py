@@ -9,14 +9,15 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define.decorators import FUNCTIONAL, composite, primitive, python_operator
+from numtorch.aten.memory.copying import copied
 from numtorch.aten.memory.views import _unsafe_view, reshape, t, transpose
 from numtorch.aten.pointwise.arithmetic import conj, scaled
 from numtorch.autograd.recording import Derivative
-from numtorch.core import DispatchKey, Out, Reduction, Tensor, TensorIterator, allocate, shapes
+from numtorch.core import CPU, DispatchKey, Out, Reduction, Tensor, TensorIterator, allocate, shapes
 from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.dtypes import Category, Number
-from numtorch.kernels.scalar import Scalar, constant
+from numtorch.kernels.scalar import Scalar, constant, make_complex
 from numtorch.kernels.space import Launch, Product, do_nothing
 
 Multiply = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -43,8 +44,8 @@ def _tuned_launch(result: Spec, a: Spec, b: Spec, bias: Spec | None) -> Launch:
 
 
 def _reducing_launch(a: Spec, b: Spec) -> Launch:
-    """Integers and complex numbers: a sum of products on the reduction loop."""
-    wide = dtypes.complex128 if a.dtype.is_complex else a.dtype
+    """Integers, and what is too narrow for a tile: a sum of products on the reduction loop."""
+    wide = dtypes.complex128 if a.dtype.is_complex else dtypes.float64 if a.dtype.is_floating_point else a.dtype
     rows = a.restrided((*a.shape, 1), (*a.strides, 0))
     columns = b.restrided((*b.shape[:-2], 1, *b.shape[-2:]), (*b.strides[:-2], 0, *b.strides[-2:]))
     reduction = Reduction(
@@ -52,6 +53,30 @@ def _reducing_launch(a: Spec, b: Spec) -> Launch:
     )
     iterator = TensorIterator("matmul", rows, columns)
     return iterator.plan_reduce(reduction, (len(iterator.shape) - 2,), False)[1]
+
+
+def _by_real_parts(result: Spec, a: Spec, b: Spec) -> Multiply:
+    """A complex product as one real product of twice the depth and width.
+
+    With parts side by side, a row of `a` is [x, y, ...]. So each row z of `b` becomes two, z and iz.
+    """
+    real, rows = a.dtype.to_real(), a.reshaped(a.shape)
+    *batch, depth, width = b.shape
+    doubled = b.reshaped((*batch, depth, 2 * width))
+    halves = [doubled.restrided(b.shape, doubled.strides)] * 2
+    spread = TensorIterator("matmul", b).plan_map(lambda z: (z, make_complex(-z.imag, z.real)), *halves)
+    left, made = (each.reshaped((*each.shape[:-1], 2 * each.shape[-1]), real) for each in (a, result))
+    launch = _tuned_launch(made, left, b.reshaped((*batch, 2 * depth, 2 * width), real), None)
+    second = width * b.dtype.itemsize
+
+    def multiply(left: Tensor, right: Tensor, addend: Tensor | None) -> Tensor:
+        left = left if left._spec.is_contiguous else copied(left, rows)
+        product, both = allocate(result), allocate(doubled)
+        spread(both._ptr, both._ptr + second, right._ptr)
+        launch(product._ptr, left._ptr, both._ptr, 0)
+        return product if addend is None else product.add_(addend.detach())
+
+    return multiply
 
 
 @planned
@@ -67,7 +92,12 @@ def _plan(op: str, a: Spec, b: Spec, bias: Spec | None, shape: shapes.Shape | No
         raise NotImplementedError(f"{op}() is not implemented for {a.dtype}")
     spec = a.reshaped((*shapes.broadcast(op, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
 
-    is_tuned = a.dtype in a.templates.MATMUL_DTYPES
+    # Sizes are compared last, as each comparison of a symbolic one is a guard of the compiler's.
+    is_complex = a.dtype in (dtypes.complex64, dtypes.complex128) and a.device is CPU and shape is None
+    if is_complex and spec.numel and a.shape[-1] and all(size >= 3 for size in spec.shape[-2:]):
+        return _by_real_parts(spec, a, b)
+    is_strided_dot = a.device is CPU and bias is None and spec.numel == 1 and max(a.strides[-1], b.strides[-2]) > 1
+    is_tuned = a.dtype in a.templates.MATMUL_DTYPES and not is_strided_dot
     launch = _tuned_launch(spec, a, b, bias) if is_tuned else _reducing_launch(a, b)
     spec = spec if shape is None else spec.reshaped(shape)
 
@@ -127,7 +157,7 @@ def _plan_ranked(op: str, a: Spec, b: Spec) -> Multiply:
     if b.ndim > 1:
         return _plan(op, a, b, None)
     rows = a if a.ndim == 2 else a.restrided((1, *a.shape), (0, *a.strides))
-    return _plan(op, rows, b.restrided((*b.shape, 1), (*b.strides, 0)), None, a.shape[:-1])
+    return _plan.uncached(op, rows, b.restrided((*b.shape, 1), (*b.strides, 0)), None, a.shape[:-1])
 
 
 @primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT)

@@ -43,6 +43,8 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
             a, b = a.sum(i, True, dtype=a.dtype), b.sum(j, True, dtype=b.dtype)
     rows, columns = ([dim for dim in range(x.ndim) if dim not in used] for x, used in ((a, left), (b, right)))
     height, width, depth = [a.size(i) for i in rows], [b.size(j) for j in columns], math.prod(map(a.size, left))
+    if not rows and not columns:
+        return a.permute(left).flatten().dot(b.permute(right).flatten())
     a = a.permute([*rows, *left]).reshape(math.prod(height), depth)
     return a.mm(b.permute([*right, *columns]).reshape(depth, math.prod(width))).view(height + width)
 
@@ -67,7 +69,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return blocks.contiguous().view(list(map(operator.mul, outer, within)))
 
 
-@composite(**FUNCTIONAL, out=Out.EXACT, node=True)
+@composite(**FUNCTIONAL, out=Out.EXACT, node=True, recomputes=True)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the 3-vectors along `dim`. The other dimensions broadcast."""
     check_same_dtype("cross", input._spec, other._spec)

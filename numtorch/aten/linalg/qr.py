@@ -5,14 +5,15 @@ from __future__ import annotations
 from numtorch.aten.define import composite, on_host
 from numtorch.aten.linalg.common import (
     IN_LINALG,
-    batched,
+    Work,
     check_matrices,
     column_major,
     diagonals,
     identity,
     in_linalg,
+    lapack,
+    new_info,
     new_matrices,
-    stored,
 )
 from numtorch.aten.linalg.triangular import _solve_triangular
 from numtorch.aten.pointwise.arithmetic import no_derivative
@@ -48,8 +49,13 @@ def _qr_gradient(grads: list[Tensor | None], result: Tensor, extras: list[Tensor
 @on_host(_qr_gradient, meta=_new_factors, serves="linalg.qr", fields="Q R", **IN_LINALG)
 def linalg_qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
     """Q with orthonormal columns and an upper triangular R: A = Q @ R. "complete" makes Q square, and "r" empty."""
-    results, factors = _new_factors(A, mode), batched("qr", A, mode=mode)
-    return stored(results, (0, factors) if mode == "r" else factors)
+    (Q, R), (reflectors, tau), rows = _new_factors(A, mode), geqrf(A), A.shape[-2]
+    R.copy_(reflectors[..., : R.shape[-2], :]).triu_()
+    if mode != "r":
+        Q[..., : tau.shape[-1]] = reflectors[..., : tau.shape[-1]]
+        name = "ungqr" if A.is_complex() else "orgqr"
+        lapack(name, Q, rows, Q.shape[-1], tau.shape[-1], Q, rows, tau, Work(A.dtype), new_info(A))
+    return Q, R
 
 
 @composite(out=Out.EXACT, fields="Q R")
@@ -66,8 +72,9 @@ def _new_reflectors(A: Tensor) -> tuple[Tensor, Tensor]:
 @on_host(no_derivative("geqrf"), meta=_new_reflectors, serves="geqrf", out=True, fields="a tau")
 def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     """QR as LAPACK gives it: R with the reflectors' vectors below it, and their scales."""
-    results, (transposed, tau) = _new_reflectors(input), batched("qr", input, mode="raw")
-    return stored(results, (transposed.mT, tau))
+    (reflectors, tau), (rows, columns) = _new_reflectors(input), input.shape[-2:]
+    lapack("geqrf", reflectors.copy_(input), rows, columns, reflectors, rows, tau, Work(input.dtype), new_info(input))
+    return reflectors, tau
 
 
 def _reflected(op: str, reflectors: Tensor, tau: Tensor, other: Tensor, adjoint: bool) -> Tensor:
@@ -98,7 +105,7 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     return linalg_householder_product(input, input2)
 
 
-@composite(out=Out.EXACT, node=True)
+@composite(out=Out.EXACT, node=True, recomputes=True)
 def ormqr(input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     """Q @ input3, or without `left` input3 @ Q, for the Q of `geqrf`'s results. With `transpose`, Q.mH."""
     check_matrices("ormqr", input, input3)

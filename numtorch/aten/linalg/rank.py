@@ -3,8 +3,18 @@
 from __future__ import annotations
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, primitive
-from numtorch.aten.linalg.common import check_matrices, column_major, in_linalg
+from numtorch.aten.define import composite, on_host, primitive
+from numtorch.aten.linalg.common import (
+    Work,
+    check_matrices,
+    column_major,
+    column_major_copy,
+    in_linalg,
+    lapack,
+    needs_gradient,
+    new_info,
+    new_matrices,
+)
 from numtorch.aten.linalg.qr import linalg_qr
 from numtorch.aten.linalg.spectral import linalg_eigh, linalg_eigvalsh, linalg_svd, linalg_svdvals
 from numtorch.core import Number, Tensor
@@ -91,13 +101,43 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     return linalg_pinv(input, rcond)
 
 
+def _new_least_squares(A: Tensor, B: Tensor, rcond: float) -> tuple[Tensor, Tensor]:
+    X = new_matrices(B, (*A.shape[:-2], max(A.shape[-2:]), B.shape[-1]))
+    return X, A.new_empty(A.shape[:-2], dtype=dtypes.int32)
+
+
+@on_host(meta=_new_least_squares, serves="linalg.lstsq")
+def _least_squares(A: Tensor, B: Tensor, rcond: float) -> tuple[Tensor, Tensor]:
+    """By QR with pivoting, which has no derivative here. The solution is the first result's leading rows."""
+    (X, rank), (rows, columns), given = _new_least_squares(A, B, rcond), A.shape[-2:], column_major_copy(A)
+    X.zero_()[..., :rows, :] = B
+    work = Work(A.dtype), *[Work(A.dtype.to_real(), 2 * columns)] * A.is_complex(), new_info(A)
+    lapack(
+        "gelsy",
+        given,
+        rows,
+        columns,
+        B.shape[-1],
+        given,
+        rows,
+        X,
+        X.shape[-2],
+        new_info(A, columns),
+        rcond,
+        rank,
+        *work,
+    )
+    return X, rank
+
+
 @in_linalg(fields="solution residuals rank singular_values", out=True)
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The shortest X that brings input @ X closest to b, with the squared residuals, rank and singular values.
 
-    Every driver uses the SVD. As in PyTorch, "gels" assumes full rank, and the driver decides which results are empty.
+    Every driver but "gelsy" uses the SVD, as all do for a gradient. As in PyTorch, "gels" assumes full rank,
+    and the driver decides which results are empty.
     """
     check_matrices("linalg.lstsq", input)
     driver = "gelsy" if driver is None else driver.lower()
@@ -110,8 +150,14 @@ def linalg_lstsq(
         raise RuntimeError(f"linalg.lstsq(): shapes {list(input.shape)} and {list(b.shape)} do not fit AX = B")
     if rcond is not None and rcond < 0:  # LAPACK's way to ask for the machine's precision
         rcond = dtypes.finfo(input.dtype.to_real()).eps
-    inverse, rank, S = _pinv(input, None, 0 if driver == "gels" else rcond, False)
-    X, (rows, columns) = column_major(inverse @ B), input.shape[-2:]
+    (rows, columns), is_plain = input.shape[-2:], not (needs_gradient(input) or needs_gradient(B))
+    if driver == "gelsy" and is_plain and input.shape[:-2] == B.shape[:-2] and input.numel() and B.numel():
+        default = dtypes.finfo(input.dtype.to_real()).eps * max(rows, columns)
+        X, rank = _least_squares(input, B, default if rcond is None else rcond)
+        X, rank, S = column_major(X[..., :columns, :]), rank.long(), X.real
+    else:
+        inverse, rank, S = _pinv(input, None, 0 if driver == "gels" else rcond, False)
+        X = column_major(inverse @ B)
     residuals = X.real[..., :0].flatten().clone()  # empty, and as in PyTorch part of the graph
     if rows > columns and driver != "gelsy" and (driver == "gels" or X.is_meta or (rank == columns).all()):
         errors = input @ X - B

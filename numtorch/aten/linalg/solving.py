@@ -5,57 +5,44 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numtorch.aten.define import composite, on_host
+from numtorch import dtypes
+from numtorch.aten.define import composite, primitive
+from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.common import (
     IN_LINALG,
-    LinAlgError,
-    batched,
     check_info,
     check_matrices,
-    has_nan,
+    diagonals,
     identity,
     in_linalg,
-    new_info,
-    new_matrices,
     solution_shape,
-    stored,
 )
 from numtorch.aten.linalg.lu import linalg_lu_factor_ex, linalg_lu_solve
 from numtorch.aten.linalg.spectral import linalg_svd
+from numtorch.aten.pointwise.flags import is_any_set
 from numtorch.aten.shape.cat import cat
+from numtorch.autograd import is_grad_enabled
 from numtorch.core import Dims, Tensor
-from numtorch.core.numpy_exchange import to_numpy
 from numtorch.core.shapes import wrap_dims
 
 _SINGULAR = "the diagonal element {} of U is zero, so the input matrix is singular."
 
 
-def _solve_singular(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    """NumPy refuses a whole batch for one singular matrix, and does not tell which."""
-    LU, pivots, info = linalg_lu_factor_ex(A)
-    return linalg_lu_solve(LU, pivots, B), info
+def _inverse_for_gradient(A: Tensor, factors: list[Tensor]) -> Tensor:
+    """From the factors that the forward pass made, unless it must be differentiable in turn."""
+    return linalg_inv_ex(A)[0] if is_grad_enabled() else linalg_lu_solve(*factors[-2:], identity(A, *A.shape[-2:]))
 
 
-def _new_solution(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    return new_matrices(B, solution_shape("linalg.solve", A, B)), new_info(A)
-
-
-def _solution_gradients(grad: Tensor, A: Tensor, result: Tensor, needs: Any) -> tuple[Tensor | None, Tensor]:
-    to_B = _solve(A.mH, grad)[0]
+def _solution_gradients(grad: Tensor, A: Tensor, result: Tensor, extras: list[Tensor], needs: Any) -> Any:
+    to_B = _solve(A.mH, grad)[0] if is_grad_enabled() else linalg_lu_solve(*extras[:2], grad, adjoint=True)
     return -to_B @ result.mH if needs[0] else None, to_B
 
 
-@on_host({("A", "B"): _solution_gradients}, meta=_new_solution, serves="linalg.solve", node="LinalgSolveExBackward0")
-def _solve(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    X, info = _new_solution(A, B)
-    try:
-        if A.ndim > 2 or B.ndim == 2:
-            return stored((X, info), [batched("solve", A, B)])
-        columns = B.movedim(-2, 0)  # one matrix is factorised once
-        stored([X.movedim(-2, 0)], [batched("solve", A, columns.flatten(1)).reshape(columns.shape)])
-        return X, info
-    except LinAlgError:
-        return _solve_singular(A, B)
+@primitive({("A", "B"): _solution_gradients}, node="LinalgSolveExBackward0")
+def _solve(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The solution, and the results of `lu_factor_ex`."""
+    LU, pivots, info = linalg_lu_factor_ex(A)
+    return linalg_lu_solve(LU, pivots, B), LU, pivots, info
 
 
 @in_linalg(fields="result info")
@@ -66,7 +53,7 @@ def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bo
         raise RuntimeError("linalg.solve(): with left=False, B must hold matrices. Use B.unsqueeze(-2) for vectors.")
     B = B.unsqueeze(-1) if is_vector else B
     solution_shape("linalg.solve", A, B, left)
-    X, info = _solve(A, B) if left else _solve(A.mT, B.mT)
+    X, *_, info = _solve(A, B) if left else _solve(A.mT, B.mT)
     if check_errors:
         check_info(info, "linalg.solve", _SINGULAR)
     X = X.squeeze(-1) if is_vector else X if left else X.mT
@@ -81,24 +68,11 @@ def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return linalg_solve_ex(A, B, left=left, check_errors=True).result
 
 
-def _new_inverse(A: Tensor, check_errors: bool) -> tuple[Tensor, Tensor]:
-    check_matrices("linalg.inv", A, square=True)
-    return new_matrices(A, A.shape), new_info(A)
-
-
-@on_host(
-    lambda grad, result: -(result.mH @ grad @ result.mH),
-    meta=_new_inverse,
-    serves="linalg.inv",
-    fields="inverse info",
-    **IN_LINALG,
-)
+@primitive(lambda grad, result: -(result.mH @ grad @ result.mH), fields="inverse info", **IN_LINALG)
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`inv`, and for each matrix a status that is not zero if it is singular."""
-    try:
-        return stored(_new_inverse(A, check_errors), [batched("inv", A)])
-    except LinAlgError:
-        inverse, info = _solve_singular(A, identity(A, *A.shape[-2:]))
+    check_matrices("linalg.inv", A, square=True)
+    inverse, *_, info = _solve(A, identity(A, *A.shape[-2:]))
     if check_errors:
         check_info(info, "linalg.inv", _SINGULAR)
     return inverse, info
@@ -146,29 +120,37 @@ def _cofactors_by_svd(A: Tensor) -> Tensor:
     return (linalg_det(U) * linalg_det(Vh)).conj()[..., None, None] * (U * (before * after.flip(-1)).unsqueeze(-2)) @ Vh
 
 
-def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+def _det_gradient(grad: Tensor, A: Tensor, result: Tensor, extras: list[Tensor]) -> Tensor:
     grad, result = grad[..., None, None], result[..., None, None]
     if A.shape[-1] == 1:
         return grad
     is_singular = result == 0
-    if A.is_meta or not is_singular.any():
-        return grad * (result * linalg_inv_ex(A)[0]).mH
+    if not is_any_set(is_singular):
+        return grad * (result * _inverse_for_gradient(A, extras)).mH
     regular = (result * linalg_inv_ex(identity(A, *A.shape[-2:]).where(is_singular, A))[0]).mH
     chosen = is_singular[..., 0, 0]
     return grad * regular.index_put([chosen], _cofactors_by_svd(A[chosen]))
 
 
-def _new_det(A: Tensor) -> Tensor:
-    check_matrices("linalg.det", A, square=True)
-    return A.new_empty(A.shape[:-2])
+def _signed_diagonal(op: str, A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Numbers whose product is the determinant, and LU's factors. Each swap of rows negates one."""
+    check_matrices(op, A, square=True)
+    LU, pivots, _ = linalg_lu_factor_ex(A)
+    is_kept = pivots == arange(1, A.shape[-1] + 1, dtype=pivots.dtype, device=A.device)
+    return diagonals(LU).where(is_kept, -diagonals(LU)), LU, pivots
 
 
-@on_host(_det_gradient, meta=_new_det, serves="linalg.det", **IN_LINALG)
+@primitive(_det_gradient, node="LinalgDetBackward0")
+def _linalg_det(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    diagonal, LU, pivots = _signed_diagonal("linalg.det", A)
+    wide = dtypes.promote_types(A.dtype, dtypes.float64)  # lest a part of the product leave the range
+    return diagonal.prod(-1, dtype=wide).to(A.dtype), LU, pivots
+
+
+@in_linalg()
 def linalg_det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
-    (result,) = stored([_new_det(A)], [batched("det", A)])
-    to_numpy(result)[has_nan(to_numpy(A))] = math.nan
-    return result
+    return _linalg_det(A)[0]
 
 
 @composite()
@@ -177,25 +159,24 @@ def det(input: Tensor) -> Tensor:
     return linalg_det(input)
 
 
-def _new_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
-    check_matrices("linalg.slogdet", A, square=True)
-    return A.new_empty(A.shape[:-2]), A.new_empty(A.shape[:-2], dtype=A.dtype.to_real())
-
-
-def _slogdet_gradient(grads: list[Tensor | None], A: Tensor, result: Tensor) -> Tensor | None:
-    to_sign, scale = grads
+def _slogdet_gradient(grads: list[Tensor | None], A: Tensor, result: Tensor, extras: list[Tensor]) -> Tensor | None:
+    to_sign, scale = grads[:2]
     if to_sign is not None and A.is_complex():
         turn = (to_sign * result.conj()).imag * 1j
         scale = turn if scale is None else scale + turn
-    return None if scale is None else scale[..., None, None] * linalg_inv_ex(A)[0].mH
+    return None if scale is None else scale[..., None, None] * _inverse_for_gradient(A, extras).mH
 
 
-@on_host(_slogdet_gradient, meta=_new_slogdet, serves="linalg.slogdet, logdet", fields="sign logabsdet", **IN_LINALG)
+@primitive(_slogdet_gradient, node="LinalgSlogdetBackward0")
+def _linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    diagonal, LU, pivots = _signed_diagonal("linalg.slogdet", A)
+    return diagonal.sgn().prod(-1), diagonal.abs().log().sum(-1), LU, pivots
+
+
+@in_linalg(fields="sign logabsdet")
 def linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor]:
     """The determinant's sign, or its phase, and the logarithm of its magnitude."""
-    (sign, magnitude), is_nan = stored(_new_slogdet(A), batched("slogdet", A)), has_nan(to_numpy(A))
-    to_numpy(sign)[is_nan], to_numpy(magnitude)[is_nan] = math.nan if A.is_complex() else 0, math.nan
-    return sign, magnitude
+    return _linalg_slogdet(A)[:2]
 
 
 @composite(out=True, fields="sign logabsdet")

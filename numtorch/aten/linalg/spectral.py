@@ -5,19 +5,24 @@ from __future__ import annotations
 from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, composite, on_host
 from numtorch.aten.linalg.common import (
-    batched,
+    Work,
+    check_info,
     check_matrices,
+    column_major_copy,
     diagonals,
     identity,
     in_linalg,
+    lapack,
     needs_gradient,
+    new_info,
     new_matrices,
-    stored,
 )
 from numtorch.aten.memory.checks import expect
 from numtorch.core import Out, Tensor
 
 Gradients = list[Tensor | None]
+_DIVERGED = "the iteration did not converge (status {}). The input may be ill-conditioned or not finite."
+_NOT_FINITE = "the input holds NaN or infinity."
 
 
 def _over_gaps(matrices: Tensor, values: Tensor) -> Tensor:
@@ -52,8 +57,12 @@ def _eigh_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Te
 
 @on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh")
 def _linalg_eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
-    found = batched("eigh", A, UPLO=UPLO) if compute_v else [batched("eigvalsh", A, UPLO=UPLO)]
-    return stored(_new_eigh(A, UPLO, compute_v), found)
+    (values, vectors), info, size = _new_eigh(A, UPLO, compute_v), new_info(A), A.shape[-1]
+    given = vectors.copy_(A) if compute_v else column_major_copy(A)
+    work = Work(A.dtype), *[Work(values.dtype)] * A.is_complex(), Work(dtypes.int32)
+    lapack("heevd" if A.is_complex() else "syevd", given, "NV"[compute_v], UPLO, size, given, size, values, *work, info)
+    check_info(info, "linalg.eigh", _DIVERGED)
+    return values, vectors
 
 
 def _check_hermitian(op: str, input: Tensor, UPLO: str) -> None:
@@ -86,6 +95,39 @@ def _new_eig(A: Tensor) -> tuple[Tensor, Tensor]:
     return values, new_matrices(values, A.shape)
 
 
+def _eigenvalues(A: Tensor, values: Tensor, vectors: Tensor | None) -> Tensor:
+    """Fill both. For a real matrix, LAPACK packs a conjugate pair of vectors into two neighbouring real columns."""
+    check_info((~A.isfinite()).any((-2, -1)), "linalg.eig", _NOT_FINITE)
+    given, size, info = column_major_copy(A), A.shape[-1], new_info(A)
+    parts = [values] if A.is_complex() else [A.new_empty(values.shape) for _ in range(2)]
+    packed = Work(A.dtype, 1) if vectors is None else vectors if A.is_complex() else new_matrices(A, A.shape)
+    work = Work(A.dtype), *[Work(A.dtype.to_real(), 2 * size)] * A.is_complex()
+    lapack(
+        "geev",
+        given,
+        "N",
+        "VN"[vectors is None],
+        size,
+        given,
+        size,
+        *parts,
+        Work(A.dtype, 1),
+        1,
+        packed,
+        size,
+        *work,
+        info,
+    )
+    check_info(info, "linalg.eig", _DIVERGED)
+    if not A.is_complex():
+        values.real, values.imag = parts
+        if vectors is not None and isinstance(packed, Tensor):
+            is_first, is_second = (parts[1] > 0).unsqueeze(-2), (parts[1] < 0).unsqueeze(-2)
+            vectors.real = packed.roll(1, -1).where(is_second, packed)
+            vectors.imag = packed.roll(-1, -1).where(is_first, (-packed).where(is_second, 0))
+    return values
+
+
 def _eig_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Tensor:
     from numtorch.aten.linalg.solving import linalg_solve  # which imports this module
 
@@ -109,12 +151,13 @@ def _eig_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Ten
 )
 def linalg_eig(input: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues, in no set order, and eigenvectors of length 1 as columns. Both are complex."""
-    return stored(_new_eig(input), batched("eig", input))
+    values, vectors = _new_eig(input)
+    return _eigenvalues(input, values, vectors), vectors
 
 
 @on_host(meta=_new_eigvals, serves="linalg.eig, linalg.eigvals")
 def _linalg_eigvals(input: Tensor) -> Tensor:
-    return stored([_new_eigvals(input)], [batched("eigvals", input)])[0]
+    return _eigenvalues(input, _new_eigvals(input), None)
 
 
 @in_linalg(out=True)
@@ -167,9 +210,17 @@ def _svd_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Ten
 def _linalg_svd(
     A: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    results = _new_svd(A, full_matrices, compute_uv, driver)
-    found = batched("svd", A, full_matrices=full_matrices, compute_uv=compute_uv)
-    return stored(results, found if compute_uv else (0, found))
+    (U, S, Vh), (rows, columns), info = _new_svd(A, full_matrices, compute_uv, driver), A.shape[-2:], new_info(A)
+    if not A.numel():
+        return (U.copy_(identity(U, *U.shape)), S, Vh.copy_(identity(Vh, *Vh.shape))) if compute_uv else (U, S, Vh)
+    check_info(A.isnan().any((-2, -1)), "linalg.svd", _NOT_FINITE)
+    given, rank, job = column_major_copy(A), S.shape[-1], "SA"[full_matrices] if compute_uv else "N"
+    vectors = (U, rows, Vh, Vh.shape[-2]) if compute_uv else (Work(A.dtype, 1), 1) * 2
+    reals = rank * max(5 * rank + 7, 2 * (rows + columns) + 1) if compute_uv else 7 * rank
+    work = Work(A.dtype), *[Work(S.dtype, reals)] * A.is_complex(), Work(dtypes.int32, 8 * rank)
+    lapack("gesdd", given, job, rows, columns, given, rows, S, *vectors, *work, info)
+    check_info(info, "linalg.svd", _DIVERGED)
+    return U, S, Vh
 
 
 @in_linalg(fields="U S Vh")

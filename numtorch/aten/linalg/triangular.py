@@ -7,25 +7,32 @@ from typing import Any
 from numtorch.aten.define import composite, on_host, primitive
 from numtorch.aten.linalg.common import (
     IN_LINALG,
-    LinAlgError,
-    batched,
     check_info,
     check_matrices,
+    column_major_copy,
     diagonals,
-    each_matrix,
     identity,
     in_linalg,
     lapack,
     new_info,
     new_matrices,
-    over_batch,
     solution_shape,
-    stored,
+    strided,
 )
-from numtorch.core import Out, Tensor
+from numtorch.core import Out, Spec, Tensor, planned
 from numtorch.core.formats import contiguous_format
+from numtorch.kernels.space import Launch
 
 _INDEFINITE = "the input is not positive-definite (the leading minor of order {} is not positive-definite)."
+
+
+LARGEST_FACTORED = 384  # by one thread, in its cache. A larger matrix is cut up, so that products do most of the work.
+
+
+@planned
+def _plan_substitution(X: Spec, A: Spec, B: Spec, upper: bool, left: bool, unit: bool) -> Launch:
+    operands = (strided(spec, X.shape[:-2], not left) for spec in (X, A, B))
+    return X.templates.factorisations.plan_substitution(X.dtype, *operands, upper == left, unit)
 
 
 def _new_solution(A: Tensor, B: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
@@ -54,9 +61,14 @@ def linalg_solve_triangular(
 ) -> Tensor:
     """X in input @ X = B, or without `left` in X @ input = B. Only one triangle of `input` is read."""
     X = _new_solution(input, B, upper, left, unitriangular)
-    trsm = lapack("linalg.solve_triangular", "trsm", input, "blas")
-    for x, a, b in each_matrix(X, over_batch(input, X.shape), over_batch(B, X.shape)):
-        x[...] = trsm(1, a, b, side=not left, lower=not upper, diag=unitriangular)
+    if X.is_complex():
+        A, settings = (
+            column_major_copy(input, X.shape),
+            ("L" if left else "R", "U" if upper else "L", "N", "NU"[unitriangular]),
+        )
+        lapack("trsm", X.copy_(B), *settings, *X.shape[-2:], 1.0, A, A.shape[-1], X, X.shape[-2])
+    elif X.numel():
+        _plan_substitution(X._spec, input._spec, B._spec, upper, left, unitriangular)(X._ptr, input._ptr, B._ptr)
     return X
 
 
@@ -87,19 +99,38 @@ def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     return _solve_triangular(L, _solve_triangular(L.mH, inner, True, True, False), False, False, False)
 
 
+@planned
+def _plan_factor(U: Spec, A: Spec) -> Launch:
+    return U.templates.factorisations.plan_cholesky(U.dtype, strided(U, U.shape[:-2]), strided(A, U.shape[:-2]))
+
+
+def _fill_factor(U: Tensor, A: Tensor, info: Tensor) -> None:
+    """From the upper triangle of a real matrix."""
+    if (size := A.shape[-1]) <= LARGEST_FACTORED:
+        _plan_factor(U._spec, A._spec)(U._ptr, info._ptr, A._ptr)
+        return
+    half, later = size // 32 * 16, new_info(A)
+    _fill_factor(U[..., :half, :half], A[..., :half, :half], info)
+    right = _solve_triangular(U[..., :half, :half].mT, A[..., :half, half:], False, True, False)
+    U[..., :half, half:], U[..., half:, :half] = right, 0
+    _fill_factor(U[..., half:, half:], A[..., half:, half:] - right.mT @ right, later)
+    info.copy_(info.where((info != 0) | (later == 0), later + half))
+
+
 @on_host(_cholesky_gradient, meta=_new_factor, serves="linalg.cholesky", fields="L info", **IN_LINALG)
 def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`cholesky`, and for each matrix the order of its first leading minor that is not positive definite, or 0."""
     factor, info = _new_factor(input, upper)
-    try:
-        stored([factor], [batched("cholesky", input, upper=upper)])
-    except LinAlgError:  # NumPy tells neither which matrix nor which minor
-        potrf = lapack("linalg.cholesky_ex", "potrf", input)
-        for a, to_factor, to_info in each_matrix(input, factor, info):
-            to_factor[...], to_info[...] = potrf(a, lower=not upper)
-    spoiled = diagonals(factor).isnan()
-    if spoiled.any():  # which not every LAPACK reports
-        info = info.where((info != 0) | ~spoiled.any(-1), (spoiled.byte().argmax(-1) + 1).int())
+    if input.is_complex():
+        lapack("potrf", factor.copy_(input), "U" if upper else "L", input.shape[-1], factor, input.shape[-1], info)
+        spoiled = diagonals(factor.triu_() if upper else factor.tril_()).isnan()  # which not every LAPACK reports
+        info = (
+            info.where((info != 0) | ~spoiled.any(-1), (spoiled.byte().argmax(-1) + 1).int())
+            if spoiled.numel()
+            else info
+        )
+    elif input.numel():
+        _fill_factor(factor if upper else factor.mT, input if upper else input.mT, info)
     if check_errors:
         check_info(info, "linalg.cholesky", _INDEFINITE)
     return factor, info

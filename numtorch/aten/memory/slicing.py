@@ -9,9 +9,9 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.define.decorators import VIEW, composite, primitive, view
 from numtorch.aten.memory.views import view_as_complex, view_as_real
-from numtorch.core import Device, Dims, Number, Positions, TensorIterator
+from numtorch.core import Device, Dims, Number, Positions, TensorIterator, planned
 from numtorch.core.shapes import Shape, as_int, wrap_dim, wrap_dims
-from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
+from numtorch.core.spec import CONJ, NEG, Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
 from numtorch.kernels.space import Launch
 
@@ -112,7 +112,7 @@ def _plan_split(input: Spec, sizes: Shape, dim: int) -> list[tuple[Spec, int]]:
         )
     pieces, offset = [], 0
     for size in sizes:
-        pieces.append((_plan_slice(input, dim, size, 1), offset))
+        pieces.append((_plan_slice.uncached(input, dim, size, 1), offset))
         offset += size * input.strides[dim] * input.dtype.itemsize
     return pieces
 
@@ -202,20 +202,21 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     return iter(unbind(self))
 
 
-@primitive(lambda grad, input_spec, offset, dim1, dim2: _padded(grad, input_spec, diagonal, offset, dim1, dim2), **VIEW)
-def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """A diagonal of the matrices in `dim1` and `dim2`, as a new last dimension. Offsets count upward."""
-    spec = input._spec
+@planned
+def _plan_diagonal(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Spec, int]:
     rows, columns = wrap_dims("diagonal", (dim1, dim2), spec.ndim)
     length = max(0, min(spec.shape[rows] + min(offset, 0), spec.shape[columns] - max(offset, 0)))
     others = [dim for dim in range(spec.ndim) if dim not in (rows, columns)]
     shape, strides = [spec.shape[dim] for dim in others], [spec.strides[dim] for dim in others]
     start = abs(offset) * spec.strides[columns if offset > 0 else rows] if length else 0
-    return view_of(
-        input,
-        spec.restrided([*shape, length], [*strides, spec.strides[rows] + spec.strides[columns]]),
-        start * spec.dtype.itemsize,
-    )
+    along = spec.strides[rows] + spec.strides[columns]
+    return spec.restrided([*shape, length], [*strides, along]), start * spec.dtype.itemsize
+
+
+@primitive(lambda grad, input_spec, offset, dim1, dim2: _padded(grad, input_spec, diagonal, offset, dim1, dim2), **VIEW)
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A diagonal of the matrices in `dim1` and `dim2`, as a new last dimension. Offsets count upward."""
+    return view_of(input, *_plan_diagonal(input._spec, offset, dim1, dim2))
 
 
 def _unfold_gradient(grad: Tensor, input_spec: Spec, dimension: int, size: int, step: int) -> Tensor:
@@ -263,8 +264,25 @@ def _with_math_bits(values: Tensor, spec: Spec) -> Tensor:
     return -values if spec.math_bits & NEG else values
 
 
+def _is_one_to_one(spec: Spec) -> bool:
+    """Whether each dimension steps over all that the faster ones span, so that no two elements share a location."""
+    span = 0
+    for stride, size in sorted(zip(spec.strides, spec.shape, strict=True)):
+        if size > 1 and stride <= span:
+            return False
+        span += stride * (size - 1)
+    return True
+
+
 def _alias_gradient(grad: Tensor, input_spec: Spec, spec: Spec, offset: int) -> Tensor:
     """Add the gradient up per location of the storage, then read those locations as the input does."""
+    is_inside = (
+        input_spec.is_dense and 0 <= offset <= input_spec.nbytes - spec.nbytes and spec.dtype is input_spec.dtype
+    )
+    if is_inside and not (spec.math_bits or input_spec.math_bits) and _is_one_to_one(spec):
+        totals = grad.new_empty_strided(input_spec.shape, input_spec.strides).zero_()
+        totals.as_strided(spec.shape, spec.strides, offset // spec.dtype.itemsize).copy_(grad)
+        return totals
     real = input_spec.dtype.to_real()
 
     def locations(of: Spec, start: int) -> Tensor:

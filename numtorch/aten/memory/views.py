@@ -56,7 +56,7 @@ def viewed_spec(op: str, input: Spec, shape: Shape) -> Spec | None:
 
 @view(_unshape, name="view.default")
 def _view(input: Spec, size: Sizes) -> Spec:
-    viewed = viewed_spec("view", input, size)
+    viewed = viewed_spec.uncached("view", input, size)
     if viewed is None:
         raise RuntimeError(
             f"view(): shape {list(size)} is not compatible with the input's shape {list(input.shape)} and strides "

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, Op, composite, primitive, require_floating, widened
-from numtorch.aten.factories.ranges import arange
+from numtorch.aten.define.tuned import Runner, tunable
+from numtorch.aten.factories.ranges import arange, counting
 from numtorch.aten.nn.pooling import (
     max_pool1d_with_indices,
     max_pool2d_with_indices,
@@ -17,8 +19,11 @@ from numtorch.aten.nn.pooling import (
 )
 from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import Window, check_images, in_format_of, slide
-from numtorch.core import Device, Dims, Shape, Tensor
+from numtorch.aten.pointwise.flags import is_surely_clear
+from numtorch.core import Device, Dims, Shape, Spec, Tensor
 from numtorch.core.spec import check_same_dtype, check_shape
+
+MOST_SLID_TAPS = 64  # larger windows are few, so that a loop over each is faster than one over their taps
 
 
 def _check(op: str, input: Tensor, sizes: Shape, rank: int) -> None:
@@ -36,17 +41,18 @@ def _even_window(op: str, have: Shape, sizes: Shape) -> Window | None:
     return slide(op, have, kernel, kernel, (0,), (1,))
 
 
-def _adaptive_taps(size: int, count: int, device: Device) -> tuple[Tensor, Tensor, Tensor]:
-    """The index of each [window, tap], with a short window's last repeated; whether it counts; the window's width."""
-    parts, edges = max(count, 1), arange(count + 1, device=device).unsqueeze(1) * size
-    starts, ends = edges[:-1] // parts, (edges[1:] + (parts - 1)) // parts
-    indices = starts + arange(size // parts + 2 * (size % parts > 0), device=device)
-    return indices.minimum(ends - 1), indices < ends, ends - starts
+def _adaptive_edges(size: int, count: int, device: Device) -> tuple[Tensor, int]:
+    """The start and the end of each window, and the greatest width."""
+    parts, sides = max(count, 1), counting(0, 2, device=device)
+    edges = (counting(0, count, device=device).unsqueeze(1) + sides) * size + sides * (parts - 1)
+    return edges // parts, size // parts + 2 * (size % parts > 0)
 
 
 def _means(numbers: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    indices, counts, widths = _adaptive_taps(size, len(numbers), numbers.device)
-    return indices.T, (counts.to(numbers.dtype) / widths).T
+    edges, width = _adaptive_edges(size, len(numbers), numbers.device)
+    starts, ends = edges.unbind(1)
+    indices = starts + arange(width, device=numbers.device).unsqueeze(1)
+    return indices.minimum(ends - 1), (indices < ends).to(numbers.dtype) / (ends - starts)
 
 
 def _averaged(op: str, given: Tensor, sizes: Shape, counts: Shape, is_adjoint: bool) -> Tensor:
@@ -81,27 +87,56 @@ _AVERAGES = {rank: _define_average(rank) for rank in (2, 3)}
 @composite(**FUNCTIONAL)
 def adaptive_avg_pool(input: Tensor, output_size: Dims, rank: int) -> Tensor:
     """The means of windows that cover the input, and are as even as whole elements allow."""
-    _check(f"adaptive_avg_pool{rank}d", input, output_size, rank)
+    is_mean = set(output_size) == {1}
+    _check(f"adaptive_avg_pool{rank}d", input.real if is_mean and input.is_complex() else input, output_size, rank)
     if rank == 1:
         return adaptive_avg_pool(input.unsqueeze(-2), (1, *output_size), 2).squeeze(-2)
-    return input.mean(tuple(range(-rank, 0)), True) if set(output_size) == {1} else _AVERAGES[rank](input, output_size)
+    return input.mean(tuple(range(-rank, 0)), True) if is_mean else _AVERAGES[rank](input, output_size)
 
 
-def _maxima_at(input: Tensor, taps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The maxima and their indices. `taps` has indices [..., window, tap] for each spatial dimension."""
-    rank, flat = len(taps), input.new_zeros((), dtype=dtypes.int64)
-    for dim, indices in enumerate(taps):
+def _greatest(windows: Tensor) -> tuple[Tensor, Tensor]:
+    """`max(-1)`, but of several NaNs the last is chosen, as in all max pooling."""
+    values, places = windows.max(-1)
+    if is_surely_clear(is_nan := values.isnan()):
+        return values, places
+    last = (windows.isnan() * counting(0, windows.shape[-1], device=windows.device)).amax(-1)
+    places = last.where(is_nan, places)
+    return windows.gather(-1, places.unsqueeze(-1)).squeeze(-1), places
+
+
+def _places_by_gathering(widths: Shape, input: Tensor, *edges: Tensor) -> Tensor:
+    rank, flat = len(edges), input.new_zeros((), dtype=dtypes.int64)
+    for dim, (width, each) in enumerate(zip(widths, edges, strict=True)):
+        taps = (each[..., :1] + counting(0, width, device=input.device)).minimum(each[..., 1:] - 1)
         shape = [1] * (2 * rank)
-        shape[dim], shape[rank + dim] = indices.shape[-2:]
-        flat = flat * input.shape[dim - rank] + indices.reshape(*indices.shape[:-2], *shape)
+        shape[dim], shape[rank + dim] = taps.shape[-2:]
+        flat = flat * input.shape[dim - rank] + taps.reshape(*taps.shape[:-2], *shape)
     planes, flat = input.flatten(-rank), flat.flatten(-rank)
     if flat.ndim == rank + 1:
-        windows = planes.detach()[..., flat]
+        windows = planes[..., flat]
     else:
-        windows = planes.detach().gather(-1, flat.flatten(-rank - 1)).view(flat.shape)
-    chosen = flat.expand(windows.shape).gather(-1, windows.argmax(-1, True)).squeeze(-1)
-    values = planes.gather(-1, chosen.flatten(-rank)).view(chosen.shape)
-    return values, chosen
+        windows = planes.gather(-1, flat.flatten(-rank - 1)).view(flat.shape)
+    return flat.expand(windows.shape).gather(-1, _greatest(windows)[1].unsqueeze(-1)).squeeze(-1)
+
+
+@tunable
+def plan_box_places(input: Spec, counts: Shape, widths: Shape, are_shared: bool) -> Runner:
+    """`run(input, *edges)` gives the index of each box's maximum. The planes may have edges of their own."""
+    return functools.partial(_places_by_gathering, widths)
+
+
+@primitive()
+def _box_places(input: Tensor, edges: Sequence[Tensor], widths: Dims) -> Tensor:
+    """`edges` has [..., window, 2] starts and ends for each spatial dimension, no further apart than its width."""
+    counts, planes = tuple(each.shape[-2] for each in edges), input.shape[: -len(edges)]
+    for each, count in zip(edges, counts, strict=True):
+        check_shape("max_pool", "edges", each._spec, (*planes[: edges[0].ndim - 2], count, 2))
+    return plan_box_places(input._spec, counts, widths, edges[0].ndim == 2)(input, *(each.long() for each in edges))
+
+
+def _maxima_at(input: Tensor, edges: Sequence[Tensor], widths: Dims) -> tuple[Tensor, Tensor]:
+    chosen, rank = _box_places(input, edges, widths), len(edges)
+    return input.flatten(-rank).gather(-1, chosen.flatten(-rank)).view(chosen.shape), chosen
 
 
 @composite(**FUNCTIONAL, node=lambda rank: f"AdaptiveMaxPool{rank}DBackward0" if rank > 1 else "SqueezeBackward1")
@@ -109,13 +144,16 @@ def adaptive_max_pool(input: Tensor, output_size: Dims, rank: int) -> tuple[Tens
     """The maxima over the windows of `adaptive_avg_pool`, and their indices in their flattened planes."""
     op = f"adaptive_max_pool{rank}d"
     _check(op, input, output_size, rank)
-    if window := _even_window(op, input._spec.shape[-rank:], output_size):
+    if set(output_size) == {1} and input.numel():  # a reduction has vectors along any layout
+        values, indices = (each.view(*each.shape, *output_size) for each in _greatest(input.flatten(-rank)))
+        return in_format_of(input, values, rank), in_format_of(input, indices, rank)
+    window = _even_window(op, input._spec.shape[-rank:], output_size)
+    if window and math.prod(window.kernel) <= MOST_SLID_TAPS:
         return (max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices)[rank - 1](
             input, window.kernel
         )
-    values, indices = _maxima_at(
-        input, [_adaptive_taps(*each, input.device)[0] for each in zip(input.shape[-rank:], output_size, strict=True)]
-    )
+    boxes = [_adaptive_edges(*each, input.device) for each in zip(input.shape[-rank:], output_size, strict=True)]
+    values, indices = _maxima_at(input, [edges for edges, _ in boxes], [width for _, width in boxes])
     return in_format_of(input, values, rank), in_format_of(input, indices, rank)
 
 
@@ -145,7 +183,7 @@ def fractional_max_pool(
     if len(have) != 3 or have[0] < batch or have[1:] != (channels, rank):
         raise RuntimeError(f"{op}(): expected random samples of shape {[batch, channels, rank]}, got {list(have)}")
     samples = random_samples.detach()[:batch].reshape(*input.shape[:-rank], rank, 1)
-    taps = []
+    edges = []
     for dim, (size, kernel, count) in enumerate(zip(input.shape[-rank:], kernel_size, output_size, strict=True)):
         if kernel < 1 or count + kernel - 1 > size:
             raise RuntimeError(f"{op}(): {count} windows of {kernel} do not fit in a size of {size}")
@@ -154,8 +192,8 @@ def fractional_max_pool(
         stride = input.new_full((), room) / max(count - 1, 1)
         starts = ((numbers + sample) * stride).long() - (sample * stride).long()
         starts = starts.masked_fill(numbers == count - 1, room).clamp(0, room)
-        taps.append(starts.unsqueeze(-1) + arange(kernel, device=input.device))
-    return _maxima_at(input, taps)
+        edges.append(starts.unsqueeze(-1) + counting(0, 2, device=input.device) * kernel)
+    return _maxima_at(input, edges, kernel_size)
 
 
 @composite(**FUNCTIONAL)

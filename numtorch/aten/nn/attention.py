@@ -12,7 +12,7 @@ from numtorch.aten.nn.dropout import dropout
 from numtorch.aten.nn.softmax import _safe_softmax, _softmax_backward_data
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import Tensor, shapes
+from numtorch.core import Tensor, replay, shapes
 from numtorch.core.formats import contiguous_format
 from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, check_shape, planned
@@ -21,6 +21,12 @@ _OP, _FUSED = "scaled_dot_product_attention", "_scaled_dot_product_flash_attenti
 FEWEST_FUSED_QUERIES = 4  # fewer would leave most of the kernel's lanes idle
 # What `backends` and `nn.attention` set. The tuned kernel answers to "flash", and the layers to "fastpath".
 ENABLED_BACKENDS = dict.fromkeys(("math", "flash", "mem_efficient", "cudnn", "fastpath"), True)
+
+
+def enable_backends(backends: dict[str, bool]) -> None:
+    if backends.get("flash", ENABLED_BACKENDS["flash"]) != ENABLED_BACKENDS["flash"]:  # the only one that ops read
+        replay.clear_all()
+    ENABLED_BACKENDS.update(backends)
 
 
 @planned
@@ -78,9 +84,10 @@ def _attention_backward(
     grad_out: Tensor, query: Tensor, key: Tensor, value: Tensor, out_: Tensor, logsumexp: Tensor, dropout_p: float,
     is_causal: bool, *, attn_mask: Tensor | None = None, scale: float | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+    dtype, (grad_out, query, key, value) = query.dtype, map(widened, (grad_out, query, key, value))
     probabilities, slopes = _safe_softmax(_scores(query, key, attn_mask, is_causal, scale), -1), grad_out @ value.mT
     slopes = _softmax_backward_data(slopes, probabilities, -1, slopes.dtype) * scale_for(query, scale)
-    return slopes @ key, slopes.mT @ query, probabilities.mT @ grad_out
+    return (slopes @ key).to(dtype), (slopes.mT @ query).to(dtype), (probabilities.mT @ grad_out).to(dtype)
 
 
 _gradients = BackwardCall(f"{_FUSED}_backward", out_="result", logsumexp="result1", dropout_p="0.0")
@@ -99,10 +106,10 @@ def _attention(
     attn_mask: Tensor | None = None, scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """Attention, and the logsumexp of each query's scores, which are not kept. It serves any device."""
-    scores = _scores(query, key, attn_mask, is_causal, scale)
+    scores = _scores(widened(query), widened(key), attn_mask, is_causal, scale)
     probabilities = _safe_softmax(scores, -1)
     logsumexp = (scores.amax(-1) - probabilities.amax(-1).log()).nan_to_num_(0) if key.shape[-2] else scores.sum(-1)
-    return laid_out(probabilities @ value, laid_out_like(query._spec, value.shape[-1])), logsumexp
+    return laid_out(probabilities @ widened(value), laid_out_like(query._spec, value.shape[-1])), logsumexp
 
 
 @planned
@@ -143,17 +150,18 @@ def scaled_dot_product_attention(
         key, value = _shared_between_heads(key, query), _shared_between_heads(value, query)
     spec, mask = query._spec, attn_mask
     heads = _check(spec, key._spec, value._spec, None if mask is None else mask._spec)
-    if spec.dtype in dtypes.HALVES:
+    mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
+    is_flash = ENABLED_BACKENDS["flash"] and mask_is_constant and not dropout_p
+    is_fused = is_flash and not isinstance(spec.shape[-2], Symbolic) and spec.shape[-2] >= FEWEST_FUSED_QUERIES
+    if spec.dtype in dtypes.HALVES and not (is_fused and (mask is None or mask.dtype is not dtypes.float32)):
         wide = map(widened, (query, key, value, mask))
         return scaled_dot_product_attention(*wide, dropout_p, is_causal, scale=scale).to(spec.dtype)
     if mask is not None:
         mask = where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(spec.dtype)
-    mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
-    is_flash = ENABLED_BACKENDS["flash"] and mask_is_constant and not dropout_p
     is_like_query = is_flash and _is_flash_in_pytorch(
         spec, key._spec, value._spec, None if mask is None else mask._spec
     )
-    if is_flash and not isinstance(spec.shape[-2], Symbolic) and spec.shape[-2] >= FEWEST_FUSED_QUERIES:
+    if is_fused:
         operands = (x if x._spec.shape[:-2] == heads else x.expand(*heads, -1, -1) for x in (query, key, value))
         result = _attention(*operands, 0.0, is_causal, attn_mask=mask, scale=scale)[0]
         if is_like_query:

@@ -16,7 +16,7 @@ from numtorch.aten.nn import convolution_terms as terms
 from numtorch.aten.nn.convolution import _convolution_weight, convolution
 from numtorch.aten.nn.convolution_terms import Convolution, Phase, Term
 from numtorch.aten.nn.windows import Window
-from numtorch.core import Reduction, Spec, Tensor, TensorIterator, allocate, make_spec, planned, shapes, wrap
+from numtorch.core import DType, Reduction, Spec, Tensor, TensorIterator, allocate, make_spec, planned, shapes, wrap
 from numtorch.core.formats import in_format
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -106,15 +106,20 @@ def _in_passes(like: Spec, has_bias: bool, work: Contraction) -> Launch:
     return run
 
 
-def _launches(found: list[Term], b: Spec, in_loops: Callable[[Contraction], Launch] | None) -> list[Any]:
+def _launches(
+    found: list[Term], b: Spec, in_loops: Callable[[Contraction], Launch] | None, c: DType, is_paired: bool
+) -> list[Any]:
     itemsize = b.dtype.itemsize
 
     def launch(work: Contraction, b_offset: int) -> Launch:
         if in_loops:
             return in_loops(work)
-        return b.templates.plan_contraction(b.dtype, work, b.nbytes // itemsize - b_offset)
+        return b.templates.plan_contraction(b.dtype, work, b.nbytes // itemsize - b_offset, c if is_paired else None)
 
-    return [(launch(work, offsets[2]), *(each * itemsize for each in offsets)) for work, offsets in found]
+    return [
+        (launch(work, offsets[2]), offsets[0] * c.itemsize, offsets[1] * itemsize, offsets[2] * itemsize)
+        for work, offsets in found
+    ]
 
 
 @planned
@@ -126,9 +131,11 @@ def _plan_channels(
     )
     padded = _padded(given, phases)
     found = [terms.of_channels(phase, result, padded.inside, weight, groups, transposed) for phase in phases]
-    launches = _launches(
-        found, weight, functools.partial(_in_passes, result, has_bias) if is_depthwise(weight, groups) else None
+    is_paired = result.dtype is not weight.dtype
+    in_loops = (
+        functools.partial(_in_passes, result, has_bias) if is_depthwise(weight, groups) and not is_paired else None
     )
+    launches = _launches(found, weight, in_loops, result.dtype, is_paired)
     return Plan(padded, launches, terms.covers(phases, result.shape[2:]))
 
 
@@ -160,7 +167,10 @@ def _run(plan: Plan, result: Tensor, a: Tensor, b: Tensor, bias: Tensor | None) 
 def channels(
     spec: Spec, given: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int, transposed: int
 ) -> Tensor:
-    """The output from the input; or if `transposed`, the reverse. Its strides may differ from the spec's."""
+    """The output from the input; or if `transposed`, the reverse. Its strides may differ from the spec's.
+
+    For a result of bfloat16, the operands are float32s that stand for pairs of channels.
+    """
     if transposed and (layouts := _layouts_for_phases(spec, weight._spec, window, groups)):
         spec, weight = layouts[0], laid_out(weight, layouts[1])
     plan = _plan_channels(spec, given._spec, weight._spec, bias is not None, window, groups, transposed)
@@ -171,7 +181,7 @@ def channels(
 
 
 @planned
-def _plan_weight(result: Spec, input: Spec, output: Spec, window: Window, groups: int) -> Plan:
+def _plan_weight(result: Spec, input: Spec, output: Spec, window: Window, groups: int, is_paired: bool) -> Plan:
     phases, samples = terms.forward_phases(window, input.shape[2:]), input.shape[0]
     padded, work = _padded(input, phases), output.numel * math.prod(result.shape[1:])
     in_loops = functools.partial(_by_reductions, result) if is_depthwise(result, groups) else None
@@ -179,7 +189,7 @@ def _plan_weight(result: Spec, input: Spec, output: Spec, window: Window, groups
     parts = max((count for count in range(1, most + 1) if samples % count == 0), default=1)
     found = [terms.of_weight(phase, result, padded.inside, output, groups, parts) for phase in phases]
     is_complete = [tuple(len(sweep.taps) for sweep in phase) for phase in phases] == [window.kernel]
-    return Plan(padded, _launches(found, output, in_loops), is_complete, parts)
+    return Plan(padded, _launches(found, output, in_loops, result.dtype, is_paired), is_complete, parts)
 
 
 def _by_reductions(like: Spec, work: Contraction) -> Launch:
@@ -194,11 +204,14 @@ def _by_reductions(like: Spec, work: Contraction) -> Launch:
     return lambda c, a, b, _: sum(launch(c + c_at, a + a_at, b) for c_at, a_at in taps)
 
 
-def weight(spec: Spec, output: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
-    """The weight's gradient, of the spec's shape and dtype. If it is depthwise, its outputs lie side by side."""
+def weight(spec: Spec, output: Tensor, input: Tensor, window: Window, groups: int, is_paired: bool = False) -> Tensor:
+    """The weight's gradient, of the spec's shape and dtype. If it is depthwise, its outputs lie side by side.
+
+    If it `is_paired`, the operands' elements are pairs of bfloat16s from two samples.
+    """
     if is_depthwise(spec, groups):
         spec = spec.restrided(spec.shape, shapes.dense_strides(spec.shape, (0, *range(spec.ndim)[:0:-1])))
-    plan = _plan_weight(spec, input._spec, output._spec, window, groups)
+    plan = _plan_weight(spec, input._spec, output._spec, window, groups, is_paired)
     parts = allocate(spec.reshaped((plan.parts, spec.numel)))
     _run(plan, parts if plan.is_complete else parts.zero_(), input, output, None)
     total = parts if plan.parts == 1 else parts.sum(0)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from numtorch.aten.nn.windows import Window
 from numtorch.core import Shape, Spec
-from numtorch.kernels.space import Axis, Contraction
+from numtorch.kernels.space import Axis, Contraction, ceil_div
 
 
 class Convolution(NamedTuple):
@@ -27,17 +27,25 @@ class Convolution(NamedTuple):
     transposed: bool = False
 
 
+class Places(NamedTuple):
+    """A range whose length may be a traced size."""
+
+    first: int
+    size: int
+    step: int
+
+
 class Sweep(NamedTuple):
     """A window's path along one dimension: place i and tap j meet A at `start + i * step + j * gap`."""
 
-    places: range
+    places: Places
     taps: range
     start: int
     step: int
     gap: int
 
     def margins(self, size: int) -> tuple[int, int]:
-        reach, last = (len(self.taps) - 1) * self.gap, self.start + (len(self.places) - 1) * self.step
+        reach, last = (len(self.taps) - 1) * self.gap, self.start + (self.places.size - 1) * self.step
         return max(-self.start - min(reach, 0), 0), max(last + max(reach, 0) - size + 1, 0)
 
 
@@ -53,7 +61,7 @@ def _trimmed(sweep: Sweep, size: int) -> Sweep:
     def meets(tap: int) -> bool:
         first = sweep.start + tap * sweep.gap
         skipped = max(-(first // sweep.step), 0)
-        return skipped < len(sweep.places) and first + skipped * sweep.step < size
+        return skipped < sweep.places.size and first + skipped * sweep.step < size
 
     useful = [tap for tap in range(len(sweep.taps)) if meets(tap)] or [0, -1]
     return sweep._replace(taps=sweep.taps[useful[0] : useful[-1] + 1], start=sweep.start + useful[0] * sweep.gap)
@@ -62,7 +70,7 @@ def _trimmed(sweep: Sweep, size: int) -> Sweep:
 def forward_phases(window: Window, sizes: Shape) -> list[Phase]:
     """The phases of the forward pass: one, or none if the windows cover only padding."""
     sweeps = [
-        _trimmed(Sweep(range(count), range(taps), -margin, stride, gap), size)
+        _trimmed(Sweep(Places(0, count, 1), range(taps), -margin, stride, gap), size)
         for taps, stride, margin, gap, count, size in zip(*window, sizes, strict=True)
     ]
     return [sweeps] if all(sweep.taps for sweep in sweeps) else []
@@ -75,7 +83,8 @@ def adjoint_phases(window: Window, sizes: Shape) -> list[Phase]:
         period, sweeps = stride // math.gcd(stride, gap), []
         for tap in range(min(taps, period)):
             start, first = divmod(tap * gap - margin, stride)
-            sweep = Sweep(range(first, size, stride), range(tap, taps, period), -start, 1, -(period * gap // stride))
+            places = Places(first, max(ceil_div(size - first, stride), 0), stride)
+            sweep = Sweep(places, range(tap, taps, period), -start, 1, -(period * gap // stride))
             sweeps.append(_trimmed(sweep, count))
         by_dim.append([sweep for sweep in sweeps if sweep.taps])
     return list(itertools.product(*by_dim))
@@ -83,7 +92,7 @@ def adjoint_phases(window: Window, sizes: Shape) -> list[Phase]:
 
 def covers(phases: Sequence[Phase], sizes: Shape) -> bool:
     """Whether every place meets some tap."""
-    return sum(math.prod(len(sweep.places) for sweep in phase) for phase in phases) == math.prod(sizes)
+    return sum(math.prod(sweep.places.size for sweep in phase) for phase in phases) == math.prod(sizes)
 
 
 def margins(phases: Sequence[Phase], sizes: Shape) -> list[tuple[int, int]]:
@@ -95,9 +104,9 @@ def margins(phases: Sequence[Phase], sizes: Shape) -> list[tuple[int, int]]:
 def _spatial(phase: Phase, padded: Spec, of_places: Spec, weight: Spec) -> tuple[list[Axis], list[Axis], Shape]:
     """The places and the taps, as if C had the places and B the taps; and the three offsets."""
     dims = list(zip(phase, of_places.strides[2:], padded.strides[2:], weight.strides[2:], strict=True))
-    places = [Axis(len(sweep.places), sweep.places.step * c, sweep.step * a, 0) for sweep, c, a, _ in dims]
+    places = [Axis(sweep.places.size, sweep.places.step * c, sweep.step * a, 0) for sweep, c, a, _ in dims]
     taps = [Axis(len(sweep.taps), 0, sweep.gap * a, sweep.taps.step * b) for sweep, _, a, b in dims]
-    offsets = [(sweep.places[0] * c, sweep.start * a, sweep.taps[0] * b) for sweep, c, a, b in dims]
+    offsets = [(sweep.places.first * c, sweep.start * a, sweep.taps[0] * b) for sweep, c, a, b in dims]
     return places, taps, tuple(map(sum, zip(*offsets, strict=True)))
 
 

@@ -168,7 +168,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _PRODUCT_M
     return _cdist_forward(widened(x1), widened(x2), p, 2).to(x1.dtype)
 
 
-@composite(method=False, node=True)
+@composite(method=False, node=True, recomputes=True)
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The p-norm distance between each pair of rows: the part of `cdist` above its diagonal, row by row."""
     if input.ndim != 2:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -16,6 +15,7 @@ from numtorch.aten.nn.cross_entropy import MEAN, NONE, reduced, reduction_number
 from numtorch.aten.pointwise.activations import log_sigmoid, softplus
 from numtorch.core import Number, Reduction, Tensor, TensorIterator, allocate
 from numtorch.core.spec import Spec, check_same_dtype, planned
+from numtorch.core.warning import warn
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.scalar.scaling import sum_of_squares
@@ -30,7 +30,7 @@ def _check_weight(op: str, input: Tensor, weight: Tensor | None) -> None:
 def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None, by: Op = operator.sub) -> Tensor:
     _check_weight(op, input, weight)
     if input.shape != target.shape:
-        warnings.warn(
+        warn(
             f"{op}(): a target of shape {list(target.shape)} is broadcast against an input of {list(input.shape)}",
             stacklevel=4,
         )
@@ -216,7 +216,7 @@ def _logit_loss(input: Scalar, target: Scalar) -> Scalar:
     return linear + scalar.log1p(scalar.exp(-abs(input)))
 
 
-@composite(method=False, node=True)
+@composite(method=False, node=True, recomputes=True)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -236,7 +236,7 @@ def binary_cross_entropy_with_logits(
     return loss if loss._spec.dtype is dtype else loss.to(dtype)
 
 
-@composite(**FUNCTIONAL, widens_halves=True, node=True)
+@composite(**FUNCTIONAL, widens_halves=True, node=True, recomputes=True)
 def soft_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """log(1 + exp(-target * input))"""
     return reduced("soft_margin_loss", -log_sigmoid(input * target).to(input.dtype), reduction)

@@ -7,7 +7,9 @@ import math
 from numtorch import dtypes
 from numtorch.aten.define import composite, require_floating, unsupported, widened
 from numtorch.aten.factories.ranges import arange
+from numtorch.aten.indexing.bags import bag_sums, can_sum
 from numtorch.aten.indexing.gather import embedding
+from numtorch.aten.memory.checks import expect
 from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.core import Tensor
 from numtorch.core.spec import check_same_dtype
@@ -49,12 +51,9 @@ def _check(weight: Tensor, indices: Tensor, offsets: Tensor, mode: int, scales: 
         check_same_dtype(op, weight._spec, scales._spec)
         if mode or scales.shape != indices.shape:
             raise RuntimeError(f"{op}(): per_sample_weights needs the mode 'sum', and one weight for each index")
-    if (
-        offsets.is_cpu
-        and len(offsets)
-        and (offsets[0] or offsets[-1] > len(indices) or (offsets[1:] < offsets[:-1]).any())
-    ):
-        raise RuntimeError(f"{op}(): offsets must start at 0, never fall, and end within the {len(indices)} indices")
+    if offsets.is_cpu and len(offsets):
+        rises = (offsets <= constant_pad_nd(offsets[1:], (0, 1), len(indices))) & (offsets[0] == 0)
+        expect(rises, f"{op}(): offsets must start at 0, never fall, and end within the indices")
 
 
 @composite(method=False, node=True, saves_copies=("offsets",), overloads="default; padding_idx")
@@ -75,17 +74,24 @@ def embedding_bag(
     """
     unsupported("embedding_bag", sparse=(sparse, False))
     _check(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
-    try:
-        rows = widened(embedding(weight, indices, -1, scale_grad_by_freq))
-    except IndexError as error:
-        raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
     count, bags = len(indices), len(offsets) - include_last_offset
-    rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
     marks = offsets.new_zeros(count + 1).index_add_(0, offsets, offsets.new_ones(len(offsets)))
     home = (marks[:count].cumsum(0) - 1).clamp(min=0)
     # Bag number `bags` collects what is to be left out.
     bag_of = home if padding_idx is None else home.masked_fill(indices == padding_idx % max(len(weight), 1), bags)
     sizes = sources = home.new_zeros(bags + 1).index_add_(0, bag_of, home.new_ones(count))[:bags]
+    is_plain = weight.ndim == 2 and weight.is_contiguous() and indices.dtype in (dtypes.int64, dtypes.int32)
+    is_plain = is_plain and can_sum(weight) and count > 0 < bags
+    if MODES[mode] != "max" and padding_idx is None and not scale_grad_by_freq and is_plain:
+        starts = offsets.long() if include_last_offset else constant_pad_nd(offsets.long(), (0, 1), count)
+        scales = weight.new_ones(count) if per_sample_weights is None else per_sample_weights
+        pooled = bag_sums(weight, indices.long(), starts, scales)
+        return pooled / sizes.clamp(min=1).unsqueeze(1) if MODES[mode] == "mean" else pooled, home, sizes, sources
+    try:
+        rows = widened(embedding(weight, indices, -1, scale_grad_by_freq))
+    except IndexError as error:
+        raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
+    rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
     if MODES[mode] == "max":
         pooled, chosen = (each[:bags] for each in _maxima(rows, bag_of, bags + 1))
         sources = constant_pad_nd(indices, (0, 1))[chosen]

@@ -6,6 +6,7 @@ import math
 
 from numtorch.aten.define import Op, composite, require_floating, widened
 from numtorch.aten.factories.ranges import arange, counting
+from numtorch.aten.indexing.bags import bag_sums, can_sum
 from numtorch.aten.nn.upsample import cubic
 from numtorch.aten.nn.windows import along
 from numtorch.aten.shape.cat import stack
@@ -62,7 +63,7 @@ def _check(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: i
         )
 
 
-@composite(method=False, node=lambda input: f"GridSampler{input.ndim - 2}DBackward0")
+@composite(method=False, recomputes=True, node=lambda input: f"GridSampler{input.ndim - 2}DBackward0")
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
@@ -84,13 +85,17 @@ def grid_sampler(
     assert flat is not None and is_inside is not None
     pixels = constant_pad_nd(widened(input).flatten(2).mT, (0, 0, 0, 1))  # one more, of zeros, stands for the outside
     samples = counting(0, batch, device=input.device).view(batch, 1, 1)
-    picked = pixels[samples, flat.masked_fill(~is_inside, math.prod(sizes))]
+    rows, sources = pixels.flatten(0, 1), flat.masked_fill(~is_inside, math.prod(sizes)) + samples * pixels.shape[1]
     if weights is None:  # the grid's gradient is zero, rather than missing
-        result = picked.squeeze(1) + points[..., :0].sum(-1, True)
+        result = rows[sources.squeeze(1)] + points[..., :0].sum(-1, True)
     else:
         if len(sizes) == 3:  # as in PyTorch, only an image passes on a place that is not finite, as NaN
             weights = weights.masked_fill(~is_inside, 0)
-        result = (picked * weights.unsqueeze(-1)).sum(1)
+        if can_sum(rows) and sources.numel():
+            starts = counting(0, batch * points.shape[1] + 1, device=input.device) * sources.shape[1]
+            result = bag_sums(rows, sources.mT.flatten(), starts, weights.mT.flatten()).view(batch, -1, channels)
+        else:
+            result = (rows[sources] * weights.unsqueeze(-1)).sum(1)
     return result.mT.contiguous().view(batch, channels, *grid.shape[1:-1]).to(input.dtype)
 
 

@@ -207,7 +207,7 @@ def rms_norm(input: Tensor, normalized_shape: Dims, weight: Tensor | None = None
     """input / sqrt(mean(input ** 2) + eps) * weight. `eps` defaults to the precision of the computation."""
     dtype = input._spec.dtype
     if not dtype.is_complex:
-        return _fused_rms_norm(widened(input), normalized_shape, widened(weight), eps)[0].to(dtype)
+        return _fused_rms_norm(input, normalized_shape, weight, eps)[0]
     _check("rms_norm", input._spec, normalized_shape, None if weight is None else weight._spec)
     squares = (input * input).mean(_trailing(normalized_shape), True)  # as in PyTorch, not those of the magnitudes
     result = input * (squares + (epsilon(dtype) if eps is None else eps)).rsqrt()

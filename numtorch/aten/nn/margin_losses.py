@@ -79,7 +79,7 @@ def _rows(op: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
-@composite(**FUNCTIONAL, widens_halves=True, node=True)
+@composite(**FUNCTIONAL, widens_halves=True, node=True, recomputes=True)
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -104,7 +104,7 @@ def multi_margin_loss(
     return reduced(op, losses if target.ndim else losses.squeeze(0), reduction)
 
 
-@composite(**FUNCTIONAL, widens_halves=True, node=True)
+@composite(**FUNCTIONAL, widens_halves=True, node=True, recomputes=True)
 def multilabel_margin_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """The sum of max(0, 1 - input[j] + input[i]) over targets j and other classes i, over the number of classes.
 

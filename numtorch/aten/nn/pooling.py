@@ -123,6 +123,17 @@ def plan_maxima(input: Spec, window: Window, with_indices: bool) -> Runner:
     return functools.partial(_maxima_in_passes, window)
 
 
+@tunable
+def plan_unpooling(input: Spec, values: Spec, indices: Spec, rank: int) -> Runner:
+    """`run(values, indices)` adds each value at its index in a plane of zeros."""
+
+    def run(values: Tensor, indices: Tensor) -> Tensor:
+        totals = values.new_zeros((*input.shape[:-rank], math.prod(input.shape[-rank:])))
+        return totals.scatter_add_(-1, indices.flatten(-rank), values.flatten(-rank)).view(input.shape)
+
+    return run
+
+
 @planned
 def _plan_sums(result: Spec, tap: Spec, count: int, goes_on: bool) -> Launch:
     iterator = TensorIterator("avg_pool", *[result] * goes_on, *[tap] * count)
@@ -195,7 +206,10 @@ def _tap_counts(input: Tensor, window: Window, count_include_pad: bool) -> Any:
 def _define_maxima(rank: int) -> tuple[Op, Op]:
     name, ones, zeros = f"max_pool{rank}d", (1,) * rank, (0,) * rank
 
-    @primitive(IMPLICIT, name=f"{name}_with_indices_backward")
+    def at_the_maxima(grad: Tensor, indices: Tensor) -> Tensor:
+        return grad.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape)
+
+    @primitive({"grad_output": at_the_maxima}, name=f"{name}_with_indices_backward")
     def backward(
         grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, dilation: Dims,
         ceil_mode: bool, indices: Tensor,
@@ -203,8 +217,7 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
         window = _plan(name, input._spec, rank, kernel_size, stride, padding, dilation, ceil_mode)
         for each in (grad_output, indices):
             check_shape(name, "a gradient and indices", each._spec, (*input.shape[:-rank], *window.counts))
-        totals = grad_output.new_zeros((*input.shape[:-rank], math.prod(input.shape[-rank:])))
-        return totals.scatter_add_(-1, indices.flatten(-rank), grad_output.flatten(-rank)).view(input.shape)
+        return plan_unpooling(input._spec, grad_output._spec, indices._spec, rank)(grad_output, indices)
 
     gradient = BackwardCall(f"{name}_with_indices_backward", stride="stride or ()", indices="result1")
 

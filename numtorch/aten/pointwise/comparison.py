@@ -138,7 +138,13 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
 @composite()
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the two have the same shape and values."""
-    return input.shape == other.shape and eq(input, other).all().item()
+    if input.shape != other.shape:
+        return False
+    if input.is_cpu and input.numel() > 1 << 16:  # tensors that differ mostly do so from the start
+        start = (*[0] * (input.ndim - 1), slice(64))
+        if not eq(input[start], other[start]).all().item():
+            return False
+    return eq(input, other).all().item()
 
 
 @pointwise(zero_gradient, in_place="method")

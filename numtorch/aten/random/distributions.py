@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from numtorch import dtypes
 from numtorch.aten.define import RANDOM, primitive
@@ -16,6 +15,7 @@ from numtorch.core import CPU, Out, overlap
 from numtorch.core.generator import Generator, generator_or_default
 from numtorch.core.spec import check_same_device, planned
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap
+from numtorch.core.warning import warn
 from numtorch.dtypes import MANTISSA_BITS, Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -236,7 +236,7 @@ def _random_(
     low, high = 0 if from_ is None and to is not None else from_, to
     source, numbers, has_gaps = _plan_integers(input._spec.dtype, low, high)
     if has_gaps:
-        warnings.warn(f"random_(): {input.dtype} does not hold every whole number in [{low}, {high})", stacklevel=4)
+        warn(f"random_(): {input.dtype} does not hold every whole number in [{low}, {high})", stacklevel=4)
     generator = generator_or_default("random_", generator, input._spec.device)
     return fill("random_", input, generator, source, _integer, numbers)
 

@@ -156,6 +156,9 @@ class Piece(NamedTuple):
 def _cuts(shape: Shape) -> Iterator[tuple[Shape, Shape]]:
     """The first index and the shape of each of the boxes, of at most PIECE elements, that cover `shape` in order."""
     cut = next(dim for dim in range(len(shape)) if math.prod(shape[dim + 1 :]) <= PIECE)
+    if math.prod(shape) <= PIECE:
+        yield (0,), shape
+        return
     step = PIECE // math.prod(shape[cut + 1 :])
     for *outer, start in itertools.product(*map(range, shape[:cut]), range(0, shape[cut], step)):
         yield (*outer, start), (min(step, shape[cut] - start), *shape[cut + 1 :])
@@ -172,17 +175,18 @@ def _plan_fill(
     order = shapes.memory_order(target.shape, [spec.strides for spec in specs])[::-1]
     shape = tuple(target.shape[dim] for dim in order) or (1,)
     strides = [tuple(spec.strides[dim] for dim in order) or (1,) for spec in specs]
-    launches: dict[Shape, Launch] = {}
+    launches: list[tuple[Shape, Launch]] = []
     pieces = []
     for index, box in _cuts(shape):
-        if box not in launches:
+        if (launch := next((each for known, each in launches if known == box), None)) is None:
             output, *inputs = (spec.restrided(box, own[-len(box) :]) for spec, own in zip(specs, strides, strict=True))
             iterator = TensorIterator(op, target.reshaped(box, source), *inputs, *numbers)
-            launches[box] = iterator.plan_map(lambda *values: body(target.dtype, *values).to(target.dtype), output)
+            launch = iterator.plan_map(lambda *values: body(target.dtype, *values).to(target.dtype), output)
+            launches.append((box, launch))
         offsets = [
             sum(map(operator.mul, index, own)) * spec.dtype.itemsize for spec, own in zip(specs, strides, strict=True)
         ]
-        pieces.append(Piece(math.prod(box), launches[box], offsets[0], offsets[-1]))
+        pieces.append(Piece(math.prod(box), launch, offsets[0], offsets[-1]))
     return pieces
 
 

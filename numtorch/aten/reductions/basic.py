@@ -21,6 +21,7 @@ from numtorch.aten.define.reduction import (
 )
 from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.pointwise.clamping import maximum, minimum
+from numtorch.aten.pointwise.flags import is_surely_clear
 from numtorch.core import Dims, Out, Positions, Reduction, Shape, Sizes, Spec, Tensor, TensorIterator, planned, shapes
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
@@ -101,6 +102,8 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: Shape | None) -> Tensor:
     """The product of the other elements, without dividing by a zero. Exact up to the second derivative."""
     input = input.to(input._spec.accumulator(input.dtype))  # the whole product may be out of range where these are not
     is_zero = input == 0
+    if is_surely_clear(is_zero):
+        return unreduced(grad, input._spec, dim) * conj(prod(input, dim, True) / input)
     nonzero, zeroed = where(is_zero, 1, input), where(is_zero, input, 0)
     other_zeros = sum(is_zero, dim, True) - is_zero.long()
     zero_factor = where(other_zeros == 0, 1, where(other_zeros == 1, sum(zeroed, dim, True) - zeroed, 0))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -12,6 +11,7 @@ from numtorch.aten.pointwise.arithmetic import conj
 from numtorch.aten.pointwise.complex import complex
 from numtorch.aten.reductions.scaling import units_of
 from numtorch.core import Tensor
+from numtorch.core.warning import warn
 from numtorch.dtypes import Category
 
 
@@ -49,7 +49,7 @@ def cov(
         centred = weighted = rows - rows.mean(1, True)
         freedom: Any = max(count - correction, 0)
         if not freedom:
-            warnings.warn("cov(): there are no degrees of freedom, so the result is not finite", stacklevel=3)
+            warn("cov(): there are no degrees of freedom, so the result is not finite", stacklevel=3)
     else:
         total = weights.sum()
         if count:

@@ -111,6 +111,14 @@ def _doubled_areas(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim:
 
 
 def _integral(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
+    is_even = op == "trapezoid" and x is None and not isinstance(dx, bool | complex)
+    if is_even and y.dtype.is_floating_point and y.ndim and y.size(dim) > 2:  # each inner sample counts once
+        dim = wrap_dim(op, dim, y.ndim)
+        ends, inner = (
+            each.sum(dim, dtype=dtypes.float64)
+            for each in (y[(*[slice(None)] * dim, slice(None, None, y.size(dim) - 1))], _part(y, dim, 1, -1))
+        )
+        return (inner.add(ends, alpha=0.5) * (1 if dx is None else dx)).to(y.dtype)
     if y.dtype in dtypes.HALVES:
         return in_float32(lambda y, x: _integral(op, y, x, dx, dim), y, x)
     if y.dtype is dtypes.float32 and (x is None or x.dtype is y.dtype):  # a sum may overflow before it is halved

@@ -10,6 +10,7 @@ from numtorch.aten.define import composite, primitive, widened
 from numtorch.aten.define.mapping import mapped, positions_along
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.pointwise.arithmetic import conj, where
+from numtorch.aten.pointwise.flags import is_surely_clear
 from numtorch.aten.pointwise.logarithms import logaddexp_scalar
 from numtorch.aten.reductions.basic import accumulation, total_dtype
 from numtorch.core import Out, Spec, Tensor, TensorIterator, allocate, planned, wrap_dim
@@ -73,6 +74,8 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
         grad = grad.to(grad._spec.accumulator(grad.dtype))
     input = conj(input.to(grad.dtype))
     is_zero = input == 0
+    if is_surely_clear(is_zero):
+        return _sums_from_end(grad * cumprod(input, dim), dim) / input
     zeros, nonzero = cumsum(is_zero, dim), where(is_zero, 1, input)
     is_first, is_second = is_zero & (zeros == 1), is_zero & (zeros == 2)
     first, second = (where(mask, input, 0).sum(dim, True) for mask in (is_first, is_second))

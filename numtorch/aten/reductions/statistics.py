@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -20,6 +19,7 @@ from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.reductions.basic import accumulation, amax, mean, sum, total_dtype
 from numtorch.aten.reductions.scaling import over_length
 from numtorch.core import Dims, Out, Reduction, Shape, Spec, Tensor, TensorIterator, planned, shapes
+from numtorch.core.warning import warn
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -112,7 +112,7 @@ def _define_spread(name: str, op: Op, doc: str) -> None:
         dims = None if dim is None else shapes.as_ints(dim if isinstance(dim, list | tuple) else [dim])
         correction = int(unbiased is not False) if correction is None else correction
         if (freedom := reduced_count(input._spec, reduced_dims(name, input.ndim, dims)) - correction) <= 0:
-            warnings.warn(
+            warn(
                 f"{name}(): the number of degrees of freedom is <= 0 ({freedom:g}), so the result is not finite",
                 stacklevel=3,
             )

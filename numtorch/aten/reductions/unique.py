@@ -10,12 +10,19 @@ from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, composite, primitive
 from numtorch.aten.pointwise.arithmetic import no_derivative
 from numtorch.aten.shape.cat import cat
-from numtorch.core import Tag, Tensor, wrap_dim
+from numtorch.core import Tag, Tensor, allocate, wrap_dim
+from numtorch.core.spec import contiguous_spec
 
 
 def _with_first(changes: Tensor, length: int) -> Tensor:
     """Whether each element starts a run, from whether each but the first differs from the one before."""
     return cat([changes.new_ones((*changes.shape[:-1], min(length, 1))), changes], -1)
+
+
+@composite()
+def _run_starts(items: Tensor) -> Tensor:
+    """An op, so that it has replays."""
+    return _with_first(items[1:] != items[:-1], len(items))
 
 
 def _run_numbers(starts: Tensor, order: Tensor | None) -> Tensor:
@@ -42,7 +49,7 @@ def _runs(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, want
         raise NotImplementedError(f"{op}() is not implemented for {input.dtype}")
     if dim is None:
         items, order = input.reshape(-1).sort() if sorts else (input.reshape(-1), None)
-        changes = items[1:] != items[:-1]
+        starts = _run_starts(items)
     else:
         if not input.ndim:
             raise IndexError(f"{op}(): a 0-dim tensor has no dimension {dim}")
@@ -51,15 +58,16 @@ def _runs(input: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, want
             raise RuntimeError(f"{op}(): slices along dimension {dim} of shape {list(input.shape)} have no elements")
         order = _lexicographic_order(items.unsqueeze(-1).flatten(1)) if sorts else None
         items = items if order is None else items.index_select(0, order)
-        changes = (items[1:] != items[:-1]).unsqueeze(-1).flatten(1).any(1)
-    starts = _with_first(changes, len(items))
-    places = starts.nonzero().reshape(-1)
-    inverse, counts = places.new_empty(0), places.new_empty(0)
+        starts = _with_first((items[1:] != items[:-1]).unsqueeze(-1).flatten(1).any(1), len(items))
+    places = starts.nonzero().view(-1)
+    nothing = contiguous_spec((0,), dtypes.int64, places.device)
+    inverse, counts = allocate(nothing), allocate(nothing)
     if wants_inverse:
         inverse = _run_numbers(starts, order).reshape(input.shape if dim is None else starts.shape)
     if wants_counts:
         counts = places.diff(append=places.new_full((1,), len(items), dtype=dtypes.int64))
-    return items.index_select(0, places).movedim(0, dim or 0), inverse, counts
+    values = items.index_select(0, places)
+    return values.movedim(0, dim) if dim else values, inverse, counts
 
 
 _unique_op = functools.partial(primitive, no_derivative("unique"), tags={Tag.dynamic_output_shape}, **FUNCTIONAL)

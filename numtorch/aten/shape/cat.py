@@ -85,13 +85,13 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @planned
 def _plan_stack(dim: int, *inputs: Spec) -> _Plan:
-    shapes = list(dict.fromkeys(spec.shape for spec in inputs))
-    if len(shapes) != 1:
+    if not inputs or any(spec.shape != inputs[0].shape for spec in inputs):
+        shapes = dict.fromkeys(spec.shape for spec in inputs)
         raise RuntimeError(f"stack(): expected tensors of one shape, got {[list(shape) for shape in shapes]}")
     dim = wrap_dim("stack", dim, inputs[0].ndim + 1)
     if dim == inputs[0].ndim:
         return _plan_join("stack", [unsqueezed(spec, dim) for spec in inputs], dim)
-    (joined, launch), (shape,) = _plan_join("stack", inputs, dim), shapes
+    (joined, launch), shape = _plan_join("stack", inputs, dim), inputs[0].shape
     strides = (*joined.strides[:dim], max(shape[dim], 1) * joined.strides[dim], *joined.strides[dim:])
     return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), launch
 

@@ -14,6 +14,7 @@ from numtorch.aten.shape.repeat import meshgrid, run_numbers
 from numtorch.core import Device, Tensor
 from numtorch.core.shapes import as_ints
 from numtorch.dtypes import Category, DType
+from numtorch.kernels.recording import is_compiling
 
 
 def _ranges(starts: Tensor, stops: Tensor, total: int) -> tuple[Tensor, Tensor]:
@@ -30,10 +31,14 @@ def _triangle_indices(op: str, row: int, col: int, offset: int, dtype: DType | N
         raise NotImplementedError(f"{op}() is not implemented for {dtype}")
     is_lower = op == "tril_indices"
     first = max(-row, min(offset + is_lower, col))  # the first row's number of elements left of the border
-    borders = (arange(row, device=device) + first).clamp_(0, col)
     left = sum(
         sign * math.comb(max(end, 0), 2) for sign, end in ((1, first + row), (-1, first), (-1, first + row - col))
     )
+    borders = arange(row, device=device)
+    if borders.is_cpu and row * col <= 4 * (left if is_lower else row * col - left) and not is_compiling():
+        everything = borders.new_ones((row, col), dtype=dtypes.bool)
+        return (everything.tril_ if is_lower else everything.triu_)(offset).nonzero().t().to(dtype or dtypes.int64)
+    borders = (borders + first).clamp_(0, col)
     if is_lower:
         return stack(_ranges(borders.new_zeros(()), borders, left)).to(dtype or dtypes.int64)
     return stack(_ranges(borders, borders.new_full((), col), row * col - left)).to(dtype or dtypes.int64)

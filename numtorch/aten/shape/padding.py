@@ -62,7 +62,10 @@ def _pad_with_itself(input: Tensor, pad: Dims, mode: str) -> Tensor:
         for back in reversed(range(rank))
     ]
     keeps_format = mode != "circular" and input.ndim == rank + 2
-    return input[(..., *indices)].contiguous(suggested_format(input._spec) if keeps_format else contiguous_format)
+    wanted = suggested_format(input._spec) if keeps_format else contiguous_format
+    if wanted is contiguous_format:
+        return input[(..., *indices)].contiguous()
+    return input.movedim(1, -1)[(slice(None), *indices)].movedim(-1, 1).contiguous(wanted)
 
 
 def _node_name(pad: Shape, mode: str) -> str | None:

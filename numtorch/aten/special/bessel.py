@@ -8,13 +8,11 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, composite, on_host, scipy
 from numtorch.aten.pointwise import arithmetic
 from numtorch.aten.special import coefficients
 from numtorch.aten.special.common import real_function, special_function
-from numtorch.core import Tag, Tensor, allocate
-from numtorch.core.numpy_exchange import from_numpy
-from numtorch.kernels.scalar import Scalar, copysign, exp, floating_function, isinf, log, sin, sqrt, where
+from numtorch.core import Tensor
+from numtorch.kernels.scalar import Scalar, copysign, cos, exp, isinf, log, sin, sqrt, where
 from numtorch.kernels.scalar.maths import polynomial
 
 
@@ -88,9 +86,31 @@ def special_spherical_bessel_j0(input: Scalar) -> Scalar:
     return where(input == 0, 1, where(isinf(input), 0, sin(input) / input))
 
 
-def _from_c_library(name: str, x: Scalar) -> Scalar:
-    """The C library's function, in double precision, since not every library has it in single."""
-    return floating_function(name)(x.to(dtypes.float64)).to(x.dtype)
+def _waves(name: str, x: Scalar, least: float, quarters: int) -> Scalar:
+    """sqrt(2) (P cos + Q sin) at x - pi / 4, less so many quarter turns. Only x is reduced, which loses no digits."""
+    t, sine, cosine = 2 * (least / x) * (least / x) - 1, sin(x), cos(x)
+    cosine, sine = sine + cosine, sine - cosine
+    for _ in range(quarters):
+        cosine, sine = sine, -cosine
+    return _fitted(f"{name}_P", t) * cosine + _fitted(f"{name}_Q", t) / x * sine
+
+
+def _j_near(order: int, x: Scalar) -> Scalar:
+    value = _fitted(f"J{order}_NEAR", x * x / 8 - 1)
+    return value * x if order else where(x == 0, 1, value)
+
+
+def _bessel_j(order: int, input: Scalar) -> Scalar:
+    x = abs(input)
+    value = where(x <= 4, _j_near(order, x), where(isinf(x), 0, _waves(f"J{order}", x, 4, order) / sqrt(x)))
+    return where(input < 0, -value, value) if order else value
+
+
+def _bessel_y(order: int, x: Scalar) -> Scalar:
+    regular, singular = _fitted(f"Y{order}_NEAR", x * x / 8 - 1), log(x) * _j_near(order, x)
+    near = regular * x + 2 / math.pi * (singular - 1 / x) if order else regular + 2 / math.pi * singular
+    far = where(x == math.inf, 0, _waves(f"J{order}", x, 4, order + 1) / sqrt(x))
+    return where(x <= 4, where(x == 0, -math.inf, near), far)
 
 
 def _define(name: str, function: Callable[[Scalar], Scalar], doc: str) -> None:
@@ -103,8 +123,8 @@ def _define(name: str, function: Callable[[Scalar], Scalar], doc: str) -> None:
 
 for _n in (0, 1):
     for _name, _function, _doc in (
-        ("bessel_j", functools.partial(_from_c_library, f"j{_n}"), "The Bessel function of the first kind"),
-        ("bessel_y", functools.partial(_from_c_library, f"y{_n}"), "The Bessel function of the second kind"),
+        ("bessel_j", functools.partial(_bessel_j, _n), "The Bessel function of the first kind"),
+        ("bessel_y", functools.partial(_bessel_y, _n), "The Bessel function of the second kind"),
         ("modified_bessel_i", functools.partial(modified_i, _n, False), "The modified Bessel function I"),
         ("modified_bessel_k", functools.partial(_modified_k, _n, False), "The modified Bessel function K"),
         ("scaled_modified_bessel_k", functools.partial(_modified_k, _n, True), "exp(input) times Bessel's K"),
@@ -112,15 +132,11 @@ for _n in (0, 1):
         _define(f"{_name}{_n}", _function, f"{_doc}, of order {_n}.")
 
 
-@on_host(meta=lambda input: allocate(input._spec.like()), serves="special.airy_ai")
-def _airy_ai(input: Tensor) -> Tensor:
-    values = scipy("airy_ai", "special").airy(input.reshape(-1).numpy(force=True))[0]
-    return allocate(input._spec.like()).copy_(from_numpy(values).view(input.shape))
-
-
-@composite(out=True, **FUNCTIONAL, tags={Tag.pointwise}, overloads="default(input as x)")
-def special_airy_ai(input: Tensor) -> Tensor:
-    """Airy's function Ai. It needs SciPy."""
-    if input.is_complex():
-        raise NotImplementedError(f"airy_ai() is not implemented for {input.dtype}")
-    return _airy_ai(input.double()).to(input.dtype if input.is_floating_point() else dtypes.get_default_dtype())
+@special_function(overloads="default(input as x)")
+def special_airy_ai(input: Scalar) -> Scalar:
+    """Airy's function Ai."""
+    root = sqrt(abs(input))
+    z = abs(input) * root * (2 / 3)
+    far = where(input > 0, _fitted("AI_FAR", 3.6 / z - 1) * exp(-z), _waves("AI", z, 3.4, 0)) / sqrt(root)
+    value = where((input >= -3) & (input <= 2), _fitted("AI_NEAR", (input + 0.5) / 2.5), far)
+    return where(isinf(input), math.nan, value)

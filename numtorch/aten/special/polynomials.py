@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, mapped, primitive
 from numtorch.aten.pointwise.arithmetic import result_type
+from numtorch.aten.pointwise.flags import is_any_set
 from numtorch.core import Tag, Tensor
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.scalar import Scalar, acos, constant, cos, sin, trunc, where
@@ -77,7 +78,7 @@ def _define(name: str, family: Family) -> None:
         degree, goes_on = 1, not current.is_meta
         while goes_on:
             current, previous, unfinished = mapped(name, _advance, x, n, current, previous, degree, settings=(family,))
-            degree, goes_on = degree + _STEPS, bool(unfinished.any())
+            degree, goes_on = degree + _STEPS, is_any_set(unfinished)
         return current.to(dtype)
 
     polynomial.__doc__ = (

@@ -11,11 +11,11 @@ from numtorch.aten.define.factory import check_layout
 from numtorch.aten.memory.copying import as_leaf, plain_copy
 from numtorch.aten.tensor.cuda import from_cuda_array
 from numtorch.aten.tensor.dlpack import from_dlpack
-from numtorch.aten.tensor.python_data import from_python, is_array
+from numtorch.aten.tensor.python_data import from_python
 from numtorch.core.device import DeviceLike, as_device, defaults
 from numtorch.core.formats import Layout
 from numtorch.core.interception import Audience
-from numtorch.core.numpy_exchange import from_numpy
+from numtorch.core.numpy_exchange import from_numpy, is_array
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.core.warning import warn_once
 from numtorch.dtypes import DType
@@ -27,12 +27,12 @@ def _shared(data: Any, dtype: DType | None) -> Any:
     """A tensor over the memory of a storage, or of an array on the CPU or a GPU. Anything else stays as it is."""
     if isinstance(data, Tensor | list):
         return data
+    if is_array(data):
+        return from_numpy(data)
     if hasattr(data, "_read_as"):
         return data._read_as(dtype)
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array(data)
-    if is_array(data):
-        return from_numpy(data)
     return from_dlpack(data) if hasattr(data, "__dlpack__") else data
 
 
@@ -66,7 +66,9 @@ def as_tensor(data: Any, *, dtype: DType | None = None, device: DeviceLike | Non
     """Like `tensor`, but it shares an array's or a tensor's memory where it can, and keeps a tensor's history."""
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     data, device = _shared(data, dtype), defaults.device if device is None else device
-    return data.to(dtype=dtype, device=device) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+    if not isinstance(data, Tensor):
+        return tensor(data, dtype=dtype, device=device)
+    return data if dtype is device is None else data.to(dtype=dtype, device=device)
 
 
 @export(audience=Audience.MODES)

@@ -21,7 +21,7 @@ from numtorch.core.spec import check_same_dtype, contiguous_spec
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.core.warning import warn_once
 from numtorch.dtypes import Category, DType, Number
-from numtorch.kernels.recording import needs_values
+from numtorch.kernels import recording
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,7 +46,8 @@ def _read(input: Tensor) -> Any:
     spec = input._spec
     if spec.numel != 1:
         raise RuntimeError(f"item(): a tensor with {spec.numel} elements cannot be converted to a number")
-    needs_values("item()")
+    if recording.local.recorder is not None:
+        recording.needs_values("item()")
     if spec.device is not CPU or spec.math_bits:
         if input.is_meta:
             raise RuntimeError("item(): a tensor on meta has no data")
@@ -145,7 +146,9 @@ def __int__(self: Tensor) -> int:
 def __float__(self: Tensor) -> float:
     if self._edge is not None and is_grad_enabled():
         warn_once("Converting a tensor with requires_grad=True to a scalar loses its gradient. Call detach() first.")
-    return float(_only_real(self, "float"))
+    return (
+        item(self) if self._spec.numel == 1 and self._spec.dtype.is_floating_point else float(_only_real(self, "float"))
+    )
 
 
 @tensor_method

@@ -5,23 +5,24 @@ Integers, slices, None and `...` make a view. Tensors, lists and arrays then ind
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define.decorators import composite, out_of_place
 from numtorch.aten.indexing.gather import MASK_DTYPES, _index, _index_put_
+from numtorch.aten.indexing.nonzero import _nonzero
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.slicing import _slice, select
 from numtorch.aten.memory.views import alias, broadcast_tensors, unsqueeze
 from numtorch.aten.tensor import construction
-from numtorch.core import Out, overlap
+from numtorch.core import CPU, Out, Spec, overlap
 from numtorch.core.entry_points import NUMBERS, as_number
 from numtorch.core.pytree import map_tensors
 from numtorch.core.shapes import as_int
 from numtorch.core.spec import check_same_dtype
 from numtorch.core.tensor import Tensor, tensor_method
+from numtorch.core.warning import warn
 
 
 def _normalised(item: Any) -> Any:
@@ -89,7 +90,7 @@ def _apply_basic(tensor: Tensor, subscript: Any) -> tuple[Tensor, dict[int, Tens
             found[dim], dim = item, dim + 1
         else:
             if item.dtype is dtypes.uint8:
-                warnings.warn("indexing with a mask of uint8 is deprecated: use one of bool", stacklevel=3)
+                warn("indexing with a mask of uint8 is deprecated: use one of bool", stacklevel=3)
             if not item.ndim:
                 tensor, item = unsqueeze(tensor, dim), item.reshape(1)
             if item.shape != tensor.shape[dim : dim + item.ndim]:
@@ -112,6 +113,18 @@ def _as_indices(view: Tensor, found: dict[int, Tensor]) -> list[Any]:
     return map_tensors(lambda index: index.to(view.device), indices) if view.is_meta else indices
 
 
+def _selected(input: Tensor, mask: Tensor) -> Tensor:
+    """`input[mask]` by one vector of places, where the mask's dimensions can be taken for one."""
+    if mask._spec.ndim > 1:
+        input, mask = input.flatten(0, mask._spec.ndim - 1), mask.flatten()
+    return _index(input, (select(_nonzero(mask), 1, 0),))
+
+
+def _is_flat_mask(input: Spec, mask: Spec) -> bool:
+    is_leading = mask.dtype is dtypes.bool and mask.ndim and mask.shape == input.shape[: mask.ndim]
+    return bool(is_leading) and input.device is mask.device is CPU and (mask.ndim == 1 or input.is_contiguous)
+
+
 @tensor_method
 def __getitem__(self: Tensor, subscript: Any) -> Tensor:
     if type(subscript) is int:
@@ -126,6 +139,8 @@ def __getitem__(self: Tensor, subscript: Any) -> Tensor:
         and subscript._spec.ndim
     ):
         return _index(self, (subscript,))
+    if type(subscript) is Tensor and _is_flat_mask(self._spec, subscript._spec):
+        return _selected(self, subscript)
     view, found = _apply_basic(self, subscript)
     if found:
         return _index(view, _as_indices(view, found))
@@ -195,7 +210,8 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements at which `mask` holds, in one dimension. The two broadcast."""
     if mask.dtype is not dtypes.bool:
         raise RuntimeError(f"masked_select(): expected a bool mask, got {mask.dtype}")
-    input, mask = broadcast_tensors(input, mask)
+    if input._spec.shape != mask._spec.shape:
+        input, mask = broadcast_tensors(input, mask)
     return input[mask]
 
 

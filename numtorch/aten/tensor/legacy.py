@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -15,6 +14,7 @@ from numtorch.core.device import gpu_count, set_default_device
 from numtorch.core.formats import MemoryFormat, strided
 from numtorch.core.interception import Audience
 from numtorch.core.tensor import Tensor, tensor_method, tensor_method_named
+from numtorch.core.warning import warn
 
 TYPE_PREFIXES = {
     dtypes.bool: "Bool", dtypes.uint8: "Byte", dtypes.int8: "Char", dtypes.int16: "Short", dtypes.int32: "Int",
@@ -134,9 +134,7 @@ def set_default_tensor_type(t: Any, /) -> None:
         raise TypeError(f"set_default_tensor_type(): expected a floating-point tensor type or its name, got {t!r}")
     if target.is_cuda and not gpu_count():
         raise TypeError(f"set_default_tensor_type(): {target} needs a GPU, and there is none")
-    warnings.warn(
-        "set_default_tensor_type() is deprecated: use set_default_dtype() and set_default_device()", stacklevel=2
-    )
+    warn("set_default_tensor_type() is deprecated: use set_default_dtype() and set_default_device()", stacklevel=2)
     global _default_home
     dtypes.set_default_dtype(target.dtype)
     if target.is_cuda or _default_home != "cpu":

@@ -17,19 +17,15 @@ from typing import Any
 from numtorch import dtypes
 from numtorch.aten.define import check_fits
 from numtorch.aten.memory.buffers import TYPECODES, from_bytes
+from numtorch.aten.memory.views import _unsafe_view
 from numtorch.core import CPU, Tensor, allocate
 from numtorch.core.entry_points import NUMBERS, as_number
-from numtorch.core.numpy_exchange import from_numpy
+from numtorch.core.numpy_exchange import dtype_of, from_numpy, is_array, to_numpy
 from numtorch.core.shapes import MAX_DIMS, Shape
 from numtorch.core.spec import contiguous_spec
 from numtorch.dtypes import Category, DType
 
-_PARTS = operator.attrgetter("real", "imag")
-
-
-def is_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and isinstance(value, numpy.ndarray)
+_PARTS, _FORM = operator.attrgetter("real", "imag"), operator.attrgetter("dtype", "shape")
 
 
 def _is_sequence(kind: type) -> bool:
@@ -82,7 +78,7 @@ def _unboxed(item: Any, dtype: DType | None) -> tuple[dtypes.Number, DType]:
     except TypeError:
         problem = f"tensor(): expected a number, got {type(item).__name__}"
         raise (TypeError if dtype or _nests(item) or isinstance(item, str | bytes) else RuntimeError)(problem) from None
-    own = dtypes.BY_NAME.get(item.dtype.name) if hasattr(item, "dtype") else None
+    own = dtype_of(item.dtype) if hasattr(item, "dtype") else None
     return number, own or _default_dtypes([type(number)])[0]
 
 
@@ -111,8 +107,23 @@ def _packed(numbers: Sequence[Any], shape: Shape, dtype: DType) -> Tensor:
     return from_bytes(spec, array(TYPECODES[dtype], [_as_integer(number, dtype) for number in numbers]))
 
 
+def _from_alike(items: Sequence[Any], shape: Shape) -> Tensor | None:
+    """NumPy itself stacks its arrays, or its numbers, if all have one dtype and this shape."""
+    numpy, kinds = sys.modules.get("numpy"), set(map(type, items))
+    if not numpy or len(kinds) != 1 or not (kinds == {numpy.ndarray} or issubclass(type(items[0]), numpy.generic)):
+        return None
+    dtype = dtype_of(items[0].dtype)
+    if dtype not in TYPECODES or set(map(_FORM, items)) != {(items[0].dtype, shape)}:
+        return None
+    result = allocate(contiguous_spec((len(items), *shape), dtype, CPU))
+    to_numpy(result)[...] = items
+    return result
+
+
 def _from_blocks(items: Sequence[Any], shape: Shape, depth: int, dtype: DType | None) -> Tensor:
     """Arrays are copied whole, not number by number."""
+    if (result := _from_alike(items, shape[depth:])) is not None:
+        return _unsafe_view(result, shape).to(dtype or result.dtype)
     blocks = [
         from_numpy(item if item.flags.c_contiguous else item.copy()) if is_array(item) else from_python(item, dtype)
         for item in items
@@ -144,5 +155,7 @@ def from_python(data: Any, dtype: DType | None) -> Tensor:
     kinds = set(map(type, items))
     if kinds <= NUMBERS:
         return _packed(items, shape, dtype or _promoted(_default_dtypes(kinds)))
+    if len(items) > 1 and dtype is None and (result := _from_alike(items, ())) is not None:
+        return _unsafe_view(result, shape)
     numbers, suggested = zip(*(_unboxed(item, dtype) for item in items), strict=True)
     return _packed(numbers, shape, dtype or _promoted(set(suggested)))

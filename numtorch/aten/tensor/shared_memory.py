@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from typing import Any
 
 from numtorch import dtypes
@@ -15,6 +14,7 @@ from numtorch.core.imports import when_imported
 from numtorch.core.shared_files import Mapping, SharedFile
 from numtorch.core.storage import Storage, loans_of
 from numtorch.core.tensor import Tensor, tensor_method, wrap_at
+from numtorch.core.warning import warn
 
 
 @tensor_method
@@ -68,7 +68,7 @@ def _file_for_sending(tensor: Tensor) -> tuple[SharedFile, int]:
         raise NotImplementedError("numtorch cannot share a CUDA tensor with another process. Send tensor.cpu().")
     if not is_shared(tensor):
         if _revoke_loans(tensor._storage._root()):
-            warnings.warn(
+            warn(
                 "a tensor that is sent to another process moves to shared memory. NumPy arrays over it are now "
                 "read-only copies: call numpy() again.",
                 stacklevel=1,

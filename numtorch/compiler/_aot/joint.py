@@ -72,6 +72,7 @@ class Joint:
 
         self._edges = list(self.roots.values())
         self._nodes = nodes_below(self._edges)
+        self.is_spent = any(node._saved is None for node in self._nodes)  # by a `backward` inside the graph
         fed = {edge[:2] for node in self._nodes for edge in node._edges if edge}
         self.feeding = {number for number, edge in enumerate(self._edges) if edge[:2] in fed}  # other roots
         self.latest_first = sorted(range(len(self._edges)), key=lambda number: -self._edges[number][0]._sequence_number)

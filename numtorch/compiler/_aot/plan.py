@@ -79,7 +79,7 @@ class Plan:
         self._recomputing: tuple[Callable[..., list[Any]], list[int]] | None = None
         specs = (edge[2].like() for edge in joint.roots.values())
         self._whole_key = ((), None, *specs, *[True] * len(joint.differentiable))
-        self._whole = self._trace(self._whole_key) if joint.roots else None
+        self._whole = self._trace(self._whole_key) if joint.roots and not joint.is_spent else None
 
         steps, backward = joint.forward, self._whole or Backward([], [], [], [])
         visible = {*joint.given, *(each.buffer for each in joint.results)}

@@ -24,7 +24,7 @@ from numtorch.core.generator import default_generator
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.kernels import recording
 from numtorch.kernels.cpu import gemm, heap
-from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce
+from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce, paused
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
 from numtorch.utils._python_dispatch import TorchDispatchMode
@@ -119,15 +119,6 @@ class StepRecorder:
             or (isinstance(meaning, Map) and not meaning.program.can_fail)
         )
         self.steps.append(loop or Opaque(kernel.name, kernel, located, not is_safe))
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    recorder, recording.local.recorder = recording.local.recorder, None
-    try:
-        yield
-    finally:
-        recording.local.recorder = recorder
 
 
 def copy_of(source: Buffer, target: Buffer) -> Loop:

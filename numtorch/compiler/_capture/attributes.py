@@ -7,12 +7,12 @@ from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from numtorch.aten.tensor.missing import MissingMember
-from numtorch.compiler._aot.recorder import paused
-from numtorch.compiler._capture import rules
+from numtorch.compiler._capture import rules, training
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core import Tensor
+from numtorch.kernels.recording import paused
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
@@ -96,7 +96,9 @@ def _of_tensor(tracer: Tracer, tensor: Tensor, name: str) -> Any:
         found = ABSENT
     if real is not None and tracer.heap.source_of(tensor) is None and (found is ABSENT or name in ("grad", "is_leaf")):
         raise CannotTrace(f"a derivative reads the attribute '{name}' of a tensor")
-    if name in ("grad", "is_leaf") and real is not None and (name == "grad" or not tensor._version):
+    if name == "grad" and real is not None:
+        return training.read_grad(tracer, tensor, real)
+    if name == "is_leaf" and real is not None and not tensor._version:
         source: Any = tracer.heap.source_of(tensor)
         return tracer.heap.admit(getattr(real, name), tracer.guards.attribute(source, name))
     if name == "_spec":
@@ -225,6 +227,8 @@ def write(tracer: Tracer, value: Any, name: str, new: Any = ABSENT) -> None:
     method, owner = tracer.classes.member(type(value), special)
     if isinstance(method, FunctionType):
         tracer.result_of(on_class(tracer, type(value), special), value, name, *[new] * (new is not ABSENT))
+    elif isinstance(value, Tensor) and name == "grad" and on_class(tracer, type(value), name) is vars(Tensor)[name]:
+        training.write_grad(tracer, value, None if new is ABSENT else new)
     elif (
         issubclass(type(value), Tensor | type | ModuleType) or rules.is_atom(value) or owner.__module__ not in _ORDINARY
     ):

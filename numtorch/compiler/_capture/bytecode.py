@@ -16,6 +16,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
+from numtorch.autograd import grad_mode
 from numtorch.compiler._capture import helpers
 from numtorch.compiler._capture.helpers import DONE, NULL
 
@@ -287,9 +288,11 @@ class _Ahead(int):
     """A jump's target, counted in our instructions from the jump."""
 
 
-def _handler_kind(listed: list[Any], place: int) -> str:
+def _handler_kind(code: CodeType, listed: list[Any], place: int) -> str:
     if listed[place].opname != "PUSH_EXC_INFO":
         return "cleanup"
+    if code.co_filename == grad_mode.__file__ and listed[place + 1].argval == "KeyboardInterrupt":
+        return "cleanup"  # of a decorator of grad mode, which only does again what its `with` block does
     return "with" if listed[place + 1].opname == "WITH_EXCEPT_START" else "try"
 
 
@@ -323,7 +326,10 @@ def _decoded(code: CodeType) -> tuple[Instruction, ...]:
         ops += [(*op, i) for op in _translate(code, listed, place)]
     places, handlers = {i.offset: place for place, i in enumerate(listed)}, dict[int, Handler]()
     for entry in bytecode.exception_entries:
-        kind, sees_closing = _handler_kind(listed, places[entry.target]), _sees_closing(listed, places[entry.target])
+        kind, sees_closing = (
+            _handler_kind(code, listed, places[entry.target]),
+            _sees_closing(listed, places[entry.target]),
+        )
         handler = Handler(starts[entry.target], entry.depth, entry.lasti, kind, sees_closing)
         handlers |= dict.fromkeys(range(entry.start, entry.end), handler)
     result, line = [], code.co_firstlineno

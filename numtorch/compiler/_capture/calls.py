@@ -22,8 +22,17 @@ from numtorch.amp import autocast_mode
 from numtorch.autograd import grad_mode
 from numtorch.autograd.function import Function, FunctionCtx
 from numtorch.compiler import _state
-from numtorch.compiler._aot.recorder import paused
-from numtorch.compiler._capture import attributes, containers, functions, helpers, lookups, polyfills, protocols, rules
+from numtorch.compiler._capture import (
+    attributes,
+    containers,
+    functions,
+    helpers,
+    lookups,
+    polyfills,
+    protocols,
+    rules,
+    training,
+)
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._capture.machine import Generator
@@ -34,6 +43,7 @@ from numtorch.core import Size, Tensor, device
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.core.overloads import OpOverloadPacket, overloads_of
+from numtorch.kernels.recording import paused
 from numtorch.nn.modules._hooks import _hook_last_op
 
 if TYPE_CHECKING:
@@ -216,6 +226,7 @@ def _total(tracer: Tracer, numbers: list[Any]) -> Any:
 
 
 def _id(tracer: Tracer, value: Any) -> Any:
+    tracer.heap.note_id("traced")
     tracer.heap.compared(value)
     return containers.Identity(value)
 
@@ -254,7 +265,7 @@ def _join(tracer: Tracer, separator: str, items: Any) -> Any:
 
 
 HANDLERS: dict[Any, Handler] = {
-    **protocols.HANDLERS, **lookups.HANDLERS,
+    **protocols.HANDLERS, **lookups.HANDLERS, **training.HANDLERS,
     **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
     **{each: functools.partial(pure, each) for each in _PURE},
     **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},

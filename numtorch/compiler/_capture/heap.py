@@ -12,16 +12,18 @@ import numbers
 import operator
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
 from numtorch.compiler._capture.helpers import ABSENT
+from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core import Tensor
 from numtorch.nn.modules._registry import dict_name
 
 LARGEST_CONTAINER = 10_000  # items, each of which would need a guard
+_ADDRESSES = range(1 << 32, 1 << 57, 8)  # where Python puts the objects that a program makes
 
 
 @dataclasses.dataclass(eq=False)
@@ -53,6 +55,12 @@ def _is_unsure_of_equality(value: Any) -> bool:
     return not value or value != value or not isinstance(value, numbers.Real)
 
 
+def _may_hold_an_id(value: Any) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return any(map(_may_hold_an_id, value))
+    return type(value) is int and value in _ADDRESSES
+
+
 class Heap:
     def __init__(
         self, guards: Guards, admit_tensor: Callable[[Tensor, Source], Any], admit_number: Callable[[Any, Source], Any]
@@ -60,9 +68,18 @@ class Heap:
         self.guards, self._admit_tensor, self._admit_number = guards, admit_tensor, admit_number
         self.foreign: dict[int, Foreign] = {}
         self.origins: dict[int, tuple[Any, Source]] = {}  # for what stands for a foreign object, or is one
+        self.stale: set[int] = set()  # the containers that a closing call reads or changes: see `training`
+        self.is_all_stale = False  # one runs the program's own code, which may change any data
         self._admitted: dict[str, Any] = {}
         self._first_seen: dict[int, tuple[Any, Any, Source]] = {}
         self._compared: dict[str, Source] = {}
+        self._kinds_of_id: set[str] = set()
+
+    def note_id(self, kind: Literal["traced", "given"]) -> None:
+        """A traced `id` is no number, so it would never equal one that was taken before the trace."""
+        if self._kinds_of_id - {kind}:
+            raise CannotTrace("id() is used beside a number from outside the graph that may be an id")
+        self._kinds_of_id.add(kind)
 
     def source_of(self, value: Any) -> Source | None:
         return self.origins[id(value)][1] if id(value) in self.origins else None
@@ -90,6 +107,8 @@ class Heap:
 
     def _admit(self, value: Any, source: Source) -> Any:
         guards, kind = self.guards, type(value)
+        if kind in (int, frozenset) and _may_hold_an_id(value):
+            self.note_id("given")
         if kind in (int, float) and (symbol := self._admit_number(value, source)) is not None:
             return symbol
         is_opaque_function = kind is FunctionType and not rules.is_interpreted(value)
@@ -161,13 +180,28 @@ class Heap:
         own = self.guards.fetch("{}." + name, source, path=f"vars({source.path})", like=f"vars of {source.name}")
         return self._admitted.setdefault(own.name, self._note(attributes, attributes, own))
 
-    def _unopened(self, container: Any) -> Foreign | None:
+    def _check_current(self, container: Any, is_read_whole: bool = True) -> None:
+        if id(self.unopened(container)) in self.stale or (
+            self.is_all_stale and is_read_whole and id(container) in self.foreign
+        ):
+            raise CannotTrace("state is used after the step of an optimizer or a scheduler that may have changed it")
+
+    def _checked_item(self, value: Any) -> Any:
+        if self.is_all_stale and isinstance(value, Tensor | SymbolicNumber | numbers.Number | str | tuple | None):
+            raise CannotTrace("data is read after a scheduler has run the program's own code")
+        return value
+
+    def _unopened(self, container: Any, is_read_whole: bool = True) -> Foreign | None:
+        self._check_current(container, is_read_whole)
         known = self.foreign.get(id(container))
         return known if known and known.shadow is None else None
 
     def entry(self, mapping: Any, key: Any) -> Any:
         """A dict's item, or ABSENT."""
-        if not (known := self._unopened(mapping)) or not rules.is_constant_key(key):
+        if id(mapping) in self.stale and key in ("step", "zero_grad") and key not in mapping:  # a method is looked for
+            self.guards.require("{} not in {}", key, self.foreign[id(mapping)].source)
+            return ABSENT
+        if not (known := self._unopened(mapping, False)) or not rules.is_constant_key(key):
             return dict.get(self.opened(mapping), key, ABSENT)
         if key not in known.entries:
             value, source = dict.get(mapping, key, ABSENT), known.source
@@ -184,10 +218,10 @@ class Heap:
                     fetched = self.guards.fetch("dict.get({}, {}, {})", source, key, ABSENT, path=path)
                 value = self.admit(value, fetched)
             known.entries[key] = value
-        return known.entries[key]
+        return self._checked_item(known.entries[key])
 
     def set_entry(self, mapping: Any, key: Any, value: Any) -> None:
-        if (known := self._unopened(mapping)) and rules.is_constant_key(key):
+        if (known := self._unopened(mapping, False)) and rules.is_constant_key(key):
             known.entries[key], known.written[key] = value, None
         else:
             rules.base_of(opened := self.opened(mapping)).__setitem__(opened, key, value)
@@ -201,7 +235,7 @@ class Heap:
             except (AttributeError, ValueError):
                 raise CannotTrace(f"'{name}' is read before it is set") from None
             known.entries["slot", name] = self.admit(value, self.guards.attribute(known.source, name))
-        return known.entries["slot", name]
+        return self._checked_item(known.entries["slot", name])
 
     def set_slot(self, owner: Any, name: str, value: Any) -> None:
         known = self.foreign[id(owner)]
@@ -210,7 +244,7 @@ class Heap:
         known.entries["slot", name], known.written["slot", name] = value, None
 
     def append(self, sequence: Any, item: Any) -> None:
-        known = self._unopened(sequence)
+        known = self._unopened(sequence, False)
         list.append(known.appended if known else self.opened(sequence), item)
 
     def is_filled(self, container: Any) -> bool:
@@ -243,6 +277,7 @@ class Heap:
 
     def opened(self, container: Any) -> Any:
         """What Python's own methods may be given in its place."""
+        self._check_current(container)
         if (known := self.foreign.get(id(container))) is None:
             return container
         if known.shadow is None:
@@ -270,6 +305,8 @@ class Heap:
             return [*known.when_opened, *known.appended]
         if not all(map(rules.is_constant_key, listed)):
             raise CannotTrace(f"a {type(real).__name__} whose keys are objects is read")
+        if any(map(_may_hold_an_id, listed)):
+            self.note_id("given")
         self._require_keys(source, listed, base is dict and type(real) is not dict)
         if base is set:
             members = next((each for each in (set(listed), set.copy(real)) if _contents(each) == listed), None)
@@ -318,10 +355,10 @@ class Heap:
                 listed = ", ".join(["id({})"] * len(sources))
                 self.guards.require("len({{" + listed + "}}) == {}", *sources.values(), len(sources))
 
-    def snapshot(self) -> list[Any]:
+    def snapshot(self, some: list[Foreign] | None = None) -> list[Any]:
         """Equal to an earlier one only if nothing was written in between."""
         parts = (
             (known.value, *map(known.entries.get, known.written), *known.appended, *_contents(known.shadow or ()))
-            for known in self.changed()
+            for known in (self.changed() if some is None else some)
         )
         return [tuple(map(id, each)) for each in parts]

@@ -10,9 +10,9 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from numtorch.compiler import _modes
-from numtorch.compiler._aot.recorder import paused
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
+from numtorch.kernels.recording import paused
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer

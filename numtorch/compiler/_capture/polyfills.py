@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numtorch.aten.tensor.construction import is_tensor
+from numtorch.autograd.grad_mode import no_grad
 from numtorch.compiler._capture import standard_library
 from numtorch.compiler._capture.helpers import ABSENT, DONE
 from numtorch.core import Tensor
@@ -205,3 +206,25 @@ REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     list.sort: _sort, functools.reduce: _reduce, math.prod: product, itertools.chain: _chain, hasattr: _hasattr,
     is_tensor: _is_tensor, object.__ne__: differs, itertools.starmap: _starmap, **standard_library.REPLACEMENTS,
 }  # fmt: skip
+
+
+def accumulate(leaves: list[Any], gradients: list[Any]) -> None:
+    for leaf, gradient in zip(leaves, gradients):  # noqa: B905
+        if gradient is not None and leaf.grad is None:
+            leaf.grad = gradient
+        elif gradient is not None:
+            with no_grad():
+                leaf.grad.add_(gradient)
+
+
+def clear_gradients(tensors: Any, set_to_none: bool) -> None:
+    for tensor in tensors:
+        if set_to_none:
+            tensor.grad = None
+        elif tensor.grad is not None:
+            (tensor.grad.detach_() if tensor.grad.requires_grad else tensor.grad).zero_()
+
+
+def zero_grad(optimizer: Any, set_to_none: bool) -> None:
+    for group in optimizer.param_groups:
+        clear_gradients(group["params"], set_to_none)

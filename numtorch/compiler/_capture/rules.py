@@ -33,7 +33,8 @@ _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`
 _OPS = ("aten", "core.tensor", "nn.functional", "nn.init", "linalg", "fft", "special", "masked", "signal")
 _INTERPRETED = (
     "nn.modules", "nn.legacy", "nn.parameter", "nn.parallel", "nn.utils.parametri", "nn.utils.weight_norm",
-    "nn.utils.spectral_norm", "nn.utils._", "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
+    "nn.utils.spectral_norm", "nn.utils._", "nn.utils.clip_grad", "amp.grad_scaler",
+    "amp.autocast_mode", "autograd.grad_mode", "autograd.function",
     "distributions", "fx.graph_module", "cpu.amp", "cuda.amp", "compiler._api", "compiler._capture.helpers",
     "compiler._capture.polyfills", "compiler._capture.standard_library",
     "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",

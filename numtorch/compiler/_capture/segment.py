@@ -94,6 +94,7 @@ class Trace:
                     self.result = outcome.value
                     break
                 self.finalisers.check()
+                tracer.training.check(tracer.heap)
             self.modes = _modes.current()
 
     def _live_values(self, frame: Frame) -> list[Any]:
@@ -109,8 +110,17 @@ class Trace:
     ) -> Segment:
         tracer, guards, rebuilder = self.tracer, self.tracer.guards, Rebuilder(self.tracer)
         changed = tracer.heap.changed()
-        for known in changed:
+        earlier = tracer.training.earlier if tracer.training.calls else changed
+        for known in earlier:
             rebuilder.replay(known)
+        for tensor, grad in tracer.training.grads.values():
+            rebuilder.lines.append(f"{rebuilder.expression(tensor)}._grad = {rebuilder.expression(grad)}")
+        for function, args, kwargs in tracer.training.calls:
+            given = f"{rebuilder.listed(args)}**{rebuilder.expression(kwargs)}"
+            rebuilder.lines.append(f"{guards.constant(function).name}({given})")
+        for known in changed if tracer.training.calls else ():
+            if known not in earlier:
+                rebuilder.replay(known)
         if tracer.frames:
             place = guards.constant(place_of(tuple(frame.layout for frame in tracer.frames)), "graph_break").name
             live = (each for frame in tracer.frames for each in self._live_values(frame))
@@ -132,7 +142,7 @@ class Trace:
             graph.meta["backward_guards"] = backward_guards
             compiled, function = compile_graph(graph, examples)
             call = f"{rebuilder.outputs} = {guards.constant(compiled, 'graph').name}{function}"
-            is_observed = bool(changed or tracer.handlers_over_ops or tracer.tensors.written)
+            is_observed = bool(changed or tracer.training.grads or tracer.handlers_over_ops or tracer.tensors.written)
             recovery = Recovery(tracer.entry_modes, is_observed)
             lines = [*self._recovering(f"{call}({', '.join(arguments)})", recovery), *lines]
         return dataclasses.replace(self._generate(lines), graph=graph, compiled=compiled)

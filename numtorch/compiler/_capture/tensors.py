@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
@@ -27,7 +27,7 @@ from numtorch.kernels.recording import NeedsValues
 
 # These concern a tensor's memory, its history or its text, which a fake tensor does not share.
 _OUTSIDE_GRAPHS = frozenset({
-    "backward", "register_hook", "register_post_accumulate_grad_hook", "retain_grad", "retains_grad", "requires_grad_",
+    "register_hook", "register_post_accumulate_grad_hook", "retain_grad", "retains_grad", "requires_grad_",
     "detach_", "grad_fn", "output_nr", "data_ptr", "storage_offset", "storage", "untyped_storage", "set_", "resize_",
     "resize_as_", "is_set_to", "share_memory_", "is_shared", "pin_memory", "is_pinned", "record_stream", "as_subclass",
     "as_strided", "as_strided_", "as_strided_copy", "as_strided_scatter", "from_numpy", "_version", "_base", "_ptr",
@@ -62,6 +62,8 @@ class Tensors:
         self.reals: dict[int, Tensor] = {}  # by the id of an input's fake tensor
         self.written: dict[Source, Buffer] = {}  # the inputs that an op writes to
         self.writes = Writes()
+        self._spoiled: set[Buffer] = set()
+        self._closings: list[Callable[[Tensor, Source], bool]] = []
         self._is_recording = True
         self._by_buffer: dict[Buffer, tuple[Tensor, Source]] = {}  # the real inputs
         self._sources: dict[int, tuple[Tensor, Source]] = {}
@@ -167,6 +169,8 @@ class Tensors:
             raise CannotTrace(f"{name} cannot be part of a graph")
         arguments = tuple(args), kwargs
         tensors = [each for each in leaves(arguments) if isinstance(each, Tensor)]
+        if any(map(self._is_spoiled, tensors)):
+            raise CannotTrace(f"{name}() uses a tensor that an optimizer has changed")
         before, first_step = {id(each): each._spec for each in tensors}, len(self.recorder.steps)
         try:
             concrete_args, concrete_kwargs = map_leaves(hint_of, arguments)
@@ -192,12 +196,39 @@ class Tensors:
             self.record(target, arguments, result)
         return result
 
+    def apply_like(self, name: str, function: Callable[..., Any], args: Sequence[Any], like: Sequence[Tensor]) -> Any:
+        """`apply`, for a function of autograd's graph, which cannot run on meta. Its results are like these."""
+        first_step = len(self.recorder.steps)
+        try:
+            results = function(*args)
+        except Exception as error:
+            raise CannotTrace(f"{name}(): {error}", is_error=not isinstance(error, NeedsValues)) from None
+        self._note_writes(name, (args, {}), results, [each for each in args if isinstance(each, Tensor)], first_step)
+        for result, tensor in zip(results, like, strict=True):
+            if result is not None and id(tensor) in self.shapes.specs:
+                self.shapes.specs[id(result)] = self.shapes.specs[id(tensor)].like()
+        self.record(function, (tuple(args), {}), results)
+        return results
+
+    def close(self, changed: Iterable[Tensor], is_changed: Callable[[Tensor, Source], bool]) -> None:
+        """No later op may write, or read what a closing call changes: these tensors, and the inputs that it names."""
+        self._spoiled.update(self.recorder.place(each).buffer for each in changed)
+        self._closings.append(is_changed)
+
+    def _is_spoiled(self, tensor: Tensor) -> bool:
+        if not self._closings:
+            return False
+        given = self._by_buffer.get(buffer := self.recorder.place(tensor).buffer)
+        return buffer in self._spoiled or (given is not None and any(each(*given) for each in self._closings))
+
     def _note_writes(self, name: str, arguments: Any, result: Any, tensors: Sequence[Tensor], first_step: int) -> None:
         operands = [self.recorder.place(each).buffer for each in tensors]
         if self.writes.unrepeatable:
             _ask_whether_numbers_fit(leaves(arguments), [*tensors, *leaves(result)])
         self.writes.note(name, arguments, operands, self._by_buffer, self.recorder.steps[first_step:])
         written = self.recorder.written_since(first_step)
+        if self._closings and any(each in written for each in operands):
+            raise CannotTrace(f"{name}() writes to a tensor after an optimizer's step")
         for buffer in (each for each in operands if each in written and each in self._by_buffer):
             real, source = self._by_buffer[buffer]
             self.written[source] = buffer

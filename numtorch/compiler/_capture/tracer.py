@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NoReturn, TypeVar
 
 from numtorch.compiler import _modes
-from numtorch.compiler._capture import attributes, calls, containers, functions, polyfills, rules
+from numtorch.compiler._capture import attributes, calls, containers, functions, polyfills, rules, training
 from numtorch.compiler._capture.bytecode import Uninterpretable, decode
 from numtorch.compiler._capture.classes import Classes
 from numtorch.compiler._capture.errors import CannotTrace
@@ -37,6 +37,7 @@ class Tracer(World):
         symbols = Symbols(history, self.guards)
         self.tensors = Tensors(self.guards, symbols)
         self.heap = Heap(self.guards, self.tensors.admit, symbols.number)
+        self.training = training.Training()
         self.made: dict[int, FunctionType] = {}
         self.recipes: dict[int, tuple[Any, Any, Any]] = {}  # a view of a dict, the method that gave it, and the dict
         self.generators: list[Generator] = []
@@ -157,6 +158,8 @@ class Tracer(World):
                 return containers.call_method(self, function, *args, **kwargs)
             return calls.pure(function, self, *args, **kwargs)
         if not rules.is_interpreted(function):
+            if training.closing_call(self, function, args, kwargs):
+                return None
             raise CannotTrace(_state_reason(function, args))
         try:
             decode(function.__code__)

@@ -70,7 +70,7 @@ def _inline(schedule: Schedule, first: Loop, view: View, second: Loop, own: View
         return None
     if schedule.is_written_between(first, second, [*part.reads, *first.writes]):
         return None
-    is_last_use = view.buffer not in schedule.kept and schedule.readers(view.buffer, first) == [second]
+    is_last_use = view.buffer not in schedule.kept and schedule.is_last_reader(view.buffer, first, second)
     uses = sum(each.buffer is view.buffer for each in second.inputs) * second.count
     is_repeated = uses > first.count or not is_last_use or len(first.outputs) > 1
     is_cheap = schedule.cost(part) <= CHEAP and _bytes_read(part) <= 1.25 * view.nbytes(first.sizes) + 64

@@ -21,6 +21,7 @@ class Schedule:
         self.part = functools.cache(lambda loop, buffer: only(loop, lambda each: each is buffer))
         self.places: dict[Step, int] = {}
         self._touching: dict[Buffer, dict[Step, None]] = defaultdict(dict)
+        self._writing: dict[Buffer, dict[Step, None]] = defaultdict(dict)  # few, where thousands may read
         for place, step in enumerate(steps):
             self.add(step, place)
         self._checks = [place for step, place in self.places.items() if step.may_fail]  # these never move
@@ -38,23 +39,30 @@ class Schedule:
         self.places[step] = place
         for buffer in step.touches:
             self._touching[buffer][step] = None
+        for buffer in step.writes:
+            self._writing[buffer][step] = None
 
     def remove(self, step: Step) -> int:
         for buffer in step.touches:
             del self._touching[buffer][step]
+            self._writing[buffer].pop(step, None)
         return self.places.pop(step)
 
     def touching(self, buffer: Buffer) -> list[Step]:
         return sorted(self._touching[buffer], key=self.places.__getitem__)
 
     def last_writer(self, buffer: Buffer, before: Step) -> Step | None:
-        earlier = (each for each in self._touching[buffer] if self.places[each] < self.places[before])
-        return max((each for each in earlier if buffer in each.writes), key=self.places.__getitem__, default=None)
+        earlier = (each for each in self._writing[buffer] if self.places[each] < self.places[before])
+        return max(earlier, key=self.places.__getitem__, default=None)
 
     def readers(self, buffer: Buffer, after: Step) -> list[Step]:
         return [
             each for each in self.touching(buffer) if self.places[each] > self.places[after] and buffer in each.reads
         ]
+
+    def is_last_reader(self, buffer: Buffer, after: Step, reader: Step) -> bool:
+        later = (each for each in self._touching[buffer] if self.places[each] > self.places[after])
+        return all(each is reader for each in later if buffer in each.reads)
 
     def _between(self, first: Step, second: Step, buffers: Iterable[Buffer]) -> Iterator[tuple[Buffer, Step]]:
         low, high = self.places[first], self.places[second]
@@ -63,7 +71,8 @@ class Schedule:
         )
 
     def is_written_between(self, first: Step, second: Step, buffers: Iterable[Buffer]) -> bool:
-        return any(buffer in step.writes for buffer, step in self._between(first, second, buffers))
+        low, high = self.places[first], self.places[second]
+        return any(low < self.places[each] < high for buffer in buffers for each in self._writing[buffer])
 
     def _would_precede_a_check(self, step: Step, earlier: Step) -> bool:
         """For a write to an input, which must not be made if a check before it fails."""

@@ -21,7 +21,6 @@ _OPERATORS = {
 _LIBDEVICE_UNARY = (
     "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "lgamma", "floor", "ceil", "trunc", "rint",
     "sin", "cos", "tan", "sinpi", "cospi", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
-    "j0", "j1", "y0", "y1",
 )  # fmt: skip
 _MOVES = {"select": "tl.where({0}, {1}, {2})", "cast": "{0}.to({type})", "bitcast": "{0}.to({type}, bitcast=True)"}
 _ON_ALL = {**_MOVES, **{op: f"{{0}} {sign} {{1}}" for op, sign in _OPERATORS.items()}, "abs": "tl.abs({0})"}

@@ -15,9 +15,9 @@ from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.rescaling import is_finite, is_sound, rescaled_moments, rescaled_product
-from numtorch.kernels.cpu.rows import distance, moment, row_sum, squared_distance
+from numtorch.kernels.cpu.rows import distance, moment, pointers, row_sum, squared_distance
 from numtorch.kernels.jit import target
-from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch, pointer
+from numtorch.kernels.jit.arguments import BLOCK, FLOAT, INT, Scratch
 from numtorch.kernels.jit.lang import (
     SINGLE,
     TWO,
@@ -119,7 +119,7 @@ def batch_norm(
     if is_training:
         # Summing distances from the first element keeps the digits that a large mean would take.
         for i in range(count):
-            _line_up(lined.centre, i, x[i * layout.inner], layout)
+            _line_up(lined.centre, i, first(load(x + i * layout.inner, SINGLE)), layout)
         _sum(sums, distance, x, x, count, lined, layout)
     for i in range(count):
         mean[start + i] = x[i * layout.inner] + sums[i] / n if is_training else running_mean[start + i]
@@ -169,23 +169,31 @@ def batch_norm_gradient(
 
 
 def _plan(
-    kernel: Callable[..., Any], writes: tuple[int, ...], dtype: DType, outer: int, channels: int, inner: int, *rest: Any
+    kernel: Callable[..., Any],
+    writes: tuple[int, ...],
+    pattern: str,
+    dtype: DType,
+    outer: int,
+    channels: int,
+    inner: int,
+    *rest: Any,
 ) -> Launch:
-    width = 2 * target.host().lanes(dtype)
+    wide = dtypes.compute_dtype(dtype)
+    width = 2 * target.host().lanes(wide)
     span = min(round_up(ceil_div(BLOCK_ELEMENTS, outer), width), 4 * LONG)
     per_block = 1 if inner >= LONG else min(round_up(ceil_div(span, inner), width // math.gcd(width, inner)), channels)
-    lined = Scratch(dtype, width if inner >= LONG else round_up(per_block * inner, width))
+    lined = Scratch(wide, width if inner >= LONG else round_up(per_block * inner, width))
     return prepare(
         kernel, BLOCK, Channels(outer, channels, inner, per_block), Lined(*[lined] * 4),
-        *[Scratch(dtypes.float64, per_block)] * 2, *[pointer(dtype)] * 9, INT, *rest,
+        *[Scratch(dtypes.float64, per_block)] * 2, *pointers(pattern, dtype), INT, *rest,
         blocks=ceil_div(channels, per_block), work=4 * outer * channels * inner, writes=writes,
     )  # fmt: skip
 
 
 def plan_batch_norm(dtype: DType, outer: int, channels: int, inner: int) -> Launch:
     """Like the next, its launch takes the kernel's arguments from the first result on."""
-    return _plan(batch_norm, (0, 1, 2, 6, 7), dtype, outer, channels, inner, FLOAT, FLOAT)
+    return _plan(batch_norm, (0, 1, 2, 6, 7), "xwwxwwwwx", dtype, outer, channels, inner, FLOAT, FLOAT)
 
 
 def plan_batch_norm_gradient(dtype: DType, outer: int, channels: int, inner: int) -> Launch:
-    return _plan(batch_norm_gradient, (0, 1, 2), dtype, outer, channels, inner)
+    return _plan(batch_norm_gradient, (0, 1, 2), "xwwxxwwwx", dtype, outer, channels, inner)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numtorch.dtypes import DType
+from numtorch.dtypes import DType, compute_dtype
 from numtorch.kernels.cpu.register_transpose import fetch_square, store_turned, turned_square
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import Scratch
@@ -45,17 +45,21 @@ class Frame(NamedTuple):
 
 
 def frame_of(dtype: DType, planes: Planes, height: int, width: int, spans_width: bool) -> Frame:
-    side, is_flat = target.host().lanes(dtype), spans_width and planes.row_stride == planes.width * planes.column_stride
+    side, is_flat = (
+        target.host().lanes(compute_dtype(dtype)),
+        spans_width and planes.row_stride == planes.width * planes.column_stride,
+    )
     period, run = (planes.width, planes.width * min(height, planes.height)) if is_flat else (width + side, width)
     return Frame(planes, height, width, is_flat, [(n // period * width + n % period) * side for n in range(run + side)])
 
 
 def blocked_scratch(dtype: DType, *frames: Frame) -> Scratch:
     """For any of them. A ragged square is copied whole, and each of its pixels may stand in a row of its own."""
-    side = target.host().lanes(dtype)
+    side = target.host().lanes(compute_dtype(dtype))
     spare_rows = [ceil_div(side, frame.planes.width if frame.is_flat else frame.width) + 1 for frame in frames]
     return Scratch(
-        dtype, side * max((frame.height + rows) * frame.width for frame, rows in zip(frames, spare_rows, strict=True))
+        compute_dtype(dtype),
+        side * max((frame.height + rows) * frame.width for frame, rows in zip(frames, spare_rows, strict=True)),
     )
 
 

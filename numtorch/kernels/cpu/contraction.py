@@ -18,6 +18,7 @@ from numtorch.dtypes import DType
 from numtorch.kernels.cpu import pool, walk
 from numtorch.kernels.cpu.gemm import MAX_DEPTH_BYTES, PARALLEL_WORK
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.pairs import factor_type
 from numtorch.kernels.cpu.register_transpose import store_row, transpose, turned_square
 from numtorch.kernels.cpu.tile import FULL_HEIGHT, ROWS, add_product, panel_registers, registers_for, row_of_b, zero_row
 from numtorch.kernels.cpu.walk import Dimensions, locate, step
@@ -28,6 +29,7 @@ from numtorch.kernels.jit.lang import (
     Static,
     Vector,
     address_of,
+    as_pointer,
     fitted,
     lane_indices,
     lanes,
@@ -42,6 +44,7 @@ from numtorch.kernels.jit.lang import (
     unrolled,
 )
 from numtorch.kernels.space import Axis, Contraction, Launch, Operand, ceil_div, coalesced, round_up
+from numtorch.kernels.traced import cheapest
 
 TOTALS_BYTES = 256 << 10
 MAX_PANELS = 4
@@ -167,7 +170,7 @@ def _tile(
     offsets: Pointer, depth: int, b: Pointer,
 ) -> None:  # fmt: skip
     each = numbers(FULL_HEIGHT)
-    starts, sums = unrolled(_row_of_a, each, a, rows), unrolled(zero_row, each, a, width)
+    starts, sums = unrolled(_row_of_a, each, a, rows), unrolled(zero_row, each, totals, width)
     for k in range(depth):
         sums = unrolled(add_product, sums, starts, offsets[k], row_of_b(b + k * wide, width))
     unrolled(_finish_row, each, sums, totals, wide, addend, addend_row)
@@ -177,7 +180,7 @@ def contract(
     block: int, c: Pointer, a: Pointer, b: Pointer, bias: Pointer,
     totals: Pointer, packed: Pointer, starts: Pointer, square: Pointer, tables: Tables,
     shape: Geometry, batches: Dimensions, row_dims: Dimensions, depth_dims: Dimensions, blocking: Blocking,
-    width: Static,
+    factor: Static, width: Static,
 ) -> None:  # fmt: skip
     batch, rest = divmod(block, blocking.row_blocks * blocking.column_blocks)
     top, left = rest // blocking.column_blocks * blocking.rows, rest % blocking.column_blocks * blocking.columns
@@ -204,7 +207,8 @@ def contract(
                 tile = totals + (column * blocking.rows + row * wide)
                 fitted(
                     _tile, width, registers_for(columns - column, a), tile, wide, tile if k else starts + column,
-                    wide if k else 0, a, tables.a_rows + row, tables.a_depth, depth, packed + column * depth,
+                    wide if k else 0, as_pointer(address_of(a), factor), tables.a_rows + row, tables.a_depth, depth,
+                    as_pointer(address_of(packed + column * depth), factor),
                 )  # fmt: skip
     for column in range(0, columns, wide):
         target, source = c + column * shape.columns.c, totals + column * blocking.rows
@@ -215,7 +219,7 @@ def _blocking(shape: Geometry, batches: int, dtype: DType, panel: int) -> Blocki
     """The division that finishes soonest, counting each block's packing as well as its arithmetic."""
     rows, columns = shape.rows, shape.columns.size
     depth = round_up(ceil_div(shape.depth, ceil_div(shape.depth * dtype.itemsize, MAX_DEPTH_BYTES)), 16)
-    threads = max(1, min(pool.get_num_threads(), batches * rows * columns * shape.depth // PARALLEL_WORK))
+    threads = int(max(1, min(pool.get_num_threads(), batches * rows * columns * shape.depth // PARALLEL_WORK)))
 
     def divide(panels: int, more_blocks: int) -> Blocking:
         breadth = min(panels * panel, round_up(columns, panel))
@@ -229,7 +233,7 @@ def _blocking(shape: Geometry, batches: int, dtype: DType, panel: int) -> Blocki
         return (rounds + unevenness) * (blocking.rows + 16) * (blocking.columns + 4)
 
     extra = {0, 1, 2, 3, *(count * threads - 1 for count in (1, 2, 4))}
-    return min((divide(panels, more) for panels in range(1, MAX_PANELS + 1) for more in sorted(extra)), key=time)
+    return cheapest([divide(panels, more) for panels in range(1, MAX_PANELS + 1) for more in sorted(extra)], time)
 
 
 def _dimensions(axes: Sequence[Axis], *operands: str, order_by: str = "") -> Dimensions:
@@ -240,8 +244,11 @@ def _dimensions(axes: Sequence[Axis], *operands: str, order_by: str = "") -> Dim
     return walk.dimensions(sizes, merged, range(len(sizes)))
 
 
-def plan_contraction(dtype: DType, work: Contraction, b_length: int) -> Launch:
-    """Launched with the addresses of C, A, B, and a contiguous bias of [*batches, columns] or null. No size is 0."""
+def plan_contraction(dtype: DType, work: Contraction, b_length: int, of_pairs: DType | None = None) -> Launch:
+    """Launched with the addresses of C, A, B, and a contiguous bias of [*batches, columns] or null. No size is 0.
+
+    With `of_pairs`, the elements of A and B are pairs of bfloat16s, and C and the bias are of that dtype.
+    """
     batches, rows, depth = (math.prod(axis.size for axis in each) for each in (work.batches, work.rows, work.depth))
     shape, side = Geometry(rows, depth, work.columns, b_length), target.host().lanes(dtype)
     registers = panel_registers(dtype, work.columns.size)
@@ -249,9 +256,19 @@ def plan_contraction(dtype: DType, work: Contraction, b_length: int) -> Launch:
     counts = blocking.rows * blocking.columns, blocking.depth * blocking.columns, blocking.columns, side * side
     tables = Tables(*(Scratch(dtypes.int64, n) for n in [blocking.rows + ROWS] * 2 + [blocking.depth] * 2))
     return prepare(
-        contract, BLOCK, *[pointer(dtype)] * 4, *(Scratch(dtype, count) for count in counts), tables, shape,
-        _dimensions(work.batches, "c", "a", "b"), _dimensions(work.rows, "c", "a", order_by="c"),
-        _dimensions(work.depth, "a", "b", order_by="b"), blocking, Static(registers),
+        contract,
+        BLOCK,
+        *map(pointer, (of_pairs or dtype, dtype, dtype, of_pairs or dtype)),
+        *(Scratch(dtype, count) for count in counts),
+        tables,
+        shape,
+        _dimensions(work.batches, "c", "a", "b"),
+        _dimensions(work.rows, "c", "a", order_by="c"),
+        _dimensions(work.depth, "a", "b", order_by="b"),
+        blocking,
+        factor_type(dtype, bool(of_pairs)),
+        Static(registers),
         blocks=batches * blocking.row_blocks * blocking.column_blocks,
-        work=batches * rows * work.columns.size * depth // 4, writes=(0,),
-    )  # fmt: skip
+        work=batches * rows * work.columns.size * depth // 4,
+        writes=(0,),
+    )

@@ -41,6 +41,7 @@ from numtorch.kernels.jit.lang import (
     store,
 )
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
+from numtorch.kernels.traced import cheapest
 
 MAX_DEPTH_BYTES = 1024  # of one row of A, so that a tile's rows stay in the L1 cache
 MAX_COLUMNS = 1024
@@ -191,7 +192,7 @@ def divided(product: Product, batches: int, dtype: DType, panel: int, max_rows: 
     """The division that finishes soonest, counting each block's packing as well as its arithmetic."""
     rows, columns, full_depth = product.rows, product.columns, max(product.depth, 1)
     depth = round_up(ceil_div(full_depth, ceil_div(full_depth * dtype.itemsize, MAX_DEPTH_BYTES)), 8)
-    threads = max(1, min(pool.get_num_threads(), batches * rows * columns * full_depth // PARALLEL_WORK))
+    threads = int(max(1, min(pool.get_num_threads(), batches * rows * columns * full_depth // PARALLEL_WORK)))
     widest = max(panel, min(target.cache_bytes() // 2 // (depth * dtype.itemsize), max_columns) // panel * panel)
     fewest_down, fewest_across = ceil_div(rows, max_rows), ceil_div(columns, widest)
     cost_of_a_row = 12 if product.a_row == 1 or dtype in dtypes.HALVES else 3  # in columns of arithmetic
@@ -209,7 +210,7 @@ def divided(product: Product, batches: int, dtype: DType, panel: int, max_rows: 
     candidates = [
         divide(round_up(fewest_down, down), round_up(fewest_across, across)) for down in counts for across in counts
     ]
-    return min(candidates, key=time) if threads > 1 else candidates[0]
+    return cheapest(candidates, time) if threads > 1 else candidates[0]
 
 
 def work_of(product: Product, count: int) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
+from numtorch.kernels.cpu import pool
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.tile import zeros
 from numtorch.kernels.cpu.walk import Dimensions, locate
@@ -35,6 +36,7 @@ from numtorch.kernels.jit.lang import (
 from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 
 BLOCK_ELEMENTS = 32_768
+STREAMED_ELEMENTS = 131_072  # of a block of rows, where the matrix is large
 MAX_STRIP = 4096  # results that stay in the L1 cache while columns are added to them
 RUN = 4096  # terms that are summed apart from the rest, so that a long sum stays accurate
 COLUMNS = 8
@@ -64,20 +66,22 @@ def _add_terms(sums: Vector, row: Pointer, k: int, left: int, x: Vector) -> Vect
 
 
 @routine
-def _add_sum(number: int, sums: Vector, y: Pointer) -> None:
-    y[number] += first(fold(add, sums))
+def _add_sum(number: int, sums: Vector, y: Pointer, apart: int) -> None:
+    y[number * apart] += first(fold(add, sums))
 
 
 @routine
 def _dot_rows(y: Pointer, matrix: Pointer, x: Pointer, count: int, depth: int, shape: MatrixWalk) -> None:
-    """Four rows at a time, so that each load of the vector serves four."""
-    for row in range(0, count, 4):
-        rows = unrolled(_row, numbers(FOUR), matrix + row * shape.output_step, count - 1 - row, shape.output_step)
+    """Four rows at a time, so that each load of the vector serves four. They lie far apart, to be four long streams."""
+    apart = (count + 3) // 4
+    for row in range(apart):
+        last = (count - 1 - row) // apart
+        rows = unrolled(_row, numbers(FOUR), matrix + row * shape.output_step, last, apart * shape.output_step)
         for start in range(0, depth, RUN):
             totals = unrolled(zeros, numbers(FOUR), y, TWO)
             for k in range(start, lesser(start + RUN, depth), lanes(y, TWO)):
                 totals = unrolled(_add_terms, totals, rows, k, depth - k, load_first(x + k, depth - k, 0, TWO))
-            unrolled(_add_sum, numbers(FOUR), totals, y + row)
+            unrolled(_add_sum, numbers(FOUR), totals, y + row, apart)
 
 
 @routine
@@ -139,7 +143,8 @@ def shape_of(product: Product) -> MatrixWalk | None:
     else:
         return None
     if steps[1:] == (1, 1):
-        strip = round_up(ceil_div(BLOCK_ELEMENTS, product.depth + 1), 4)
+        elements = min(max(outputs * product.depth // (2 * pool.get_num_threads()), BLOCK_ELEMENTS), STREAMED_ELEMENTS)
+        strip = round_up(ceil_div(elements, product.depth + 1), 4)
     elif steps[0] == 1:
         strip = round_up(ceil_div(outputs, ceil_div(outputs, MAX_STRIP)), 64)
     else:
@@ -153,7 +158,11 @@ def part_depth(shape: MatrixWalk, depth: int) -> int:
     """Columns are divided among threads whole, because a core streams a long run much faster than many short ones."""
     is_by_rows = shape.depth_step == shape.vector_step == 1
     fewest = BLOCK_ELEMENTS * 2 // shape.outputs if is_by_rows else max(BLOCK_ELEMENTS * 2 // shape.outputs, 128)
-    return depth if is_by_rows and shape.strips > 1 else round_up(max(fewest, min(depth // 64, 8 * RUN), 1), 64)
+    return (
+        depth
+        if is_by_rows and shape.outputs > 4 and shape.outputs * depth > BLOCK_ELEMENTS
+        else round_up(max(fewest, min(depth // 64, 8 * RUN), 1), 64)
+    )
 
 
 def plan(

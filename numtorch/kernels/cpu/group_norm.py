@@ -7,8 +7,18 @@ from __future__ import annotations
 
 from numtorch.dtypes import DType
 from numtorch.kernels.cpu.rescaling import is_finite, rescaled_product
-from numtorch.kernels.cpu.rows import Rows, divide_rows, itself, moment, plan_rows, row_moments, row_sum, rows_of
-from numtorch.kernels.jit.arguments import FLOAT, pointer
+from numtorch.kernels.cpu.rows import (
+    Rows,
+    divide_rows,
+    itself,
+    moment,
+    plan_rows,
+    pointers,
+    row_moments,
+    row_sum,
+    rows_of,
+)
+from numtorch.kernels.jit.arguments import FLOAT
 from numtorch.kernels.jit.lang import TWO, Pointer, address_of, first, fma, lanes, load_first, splat, store_first
 from numtorch.kernels.space import Launch
 
@@ -57,7 +67,7 @@ def group_norm_gradient(
 
 def plan_group_norm(dtype: DType, samples: int, groups: int, members: int, inner: int, is_gradient: bool) -> Launch:
     """The launch takes the kernel's arguments from the first result to the last pointer, and then any `eps`."""
-    rows, real = divide_rows(samples * groups, members * inner), pointer(dtype)
+    rows = divide_rows(samples * groups, members * inner)
     if is_gradient:
-        return plan_rows(group_norm_gradient, rows, *[real] * 8, groups, members, inner, outputs=3)
-    return plan_rows(group_norm, rows, *[real] * 6, FLOAT, groups, members, inner, outputs=3)
+        return plan_rows(group_norm_gradient, rows, *pointers("xwwxxwww", dtype), groups, members, inner, outputs=3)
+    return plan_rows(group_norm, rows, *pointers("xwwxww", dtype), FLOAT, groups, members, inner, outputs=3)

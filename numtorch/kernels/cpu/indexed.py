@@ -37,6 +37,7 @@ from numtorch.kernels.jit.lang import (
 from numtorch.kernels.space import Launch, Space, ceil_div, round_up
 
 BATCH = 512  # indices that are checked and turned into offsets together
+COPIED, FILLED = 1, 2  # what may happen to a contiguous row that has one index
 LONG_STRIP = 256  # elements of a row that are worth a thread
 
 
@@ -98,6 +99,9 @@ def _move_row(
             for i in range(0, count, lanes(row, TWO)):
                 value = load_first(source + i, count - i, 0, TWO)
                 store_first(to + i, count - i, load_first(to + i, count - i, 0, TWO) + value)
+        elif is_run == FILLED:
+            for i in range(0, count, lanes(row)):
+                store_first(to + i, count - i, splat(source[0], row))
         else:
             copy_run(to, source, count)
         return 0
@@ -149,7 +153,8 @@ def plan_move(dtype: DType, space: Space, bounds: Bounds, writes: bool, adds: bo
     strip, group = round_up(ceil_div(width, strips), 16), ceil_div(places, ceil_div(blocks, strips))
     share = Share(width, strip, ceil_div(width, strip), places, group, rows)
     steps = tuple(each.strides[0] for each in operands)
-    is_run = steps == (1, 1, 0)  # one index for a contiguous row. A kernel with both loops gathers a tenth slower.
+    # A kernel that had the loops for whole rows too would gather a tenth slower.
+    is_run = COPIED if steps == (1, 1, 0) else FILLED * (steps == (0, 1, 0) and writes and not adds)
     return prepare(
         move, BLOCK, pointer(dtype), pointer(dtype), pointer(dtypes.int64), Scratch(dtypes.int64, BATCH),
         steps, walk.dimensions(sizes, operands, owned), walk.dimensions(sizes, operands, shared),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import struct
 from array import array
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ from numtorch.kernels.jit.lang import (
     stack_words,
 )
 from numtorch.kernels.space import Launch
+from numtorch.kernels.traced import Traced, value_of
 
 MAX_ARGUMENTS = 64
 # Work below this many simple operations is not worth giving up the GIL for.
@@ -31,7 +33,7 @@ BRIEF = 20_000
 # The words at the start of a prepared launch. One conversion per argument follows, then the kernel's own words.
 KERNEL, BLOCKS, SCRATCH_BYTES, IS_BRIEF, ARGUMENT_COUNT, POOL, HEAP, CONVERSIONS = range(8)
 _SLOTS = Static(MAX_ARGUMENTS * SLOT_WORDS)
-_AS_INT, _AS_FLOAT = int(Conversion.INT), int(Conversion.FLOAT)
+_AS_INT, _AS_FLOAT, _AS_COMPLEX = map(int, Conversion)  # a greater conversion is the place of a word to overwrite
 
 
 def _launch(prepared: int, argument_array: int, count: int) -> int:
@@ -53,6 +55,8 @@ def _launch(prepared: int, argument_array: int, count: int) -> int:
             slot[0] = libc.PyLong_AsLongLong(objects[i])
         elif plan[CONVERSIONS + i] == _AS_FLOAT:
             slot[0] = float_bits(libc.PyFloat_AsDouble(objects[i]))
+        elif plan[CONVERSIONS + i] > _AS_COMPLEX:
+            plan[plan[CONVERSIONS + i]] = libc.PyLong_AsLongLong(objects[i])
         else:
             slot[0] = float_bits(libc.PyComplex_RealAsDouble(objects[i]))
             slot[1] = float_bits(libc.PyComplex_ImagAsDouble(objects[i]))
@@ -85,6 +89,7 @@ class Prepared(bytearray):
     meaning: Any = None
     code: tuple[Callable[..., Any], Group]
     kept: Any = None  # other launches, to which its words point
+    words: list[Any] | None = None  # as they were given, if some are traced
 
     def word(self, place: int) -> int:
         return ctypes.c_int64.from_buffer(self, 8 * place).value
@@ -104,11 +109,22 @@ class Prepared(bytearray):
         return 0
 
 
+def filled_kind(like: Prepared, describe: Callable[..., Any]) -> type[Prepared]:
+    """The class of the launches that a plan's template makes. `describe` gives their meaning from their `sizes`."""
+    shared = {"name": like.name, "writes": like.writes, "code": like.code, "__slots__": ("sizes",)}
+    return type("Filled", (Prepared,), shared | {"meaning": property(lambda self: describe(*self.sizes))})
+
+
+def _bind(definition: int, prepared: int) -> int:
+    return libc.PyCFunction_NewEx(libc.PyLong_AsLongLong(definition), prepared, 0)
+
+
 @functools.cache
-def _launcher() -> Callable[[Prepared], Launch]:
+def binder() -> Callable[[Prepared], Launch]:
+    """A built-in that makes the built-in which runs a prepared launch."""
     heap.allocator()
     pool.load_worker()
-    return cpython.builtin_factory(_launch, cpython.METH_FASTCALL)
+    return cpython.builtin_factory(_bind, cpython.METH_O)(cpython.definition(_launch, cpython.METH_FASTCALL))
 
 
 def prepare(
@@ -125,9 +141,25 @@ def prepare(
         raise RuntimeError(f"a kernel takes at most {MAX_ARGUMENTS} operands, got {len(conversions)}")
     is_brief = blocks == 1 and work < BRIEF
     header = [0, blocks, scratch_bytes, is_brief, len(conversions), pool.STATE, heap.STATE]
-    prepared = Prepared(array("q", [*header, *conversions, *words]))
+    words = [*header, *conversions, *words]
+    values = list(map(value_of, words))
+    prepared = Prepared(struct.pack("".join("qd"[isinstance(each, float)] for each in values), *values))
+    prepared.words = words if any(isinstance(each, Traced) for each in words) else None
     prepared.name, prepared.writes, prepared.code = kernel.__name__, writes, (kernel, signature)
     recording.count_prepared(len(prepared))
     if recording.local.recorder is None:
         prepared.address()
-    return _launcher()(prepared)
+    return binder()(prepared)
+
+
+def with_last_word_passed(launch: Launch) -> Launch | None:
+    """A copy that takes the kernel's last word as one more argument. None unless the GIL is held while it runs."""
+    prepared = getattr(launch, "__self__", None)
+    if not isinstance(prepared, Prepared) or not prepared.word(IS_BRIEF):
+        return None
+    words, count = array("q", bytes(prepared)), prepared.word(ARGUMENT_COUNT)
+    words[ARGUMENT_COUNT] += 1
+    words.insert(CONVERSIONS + count, len(words))
+    copy = Prepared(words)
+    vars(copy).update(vars(prepared))
+    return binder()(copy) if count < MAX_ARGUMENTS else None

@@ -41,12 +41,12 @@ from numtorch.kernels.jit.lang import (
 )
 from numtorch.kernels.space import Launch, ceil_div, round_up
 
-SCRATCH = -1  # the base that stands for a thread's own memory, in slabs
+SCRATCH = -1  # the base that stands for a thread's own memory in slabs, and for a launch list's own
 _FIRST_BASE = 2  # after zero, which numbers are counted from, and that one
 _ARGUMENT_WORDS = 4  # base, offset, step, and a complex number's second word
 _SLOTS, _BASES = Static(MAX_ARGUMENTS * SLOT_WORDS), Static(MAX_ARGUMENTS + _FIRST_BASE)
 # The words at the start of a launch list. Each launch follows: the address of its plan, then its arguments.
-_CALLS, _SCRATCH_BYTES, _IS_BRIEF, _POOL, _HEAP, _ERROR, _ATTRIBUTE, _HEADER = range(8)
+_CALLS, _SCRATCH_BYTES, _IS_BRIEF, _POOL, _HEAP, _ERROR, _ATTRIBUTE, _OWN_BYTES, _HEADER = range(9)
 _ADDRESS_ATTRIBUTE = "_ptr"
 
 
@@ -87,11 +87,12 @@ def _run_list(launch_list: int, object_array: int, count: int) -> int:
     words, objects = as_pointer(libc.PyByteArray_AsString(launch_list), WORDS), as_pointer(object_array, WORDS)
     threads, slots = as_pointer(words[_POOL], WORDS), stack_words(_SLOTS)
     most = threads[pool.THREADS]
-    scratch = heap.take(as_pointer(words[_HEAP], WORDS), most * words[_SCRATCH_BYTES] + 8 * (count + _FIRST_BASE))
+    shared = most * words[_SCRATCH_BYTES]
+    scratch = heap.take(as_pointer(words[_HEAP], WORDS), shared + words[_OWN_BYTES] + 8 * (count + _FIRST_BASE))
     if not scratch:
         return 0
-    bases = as_pointer(scratch + most * words[_SCRATCH_BYTES], WORDS)
-    bases[0] = 0
+    bases = as_pointer(scratch + shared + words[_OWN_BYTES], WORDS)
+    bases[0], bases[1] = 0, scratch + shared
     for i in range(count):
         address = libc.PyObject_GetAttr(objects[i], words[_ATTRIBUTE])
         if not address:
@@ -169,11 +170,11 @@ def _runner() -> Callable[[_LaunchList], Callable[..., int]]:
     return cpython.builtin_factory(_run_list, cpython.METH_FASTCALL)
 
 
-def plan_launch_list(calls: Sequence[Call]) -> Callable[..., int]:
+def plan_launch_list(calls: Sequence[Call], own_bytes: int = 0) -> Callable[..., int]:
     """Called with an object for each base, whose `_ptr` is its address. Raises `LaunchFailed`."""
     is_brief = all(call.kernel.word(IS_BRIEF) for call in calls)
     header = [len(calls), _most_scratch(calls), is_brief, pool.STATE, heap.STATE]
-    header += id(LaunchFailed), id(_ADDRESS_ATTRIBUTE)
+    header += id(LaunchFailed), id(_ADDRESS_ATTRIBUTE), own_bytes
     launch_list = _LaunchList(array("q", [*header, *_encoded(calls)]))
     launch_list.kept = calls
     return _runner()(launch_list)

@@ -12,10 +12,11 @@ from numtorch.kernels.cpu.rows import (
     block_count,
     divide_rows,
     plan_rows,
+    pointers,
     row_moments,
     rows_of,
 )
-from numtorch.kernels.jit.arguments import FLOAT, Fixed, pointer
+from numtorch.kernels.jit.arguments import FLOAT, Fixed
 from numtorch.kernels.jit.lang import (
     SINGLE,
     TWO,
@@ -94,7 +95,15 @@ def plan_layer_norm(
     dtype: DType, count: int, length: int, weight: DType | None, bias: DType | None, centres: bool = True
 ) -> Launch:
     """The statistics, and below the sums, are of the dtype that `dtype` is computed in. So may a weight or bias be."""
-    return plan_rows(layer_norm, divide_rows(count, length), *[pointer(dtype)] * 6, FLOAT, Fixed(centres), outputs=3)
+    return plan_rows(
+        layer_norm,
+        divide_rows(count, length),
+        *pointers("xwwxp", dtype, weight),
+        *pointers("p", dtype, bias),
+        FLOAT,
+        Fixed(centres),
+        outputs=3,
+    )
 
 
 def plan_layer_norm_gradient(
@@ -102,4 +111,6 @@ def plan_layer_norm_gradient(
 ) -> tuple[int, Launch]:
     """How many rows each of the two sums has, and the launch."""
     rows = divide_rows(count, length)
-    return block_count(rows), plan_rows(layer_norm_gradient, rows, *[pointer(dtype)] * 8, Fixed(centres), outputs=3)
+    return block_count(rows), plan_rows(
+        layer_norm_gradient, rows, *pointers("xwwxxwwp", dtype, weight), Fixed(centres), outputs=3
+    )

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from numtorch.kernels.cpu import transposition, walk
-from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.launch import prepare, with_last_word_passed
 from numtorch.kernels.cpu.walk import Dimensions, locate, run_row, step
 from numtorch.kernels.jit.arguments import BLOCK
 from numtorch.kernels.jit.body import Body, Stream
@@ -90,11 +90,14 @@ def plan_map(program: Program, space: Space, failure: Failure | None = None) -> 
     total = math.prod(sizes)
     work = total * walk.cost(program)
     blocks = walk.even_blocks(min(work // walk.BLOCK_WORK, MAX_BLOCKS * ceil_div(total, 1 << 20)))
+    unit = 64
     if scattered := [stream for stream in statement.outputs if stream.displaced_by is not None]:
-        blocks = 1  # two elements may have one destination, so they go in order
+        # Elements that differ only along the indexed dimensions may have one destination, so they go in order.
+        indexed = [dim for each in operands[:outputs] for dim, stride in enumerate(each.strides) if not stride]
+        unit = math.prod(sizes[: max(indexed, default=0) + 1])
         if any(walk.is_scattered(stream) or stream.pattern == "broadcast" for stream in scattered):
             statement = statement._replace(lanes=1)
-    block_size = round_up(ceil_div(total, blocks), 64)
+    block_size = round_up(ceil_div(total, blocks), unit)
     return prepare(
         map_loop,
         BLOCK,
@@ -108,3 +111,8 @@ def plan_map(program: Program, space: Space, failure: Failure | None = None) -> 
         blocks=ceil_div(total, block_size),
         work=work,
     )
+
+
+def for_shorter_rows(launch: Launch) -> Launch | None:
+    """From a brief launch over one row, one that takes a length up to that row's as its last argument."""
+    return with_last_word_passed(launch)  # which is `total`

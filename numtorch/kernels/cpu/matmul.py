@@ -10,7 +10,8 @@ import math
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.kernels.cpu import gemm, gemv, half_gemm, heap, walk
+from numtorch.kernels import precision
+from numtorch.kernels.cpu import gemm, gemv, half_gemm, heap, pairs, walk
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.jit.arguments import BLOCK, pointer
 from numtorch.kernels.jit.lang import TWO, Pointer, lanes, lesser, load_first, store_first
@@ -19,6 +20,7 @@ from numtorch.kernels.space import Launch, Product, ceil_div, round_up
 SMALL_RESULT = 128 * 128
 PART_DEPTH = 1024
 MAX_PARTS = 64
+FEWEST_ROUNDED = 32  # rows, columns and steps, below which rounding to bfloat16 wins nothing
 
 
 def add_parts(block: int, c: Pointer, parts: Pointer, addend: Pointer, shape: Product, count: int, each: int) -> None:
@@ -73,6 +75,7 @@ def plan_matmul(
     batches, depths = walk.batch_dimensions(batch_shape, a_strides, b_strides), (product.depth, product.depth, 0)
     if shape and (shape.depth_step == shape.vector_step == 1 or product.depth <= 8 * gemv.RUN):
         return gemv.plan(dtype, dtype, shape, batches, count, depths)
-    if dtype in dtypes.HALVES:
+    may_round = dtype is dtypes.float32 and precision.cpu_rounds_to_bfloat16 and pairs.takes_pairs(dtypes.bfloat16)
+    if dtype in dtypes.HALVES or (may_round and min(product[:3]) >= FEWEST_ROUNDED):
         return half_gemm.plan(dtype, product, batches, count)
     return gemm.plan(dtype, product, batches, count, depths)

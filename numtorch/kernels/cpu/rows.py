@@ -6,9 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numtorch import dtypes
+from numtorch.dtypes import DType
 from numtorch.kernels.cpu.launch import prepare
 from numtorch.kernels.cpu.rescaling import is_sound, rescaled_moments
-from numtorch.kernels.jit.arguments import BLOCK
+from numtorch.kernels.jit.arguments import BLOCK, pointer
 from numtorch.kernels.jit.lang import (
     SINGLE,
     TWO,
@@ -110,3 +112,9 @@ def row_moments(x: Pointer, length: int, eps: float, centres: int) -> tuple[Vect
         return mean, scale
     true_mean, _, true_scale = rescaled_moments(x, 1, 0, length, eps, centres)
     return splat(true_mean, x, SINGLE), splat(true_scale, x, SINGLE)
+
+
+def pointers(pattern: str, dtype: DType, parameter: DType | None = None) -> list[Any]:
+    """For each letter, a pointer: "x" to `dtype`, "w" to what that is computed in, and "p" to a parameter."""
+    wide = dtypes.compute_dtype(dtype)
+    return [pointer({"x": dtype, "w": wide, "p": parameter or wide}[letter]) for letter in pattern]

@@ -13,6 +13,7 @@ from numtorch.kernels.cpu.rows import (
     gradual_exp_of_nonpositive,
     itself,
     plan_rows,
+    pointers,
     product,
     row_max,
     row_sum,
@@ -20,6 +21,7 @@ from numtorch.kernels.cpu.rows import (
 )
 from numtorch.kernels.jit.arguments import INT, pointer
 from numtorch.kernels.jit.lang import (
+    SINGLE,
     TWO,
     Pointer,
     Vector,
@@ -28,6 +30,7 @@ from numtorch.kernels.jit.lang import (
     elementwise,
     first,
     lanes,
+    load,
     load_first,
     log,
     routine,
@@ -43,6 +46,12 @@ _shifted_exp = elementwise(lambda x, _, peak: maths.exp_of_nonpositive(x - peak)
 
 @routine
 def _store_softmax(y: Pointer, x: Pointer, n: int, peak: Vector) -> None:
+    if address_of(y + 1) - address_of(y) == 2:  # halves would be rounded twice
+        total = row_sum(_shifted_exp, x, x, n, peak)
+        scale = where(total == 0, total, 1 / total)
+        for i in range(0, n, lanes(x, TWO)):
+            store_first(y + i, n - i, gradual_exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak) * scale)
+        return
     for i in range(0, n, lanes(x, TWO)):
         store_first(y + i, n - i, gradual_exp_of_nonpositive(load_first(x + i, n - i, 0, TWO) - peak))
     total = row_sum(itself, y, y, n, peak)
@@ -112,7 +121,7 @@ def cross_entropy(
             return 1
         peak = row_max(x, n)
         log_total = log(row_sum(_shifted_exp, x, x, n, peak))
-        losses[row] = first(log_total - (x[target] - peak))
+        losses[row] = first(log_total - (load(x + target, SINGLE) - peak))
         _store_shifted(log_p + row * n, x, n if address_of(log_p) else 0, peak, log_total)
     return 0
 
@@ -131,7 +140,7 @@ def cross_entropy_gradient(
             return 1
         for i in range(0, n, lanes(y, TWO)):
             store_first(dx + i, n - i, exp_of_nonpositive(load_first(y + i, n - i, 0, TWO)) * g)
-        dx[target] -= g
+        dx[target] = first(exp_of_nonpositive(load(y + target, SINGLE)) * g) - g
     return 0
 
 
@@ -149,8 +158,8 @@ def plan_safe_softmax(dtype: DType, count: int, length: int) -> Launch:
 
 def plan_cross_entropy(dtype: DType, count: int, length: int, gradient: bool) -> Launch:
     """The losses and their gradient are of the dtype that `dtype` is computed in."""
-    real, rows = pointer(dtype), divide_rows(count, length)
+    (real, wide), rows = pointers("xw", dtype), divide_rows(count, length)
     rest = real, pointer(dtypes.int64), INT
     if gradient:
-        return plan_rows(cross_entropy_gradient, rows, real, real, INT, *rest, outputs=1)
-    return plan_rows(cross_entropy, rows, real, real, *rest, outputs=2)
+        return plan_rows(cross_entropy_gradient, rows, real, wide, INT, *rest, outputs=1)
+    return plan_rows(cross_entropy, rows, wide, real, *rest, outputs=2)

@@ -12,10 +12,11 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numtorch.dtypes import DType
+from numtorch.dtypes import DType, compute_dtype
 from numtorch.kernels import scalar
 from numtorch.kernels.cpu.blocked import Frame, blocked_scratch, frame_of, pack_blocked, plane_at, unpack_blocked
 from numtorch.kernels.cpu.launch import prepare
+from numtorch.kernels.cpu.rows import pointers
 from numtorch.kernels.jit import target
 from numtorch.kernels.jit.arguments import BLOCK, FLOAT, Scratch, pointer
 from numtorch.kernels.jit.lang import (
@@ -293,11 +294,11 @@ def fits(dtype: DType, planes: Planes, slides: Slides) -> bool:
     down, across = (
         (slide.taps - 1) * slide.dilation + slide.stride * count for slide, count in zip(slides, (1, RUN), strict=True)
     )
-    return 2 * planes.channels >= target.host().lanes(dtype) and down * across <= MAX_BLOCKED_PIXELS
+    return 2 * planes.channels >= target.host().lanes(compute_dtype(dtype)) and down * across <= MAX_BLOCKED_PIXELS
 
 
 def _stencil(dtype: DType, results: Planes, given: Planes, slides: Slides, is_adjoint: bool) -> Stencil:
-    side, taps = target.host().lanes(dtype), slides[0].taps * slides[1].taps
+    side, taps = target.host().lanes(compute_dtype(dtype)), slides[0].taps * slides[1].taps
     (row_taps, top, high), (column_taps, left, wide) = (_meetings(slide, is_adjoint) for slide in slides)
     row_step, column_step = (1 if is_adjoint else slide.stride for slide in slides)
     rows, columns = ceil_div(results.height, len(row_taps)), ceil_div(results.width, len(column_taps))
@@ -347,23 +348,25 @@ def plan_sums(dtype: DType, results: Planes, given: Planes, slides: Slides, is_a
 
 
 def plan_maxima(dtype: DType, results: Planes, given: Planes, slides: Slides) -> Launch:
-    """The places are of `dtype`, so a plane must be small enough for it to count exactly."""
+    """The places are of the dtype that `dtype` is computed in, so a plane must be small enough for it to count."""
     work, (down, across) = _stencil(dtype, results, given, slides, False), slides
     shifts = [
         i * down.dilation * given.width + j * across.dilation for i in range(down.taps) for j in range(across.taps)
     ]
     blockedes = (blocked_scratch(dtype, frame) for frame in (work.results, work.results, work.given))
-    return _plan_boxes(maxima, work, *[pointer(dtype)] * 3, *blockedes, work, shifts, (down.dilation, across.dilation))
+    return _plan_boxes(
+        maxima, work, *pointers("xwx", dtype), *blockedes, work, shifts, (down.dilation, across.dilation)
+    )
 
 
 def plan_weight_gradient(dtype: DType, slopes: Planes, given: Planes, slides: Slides) -> tuple[int, Launch]:
-    """Also how many parts the gradient comes in."""
+    """Also how many parts the gradient comes in. They are of the dtype that `dtype` is computed in."""
     work = _stencil(dtype, slopes, given, slides, False)
     per_sample = work.down.boxes * work.across.boxes * _box_work(work)
     each = max(ceil_div(given.samples, ceil_div(ENOUGH_BLOCKS, work.groups)), ceil_div(BLOCK_WORK, per_sample))
     parts, blockedes = ceil_div(given.samples, each), [blocked_scratch(dtype, frame) for frame in work[:3]]
-    sums = Scratch(dtype, work.tap_count * target.host().lanes(dtype))
+    sums = Scratch(compute_dtype(dtype), work.tap_count * target.host().lanes(compute_dtype(dtype)))
     return parts, prepare(
-        weight_gradient, BLOCK, *[pointer(dtype)] * 3, *blockedes, sums, work, each,
+        weight_gradient, BLOCK, *pointers("wxx", dtype), *blockedes, sums, work, each,
         blocks=parts * work.groups, work=4 * given.samples * work.groups * per_sample,
     )  # fmt: skip

@@ -54,7 +54,7 @@ from numtorch.kernels.space import Launch, Planes, ceil_div, round_up
 POINTS = {4: (0, 1, -1), 6: (0, Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2))}
 MAX_TILES = 56  # of a box
 CHANNELS = 32  # of a slice
-ENOUGH_BLOCKS = 16
+ENOUGH_BLOCKS = 32
 Matrix = tuple[tuple[float, ...], ...]
 
 
@@ -406,11 +406,15 @@ def plan_winograd(dtype: DType, work: Work, side: int, is_gradient: bool) -> tup
     # The gradient sums over the boxes, so then they must not depend on the threads.
     box = _best_box(counts, panels, 1 if is_gradient else pool.get_num_threads())
     boxes, tiles, slices = _box_count(counts, box), math.prod(box), ceil_div(inputs, each)
+    part = ceil_div(boxes, max(1, min(ENOUGH_BLOCKS // (slices * panels), boxes // 4)))
+    # Narrower slices of the gradient pack the other operand more often, but change no sum.
+    while is_gradient and each >= 2 * pixel and ceil_div(boxes, part) * slices * panels < pool.get_num_threads():
+        each = round_up(each // 2, pixel)
+        slices = ceil_div(inputs, each)
     input = _tiled(dtype, work.input, (-work.padding[0], -work.padding[1]), side, step, counts, box)
     output = _tiled(dtype, work.output, (0, 0), step, step, counts, box)
     weight = _tiled_weight(dtype, work.weight, each)._replace(turn=-1 if work.is_reversed else 1)
     if is_gradient:
-        part = ceil_div(boxes, max(1, min(ENOUGH_BLOCKS // (slices * panels), boxes // 4)))
         division = Division(slices, panels, boxes, part, outputs * inputs * taps * taps)
         operands, shapes = (weight, input, output), ((each, panel), (tiles, each), (tiles, panel))
         matrices = tuple(zip(*from_weights, strict=True)), from_input, from_output

@@ -19,13 +19,13 @@ A launch is prepared once, with a tree of arguments that mirrors the kernel's pa
 from __future__ import annotations
 
 import enum
-import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numtorch.dtypes import DType
 from numtorch.kernels.jit.body import Body
 from numtorch.kernels.jit.lang import Static
+from numtorch.kernels.traced import TracedFloat, TracedInt
 
 SLOT_WORDS = 2  # each launch argument gets room for a complex number
 
@@ -87,19 +87,19 @@ def Fixed(value: int) -> Leaf:
 class Flattened(NamedTuple):
     signature: Group
     conversions: list[Conversion]
-    words: list[int]
+    words: list[Any]  # ints and floats
     scratch_bytes: int
 
 
 @dataclass
 class _Flattener:
     conversions: list[Conversion] = field(default_factory=list)
-    words: list[int] = field(default_factory=list)
+    words: list[Any] = field(default_factory=list)
     tables: list[tuple[int, list[int]]] = field(default_factory=list)
     scratch_bytes: int = 0
 
     def visit(self, node: Any) -> Any:
-        if isinstance(node, int):
+        if isinstance(node, int | TracedInt):
             self.words.append(node)
             return _STORED_INT
         if isinstance(node, Body):
@@ -114,9 +114,9 @@ class _Flattener:
             self.conversions += [Conversion.INT] * node.count
             return reference(int)
         if isinstance(node, Static):
-            return Leaf("static", node.value)
-        if isinstance(node, float):
-            self.words += struct.unpack("q", struct.pack("d", node))
+            return Leaf("static", node.value.pinned() if isinstance(node.value, TracedInt) else node.value)
+        if isinstance(node, float | TracedFloat):
+            self.words.append(node)
             return _STORED_FLOAT
         if isinstance(node, Scratch):
             self.words.append(self.scratch_bytes)

@@ -35,7 +35,12 @@ def immortal(owner: Any) -> int:
     return ctypes.addressof(owner)
 
 
+def definition(function: Callable[..., int], convention: int) -> int:
+    """Compile `function(self, ...)`, and give the address of its `PyMethodDef`."""
+    return immortal(_MethodDef(function.__name__.encode(), loader.address(function), convention, None))
+
+
 def builtin_factory(function: Callable[..., int], convention: int) -> Callable[[object], Callable[..., Any]]:
-    """Compile `function(self, ...)`. The result makes a built-in of it for any `self`."""
-    definition = immortal(_MethodDef(function.__name__.encode(), loader.address(function), convention, None))
-    return lambda self: _new_builtin(definition, self, None)
+    """The result makes a built-in of the function for any `self`."""
+    address = definition(function, convention)
+    return lambda self: _new_builtin(address, self, None)

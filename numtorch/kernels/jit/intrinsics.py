@@ -14,6 +14,7 @@ from llvmlite import ir
 from llvmlite.ir import IRBuilder as Builder
 from numba import types
 from numba.core import cgutils
+from numba.extending import lower_cast
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
@@ -33,7 +34,7 @@ from numtorch.kernels.jit.llvm_printer import (
     traced,
 )
 from numtorch.kernels.jit.lowering import TARGET
-from numtorch.kernels.jit.numba_types import DTYPES, NUMBER_TYPES, StaticType, VectorType
+from numtorch.kernels.jit.numba_types import DTYPES, NUMBER_TYPES, HalfType, StaticType, VectorType
 from numtorch.kernels.scalar import Program, Scalar, fma, trace
 
 Resolved = tuple[Any, Callable[..., Any]]
@@ -64,6 +65,20 @@ def _conversion(source: DType, target: DType) -> Program:
 
 def _converted(builder: Builder, value: ir.Value, source: DType, target: DType) -> ir.Value:
     return Printer(builder, value.type.count).print(_conversion(source, target), [(value,)])[0][0]
+
+
+def _converted_number(builder: Builder, value: ir.Value, source: DType, target: DType) -> ir.Value:
+    return builder.extract_element(_converted(builder, repeat(builder, value, 1), source, target), I32(0))
+
+
+@lower_cast(HalfType, types.Float)
+def _from_half(context: Any, builder: Builder, half: HalfType, to: Any, value: ir.Value) -> ir.Value:
+    return context.cast(builder, _converted_number(builder, value, half.element, dtypes.float32), types.float32, to)
+
+
+@lower_cast(types.Number, HalfType)
+def _to_half(context: Any, builder: Builder, given: Any, half: HalfType, value: ir.Value) -> ir.Value:
+    return _converted_number(builder, context.cast(builder, value, given, types.float32), dtypes.float32, half.element)
 
 
 def apply_elementwise(body: Callable[..., Any], arguments: tuple[Any, ...]) -> Resolved:
@@ -243,7 +258,8 @@ def multiply_add(a: Any, b: Any, total: Any) -> Resolved:
             return Printer(builder, total.lanes).print(program, [(pair,), (pairs,), (sums,)])[0][0]
         as_halves = ir.VectorType(_BFloat(), 2 * total.lanes)
         factors = [builder.bitcast(each, as_halves) for each in (pairs, repeat(builder, pair, total.lanes))]
-        return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", sums.type, [sums, *factors])
+        name = "aarch64.neon.bfdot.v4f32.v8bf16" if total.lanes == 4 else "x86.avx512bf16.dpbf16ps.512"
+        return call(builder, f"llvm.{name}", sums.type, [sums, *factors])
 
     return total, emit
 
@@ -278,6 +294,23 @@ def transposed(rows: Any) -> Resolved:
         return context.make_tuple(builder, rows, values)
 
     return rows, emit
+
+
+def _shuffled_pair(vector: Any, order: list[int]) -> Resolved:
+    result, halves = types.UniTuple(vector, 2), (order[: vector.lanes], order[vector.lanes :])
+    return result, lambda context, builder, a, b: context.make_tuple(
+        builder, result, [shuffle(builder, a, b, half) for half in halves]
+    )
+
+
+@_primitive
+def interleaved(evens: Any, odds: Any) -> Resolved:
+    return _shuffled_pair(evens, [i // 2 + i % 2 * evens.lanes for i in range(2 * evens.lanes)])
+
+
+@_primitive
+def deinterleaved(low: Any, high: Any) -> Resolved:
+    return _shuffled_pair(low, [*range(0, 2 * low.lanes, 2), *range(1, 2 * low.lanes, 2)])
 
 
 def _weighted_sum(factors: tuple[float, ...], values: tuple[Scalar, ...]) -> Scalar:
@@ -399,6 +432,16 @@ def stack_words(count: Any) -> Resolved:
             return builder.alloca(I64, size=count.value)
 
     return types.CPointer(types.int64), emit
+
+
+@_primitive
+def as_int(value: Any) -> Resolved:
+    return types.int64, lambda context, builder, number: context.cast(builder, number, value, types.int64)
+
+
+@_primitive
+def as_float(value: Any) -> Resolved:
+    return types.float64, lambda context, builder, number: context.cast(builder, number, value, types.float64)
 
 
 @_primitive

@@ -8,7 +8,8 @@ declarations; `intrinsics` gives them their meaning when a kernel is compiled.
   are converted and repeated to match it, so `vector * 0.5` never widens to float64.
 - A `width` is a `Static` number of vector registers, by default one, or `exactly` so many lanes.
   LLVM takes a vector apart unless that is a power of two.
-- Halves exist only in memory. A pointer to them loads, stores and counts the lanes of float32 vectors.
+- Halves exist only in memory. A pointer to them loads, stores and counts the lanes of float32 vectors, and an
+  element that is read from it acts as a float32.
 - A tuple of vectors is a set of registers, as long as only `unrolled` and constants index it.
 """
 
@@ -180,6 +181,16 @@ def transposed(rows: tuple) -> tuple:
 
 
 @_primitive
+def interleaved(evens: Vector, odds: Vector) -> tuple:
+    """Two vectors whose lanes, end to end, are taken from these in turn."""
+
+
+@_primitive
+def deinterleaved(low: Vector, high: Vector) -> tuple:
+    """The reverse of `interleaved`."""
+
+
+@_primitive
 def combinations(matrix: Static, vectors: tuple) -> tuple:
     """For each row of a matrix of constants, the sum of its products with the vectors. Zeros and ones cost nothing."""
 
@@ -257,6 +268,16 @@ def address_of(pointer: Pointer) -> int:
 @_primitive
 def stack_words(count: Static) -> Pointer:
     """Uninitialised int64s on the caller's stack."""
+
+
+@_primitive
+def as_int(value: Any) -> int:
+    """What `int` stands for."""
+
+
+@_primitive
+def as_float(value: Any) -> float:
+    """What `float` stands for: a float64."""
 
 
 @_primitive

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numtorch import dtypes
 from numtorch.dtypes import DType
 from numtorch.kernels.scalar import Program, Scalar, maths, trace
-from numtorch.kernels.scalar.expansions import EXPANSIONS
+from numtorch.kernels.scalar.expansions import EXPANSIONS, THROUGH_FLOAT64
 from numtorch.kernels.scalar.program import Instruction
 
 Parts = tuple[ir.Value, ...]  # one LLVM vector for a real value, two for a complex one
@@ -151,7 +151,7 @@ class Printer:
             return call(builder, f"llvm.abs.{mangle(result)}", result, [operands[0], I1(0)])
         if op in _LLVM_FUNCTIONS:
             return call(builder, f"llvm.{_LLVM_FUNCTIONS[op]}.{mangle(result)}", result, operands)
-        if op in EXPANSIONS and (op != "pow" or dtype is dtypes.float32):
+        if op in EXPANSIONS and (op not in THROUGH_FLOAT64 or dtype is dtypes.float32):
             return self._expand(EXPANSIONS[op], dtype, *operands)
         return self._c_library(op, dtype, operands)
 
@@ -181,10 +181,10 @@ class Printer:
         per_lane = ([builder.extract_element(value, I32(lane)) for value in operands] for lane in range(self.lanes))
         return gather(builder, [call(builder, symbol, element_type(dtype), arguments) for arguments in per_lane])
 
-    def _rarely(self, name: str, dtype: DType, condition: ir.Value, argument: ir.Value, usual: ir.Value) -> ir.Value:
-        builder, before = self.builder, self.builder.block
+    def _rarely(self, name: str, dtype: DType, *operands: ir.Value) -> ir.Value:
+        (condition, *arguments, usual), builder, before = operands, self.builder, self.builder.block
         with builder.if_then(self._across("or", condition), likely=False):
-            mended = builder.select(condition, self._c_library(name, dtype, [argument]), usual)
+            mended = builder.select(condition, self._c_library(name, dtype, arguments), usual)
             rare = builder.block
         result = builder.phi(usual.type)
         result.add_incoming(usual, before)

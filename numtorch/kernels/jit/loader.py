@@ -1,4 +1,4 @@
-"""Get a kernel's machine code into this process: from memory, from the disk cache, or by compiling it."""
+"""Get a kernel's machine code into this process: from memory, the disk cache or the wheel, or by compiling it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from numtorch.kernels.jit import cache, forking, progress, target
+from numtorch.kernels.jit import cache, forking, progress, shipped, target
 from numtorch.kernels.jit.arguments import Group
 
 ENTRY = "entry"
@@ -32,16 +32,20 @@ def address(function: Callable[..., Any], signature: Group | None = None) -> int
     return found
 
 
+def description(function: Callable[..., Any], signature: Any) -> str:
+    return f"{function.__module__}.{function.__qualname__}{signature}"
+
+
 def _load(function: Callable[..., Any], signature: Group | None) -> int:
     wanted = target.host()
-    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}", wanted)
+    name = cache.key(described := description(function, signature), wanted)
     code = cache.read(name)
     if (runnable := target.runnable(wanted)) != wanted:  # a warm-up: one copy to keep, and another to run here
         if code is None:
             cache.write(name, _compile(function, signature, wanted))
             ORIGINS["compiled"] += 1
         return _link(_compile(function, signature, runnable))
-    if code is not None:
+    if code := code or shipped.read(described, wanted):
         try:
             entry = _link(code)
         except RuntimeError:
@@ -65,7 +69,7 @@ def _compile(function: Callable[..., Any], signature: Group | None, processor: t
 
 def cubin(function: Callable[..., Any], signature: tuple[Any, ...], threads: int, arch: str) -> bytes:
     """A CUDA kernel's machine code, for blocks of `threads`."""
-    name = cache.key(f"{function.__module__}.{function.__qualname__}{signature}{threads}", f"{arch} {_cuda_tools()}")
+    name = cache.key(f"{description(function, signature)}{threads}", f"{arch} {_cuda_tools()}")
     with forking.lock:
         if (code := cache.read(name)) is not None:
             ORIGINS["cached"] += 1

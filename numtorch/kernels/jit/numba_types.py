@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.imputils import lower_constant
+from numba.core.typeconv import Conversion
 from numba.extending import models, register_model, typeof_impl
 
 from numtorch import dtypes
@@ -17,11 +18,20 @@ from numtorch.kernels.jit.llvm_printer import element_type
 
 
 class HalfType(types.Type):
-    """What a pointer to halves points to. Numba can do nothing with one."""
+    """What a pointer to halves points to. It becomes a float32 wherever it is used, and stores any float."""
 
     def __init__(self, element: DType) -> None:
         self.element = element
         super().__init__(f"stored {element._name}")
+
+    def can_convert_to(self, context: Any, other: Any) -> Conversion | None:
+        return {types.float32: Conversion.promote, types.float64: Conversion.safe}.get(other)
+
+    def can_convert_from(self, context: Any, other: Any) -> Conversion | None:
+        return Conversion.unsafe if isinstance(other, types.Float | types.Integer) else None
+
+    def unify(self, context: Any, other: Any) -> Any:
+        return context.unify_pairs(types.float32, other)
 
 
 @register_model(HalfType)

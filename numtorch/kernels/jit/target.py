@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
+import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from numtorch.kernels.jit import cache, forking
 
 # Set by `numtorch warmup` for the processes that it starts: NUMTORCH_CPU may then name one that this machine is not.
 REHEARSING = "NUMTORCH_WARMUP_REHEARSES"
+_AT_HWCAP2, _HWCAP2_BF16 = 26, 1 << 14
 
 
 class Simd(NamedTuple):
@@ -46,8 +49,8 @@ class Target(NamedTuple):
 
     @property
     def multiplies_bfloat16_pairs(self) -> bool:
-        """Whether it has a dot product of bfloat16s that is known to beat two multiply-adds, as AMD's does."""
-        return self.simd.name == "avx512" and self.cpu.startswith("znver") and "+avx512bf16" in self.features
+        """Whether its vectors have a dot product of bfloat16s."""
+        return {"avx512": "+avx512bf16", "neon": "+bf16"}.get(self.simd.name) in self.features.split(",")
 
 
 def _shaped(cpu: str, present: Collection[str]) -> Target:
@@ -73,7 +76,10 @@ def _detected() -> tuple[str, str, dict[str, bool]]:
     with forking.lock:
         import llvmlite.binding as llvm
 
-        return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        if triple.startswith("aarch64") and sys.platform == "linux":  # where LLVM does not look for it
+            features["bf16"] = bool(ctypes.CDLL(None).getauxval(_AT_HWCAP2) & _HWCAP2_BF16)
+        return triple, llvm.get_host_cpu_name(), features
 
 
 def native() -> Target:
@@ -136,6 +142,11 @@ def host() -> Target:
             f"{', '.join(missing)}. Unset the variable, or name an older processor."
         )
     return chosen
+
+
+def plans_pairs() -> bool:
+    """Whether products of bfloat16s go by pairs. Such kernels are right on any processor, but pay only on some."""
+    return host().multiplies_bfloat16_pairs
 
 
 @functools.cache

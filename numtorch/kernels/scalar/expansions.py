@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from numtorch.dtypes import exponent_bias, float64
+from numtorch.dtypes import MANTISSA_BITS, exponent_bias, float64
 from numtorch.kernels.scalar import coefficients, maths
-from numtorch.kernels.scalar.expression import Scalar, constant, where
-from numtorch.kernels.scalar.functions import copysign, floor, fma, isinf, sqrt
+from numtorch.kernels.scalar.expression import Scalar, apply, constant, rarely, where
+from numtorch.kernels.scalar.functions import copysign, floor, fma, isinf, rint, sqrt
 
 _ONE_SIDED = 80  # from here on exp(-x) is negligible, and exp(x) may overflow before its half does
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _HUGE = 2.0**30  # from here on, x**2 + 1 is x**2
 
 
@@ -92,7 +93,7 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
 
 
 def pow(x: Scalar, y: Scalar) -> Scalar:
-    """Of float32s, through float64, which has the digits that y * log(x) needs. The C library serves float64 itself."""
+    """Of float32s, through float64, which has the digits that y * log(x) needs."""
     size = maths.exp2(y.to(float64) * maths.log2(abs(x).to(float64))).to(x.dtype)
     is_whole = floor(y) == y
     signed = where(is_whole & (floor(0.5 * y) != 0.5 * y), copysign(size, x), size)
@@ -100,9 +101,41 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
     return where(is_one, 1, where((x < 0) & ~isinf(x) & ~is_whole, math.nan, signed))
 
 
+def fmod(x: Scalar, y: Scalar) -> Scalar:
+    """Exact. A rounded quotient that is not huge is at most one too great, and a fused product loses nothing."""
+    quotient = floor(abs(x) / abs(y))
+    rest = apply("fma", -quotient, abs(y), abs(x))
+    is_plain = (quotient < 2.0 ** MANTISSA_BITS[x.dtype]) & ~isinf(y)
+    return rarely(~is_plain, "fmod", (x, y), copysign(where(rest < 0, rest + abs(y), rest), x))
+
+
+def log10(x: Scalar) -> Scalar:
+    """Of float32s, through float64, so that powers of ten give whole numbers."""
+    return (maths.log(x.to(float64)) * (1 / math.log(10))).to(x.dtype)
+
+
+def lgamma(x: Scalar) -> Scalar:
+    """Of float32s, through float64: Stirling's series at 8 or more, and the reflection formula below zero."""
+    wide = x.to(float64)
+    z = where(wide < 0, 1 - wide, wide)
+    u = z * (z + 7)  # the eight factors from z on pair up in it
+    far, steps = where(z < 8, z + 8, z), where(z < 8, u * (u + 6) * (u + 10) * (u + 12), 1)
+    inverse, series = 1 / far, constant(0, float64)
+    for term in reversed(_STIRLING):
+        series = fma(series, inverse * inverse, term)
+    stirling = fma(far - 0.5, maths.log(far) - 1, fma(series, inverse, 0.5 * math.log(2 * math.pi) - 0.5))
+    sine = abs(maths.turned_sine(math.pi * (wide - rint(wide)), 0))
+    rest = maths.log(where(wide < 0, math.pi * steps / sine, 1 / steps))
+    value = (where(wide < 0, -stirling, stirling) + rest).to(x.dtype)
+    return where(isinf(x) | (x == 0), math.inf, where((x == 1) | (x == 2), 0, value))
+
+
 _FUNCTIONS: tuple[Callable[..., Scalar], ...] = (
     maths.exp, maths.exp2, maths.expm1, maths.log, maths.log2, maths.tanh, maths.sigmoid, maths.erf, maths.normal_cdf,
     maths.gaussian, maths.sin, maths.cos, maths.small_quotient, maths.high_product,
-    log1p, tan, sinh, cosh, asinh, acosh, atanh, atan2, atan, asin, acos, hypot, pow,
+    log1p, tan, sinh, cosh, asinh, acosh, atanh, atan2, atan, asin, acos, hypot, pow, fmod, log10, lgamma,
 )  # fmt: skip
 EXPANSIONS = {function.__name__: function for function in _FUNCTIONS}
+
+
+THROUGH_FLOAT64 = ("pow", "log10", "lgamma")  # the C library serves float64 itself

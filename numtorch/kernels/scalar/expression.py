@@ -156,6 +156,6 @@ def require(condition: Scalar, value: Scalar) -> Scalar:
     return Scalar("require", value.dtype, (condition, value))
 
 
-def rarely(condition: Scalar, function: str, argument: Scalar, usual: Scalar) -> Scalar:
-    """The C library's `function(argument)` where `condition` holds, else `usual`. Costs a branch when it never does."""
-    return Scalar("rarely", usual.dtype, (condition, argument, usual), function)
+def rarely(condition: Scalar, function: str, arguments: tuple[Scalar, ...], usual: Scalar) -> Scalar:
+    """The C library's `function` where `condition` holds, else `usual`. Costs a branch when it never does."""
+    return Scalar("rarely", usual.dtype, (condition, *arguments, usual), function)

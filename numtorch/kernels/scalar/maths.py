@@ -180,7 +180,7 @@ def turned_sine(x: Scalar, quarter_turns: Scalar | int) -> Scalar:
 
 def _sine_of_quadrant(x: Scalar, name: str, quarter_turns: int) -> Scalar:
     # Three pieces of pi are too few for huge arguments.
-    return rarely(abs(x) > (4e4 if x.dtype is float32 else 1e9), name, x, turned_sine(x, quarter_turns))
+    return rarely(abs(x) > (4e4 if x.dtype is float32 else 1e9), name, (x,), turned_sine(x, quarter_turns))
 
 
 def sin(x: Scalar) -> Scalar:

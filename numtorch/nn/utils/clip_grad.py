@@ -12,6 +12,7 @@ from numtorch.aten.factories.constants import zeros
 from numtorch.aten.shape.cat import stack
 from numtorch.autograd import no_grad
 from numtorch.core import Tensor
+from numtorch.kernels.recording import is_compiling
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
@@ -21,7 +22,9 @@ def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [tensor._grad for tensor in _listed(parameters) if tensor._grad is not None]
+    return [
+        grad for tensor in _listed(parameters) if (grad := tensor.grad if is_compiling() else tensor._grad) is not None
+    ]
 
 
 def _wide_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool) -> Tensor:
@@ -62,7 +65,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """Scale the gradients down by `max_norm / total_norm`, if that is below 1."""
     scale = (float(max_norm) / (widened(total_norm) + 1e-6)).clamp(max=1.0)
-    if not (scale.is_cpu and scale.item() == 1):  # elsewhere, reading it would wait for the device
+    if is_compiling() or not (scale.is_cpu and scale.item() == 1):  # elsewhere, reading it would wait for the device
         for gradient in _gradients(parameters):
             gradient.mul_(scale if scale._spec.device is gradient._spec.device else scale.to(gradient.device))
 

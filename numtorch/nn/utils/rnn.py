@@ -107,16 +107,26 @@ def pad_packed_sequence(
     return (padded, lengths) if inverse is None else (padded.contiguous(), lengths[inverse.cpu()])
 
 
+_FEW, _LONG = 8, 2048  # so many sequences, or those of so many elements, are padded faster one by one
+
+
 def pad_sequence(
     sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
     """Tensors of shape [length, ...] as one of [longest, batch, ...]."""
     if not isinstance(sequences, Iterable) or not (listed := list(sequences)) or padding_side not in ("left", "right"):
         raise RuntimeError("pad_sequence(): expected at least one sequence, and a padding_side of 'left' or 'right'")
-    first, lengths = listed[0], as_tensor([len(each) for each in listed], device="cpu")
-    is_filled = _below(lengths, longest := int(lengths.max()))
+    first, lengths = listed[0], [len(each) for each in listed]
+    longest = max(lengths)
     sizes = (len(listed), longest) if batch_first else (longest, len(listed))
     padded = first.new_full((*sizes, *first.shape[1:]), padding_value)
+    is_long = padded.numel() > _LONG * len(listed) and not any(each.requires_grad for each in listed)
+    if len(listed) <= _FEW or is_long:
+        for number, (each, length) in enumerate(zip(listed, lengths, strict=True)):
+            start = 0 if padding_side == "right" else longest - length
+            padded.select(int(not batch_first), number).narrow(0, start, length).copy_(each)
+        return padded
+    is_filled = _below(as_tensor(lengths, device="cpu"), longest)
     rows, steps = (is_filled if padding_side == "right" else is_filled.flip(1)).nonzero().to(first.device).unbind(1)
     padded[(rows, steps) if batch_first else (steps, rows)] = cat(listed).to(first.dtype)
     return padded

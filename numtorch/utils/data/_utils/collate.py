@@ -79,6 +79,9 @@ def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Collators | No
 def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Any:
     if np_str_obj_array_pattern.search(batch[0].dtype.str):
         raise TypeError(default_collate_err_msg_format.format(f"an array of {batch[0].dtype}"))
+    stacks = (collate_fn_map or {}).get(Tensor) is collate_tensor_fn and set(map(type, batch)) == {np.ndarray}
+    if stacks and len({(array.shape, array.dtype) for array in batch}) == 1:
+        return tensor(list(batch))
     return collate([as_tensor(array) for array in batch], collate_fn_map=collate_fn_map)
 
 
