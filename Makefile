@@ -42,7 +42,7 @@ lint: .venv/installed
 	.venv/bin/lint-imports
 
 # The two variables, where a machine sets them, keep NumPy's BLAS from choosing its fastest kernel.
-perf: .venv/installed build/clients/installed
+perf: .venv/installed build/clients/installed build/engines/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/pytest -q perf -m "not cuda" $(ARGS)
 
 perf-sweep: .venv/installed
@@ -53,7 +53,7 @@ perf-docs: wheel
 	-$(MAKE) perf ARGS="--save build/two-threads.json"
 	-$(MAKE) perf ARGS="--save build/one-thread.json --threads 1 --rounds 3 -k 'test_kernels or test_models'"
 	$(MAKE) perf-sweep ARGS="--save build/sweep.json"
-	.venv/bin/python perf/publish.py build/two-threads.json build/sweep.json build/one-thread.json
+	.venv/bin/python perf/publish.py build/two-threads.json build/sweep.json --one-thread build/one-thread.json
 
 # Installs nothing, so it runs offline: $(PYTHON) must have the packages of the extras `cudnn`, `triton`, `nccl` and
 # `distributed`, pytest, pytest-xdist, hypothesis, threadpoolctl and PyTorch's CUDA build. The timings are taken even
@@ -80,6 +80,10 @@ build/clients/installed: pyproject.toml tests/clients/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q -e .
 	$(@D)/bin/numtorch run -m pip install -q -r tests/clients/requirements.txt
+	touch $@
+
+build/engines/installed: perf/engines.txt .venv/installed
+	.venv/bin/pip install -q --no-deps --upgrade -t $(@D) -r $<
 	touch $@
 
 # PyTorch for the clients. PyPI's torchvision loads its compiled half only beside PyTorch's CUDA build.

@@ -27,7 +27,7 @@ from numtorch.core.storage import Storage as UntypedStorage
 from numtorch.core.tags import Tag
 from numtorch.core.tensor import Tensor
 from numtorch.dtypes import DType as dtype
-from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, set_default_dtype
+from numtorch.dtypes import can_cast, finfo, get_default_dtype, iinfo, promote_types, qint8, set_default_dtype
 from numtorch.errors import AcceleratorError, OutOfMemoryError
 from numtorch.errors import submodule_or_error as _submodule_or_error
 from numtorch.kernels.cpu.pool import get_num_threads, set_num_threads
@@ -68,7 +68,8 @@ _LATER |= dict.fromkeys(_SYMBOLIC.split(), "_symbolic_numbers") | dict.fromkeys(
 _LATER |= {"_disable_dynamo": "_compile"}
 _LATER |= {"set_float32_matmul_precision": "backends._precision", "PyTorchFileReader": "serialization._reader"}
 _LATER |= dict.fromkeys(("Storage", "StorageBase"), "storage")
-_LATER |= dict.fromkeys(("compile", "SymInt", "SymFloat"), "compiler") | {"alias_torch": "compat.alias"}
+_LATER |= dict.fromkeys(("compile", "optimize", "SymInt", "SymFloat"), "compiler")
+_LATER |= {"alias_torch": "compat.alias", "_rebuild_packed_v1": "nn._packed"}
 
 
 _LATER |= dict.fromkeys(("Future", "ScriptFunction", "ScriptModule", "fork", "wait"), "jit")

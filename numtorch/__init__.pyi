@@ -15,6 +15,7 @@ from numtorch import _C as _C
 from numtorch import _dynamo as _dynamo
 from numtorch import accelerator as accelerator
 from numtorch import amp as amp
+from numtorch import ao as ao
 from numtorch import autograd as autograd
 from numtorch import backends as backends
 from numtorch import compiler as compiler
@@ -41,6 +42,7 @@ from numtorch import ops as ops
 from numtorch import optim as optim
 from numtorch import overrides as overrides
 from numtorch import profiler as profiler
+from numtorch import quantization as quantization
 from numtorch import quasirandom as quasirandom
 from numtorch import random as random
 from numtorch import return_types as return_types
@@ -121,6 +123,7 @@ from numtorch.compat.alias import alias_torch as alias_torch
 from numtorch.compiler import SymFloat as SymFloat
 from numtorch.compiler import SymInt as SymInt
 from numtorch.compiler import compile as compile
+from numtorch.compiler import optimize as optimize
 from numtorch.core.device import Device as _Device
 from numtorch.core.device import get_default_device as get_default_device
 from numtorch.core.device import set_default_device as set_default_device
@@ -143,6 +146,7 @@ from numtorch.dtypes import finfo as finfo
 from numtorch.dtypes import get_default_dtype as get_default_dtype
 from numtorch.dtypes import iinfo as iinfo
 from numtorch.dtypes import promote_types as promote_types
+from numtorch.dtypes import qint8 as qint8
 from numtorch.dtypes import set_default_dtype as set_default_dtype
 from numtorch.errors import AcceleratorError as AcceleratorError
 from numtorch.errors import OutOfMemoryError as OutOfMemoryError

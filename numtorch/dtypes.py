@@ -136,6 +136,9 @@ class LackingDType:
         return f"torch.{self.name}"
 
 
+qint8 = LackingDType("qint8", "numtorch has no quantised tensors: qint8 is only for quantize_dynamic()")
+
+
 def as_dtype(value: DType | type) -> DType:
     """A `dtype=` argument: a dtype, or the Python type that stands for one."""
     if isinstance(value, DType):

@@ -78,5 +78,5 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.section(f"numtorch's figure over the peer's, on {where}; PyTorch {torch.__version__}")
         timings = results.table(results.HEADINGS, map(Row.cells, results.compared(_rows)))
         others = results.compiled_table, results.distributed_table, results.scaling_table, results.score_table
-        for text in timings, *(each(_rows) for each in others):
+        for text in timings, *(each(_rows) for each in (results.inference_table, *others)):
             terminalreporter.write(text + "\n" if text.count("\n") > 2 else "")

@@ -1,4 +1,4 @@
-"""Write the saved results of runs on two threads, and of one on one, into docs/performance.md, and draw its chart."""
+"""Write the saved results of runs on two threads, and of one on one, into the docs, and draw their chart."""
 
 import argparse
 import itertools
@@ -32,20 +32,28 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     compared = [row for row in results.compared(rows) if "The sweep" not in row.sets]
     on_one = {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)}
 
+    def more(row: Row) -> list[str]:
+        return [on_one.get((row.family, row.name), "")] * bool(alone)
+
     def lines(some: Sequence[Row]) -> Iterator[list[str]]:
-        return ([*row.cells(), on_one.get((row.family, row.name), "")] for row in some)
+        return ([*row.cells(), *more(row)] for row in some)
 
     def ratios(row: Row) -> list[str]:
-        return [row.family, row.name, f"{row.ratio():.2f}", on_one.get((row.family, row.name), "")]
+        return [row.family, row.name, f"{row.ratio():.2f}", *more(row)]
 
-    headings = [*results.HEADINGS, "On one thread"]
+    last = ["On one thread"] * bool(alone)
+    headings = [*results.HEADINGS, *last]
     lost = sorted((row for row in compared if round(row.ratio(), 2) > 1), key=Row.ratio, reverse=True)
     found = {
-        "scores": results.score_table(swept + compared) + "\nOn one thread:\n\n" + results.score_table(alone),
+        "scores": results.score_table(swept + compared)
+        + ("\nOn one thread:\n\n" + results.score_table(alone)) * bool(alone),
         "sweep": sweep.summary(swept) + "\n" + sweep.report(swept, 25),
         "compiled": compiled_section(rows),
         "distributed": results.distributed_table(rows),
-        "lost": table(["Family", "Case", "Over PyTorch", "On one thread"], map(ratios, lost)),
+        "lost": table(["Family", "Case", "Over PyTorch", *last], map(ratios, lost)),
+        "inference": results.score_table([row for row in rows if row.family == "Inference"])
+        + "\n"
+        + results.inference_table(rows),
         "scaling": results.scaling_table(rows),
         "rows": "\n".join(
             f"### {family}\n\n{table(headings, lines(some))}" for family, some in by_family(compared).items()
@@ -76,13 +84,13 @@ def draw(rows: list[Row], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("two_threads", type=Path, nargs="+")
-    parser.add_argument("one_thread", type=Path)
-    arguments, page = parser.parse_args(), DOCS / "performance.md"
-    rows, text = [row for path in arguments.two_threads for row in results.load(path)], page.read_text()
-    for name, section in sections(rows, results.load(arguments.one_thread)).items():
-        before, _, after = re.split(f"<!-- /?{name} -->\n", text)
-        text = f"{before}<!-- {name} -->\n{section}<!-- /{name} -->\n{after}"
-    page.write_text(text)
+    parser.add_argument("--one-thread", type=Path)
+    arguments = parser.parse_args()
+    rows = [row for path in arguments.two_threads for row in results.load(path)]
+    for name, section in sections(rows, results.load(arguments.one_thread) if arguments.one_thread else []).items():
+        page = DOCS / ("inference.md" if name == "inference" else "performance.md")
+        before, _, after = re.split(f"<!-- /?{name} -->\n", page.read_text())
+        page.write_text(f"{before}<!-- {name} -->\n{section}<!-- /{name} -->\n{after}")
     draw(rows, DOCS / "performance.svg")
 
 

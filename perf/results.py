@@ -13,7 +13,7 @@ class Limits(NamedTuple):
     peer: str = "PyTorch"
 
 
-INTEL_PATH = "PyTorch on Intel's path"
+INTEL_PATH, ENGINE = "PyTorch on Intel's path", "the fastest engine"
 # For numtorch's figure over the peer's: their geometric mean over a set, and each one.
 SETS = {
     "The sweep": Limits(0.45, 1.5),
@@ -24,6 +24,8 @@ SETS = {
     "New sizes": Limits(1.5, 1.5),
     "First run, from wheel": Limits(0.7, 0.7),
     "First run, from source": Limits(2.0, 2.0),
+    "Inference": Limits(0.9, 1.2, ENGINE),
+    "Inference, untuned": Limits(0.9, 1.2, ENGINE),
     "Kernels": Limits(0.6, 1.25),
     "Models": Limits(0.7, 1.0),
     "Tiny ops": Limits(1.25, 2.0),
@@ -123,6 +125,16 @@ def compiled_table(rows: Sequence[Row]) -> str:
         if row.is_compiled
     )
     return table(["Case", "numtorch.compile", "Over torch.compile", "Over numtorch eager", "Over PyTorch eager"], lines)
+
+
+def inference_table(rows: Sequence[Row]) -> str:
+    lines = (
+        [row.name, row.shown("numtorch"), peer, row.shown(peer), f"{row.ratio(peer):.2f}"]
+        for row in rows
+        if ENGINE in row.figures
+        for peer in [min(row.figures.keys() - {"numtorch", ENGINE}, key=row.figures.__getitem__)]
+    )
+    return table(["Work", "numtorch", "Fastest engine", "Its time", "Ratio"], lines)
 
 
 def scaling_table(rows: Sequence[Row]) -> str:

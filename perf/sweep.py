@@ -151,9 +151,14 @@ class Sweep:
                     fault = f"{type(error).__name__}: {error}"
                 self.faults += [f"{call}, {variant}: {fault}"] * bool(fault)
         figures = race(contenders, 2)
-        # One turn that the host disturbed must not head the list, so these are timed afresh, for longer.
-        slow = [variant for variant, each in figures.items() if 1.3 < each["numtorch"] / each["PyTorch"] < 4]
-        figures |= race({variant: contenders[variant] for variant in slow}, 3)
+        # A turn that the host disturbed must not count for either library, so these are timed again.
+        odd = [
+            variant
+            for variant, each in figures.items()
+            if not 0.1 < each["numtorch"] / each["PyTorch"] < 1.3 and min(each.values()) < 0.005
+        ]
+        for variant, again in race({variant: contenders[variant] for variant in odd}, 3).items():
+            figures[variant] = {name: min(seconds, figures[variant][name]) for name, seconds in again.items()}
         return (Row(str(call), str(variant), each, ["The sweep"]) for variant, each in figures.items())
 
 

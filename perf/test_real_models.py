@@ -1,64 +1,31 @@
 """Models of transformers and timm, whole compiled steps and first runs. Each library has a process of its own."""
 
-import contextlib
-import json
-import os
 import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from clients import environment
 from results import INTEL_PATH, Row
+from servers import COMMANDS, PROGRAMS, cases_of, medians, serving
 
-PROGRAMS = Path(__file__).with_name("programs")
-COMMANDS = {
-    "numtorch": environment.COMMANDS["numtorch"],
-    "PyTorch": ([sys.executable], os.environ | {"PYTHONPATH": environment.PACKAGES}),
-}
 # MKL asks these two whether to use its fastest kernels.
 SAYS_INTEL = "int mkl_serv_intel_cpu_true(void) { return 1; } int mkl_serv_intel_cpu(void) { return 1; }"
 
 
 def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
-        listing = subprocess.check_output([*COMMANDS["numtorch"][0], PROGRAMS / "real_models.py", "--list"], text=True)
-        names = [name for name in listing.splitlines() if "whole step" not in name]
+        names = [name for name in cases_of("real_models.py") if "whole step" not in name]
         metafunc.parametrize("case", names, ids=lambda name: name.replace(",", "").replace(" ", "_"))
 
 
 @pytest.fixture(scope="module")
 def ask(threads, tmp_path_factory):
-    """`ask(library, case)` gives the seconds of a call, and the size of its first result."""
     preloaded = tmp_path_factory.mktemp("mkl") / "intel.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-x", "c", "-o", preloaded, "-"], input=SAYS_INTEL, text=True, check=True)
     commands = COMMANDS | {INTEL_PATH: ([sys.executable], COMMANDS["PyTorch"][1] | {"LD_PRELOAD": str(preloaded)})}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with contextlib.ExitStack() as stack:
-        processes = {
-            name: stack.enter_context(
-                subprocess.Popen(
-                    [*command, PROGRAMS / "real_models.py"], env=variables | {"OMP_NUM_THREADS": str(threads)}, **pipes
-                )
-            )
-            for name, (command, variables) in commands.items()
-        }
-
-        def ask(library, case):
-            time.sleep(0.05)  # until the others' threads stop spinning
-            print(case, file=processes[library].stdin, flush=True)
-            return json.loads(processes[library].stdout.readline())
-
+    with serving("real_models.py", commands, threads) as ask:
         yield ask
-
-
-def medians(ask, cases, tolerance):
-    """Of three turns, for each library's case. The first results must be of one size."""
-    turns = [{library: ask(library, case) for library, case in cases.items()} for _ in range(3)]
-    assert turns[0]["numtorch"][1] == pytest.approx(turns[0]["PyTorch"][1], rel=tolerance)
-    return {library: statistics.median(turn[library][0] for turn in turns) for library in cases}
 
 
 def test_real_model(report, ask, case):

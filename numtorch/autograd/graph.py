@@ -28,6 +28,7 @@ def get_gradient_edge(tensor: Tensor) -> GradientEdge:
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
     """Tell autograd of a write that it could not see, such as one through a pointer."""
     for each in [tensor] if isinstance(tensor, Tensor) else tensor:
+        each._storage._announce_write()
         each._storage._version += 1
 
 

@@ -12,6 +12,7 @@ from numtorch.compiler._api import (
 )
 from numtorch.compiler._capture.errors import Unsupported
 from numtorch.compiler._explain import Explanation, explain
+from numtorch.compiler._optimize import OptimizedForward, optimize
 from numtorch.compiler._state import (
     config,
     cudagraph_mark_step_begin,
@@ -29,4 +30,5 @@ __all__ = [
     "compile", "disable", "allow_in_graph", "graph_break", "is_compiling", "is_dynamo_compiling", "reset", "config",
     "explain", "Explanation", "list_backends", "mark_dynamic", "mark_static", "SymInt", "SymFloat", "OptimizedModule",
     "Unsupported", "is_exporting", "cudagraph_mark_step_begin", "assume_constant_result", "set_stance",
+    "optimize", "OptimizedForward",
 ]  # fmt: skip

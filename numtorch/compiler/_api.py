@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import os
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from numtorch.compiler._state import is_compiling, run_outside_graphs, stance
+from numtorch.compiler._state import AS_IT_IS, is_compiling, run_outside_graphs, stance
 from numtorch.core import Tensor, wrap_dim
 from numtorch.nn.modules.module import Module
 
@@ -27,7 +28,7 @@ _USES_CUDA_GRAPHS = {
     "max-autotune": True,
     "max-autotune-no-cudagraphs": False,
 }
-_OPTIONS = {"triton": "uses_triton", "triton.cudagraphs": "uses_cuda_graphs"}
+_OPTIONS = {"triton": "uses_triton", "triton.cudagraphs": "uses_cuda_graphs", "freezing": "freezes"}
 _MOST_PROGRAMS = 16  # sets of options that are remembered for one function
 _PROGRAMS: weakref.WeakKeyDictionary[Any, dict[Any, Program]] = weakref.WeakKeyDictionary()
 _ALIVE: weakref.WeakSet[Program] = weakref.WeakSet()
@@ -64,7 +65,9 @@ def _options(
     settings = Settings(
         backend == "inductor", backend == "inductor" and _triton.is_available(), _USES_CUDA_GRAPHS[mode]
     )
-    settings = settings._replace(**{_OPTIONS[name]: bool(value) for name, value in (options or {}).items()})
+    chosen: dict[str, Any] = {_OPTIONS[name]: bool(value) for name, value in (options or {}).items()}
+    freezes = chosen.pop("freezes", backend == "inductor" and os.environ.get("TORCHINDUCTOR_FREEZING") == "1")
+    settings = settings._replace(**chosen, freezes=AS_IT_IS if freezes else None)
     if settings.uses_triton and not _triton.is_available():
         raise RuntimeError("compile(): the option 'triton' needs that package: run `pip install '.[triton]'`")
     return Options(None if backend == "eager" else settings, fullgraph, dynamic)
@@ -186,6 +189,15 @@ def _compile_callable(target: Any, backend: Any, mode: Any, options: Any, fullgr
         warnings.warn(f"numtorch.compile knows the bytecode of Python {known} only, so this runs eagerly", stacklevel=3)
         return target
     return _compiled(target, _program_for(target, parsed))
+
+
+def frozen(target: Callable[..., Any], precision: str) -> Callable[..., Any]:
+    """For `optimize`. A model that serves prompts, single tokens and batches of both needs more compilations."""
+    from numtorch.compiler._capture.bytecode import KNOWN_VERSIONS
+
+    options = _options("inductor", None, None, False, None)
+    options = options._replace(backend=options.backend._replace(freezes=precision), owns_its_model=True)  # type: ignore[union-attr]
+    return _compiled(target, new_program(target, options)) if sys.version_info[:2] in KNOWN_VERSIONS else target
 
 
 def compile(

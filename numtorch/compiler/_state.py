@@ -14,6 +14,7 @@ from numtorch.errors import lacking
 from numtorch.kernels import recording
 from numtorch.kernels.recording import is_compiling as is_compiling
 
+AS_IT_IS = "each weight's own"  # as a precision of freezing
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 

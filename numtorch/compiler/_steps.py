@@ -202,6 +202,7 @@ class Finished(Step):
 
     product: Opaque
     epilogue: Loop
+    is_private: bool = False  # whether the product's own result is of no other use
 
     def places(self) -> tuple[Iterable[Any], Iterable[Any]]:
         reads, writes = self.product.places()

@@ -23,11 +23,12 @@ class DispatchKey(enum.IntEnum):
     Autograd = 1 << 5
     Conjugate = 1 << 6  # a view whose elements are read and written conjugated, or negated
     Autocast = 1 << 7
-    Batched = 1 << 8
-    Tracer = 1 << 9
-    Profiler = 1 << 10
-    User = 1 << 11  # for a program's own fallback
-    Function = 1 << 12  # `__torch_function__`, which has no kernels: see Note [Function handlers]
+    Packed = 1 << 8  # a weight that lies in panels, for inference
+    Batched = 1 << 9
+    Tracer = 1 << 10
+    Profiler = 1 << 11
+    User = 1 << 12  # for a program's own fallback
+    Function = 1 << 13  # `__torch_function__`, which has no kernels: see Note [Function handlers]
     Negative = Conjugate  # PyTorch has a key for each
     AutocastCPU = AutocastCUDA = AutocastXPU = Autocast  # PyTorch has one for each device
 

@@ -28,6 +28,7 @@ Observer = Callable[["OperatorEntry", DispatchKey, str, Kernel], Kernel]
 BUILT_IN = "aten"
 OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
 OVERLOADED: dict[str, dict[str, None]] = {}  # for a name, the keys of `OPERATORS` that add an overload's name to it
+_FOR_PRIMITIVES = DispatchKey.Python, DispatchKey.Conjugate, DispatchKey.Packed  # whose fallbacks composites skip
 _PLAIN = DispatchKey.CPU | AUTOGRAD
 # Entry points convert such arguments, so equal ones mean the same.
 EXACT_TYPES = {
@@ -144,7 +145,7 @@ class OperatorEntry:
             return self._own[key]
         if key.is_backend and self.default_kernel is not None:
             return "composite" if self.is_composite else "default kernel", self.default_kernel
-        if key in _fallbacks and not (self.is_composite and key in (DispatchKey.Python, DispatchKey.Conjugate)):
+        if key in _fallbacks and not (self.is_composite and key in _FOR_PRIMITIVES):
             return "fallback", _fallbacks[key]
         return "missing" if key.is_backend else "fallthrough", None
 

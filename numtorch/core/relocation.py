@@ -62,6 +62,7 @@ def move(tensor: Tensor, memory: Storage) -> None:
     """The tensor's storage takes over `memory`, to which the caller has copied its bytes."""
     known = [each for each in (tensor, tensor._base) if each is not None and each._storage is tensor._storage]
     storage = tensor._storage._root()
+    storage._announce_write()
     former_memory, shrinks = storage._owner, memory._nbytes < storage._nbytes
     storage._owner, storage._address, storage._nbytes = memory._owner, memory._address, memory._nbytes
     storage.__class__ = type(memory)

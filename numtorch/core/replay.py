@@ -74,6 +74,9 @@ class _Recorder:
     def constant(self, data: bytes) -> int:
         return self.allocate(len(data), None, bytearray(data))
 
+    def adopt(self, real: Tensor) -> Tensor:
+        raise NeedsValues("memory outside the arguments was used")
+
     def launch(self, kernel: Any, arguments: Sequence[Any]) -> None:
         if not isinstance(kernel, Prepared) or len(self.calls) == MAX_LAUNCHES:
             raise NeedsValues("Python takes part in the launch, or there are too many")

@@ -15,7 +15,8 @@ class Storage:
     """
 
     __slots__ = ("_owner", "_address", "_nbytes", "_version", "device", "_is_inference", "__weakref__")
-    _is_read_only = False
+    _is_read_only = False  # asked before every write and every loan. The compiler has classes that then act.
+    _refuses_writes = False  # an alias may, of memory that is writable
     _is_inference: bool  # unset, unless it was made in inference mode
 
     def __init__(self, owner: Any = 0, address: int | None = None, nbytes: int = 0, device: Any = None) -> None:
@@ -31,11 +32,11 @@ class Storage:
 
     def _with_own_version(self) -> Storage:
         """The same bytes, counted apart. `Tensor.data` writes through this, unseen by autograd."""
-        return StorageAlias(self._root(), 0, self._is_read_only)
+        return StorageAlias(self._root(), 0, self._refuses_writes)
 
     def _as_successor(self, former: Storage) -> Storage:
         """These bytes, for a tensor that had `former` until its `data` was replaced. Its version goes on."""
-        alias = StorageAlias(self._root(), former._version, self._is_read_only)
+        alias = StorageAlias(self._root(), former._version, self._refuses_writes)
         earlier = [each for each in getattr(former, "_predecessors", ()) if each() is not None]
         alias._predecessors = [*earlier, weakref.ref(former)]
         return alias
@@ -45,6 +46,10 @@ class Storage:
 
     def _root(self) -> Storage:
         return self
+
+    def _announce_write(self) -> bool:
+        """For a write that does not care whether it is allowed."""
+        return self._is_read_only
 
     def data_ptr(self) -> int:
         return self._address if self._nbytes else 0
@@ -77,18 +82,22 @@ class ReadOnlyStorage(BorrowedStorage):
 class StorageAlias(Storage):
     """The bytes of another storage, wherever those move, with a version of its own."""
 
-    __slots__ = ("_is_read_only", "_predecessors")
+    __slots__ = ("_refuses_writes", "_predecessors")
     _owner: Storage
     _predecessors: list[weakref.ref[Storage]]  # unset, unless it is from `_as_successor`
 
-    def __init__(self, root: Storage, version: int, is_read_only: bool) -> None:
+    def __init__(self, root: Storage, version: int, refuses_writes: bool) -> None:
         self._owner = root
+        self._refuses_writes = refuses_writes
         self._version = version
-        self._is_read_only = is_read_only
         self.device = root.device
 
     def _root(self) -> Storage:
         return self._owner
+
+    @property
+    def _is_read_only(self) -> bool:  # type: ignore[override]
+        return self._refuses_writes or self._owner._is_read_only
 
     @property
     def _address(self) -> int:  # type: ignore[override]

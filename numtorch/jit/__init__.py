@@ -3,6 +3,7 @@
 numtorch has no TorchScript, so nothing can be saved in its format or loaded from it. For speed there is `compile`.
 """
 
+import importlib
 import warnings
 from typing import Any, Final, NamedTuple, NoReturn, TypeVar
 
@@ -18,7 +19,7 @@ _T = TypeVar("_T")
 __all__ = [
     "Attribute", "Error", "Final", "Future", "ScriptFunction", "ScriptModule", "TracerWarning", "annotate",
     "annotations", "export", "fork", "ignore", "interface", "is_scripting", "is_tracing", "isinstance", "load", "save",
-    "script", "script_if_tracing", "trace", "trace_module", "unused", "wait",
+    "script", "script_if_tracing", "trace", "trace_module", "unused", "wait", "freeze", "optimize_for_inference",
 ]  # fmt: skip
 
 
@@ -36,6 +37,17 @@ def trace(func: _T, example_inputs: object = None, **options: object) -> _T:
 def trace_module(mod: _T, inputs: object, **options: object) -> _T:
     """`trace`, after which all of the module's methods can be called."""
     return trace(mod)
+
+
+def freeze(mod: _T, preserved_attrs: object = None, optimize_numerics: bool = True) -> _T:
+    """`numtorch.optimize`, at the module's own precision. All of its attributes are preserved."""
+    held = {each.dtype._name for each in mod.parameters()} if hasattr(mod, "parameters") else ()
+    return importlib.import_module("numtorch.compiler").optimize(mod, "bfloat16" if held == {"bfloat16"} else "float32")
+
+
+def optimize_for_inference(mod: _T, other_methods: object = None) -> _T:
+    """`freeze`, in eval mode."""
+    return freeze(mod.eval())  # type: ignore[attr-defined]
 
 
 def fork(func: Any, *args: Any, **kwargs: Any) -> Future[Any]:

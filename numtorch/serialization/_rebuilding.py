@@ -10,6 +10,7 @@ from numtorch.core import META, Tensor, allocate, wrap
 from numtorch.core.formats import Layout, strided
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec
 from numtorch.dtypes import DType, as_dtype
+from numtorch.nn._packed import _rebuild_packed_v1
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization._errors import CheckpointError
 
@@ -107,4 +108,5 @@ BY_NAME = {
     "torch._utils._rebuild_parameter_with_state": parameter_with_state,
     "torch._tensor._rebuild_from_type_v2": of_class,
     "torch.serialization._get_layout": layout,
+    "torch._rebuild_packed_v1": _rebuild_packed_v1,  # numtorch's own
 }

@@ -4,10 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtorch import dtypes
 from numtorch.aten.define.tuned import Runner, can_fuse, contiguous_like, launcher, tuned
-from numtorch.aten.nn.attention import _attention, _attention_backward, _check, laid_out_like, scale_for
+from numtorch.aten.nn.attention import (
+    _attention,
+    _attention_backward,
+    _check,
+    _decoding_attention,
+    fit_for_decoding,
+    laid_out_like,
+    scale_for,
+)
 from numtorch.core import DispatchKey, Spec, Tensor, allocate, shapes
 from numtorch.dtypes import compute_dtype
+from numtorch.kernels.cpu import decoding
 from numtorch.kernels.cpu.attention import Problem, plan_attention
 from numtorch.kernels.space import Launch
 
@@ -68,3 +78,24 @@ def backward(
         return kernel(grad, query, key, value, mask, logsumexp, scale_for(query, scale))
 
     return run
+
+
+@tuned(_decoding_attention, DispatchKey.CPU)
+def decode(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> Runner | None:
+    if (
+        not can_fuse(query)
+        or not fit_for_decoding(query, key, value, mask, True)
+        or (mask and mask.dtype is dtypes.bool)
+    ):
+        return None
+    (samples, heads, queries, features), length = query.shape, key.shape[2]
+    result, mask = laid_out_like(query, features), mask and _with_adjacent_features(mask)
+    if mask and mask.shape[-1] != length:
+        return None
+    strides = shapes.broadcast_strides(mask.shape, mask.strides, (*query.shape[:3], length))[:3] if mask else (0, 0, 0)
+    layouts = (each.strides[:3] for each in (result, query, key, value))
+    shape = decoding.Heads(heads, heads // key.shape[1], queries, features, features, *layouts)
+    kernel = launcher(
+        decoding.plan_attend(query.dtype, samples, shape, length, strides), [result], [query, key, value, mask]
+    )
+    return lambda query, key, value, mask, scale: kernel(query, key, value, mask, scale_for(query, scale))

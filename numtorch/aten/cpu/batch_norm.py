@@ -13,7 +13,7 @@ from numtorch.aten.nn.channel_norms import (
     native_batch_norm_backward,
     native_group_norm_backward,
 )
-from numtorch.core import DispatchKey, DType, Spec, Tensor
+from numtorch.core import DispatchKey, DType, Spec, Tensor, overlap
 from numtorch.core.formats import in_format, suggested_format
 from numtorch.kernels.cpu import batch_norm, group_norm
 from numtorch.kernels.cpu.column_norm import plan_column_norm, plan_inference
@@ -44,8 +44,9 @@ def _over_channels(spec: Spec, is_gradient: bool, is_training: bool = True) -> L
         return plan_inference(spec.dtype, outer, channels, inner)
     if inner == 1 and outer >= max(channels, MANY_ROWS):
         return plan_column_norm(spec.dtype, 1, outer, channels, 1, is_gradient)
-    plan = batch_norm.plan_batch_norm_gradient if is_gradient else batch_norm.plan_batch_norm
-    return plan(spec.dtype, outer, channels, inner)
+    if is_gradient:
+        return batch_norm.plan_batch_norm_gradient(spec.dtype, outer, channels, inner)
+    return batch_norm.plan_batch_norm(spec.dtype, outer, channels, inner, is_training)
 
 
 def _over_groups(spec: Spec, groups: int, is_gradient: bool) -> Launch:
@@ -65,8 +66,14 @@ def by_channel(
     kernel = launcher(
         _over_channels(spec, False, training), [spec, vector, vector], [spec, *_vectors(spec, weight, bias), *running]
     )
-    if not training or all(lie_alike(each, vector) for each in (running_mean, running_var) if each):
+    if not training or not (running_mean or running_var):
         return lambda *given: kernel(*given[:5], 0, *given[5:])
+
+    def in_place(*given: Any) -> Any:
+        for statistic in given[3:5]:
+            if statistic is not None and statistic._storage._is_read_only:
+                overlap.begin_write("batch_norm", statistic)  # which refuses
+        return kernel(*given[:5], 0, *given[5:])
 
     def through_copies(*given: Any) -> Any:
         copies = [each if each is None else laid_out(each, vector) for each in given[3:5]]
@@ -76,7 +83,7 @@ def by_channel(
                 statistic.data.copy_(copy)
         return results
 
-    return through_copies
+    return in_place if all(lie_alike(each, vector) for each in (running_mean, running_var) if each) else through_copies
 
 
 @tuned(native_batch_norm_backward, DispatchKey.CPU)

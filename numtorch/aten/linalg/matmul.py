@@ -266,14 +266,6 @@ def _scaled_product(op: str, input: Tensor, left: Tensor, right: Tensor, beta: N
     return _combined(op, input, matmul(left, right), beta, alpha)
 
 
-@composite(function=True, out=Out.EXACT)
-def _int_mm(input: Tensor, mat2: Tensor) -> Tensor:
-    """The product of two int8 matrices, summed in int32."""
-    if (input.dtype, mat2.dtype) != (dtypes.int8, dtypes.int8):
-        raise RuntimeError(f"_int_mm(): expected two int8 matrices, got {input.dtype} and {mat2.dtype}")
-    return input.int().mm(mat2.int())
-
-
 def _scaled_first(factors: str) -> str:
     """The older forms of a product with an addend, as a function and as a method."""
     return "; ".join(

@@ -148,12 +148,12 @@ def adaptive_max_pool(input: Tensor, output_size: Dims, rank: int) -> tuple[Tens
         values, indices = (each.view(*each.shape, *output_size) for each in _greatest(input.flatten(-rank)))
         return in_format_of(input, values, rank), in_format_of(input, indices, rank)
     window = _even_window(op, input._spec.shape[-rank:], output_size)
-    if window and math.prod(window.kernel) <= MOST_SLID_TAPS:
+    if window and (rank == 1 or math.prod(window.kernel) <= MOST_SLID_TAPS):
         return (max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices)[rank - 1](
             input, window.kernel
         )
     boxes = [_adaptive_edges(*each, input.device) for each in zip(input.shape[-rank:], output_size, strict=True)]
-    values, indices = _maxima_at(input, [edges for edges, _ in boxes], [width for _, width in boxes])
+    values, indices = _maxima_at(input, [edges for edges, _ in boxes], tuple(width for _, width in boxes))
     return in_format_of(input, values, rank), in_format_of(input, indices, rank)
 
 

@@ -129,6 +129,53 @@ def _shared_between_heads(tensor: Tensor, query: Tensor) -> Tensor:
     return tensor.repeat_interleave(query.shape[-3] // tensor.shape[-3], -3)
 
 
+def _in_steps(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    key, value = (widened(_shared_between_heads(each, query)) for each in (key, value))
+    result = _safe_softmax(_scores(widened(query), key, mask, False, scale), -1) @ value
+    return laid_out(result, laid_out_like(query._spec, value.shape[-1]))
+
+
+@planned
+def fit_for_decoding(query: Spec, key: Spec, value: Spec, mask: Spec | None, enable_gqa: bool) -> bool:
+    """Whether all is [sample, head, position, feature] with adjacent features, and fits together."""
+    specs = query, key, value
+    if not all(
+        each.ndim == 4 and each.numel and (each.dtype, each.device) == (query.dtype, query.device) for each in specs
+    ):
+        return False
+    has_heads = not query.shape[1] % key.shape[1] if enable_gqa else query.shape[1] == key.shape[1]
+    has_sizes = has_heads and key.shape[:3] == value.shape[:3] and query.shape[::3] == key.shape[::3]
+    has_mask = mask is None or (
+        mask.dtype in (dtypes.bool, query.dtype)
+        and mask.device is query.device
+        and mask.ndim in (2, 4)
+        and shapes.expands_to(mask.shape, (*query.shape[:3], key.shape[2]))
+    )
+    is_flash = query.shape[3] == value.shape[3] and all(each.strides[3] == 1 for each in specs)
+    return has_sizes and has_mask and is_flash and query.dtype.is_floating_point
+
+
+@primitive(decomposition=_in_steps)
+def _decoding_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    """For a few queries and no gradient. Heads may share keys and values, and the mask is added."""
+    return _in_steps(query, key, value, mask, scale)
+
+
+def _is_decoding(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool) -> bool:
+    spec = query._spec
+    if not query.is_cpu or spec.ndim != 4 or spec.shape[2] >= FEWEST_FUSED_QUERIES or not ENABLED_BACKENDS["flash"]:
+        return False
+    if is_grad_enabled() and any(each is not None and each.requires_grad for each in (query, key, value, mask)):
+        return False
+    return fit_for_decoding(spec, key._spec, value._spec, None if mask is None else mask._spec, enable_gqa)
+
+
+def _additive(mask: Tensor | None, query: Tensor) -> Tensor | None:
+    if mask is None:
+        return None
+    return where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(query.dtype)
+
+
 @composite(**FUNCTIONAL)
 def scaled_dot_product_attention(
     query: Tensor,
@@ -146,6 +193,8 @@ def scaled_dot_product_attention(
     A bool mask says which keys each query may see; `is_causal` lets query i see keys 0 to i. A query that sees no key
     gives zeros. With `enable_gqa`, neighbouring query heads share a head of keys and values.
     """
+    if not (dropout_p or is_causal) and _is_decoding(query, key, value, attn_mask, enable_gqa):
+        return _decoding_attention(query, key, value, _additive(attn_mask, query), scale)
     if enable_gqa:
         key, value = _shared_between_heads(key, query), _shared_between_heads(value, query)
     spec, mask = query._spec, attn_mask
@@ -156,8 +205,7 @@ def scaled_dot_product_attention(
     if spec.dtype in dtypes.HALVES and not (is_fused and (mask is None or mask.dtype is not dtypes.float32)):
         wide = map(widened, (query, key, value, mask))
         return scaled_dot_product_attention(*wide, dropout_p, is_causal, scale=scale).to(spec.dtype)
-    if mask is not None:
-        mask = where(mask, query.new_zeros(()), -math.inf) if mask.dtype is dtypes.bool else mask.to(spec.dtype)
+    mask = _additive(mask, query)
     is_like_query = is_flash and _is_flash_in_pytorch(
         spec, key._spec, value._spec, None if mask is None else mask._spec
     )

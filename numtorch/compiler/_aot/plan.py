@@ -94,6 +94,7 @@ class Plan:
         else:
             self._saved = [buffer for buffer in needed if buffer.constant is None]
         buffers = {buffer for step in joint.forward for buffer in step.touches}
+        buffers -= set(joint.recorder.adopted.values())  # which all plans share
         self._constant_bytes = sum(buffer.nbytes for buffer in buffers if buffer.constant is not None)
         self._hidden = [buffer for buffer in self._saved if buffer not in joint.given]
         results = [*joint.results, *(Placed(buffer, 0, bytes_spec(buffer)) for buffer in self._hidden)]

@@ -24,6 +24,7 @@ from numtorch.core.generator import default_generator
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.kernels import recording
 from numtorch.kernels.cpu import gemm, heap
+from numtorch.kernels.cpu.panel_product import PlannedPanels
 from numtorch.kernels.recording import Kernel, Map, NeedsValues, Reduce, paused
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import round_up
@@ -37,10 +38,12 @@ class StepRecorder:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.draws = self.calls_users = False
+        self.draw_count = 0  # of the steps that may
         self._starts: list[int] = []
         self._buffers: list[Buffer] = []
         self._addresses: dict[Buffer, int] = {}
         self._end = _FIRST_ADDRESS
+        self.adopted: dict[int, Buffer] = {}
 
     @property
     def may_draw(self) -> bool:
@@ -88,6 +91,12 @@ class StepRecorder:
             fake._keys |= AUTOGRAD
         return fake
 
+    def adopt(self, real: Tensor) -> Tensor:
+        """A tensor that stands for a constant."""
+        buffer = self.adopted.setdefault(id(real), Buffer(real._spec.nbytes, real.device, real))
+        address = self.address_of(buffer)
+        return wrap(real._spec, Storage(None, address, buffer.nbytes, real.device), address)
+
     def written_since(self, first_step: int = 0) -> set[Buffer]:
         return {buffer for step in self.steps[first_step:] for buffer in step.sure_writes}
 
@@ -112,10 +121,11 @@ class StepRecorder:
         located = tuple(map(self.locate, arguments))
         loop, draws = _as_loop(kernel, located), default_generator._address in arguments
         self.draws |= draws
+        self.draw_count += draws
         meaning = kernel.meaning
         is_safe = (
             draws
-            or isinstance(meaning, gemm.PlannedProduct)
+            or isinstance(meaning, gemm.PlannedProduct | PlannedPanels)
             or (isinstance(meaning, Map) and not meaning.program.can_fail)
         )
         self.steps.append(loop or Opaque(kernel.name, kernel, located, not is_safe))
@@ -205,6 +215,7 @@ class _CallingBack(TorchDispatchMode):
         is_own = op.namespace == BUILT_IN
         recorder.draws |= Tag.nondeterministic_seeded in op.tags
         recorder.calls_users |= not is_own
+        recorder.draw_count += Tag.nondeterministic_seeded in op.tags or not is_own
         recorder.steps.append(
             Callback(
                 op.base_name.strip("_"),

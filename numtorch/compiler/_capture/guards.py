@@ -43,6 +43,9 @@ class Guards:
         """`aliases` has better names for some paths."""
         self.aliases = aliases
         self.lines: list[str] = []
+        self.records: list[tuple[str | None, str, list[str]]] = []  # each line's variable, template and parts
+        self.dicts: set[str] = set()  # the variables that are dicts, and those that are modules
+        self.modules: set[str] = set()
         self.conditions: list[str] = []
         self.namespace: dict[str, Any] = {"math": math}
         self._counts: Counter[str] = Counter(("math", "error"))
@@ -72,12 +75,20 @@ class Guards:
         sources = [part if type(part) is Source else self.constant(part) for part in parts]
         return Source(*(template.format(*[source[field] for source in sources]) for field in (0, 1)))
 
+    def _add(self, line: str, name: str | None, template: str, parts: tuple[Any, ...]) -> None:
+        self.lines.append(line)
+        self.records.append((name, template, [(x if type(x) is Source else self.constant(x)).name for x in parts]))
+
+    @staticmethod
+    def is_literal(text: str) -> bool:
+        return keyword.iskeyword(text) or not text.isidentifier()
+
     def fetch(self, template: str, *parts: Any, path: str | None = None, like: str | None = None) -> Source:
         text, own_path = self._texts(template, parts)
         if text not in self._fetched:
             path = self.aliases.get(path or own_path, path or own_path)
             name = self.new_name(like or (re.findall(r"[A-Za-z]\w*", path) or [""])[-1])
-            self.lines.append(f"{name} = {text}")
+            self._add(f"{name} = {text}", name, template, parts)
             self._fetched[text] = Source(name, path)
         return self._fetched[text]
 
@@ -92,12 +103,15 @@ class Guards:
         if text not in self._required:
             self._required.add(text)
             self.conditions.append(shown)
-            self.lines.append(f"if not ({text}): return {shown!r}")
+            self._add(f"if not ({text}): return {shown!r}", None, template, parts)
 
-    def source(self, name: str, parameters: Sequence[str], body: Sequence[str]) -> list[str]:
+    def source(self, name: str, parameters: Sequence[str], body: Sequence[str], lines: Sequence[str] = ()) -> list[str]:
         """Of a function that gives the text of the first guard to fail, and else runs the body."""
         failing = ["except Exception as error:", "    return f'reading what it used raises {error!r}'"]
-        return [f"def {name}({', '.join(parameters)}):", *indent(["try:", *indent(self.lines), *failing, *body])]
+        return [
+            f"def {name}({', '.join(parameters)}):",
+            *indent(["try:", *indent(lines or self.lines), *failing, *body]),
+        ]
 
     def generate(self, name: str, parameters: Sequence[str], body: Sequence[str]) -> Callable[..., Any]:
         return generate(name, self.source(name, parameters, body), self.namespace)

@@ -21,6 +21,7 @@ from numtorch.compiler._capture.helpers import ABSENT
 from numtorch.compiler._symbolic import SymbolicNumber
 from numtorch.core import Tensor
 from numtorch.nn.modules._registry import dict_name
+from numtorch.nn.modules.module import Module
 
 LARGEST_CONTAINER = 10_000  # items, each of which would need a guard
 _ADDRESSES = range(1 << 32, 1 << 57, 8)  # where Python puts the objects that a program makes
@@ -70,6 +71,7 @@ class Heap:
         self.origins: dict[int, tuple[Any, Source]] = {}  # for what stands for a foreign object, or is one
         self.stale: set[int] = set()  # the containers that a closing call reads or changes: see `training`
         self.is_all_stale = False  # one runs the program's own code, which may change any data
+        self.buffers: set[int] = set()  # the ids of those of the modules that have been met
         self._admitted: dict[str, Any] = {}
         self._first_seen: dict[int, tuple[Any, Any, Source]] = {}
         self._compared: dict[str, Source] = {}
@@ -103,6 +105,8 @@ class Heap:
         self._first_seen[id(value)], self.origins[id(traced)] = (value, traced, source), (traced, source)
         if traced is value:
             self.foreign[id(value)] = Foreign(value, source)
+            if isinstance(value, dict | Module):
+                (self.guards.dicts if isinstance(value, dict) else self.guards.modules).add(source.name)
         return traced
 
     def _admit(self, value: Any, source: Source) -> Any:
@@ -137,6 +141,8 @@ class Heap:
             return self._note(value, value, source)
         else:
             guards.require("type({}) is {}", source, kind)
+            if issubclass(kind, Module):
+                self.buffers.update(map(id, getattr(value, "_buffers", {}).values()))
             return self._note(value, value, source)
         return value
 

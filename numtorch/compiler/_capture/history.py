@@ -17,9 +17,10 @@ MARKS = "_dynamic_dimensions"  # a tensor's attribute: for some of its dimension
 class History:
     """What the traces from one place in a program have seen."""
 
-    def __init__(self, dynamic: bool | None, parameters: Sequence[str] = ()) -> None:
+    def __init__(self, dynamic: bool | None, parameters: Sequence[str] = (), freezes: bool = False) -> None:
         """`parameters` has the function's own names for its arguments."""
-        self.dynamic = dynamic
+        self.dynamic, self.freezes = dynamic, freezes
+        self.owns_its_model = False  # so that its guards may keep the modules alive
         self.aliases = {f"args[{number}]": name for number, name in enumerate(parameters)}
         self.aliases |= {f"kwargs[{name!r}]": name for name in parameters}
         self._first: dict[Any, Any] = {}
@@ -34,6 +35,12 @@ class History:
             self._changes[function] += 1
         return self._changes[function]
 
+    def is_replaced(self, path: str, identity: Any) -> bool:
+        """Whether a weight keeps being another. Once is allowed, as when a checkpoint is assigned."""
+        seen = self._first.setdefault((path, "weight"), set())
+        seen.add(identity)
+        return len(seen) > 2
+
     def has_changed(self, key: Any, value: Any) -> bool:
         if self._first.setdefault(key, value) != value:
             self._changed.add(key)
@@ -47,6 +54,7 @@ class Symbols:
         self._history, self._guards = history, guards
         self.environment = ShapeEnvironment(guards.require)
         self._sizes: dict[int, Any] = {}
+        self._first_of_kind: dict[Any, Source] = {}
 
     def number(self, value: Any, source: Source) -> Any:
         root = source.path.partition("[")[0]
@@ -88,5 +96,13 @@ class Symbols:
                 strides[dim] = self._size(stride, "{}.stride({})", source, dim)
             products[hint_of(strides[dim] * shape[dim])] = strides[dim] * shape[dim]
         listed = ("".join(f"{each!r}, " for each in numbers) for numbers in (shape, strides))
-        self._guards.require("{{0}}.shape == ({}) and {{0}}.stride() == ({})".format(*listed), source)
+        sizes = "{{0}}.shape == ({}) and {{0}}.stride() == ({})".format(*listed)
+        kind = "{0}.dtype is {1} and {0}.device is {2} and {0}._spec.math_bits == {3}"
+        first = self._first_of_kind.setdefault((sizes, spec), source)
+        for text in sizes, kind:  # one comparison serves for each of a cache's many tensors
+            parts = source, spec.dtype, spec.device, spec.math_bits
+            meaning = None if first is source else f"{source.path} is laid out like {first.path}"
+            self._guards.require(
+                "{0}._spec is {4}._spec or " * (first is not source) + text, *parts, first, meaning=meaning
+            )
         return make_spec(tuple(shape), tuple(strides), spec.dtype, META)

@@ -22,6 +22,7 @@ from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine, World
 from numtorch.compiler._capture.recovery import IN_PYTHON
 from numtorch.compiler._capture.segment import Segment, Trace, location
+from numtorch.compiler._freezing.backend import Frozen
 from numtorch.compiler._fusion.pipeline import Settings
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.fx import GraphModule
@@ -35,6 +36,7 @@ class Options(NamedTuple):
     backend: Settings | Callable[..., Any] | None  # None runs the graph as it is
     fullgraph: bool
     dynamic: bool | None
+    owns_its_model: bool = False  # it is an optimised model's `forward`
 
 
 @dataclasses.dataclass(eq=False)
@@ -70,15 +72,18 @@ class Program:
         self.has_waited = False  # for one call, under a stance that puts compiling off
         self.recompilations: list[str] = []
         self.declined: list[GraphBreak] = []  # what runs eagerly though it is no break
-        self._start = Place(
-            (FrameLayout(_entry.__code__, __file__, 0, 0),), History(self.options.dynamic, self._parameters)
-        )
+        self._start = Place((FrameLayout(_entry.__code__, __file__, 0, 0),), self._history(self._parameters))
+
+    def _history(self, parameters: Sequence[str] = ()) -> History:
+        history = History(self.options.dynamic, parameters, bool(getattr(self.options.backend, "freezes", None)))
+        history.owns_its_model = self.options.owns_its_model
+        return history
 
     def _place(self, layouts: tuple[FrameLayout, ...]) -> Place:
         if (place := self.places.get(layouts)) is None:
             if len(self.places) >= MOST_PLACES:
                 return Place(layouts, History(False), is_full=True)
-            place = self.places.setdefault(layouts, Place(layouts, History(self.options.dynamic)))
+            place = self.places.setdefault(layouts, Place(layouts, self._history()))
         return place
 
     def run(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -147,7 +152,7 @@ class Program:
         if _state.stance.name == "eager_on_recompile":
             return ()
         with compiling:
-            if len(place.segments) >= _state.config.recompile_limit:
+            if len(place.segments) >= _state.config.recompile_limit * (4 if self.options.owns_its_model else 1):
                 limit = self._where(
                     place,
                     f"it was compiled {len(place.segments)} times, the limit; the last guard to fail was {failed[0]}",
@@ -212,7 +217,7 @@ class Program:
         if backend is None:
             return graph, ".forward"
         if isinstance(backend, Settings):
-            return Compiled(graph, backend, self._decline_graph), ".run"
+            return (Frozen if graph.meta["has_weights"] else Compiled)(graph, backend, self._decline_graph), ".run"
         if not callable(compiled := backend(graph, examples)):
             raise TypeError(f"compile(): the backend must return a callable, not {type(compiled).__name__}")
         return compiled, ""

@@ -19,6 +19,7 @@ from numtorch.compiler._capture.history import History
 from numtorch.compiler._capture.machine import Machine
 from numtorch.compiler._capture.rebuild import Rebuilder
 from numtorch.compiler._capture.recovery import IN_PYTHON, Kept, Recovery, Snapshot
+from numtorch.compiler._capture.steady import Steady
 from numtorch.compiler._capture.tracer import Tracer
 from numtorch.core import Tensor
 from numtorch.fx import GraphModule
@@ -174,5 +175,7 @@ class Trace:
     def _generate(self, body: list[str]) -> Segment:
         guards = self.tracer.guards
         run = guards.generate("segment", self._parameters, body)
+        if self.tracer.history.owns_its_model:
+            run = Steady(guards, self._parameters, body, run).run
         source = "\n".join(guards.source("segment", self._parameters, body))
         return Segment(run, source, guards.conditions, self.tracer.entry_modes)

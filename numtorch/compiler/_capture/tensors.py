@@ -14,16 +14,18 @@ from numtorch.compiler._aot.recorder import StepRecorder
 from numtorch.compiler._capture import rules
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.guards import Guards, Source
-from numtorch.compiler._capture.history import Symbols
+from numtorch.compiler._capture.history import History, Symbols
 from numtorch.compiler._capture.recovery import Writes
 from numtorch.compiler._capture.shapes import SymbolicShapes
 from numtorch.compiler._steps import Buffer
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
 from numtorch.core import Spec, Tensor
-from numtorch.core.dispatch_keys import FUNCTION
-from numtorch.core.pytree import leaves, map_leaves
+from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, local
+from numtorch.core.pytree import leaves, map_leaves, tensors_in
 from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.recording import NeedsValues
+from numtorch.nn._packed import PackedParameter
+from numtorch.nn.parameter import Parameter
 
 # These concern a tensor's memory, its history or its text, which a fake tensor does not share.
 _OUTSIDE_GRAPHS = frozenset({
@@ -56,8 +58,10 @@ def _ask_whether_numbers_fit(arguments: Sequence[Any], tensors: Sequence[Any]) -
 
 
 class Tensors:
-    def __init__(self, guards: Guards, symbols: Symbols) -> None:
-        self._guards, self._symbols = guards, symbols
+    def __init__(self, guards: Guards, symbols: Symbols, history: History) -> None:
+        self._guards, self._symbols, self._history = guards, symbols, history
+        self.weights: set[int] = set()  # the ids of the real tensors that modules hold, if they may be frozen
+        self._frozen: set[int] = set()
         self.recorder, self.shapes, self.graph = StepRecorder(), SymbolicShapes(symbols.environment), Graph()
         self.reals: dict[int, Tensor] = {}  # by the id of an input's fake tensor
         self.written: dict[Source, Buffer] = {}  # the inputs that an op writes to
@@ -76,7 +80,9 @@ class Tensors:
         self._is_dynamic = False
 
     def admit(self, real: Tensor, source: Source) -> Tensor:
-        guards = self._guards
+        guards, is_packed = self._guards, type(real) is PackedParameter
+        if is_packed or self._is_steady_weight(real, source):
+            return self._admit_weight(real, source, is_packed)
         guards.require("type({}) is {}", source, type(real))
         if real._keys & FUNCTION:
             raise CannotTrace(f"{type(real).__name__} is a subclass of Tensor with a __torch_function__")
@@ -92,14 +98,42 @@ class Tensors:
                 meaning=f"{source.path} has {real._spec}",
             )
         else:
-            guards.require("{0}.dtype is {1} and {0}.device is {2}", source, real.dtype, real.device)
-            guards.require("{0}._spec.math_bits == {1}", source, real._spec.math_bits)
             self.shapes.specs[id(fake)] = spec
-        guards.require("{}.requires_grad" if real.requires_grad else "not {}.requires_grad", source)
+        if real.requires_grad:
+            guards.require("{}.requires_grad", source)
+        else:
+            test = "{0}._edge is {0}._base is None or not {0}.requires_grad"
+            guards.require(test, source, meaning=f"not {source.path}.requires_grad")
+        self._is_dynamic |= spec is not None
+        return self._admitted(fake, real, source)
+
+    def _admitted(self, fake: Tensor, real: Tensor, source: Source) -> Tensor:
         self.reals[id(fake)], self._sources[id(fake)] = real, (fake, source)
         self._by_buffer[self.recorder.place(fake).buffer] = real, source
-        self._is_dynamic |= spec is not None
         return fake
+
+    def _is_steady_weight(self, real: Tensor, source: Source) -> bool:
+        if not self._history.freezes or real._keys & FUNCTION or not real.is_leaf:
+            return False
+        is_weight = (type(real) is Parameter or id(real) in self.weights) and real.is_cpu
+        if not is_weight or (real.requires_grad and self._entry_modes.is_grad_enabled):
+            return False
+        return not self._history.is_replaced(source.path, (id(real), id(real._storage)))
+
+    def _admit_weight(self, real: Tensor, source: Source, is_packed: bool) -> Tensor:
+        """It is guarded as this very tensor. `_freezing` watches its values."""
+        fake = self.recorder.fake_tensor(real)
+        fake.__class__ = Parameter if is_packed else type(real)
+        self._frozen.add(id(fake))
+        self._guards.require("{} is {}", source, self._guards.constant(real, "weight"))
+        if not is_packed:
+            has_grad = "is None" if real._edge is None else "is not None"
+            self._guards.require(
+                "{0}._storage is {1} and {0}._spec is {2} and {0}._offset == {3} and {0}._edge " + has_grad,
+                source, self._guards.constant(real._storage, "storage"), real._spec, real._offset,
+                meaning=f"{source.path} has the same memory",
+            )  # fmt: skip
+        return self._admitted(fake, real, source)
 
     def _placeholder(self, key: Any, text: str, example: Any) -> Node:
         with self.graph.inserting_before(self._first_op) if self._first_op else contextlib.nullcontext():
@@ -115,9 +149,13 @@ class Tensors:
             return value
         if id(value) not in self._nodes and id(value) not in self._sources:
             raise CannotTrace("a tensor was made by code that could not be followed", is_final=True)
-        return self._nodes.get(id(value)) or self._placeholder(
-            id(value), self._sources[id(value)][1].name, self.reals[id(value)]
-        )
+        if id(value) not in self._nodes:
+            node = self._placeholder(id(value), self._sources[id(value)][1].name, self.reals[id(value)])
+            node.meta.update(self._facts(value), is_weight=id(value) in self._frozen)
+        return self._nodes[id(value)]
+
+    def _facts(self, tensor: Tensor) -> dict[str, Any]:
+        return {"spec": tensor._spec, "buffer": self.recorder.place(tensor).buffer}
 
     def _add(self, op: str, target: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Node:
         node = self.graph.create_node(op, target, tuple(args), kwargs)
@@ -133,7 +171,8 @@ class Tensors:
 
     def _bind(self, result: Any, node: Node) -> None:
         if isinstance(result, Tensor):
-            self._nodes[id(result)], node.meta["spec"] = node, result._spec
+            self._nodes[id(result)] = node
+            node.meta.update(self._facts(result))
             self._alive.append(result)
         elif isinstance(result, tuple | list):
             for place, each in enumerate(result):
@@ -151,15 +190,28 @@ class Tensors:
         finally:
             self._is_recording, recorder.draws = before
 
-    def record(self, target: Any, arguments: Any, result: Any) -> None:
+    def record(self, target: Any, arguments: Any, result: Any, effects: dict[str, Any] | None = None) -> None:
+        """Without `effects`, the node may do anything to its arguments."""
         if not self._is_recording:
             self._alive += leaves(result)
             return
         args, kwargs = map_leaves(self._argument, arguments)
         self._switch_to(_modes.current())
-        self._bind(
-            result, self._add("call_method" if isinstance(target, str) else "call_function", target, args, kwargs)
-        )
+        node = self._add("call_method" if isinstance(target, str) else "call_function", target, args, kwargs)
+        node.meta.update(effects or {"writes": self._buffers(arguments), "draws": True})
+        is_cast = local.keys.included & local.keys.allowed & AUTOCAST
+        is_recorded = _modes.is_grad_enabled() and any(each.requires_grad for each in tensors_in(result))
+        node.meta["needs_weights"] = is_cast or is_recorded  # as they are, so that the graph cannot be frozen
+        self._bind(result, node)
+
+    def _buffers(self, tree: Any) -> set[Buffer]:
+        return {self.recorder.place(each).buffer for each in tensors_in(tree)}
+
+    def _effects(self, name: str, arguments: Any, first_step: int, draws: bool) -> dict[str, Any]:
+        is_in_place = (name.endswith("_") and not name.endswith("__")) or name == "__setitem__"
+        writes = self._buffers(arguments) & self.recorder.written_since(first_step)
+        writes |= self._buffers(arguments[0][:1]) if is_in_place else set()
+        return {"writes": writes, "draws": draws, "is_pure": not (writes or draws)}
 
     def apply(
         self, name: str, target: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
@@ -172,6 +224,7 @@ class Tensors:
         if any(map(self._is_spoiled, tensors)):
             raise CannotTrace(f"{name}() uses a tensor that an optimizer has changed")
         before, first_step = {id(each): each._spec for each in tensors}, len(self.recorder.steps)
+        earlier_draws = self.recorder.draw_count
         try:
             concrete_args, concrete_kwargs = map_leaves(hint_of, arguments)
             result = function(*concrete_args, **concrete_kwargs)
@@ -193,7 +246,8 @@ class Tensors:
         elif self.shapes.symbols_in(arguments):
             result = self.shapes.of_call(name, function, arguments, before, result)
         if (result is None and tensors) or any(isinstance(each, Tensor) for each in leaves(result)):
-            self.record(target, arguments, result)
+            draws = self.recorder.draw_count > earlier_draws
+            self.record(target, arguments, result, self._effects(name, arguments, first_step, draws))
         return result
 
     def apply_like(self, name: str, function: Callable[..., Any], args: Sequence[Any], like: Sequence[Tensor]) -> Any:
@@ -231,6 +285,8 @@ class Tensors:
             raise CannotTrace(f"{name}() writes to a tensor after an optimizer's step")
         for buffer in (each for each in operands if each in written and each in self._by_buffer):
             real, source = self._by_buffer[buffer]
+            if type(real) is PackedParameter:
+                raise CannotTrace(f"{name}() writes to a packed weight", is_error=True)
             self.written[source] = buffer
             self._guards.require("{}._base is None" if real._base is None else "{}._base is not None", source)
             if real.requires_grad:
@@ -251,5 +307,5 @@ class Tensors:
         self._switch_to(self._entry_modes)
         self.graph.output(tuple(self._outputs))
         module = GraphModule({}, self.graph)
-        module.meta["is_dynamic"] = self._is_dynamic
+        module.meta["is_dynamic"], module.meta["has_weights"] = self._is_dynamic, bool(self._frozen)
         return module, [text for text, _ in self._inputs], [example for _, example in self._inputs]

@@ -35,8 +35,9 @@ class Tracer(World):
         self.history, self.is_whole, self.guards = history, is_whole, Guards(history.aliases)
         self.classes = Classes(self.guards)
         symbols = Symbols(history, self.guards)
-        self.tensors = Tensors(self.guards, symbols)
+        self.tensors = Tensors(self.guards, symbols, history)
         self.heap = Heap(self.guards, self.tensors.admit, symbols.number)
+        self.tensors.weights = self.heap.buffers
         self.training = training.Training()
         self.made: dict[int, FunctionType] = {}
         self.recipes: dict[int, tuple[Any, Any, Any]] = {}  # a view of a dict, the method that gave it, and the dict

@@ -134,8 +134,17 @@ class _Emitter:
 
     def launch_list(self, launches: Sequence[Any]) -> None:
         bases: dict[Node, int] = {}
-        calls = [as_call(launch, self._addressing(bases)) for launch in launches]
-        self.graph.call_function(_named("launch_list", launch_list.plan_launch_list(calls)), tuple(bases))
+        locate, constants = self._addressing(bases), []
+
+        def address(at: At) -> Any:
+            if at.buffer.constant is None:
+                return locate(at)
+            constants.append(at.buffer.constant._storage._root()._owner)
+            return at.buffer.constant._ptr + at.offset
+
+        run = launch_list.plan_launch_list([as_call(launch, address) for launch in launches])
+        run.__self__.memory = constants  # type: ignore[attr-defined]
+        self.graph.call_function(_named("launch_list", run), tuple(bases))
 
     def in_python(self, step: Any) -> None:
         bases: dict[Node, int] = {}

@@ -15,6 +15,7 @@ from numtorch.compiler._fusion.schedule import Schedule, without_dead_steps
 from numtorch.compiler._steps import Buffer, Finished, Loop, Opaque, Step, View
 from numtorch.core import CPU
 from numtorch.kernels.cpu import gemm
+from numtorch.kernels.cpu.panel_product import PlannedPanels
 
 MAX_OPERANDS = 32  # beyond it, registers spill
 # The most `walk.cost` of a loop, in each round. A fusion takes time in proportion to its loop, so a long chain is first
@@ -23,6 +24,7 @@ ROUNDS = 8, 40, 40
 CHEAP = 2  # in `walk.cost`: arithmetic that hides behind the loads of its operands
 SMALL = 2048  # elements; here a launch costs more than a poor way through memory
 SHORT_ROW = 32
+PRODUCTS = gemm.PlannedProduct, PlannedPanels  # which take an epilogue
 
 
 def _scattered(loop: Loop) -> int:
@@ -112,9 +114,9 @@ def _with_sibling(schedule: Schedule, loop: Loop) -> Loop | None:
 def _as_epilogue(schedule: Schedule, loop: Loop) -> None:
     for own in loop.inputs:
         product = own.buffer and schedule.last_writer(own.buffer, loop)
-        if not (isinstance(product, Opaque) and isinstance(plan := product.kernel.meaning, gemm.PlannedProduct)):
+        if not (isinstance(product, Opaque) and isinstance(plan := product.kernel.meaning, PRODUCTS)):
             continue
-        sizes, itemsize = (plan.product.columns, plan.batch_count * plan.product.rows), plan.dtype.itemsize
+        sizes, itemsize = plan.sizes, plan.dtype.itemsize
         result = View(*product.arguments[0], plan.dtype, (itemsize, itemsize * sizes[0]))  # type: ignore[call-arg]
         how = correspondence(sizes, result, loop.sizes, own)
         if how is None or not how.is_one_to_one or how.sizes != sizes or sizes[0] < SHORT_ROW:

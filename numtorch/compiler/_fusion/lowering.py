@@ -16,6 +16,7 @@ from numtorch.dtypes import float32
 from numtorch.kernels.cpu import gemm, heap, launch_list
 from numtorch.kernels.cpu.epilogue import Stream, plan_epilogue
 from numtorch.kernels.cpu.launch import CONVERSIONS
+from numtorch.kernels.cpu.panel_product import SUMS_STRIDES, PlannedPanels
 from numtorch.kernels.recording import Map, PythonKernel, Reduce
 from numtorch.kernels.scalar import trace
 from numtorch.kernels.space import Operand, Space, coalesced, round_up
@@ -75,21 +76,27 @@ def _of_loop(loop: Loop, uses_triton: bool) -> list[Opaque]:
 
 
 def _of_finished(step: Finished) -> Opaque:
-    views = list(step.epilogue.views)
+    views, sums = list(step.epilogue.views), step.product.arguments[0].buffer
+    if step.is_private:
+        views = [each._replace(offset=0, strides=SUMS_STRIDES) if each.buffer is sums else each for each in views]
     space = Space(step.epilogue.sizes, tuple(_operand(view, 2) for view in views), len(step.epilogue.outputs))
     finish = plan_epilogue(step.epilogue.program, space)
     more = [
         each if isinstance(each, At) else launch_list.number_words(each, finish.word(CONVERSIONS + place))[0]
         for place, each in enumerate(_arguments(views))
     ]
-    product: gemm.PlannedProduct = step.product.kernel.meaning
+    product: gemm.PlannedProduct | PlannedPanels = step.product.kernel.meaning
     passed = [view for view in views if view.buffer is not None or view.number is not None]
     streams = {
         view: Stream(place, *view.strides)
         for place, view in enumerate(passed)
-        if view.buffer not in (None, step.product.arguments[0].buffer) and all(view.strides)
+        if view.buffer not in (None, sums) and all(view.strides)
     }
-    launch: Any = gemm.plan(*product, finish, [*streams.values()])
+    if isinstance(product, PlannedPanels):
+        private = [each.buffer for each in passed].index(sums) if step.is_private else -1
+        launch: Any = product.plan(finish, private, [*streams.values()])
+    else:
+        launch = gemm.plan(*product, finish, [*streams.values()])
     return Opaque(step.name, launch.__self__, (*step.product.arguments, *more))
 
 

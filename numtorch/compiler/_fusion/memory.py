@@ -5,14 +5,26 @@ from __future__ import annotations
 import bisect
 from collections.abc import Collection, Sequence
 
-from numtorch.compiler._steps import Buffer, Finished, Loop, Step
+from numtorch.compiler._steps import Buffer, Finished, Loop, Step, places_in
 from numtorch.core import CPU, Device
+from numtorch.kernels.cpu.panel_product import PlannedPanels
 from numtorch.kernels.space import round_up
 
 
 def _lifetimes(steps: Sequence[Step]) -> tuple[dict[Buffer, int], dict[Buffer, int]]:
     last = {buffer: place for place, step in enumerate(steps) for buffer in step.touches}
     return {buffer: place for place in reversed(range(len(steps))) for buffer in steps[place].touches}, last
+
+
+def with_private_sums(steps: Sequence[Step], kept: Collection[Buffer]) -> Sequence[Step]:
+    """Mark the packed products whose results only their epilogues read, and which so need not be written."""
+    first, last = _lifetimes(steps)
+    for step in steps:
+        if isinstance(step, Finished) and isinstance(step.product.kernel.meaning, PlannedPanels):
+            sums = step.product.arguments[0].buffer
+            is_read_once = [view.buffer for view in step.epilogue.views].count(sums) == 1
+            step.is_private = is_read_once and first[sums] == last[sums] and sums not in kept
+    return steps
 
 
 def in_place(steps: Sequence[Step], given: Collection[Buffer], returned: Collection[Buffer]) -> list[Step]:
@@ -23,9 +35,8 @@ def in_place(steps: Sequence[Step], given: Collection[Buffer], returned: Collect
         loop = step.epilogue if isinstance(step, Finished) else step
         if not isinstance(loop, Loop) or loop.fold:
             continue
-        operands = {each.buffer for each in step.product.arguments[1:3]} if isinstance(step, Finished) else set()
-        if isinstance(step, Finished) and step.product.arguments[3]:
-            operands.add(step.product.arguments[3].buffer)
+        used = step.product.arguments[0 if step.is_private else 1 :] if isinstance(step, Finished) else ()
+        operands = {each.buffer for each in places_in(used)}
         dying = [
             buffer
             for buffer in sorted(loop.reads, key=lambda each: each not in step.writes)  # a product's result first

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numtorch.compiler._fusion.emit import emit
 from numtorch.compiler._fusion.fuser import fuse
 from numtorch.compiler._fusion.listing import listing
-from numtorch.compiler._fusion.memory import in_place
+from numtorch.compiler._fusion.memory import in_place, with_private_sums
 from numtorch.compiler._fusion.schedule import without_dead_steps
 from numtorch.compiler._fusion.slabs import in_slabs
 from numtorch.compiler._steps import Buffer, Callback, Placed, Step
@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     fuses: bool = True
     uses_triton: bool = False
     uses_cuda_graphs: bool = False
+    freezes: str | None = None  # the precision of products with frozen weights
 
 
 class Executable(NamedTuple):
@@ -37,7 +38,7 @@ def build(
     returned = {each.buffer for each in results if each}
     kept = {*given, *returned}
     if settings.fuses:
-        steps = in_slabs(in_place(fuse(steps, kept, set(given)), set(given), returned), kept)
+        steps = in_slabs(in_place(with_private_sums(fuse(steps, kept, set(given)), kept), set(given), returned), kept)
     else:
         steps = without_dead_steps(steps, kept)
     run = emit(steps, given, results, settings.uses_triton).forward

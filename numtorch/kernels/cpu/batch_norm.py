@@ -190,9 +190,19 @@ def _plan(
     )  # fmt: skip
 
 
-def plan_batch_norm(dtype: DType, outer: int, channels: int, inner: int) -> Launch:
+def plan_batch_norm(dtype: DType, outer: int, channels: int, inner: int, is_training: bool) -> Launch:
     """Like the next, its launch takes the kernel's arguments from the first result on."""
-    return _plan(batch_norm, (0, 1, 2, 6, 7), "xwwxwwwwx", dtype, outer, channels, inner, FLOAT, FLOAT)
+    return _plan(
+        batch_norm,
+        (0, 1, 2, 6, 7) if is_training else (0, 1, 2),
+        "xwwxwwwwx",
+        dtype,
+        outer,
+        channels,
+        inner,
+        FLOAT,
+        FLOAT,
+    )
 
 
 def plan_batch_norm_gradient(dtype: DType, outer: int, channels: int, inner: int) -> Launch:

@@ -226,6 +226,10 @@ class PlannedProduct(NamedTuple):
     batch_count: int
     depths: tuple[int, int, int]
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.product.columns, self.batch_count * self.product.rows
+
 
 def plan(
     dtype: DType, product: Product, batches: Dimensions, count: int, depths: tuple[int, int, int],

@@ -26,6 +26,6 @@ ACCUMULATES_IN_FLOAT64 = True
 
 def __getattr__(name: str) -> ModuleType:
     """The kernels of ops that run only on the CPU are imported on first use."""
-    if name not in ("bags", "factorisations", "fft", "lapack"):
+    if name not in ("bags", "factorisations", "fft", "lapack", "panel_product"):
         raise AttributeError(name)
     return importlib.import_module(f"numtorch.kernels.cpu.{name}")

@@ -18,6 +18,7 @@ from numba.extending import lower_cast
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
+from numtorch.kernels.jit import byte_products
 from numtorch.kernels.jit.llvm_printer import (
     I8,
     I32,
@@ -275,6 +276,27 @@ class _BFloat(ir.Type):
 
     def __hash__(self) -> int:
         return hash(_BFloat)
+
+
+def _dot(total: Any, are_nibbles: bool) -> Resolved:
+    return total, lambda _, builder, unsigned, signed, sums: byte_products.add(
+        builder,
+        TARGET.get(),
+        repeat(builder, unsigned, total.lanes),
+        repeat(builder, signed, total.lanes),
+        sums,
+        are_nibbles,
+    )
+
+
+@_primitive
+def dot_bytes(unsigned: Any, signed: Any, total: Any) -> Resolved:
+    return _dot(total, False)
+
+
+@_primitive
+def dot_nibbles(unsigned: Any, signed: Any, total: Any) -> Resolved:
+    return _dot(total, True)
 
 
 @_primitive

@@ -176,6 +176,16 @@ def multiply_add(a: Any, b: Vector, total: Vector) -> Vector:
 
 
 @_primitive
+def dot_bytes(unsigned: Any, signed: Any, total: Vector) -> Vector:
+    """total + the four products of each int32's bytes. `Target.byte_bias` is first taken from the unsigned ones."""
+
+
+@_primitive
+def dot_nibbles(unsigned: Any, signed: Any, total: Vector) -> Vector:
+    """`dot_bytes` for unsigned bytes below 16, from which nothing is taken."""
+
+
+@_primitive
 def transposed(rows: tuple) -> tuple:
     """The columns of a square of vectors."""
 

@@ -52,6 +52,11 @@ class Target(NamedTuple):
         """Whether its vectors have a dot product of bfloat16s."""
         return {"avx512": "+avx512bf16", "neon": "+bf16"}.get(self.simd.name) in self.features.split(",")
 
+    @property
+    def byte_bias(self) -> int:
+        """What its dot product of bytes takes from the unsigned ones: Arm's has only signed operands."""
+        return 128 if self.simd.name == "neon" and "+dotprod" in self.features.split(",") else 0
+
 
 def _shaped(cpu: str, present: Collection[str]) -> Target:
     """NUMTORCH_SIMD asks for kernels in the shape of another vector unit. They are written in LLVM's generic vectors,

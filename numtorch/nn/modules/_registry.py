@@ -99,7 +99,9 @@ class Mirroring(_WithDict):
 
     @__dict__.setter
     def __dict__(self, attributes: dict[str, Any]) -> None:
-        is_view = isinstance(attributes, Attributes)
+        is_view, former = isinstance(attributes, Attributes), self._with_mirrors
+        former[""] = None  # compiled code watches that dict for changes
+        del former[""]
         object.__setattr__(self, "_with_mirrors", attributes.whole if is_view else attributes)  # type: ignore[attr-defined]
 
 

@@ -129,6 +129,8 @@ class Stateful(Members):
         return destination
 
     def _load_tensor(self, name: str, tensor: Tensor, value: Any, assign: bool) -> None:
+        if hasattr(tensor, "_describe") and type(value) is type(tensor) and value.shape == tensor.shape:
+            return setattr(self, name, value)  # packed weights are never written, and so can be shared
         if not isinstance(value, Tensor):
             raise TypeError(f"expected a Tensor, got {type(value).__name__}")
         if is_lazy(tensor) and is_lazy(value):

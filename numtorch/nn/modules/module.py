@@ -217,7 +217,10 @@ class Module(Hooked):
         return ((name, repr(child)) for name, child in self._modules.items())
 
     def __repr__(self) -> str:
-        settings = self.extra_repr()
+        packed: Any = ((name, each) for name, each in self._parameters.items() if hasattr(each, "_describe"))
+        settings = ", ".join(
+            filter(None, [self.extra_repr(), *(f"{name} {each._describe()}" for name, each in packed)])
+        )
         lines = [settings] * bool(settings) + [f"({name}): {shown}" for name, shown in self._child_reprs()]
         if self._modules or "\n" in settings:
             settings = "".join(f"\n{line}" for line in lines).replace("\n", "\n  ") + "\n"

@@ -1,0 +1,1 @@
+"""Products with weights that were packed, and perhaps quantised, once."""

@@ -1,0 +1,1 @@
+"""Freezing: compiling a graph for the weights that it has now."""
