@@ -92,7 +92,7 @@ def test_missing_names_raise(run):
         "vmap",
         "optim.SparseAdam",
         "func.grad",
-        "jit.freeze",
+        "jit.enable_onednn_fusion",
         "autograd.profiler.load_nvprof",
         "distributed.distributed_c10d._coalescing_manager",
     ],

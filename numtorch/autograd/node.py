@@ -147,10 +147,17 @@ def accumulate(tensor: Tensor, gradients: Gradients, index: int) -> None:
         raise RuntimeError(
             f"a gradient of shape {list(given.shape)} reached a tensor whose shape is now {list(spec.shape)}"
         )
+    # Equal specs are as a rule one object, but a plan may hold one from before their table was last emptied.
+    is_alike = given is spec or (given.strides, given.dtype, given.device, given.math_bits) == (
+        spec.strides,
+        spec.dtype,
+        spec.device,
+        spec.math_bits,
+    )
     with _accumulating:
         if (total := tensor._grad) is not None:
             tensor._grad = total + gradients[index] if is_grad_enabled() else total.add_(gradients[index])
-        elif given is spec and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
+        elif is_alike and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
             tensor._grad = gradients[index]
         else:
             tensor._grad = allocate(spec if spec.is_dense else spec.reshaped(spec.shape)).copy_(gradients[index])
