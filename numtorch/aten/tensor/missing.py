@@ -23,6 +23,7 @@ MISSING = {
         qscheme
     """,
     "nested tensors": "to_padded_tensor",
+    "wrapper subclasses": "_make_wrapper_subclass",
     "that device": "ipu is_ipu is_maia is_mtia is_vulkan mtia to_mkldnn xpu",
     "it": """
         eig grad_dtype hash_tensor index lstsq reinforce slice_inverse solve symeig
