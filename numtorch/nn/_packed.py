@@ -10,6 +10,7 @@ import functools
 from typing import Any, NoReturn
 
 from numtorch import dtypes
+from numtorch.aten.define.tuned import laid_out
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.matmul import _plan, _plan_linear
 from numtorch.aten.nn import convolution
@@ -238,11 +239,7 @@ def _convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: 
         )
     result = products.convolution(images, packed, bias, window)
     result = result.squeeze(2) if input.ndim == 3 else result
-    return result if result.stride() == work.result.strides else _laid_out(result, work.result)
-
-
-def _laid_out(result: Tensor, spec: Spec) -> Tensor:
-    return result.new_empty_strided(spec.shape, spec.strides).copy_(result)
+    return result if result.stride() == work.result.strides else laid_out(result, work.result)
 
 
 def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor | None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import operator
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from numtorch import autograd, dtypes
 from numtorch.aten.nn.batch_norm import batch_norm
 from numtorch.compiler._freezing.watching import thaws_of
+from numtorch.compiler._generated import node_target
 from numtorch.compiler._state import AS_IT_IS
 from numtorch.compiler._steps import Buffer
 from numtorch.core import Tensor
@@ -103,12 +103,6 @@ def _may_change_layout(graph: Graph) -> bool:
     return any(name_of(node) == "conv2d" for node in graph.nodes)
 
 
-def _named(name: str, function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
-    named: Any = functools.partial(function, *first)
-    named.__name__ = name
-    return named
-
-
 class Rewriter:
     def __init__(self, source: Graph, known: dict[Node, Any], precision: str | None) -> None:
         """`known` has the values of some inputs. With no `precision`, nothing is done but to put those in."""
@@ -124,7 +118,7 @@ class Rewriter:
 
     def _constant(self, value: Any) -> Node:
         is_plain = isinstance(value, Tensor) and type(value) is not PackedParameter
-        return self.graph.call_function(_named("weight", constant if is_plain else lambda x: x, value))
+        return self.graph.call_function(node_target("weight", constant if is_plain else lambda x: x, value))
 
     def _operand(self, node: Node) -> Node:
         if node not in self._nodes:

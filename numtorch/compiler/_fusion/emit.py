@@ -5,7 +5,6 @@ Every value in it is a tensor, so memory returns when the generated code lets go
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from numtorch import dtypes
 from numtorch.aten.define.tuned import laid_out
 from numtorch.compiler._fusion import memory
 from numtorch.compiler._fusion.lowering import as_call, lowered
-from numtorch.compiler._generated import generate
+from numtorch.compiler._generated import generate, node_target
 from numtorch.compiler._steps import At, Buffer, Callback, Opaque, Placed, Step, places_in
 from numtorch.core import Tensor, allocate, wrap
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, local_keys
@@ -84,12 +83,6 @@ def _adopted(step: Callback, result: Tensor, spec: Spec, bases: Sequence[Tensor]
     return wrap(spec, (result := laid_out(result, spec))._storage, result._ptr)
 
 
-def _named(name: str, function: Callable[..., Any], *first: Any) -> Callable[..., Any]:
-    named: Any = functools.partial(function, *first)
-    named.__name__ = name
-    return named
-
-
 class _Emitter:
     def __init__(self, steps: Sequence[Step], given: Sequence[Buffer], results: Sequence[Placed | None]) -> None:
         self.graph = Graph()
@@ -118,7 +111,7 @@ class _Emitter:
     def _home(self, buffer: Buffer) -> tuple[Node, int]:
         if buffer not in self._homes:
             if buffer.constant is not None:
-                node = self.graph.call_function(_named("constant", lambda value: value, buffer.constant))
+                node = self.graph.call_function(node_target("constant", lambda value: value, buffer.constant))
             else:
                 node = self._allocate(self._specs[buffer])
                 self._unclaimed[node] = self._specs[buffer]
@@ -144,16 +137,16 @@ class _Emitter:
 
         run = launch_list.plan_launch_list([as_call(launch, address) for launch in launches])
         run.__self__.memory = constants  # type: ignore[attr-defined]
-        self.graph.call_function(_named("launch_list", run), tuple(bases))
+        self.graph.call_function(node_target("launch_list", run), tuple(bases))
 
     def in_python(self, step: Any) -> None:
         bases: dict[Node, int] = {}
         if isinstance(step, Opaque):
             call = as_call(step, self._addressing(bases))
-            self.graph.call_function(_named("launch", _launch, call), tuple(bases))
+            self.graph.call_function(node_target("launch", _launch, call), tuple(bases))
             return
         where = [*map(self._addressing(bases), places_in(step.arguments))]
-        found = self.graph.call_function(_named(step.name, _calling_back(step, where)), tuple(bases))
+        found = self.graph.call_function(node_target(step.name, _calling_back(step, where)), tuple(bases))
         for number, placed in enumerate(step.results):
             if placed is not None:
                 node = self.graph.call_function(operator.getitem, (found, number))
