@@ -159,7 +159,7 @@ def test_code_on_the_command_line(tmp_path):
 def test_each_missing_member_of_tensor_says_so():
     tensor = numtorch.ones(1)
     missing = {name for name in dir(torch.Tensor) if name[0] != "_" and not hasattr(numtorch.Tensor, name)}
-    assert missing == {name for names in MISSING.values() for name in names.split()}
+    assert missing == {name for names in MISSING.values() for name in names.split() if name[0] != "_"}
     for name in missing:
         with pytest.raises(AttributeError, match=f"{name}.*numtorch lacks.*docs/compatibility.md"):
             getattr(tensor, name)
