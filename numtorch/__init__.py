@@ -19,7 +19,16 @@ from numtorch.core.device import Device as device
 from numtorch.core.device import get_default_device, set_default_device
 from numtorch.core.formats import Layout as layout
 from numtorch.core.formats import MemoryFormat as memory_format
-from numtorch.core.formats import channels_last, channels_last_3d, contiguous_format, preserve_format, strided
+from numtorch.core.formats import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    preserve_format,
+    sparse_coo,
+    sparse_csc,
+    sparse_csr,
+    strided,
+)
 from numtorch.core.shapes import Size
 from numtorch.core.storage import BorrowedStorage as _BorrowedStorage
 from numtorch.core.storage import ReadOnlyStorage as _ReadOnlyStorage
@@ -65,7 +74,7 @@ sym_not sym_sqrt sym_sum
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
 _LATER |= dict.fromkeys(_SYMBOLIC.split(), "_symbolic_numbers") | dict.fromkeys(("Stream", "Event"), "core.streams")
-_LATER |= {"_disable_dynamo": "_compile"}
+_LATER |= {"_disable_dynamo": "_compile", "vmap": "_functorch.vmap", "cond": "_higher_order_ops"}
 _LATER |= {"set_float32_matmul_precision": "backends._precision", "PyTorchFileReader": "serialization._reader"}
 _LATER |= dict.fromkeys(("Storage", "StorageBase"), "storage")
 _LATER |= dict.fromkeys(("compile", "optimize", "SymInt", "SymFloat"), "compiler")

@@ -48,6 +48,7 @@ from numtorch import random as random
 from numtorch import return_types as return_types
 from numtorch import serialization as serialization
 from numtorch import signal as signal
+from numtorch import sparse as sparse
 from numtorch import special as special
 from numtorch import storage as storage
 from numtorch import testing as testing
@@ -80,6 +81,8 @@ from numtorch._execution import set_num_interop_threads as set_num_interop_threa
 from numtorch._execution import set_warn_always as set_warn_always
 from numtorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from numtorch._functions import *
+from numtorch._functorch.vmap import vmap as vmap
+from numtorch._higher_order_ops import cond as cond
 from numtorch._symbolic_numbers import SymBool as SymBool
 from numtorch._symbolic_numbers import sym_constrain_range as sym_constrain_range
 from numtorch._symbolic_numbers import sym_constrain_range_for_size as sym_constrain_range_for_size
@@ -133,6 +136,9 @@ from numtorch.core.formats import channels_last as channels_last
 from numtorch.core.formats import channels_last_3d as channels_last_3d
 from numtorch.core.formats import contiguous_format as contiguous_format
 from numtorch.core.formats import preserve_format as preserve_format
+from numtorch.core.formats import sparse_coo as sparse_coo
+from numtorch.core.formats import sparse_csc as sparse_csc
+from numtorch.core.formats import sparse_csr as sparse_csr
 from numtorch.core.formats import strided as strided
 from numtorch.core.shapes import Size as Size
 from numtorch.core.storage import Storage as _Storage

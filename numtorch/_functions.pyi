@@ -372,6 +372,8 @@ def dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
 def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
     """`dropout` in place."""
+def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`mm`, under an older name."""
 def dsplit(input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 2. Sections must come out equal."""
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
@@ -563,6 +565,8 @@ def histogramdd(input: Tensor, bins: Any, range: Any = None, weight: Tensor | No
     """`histogram` of points whose coordinates lie along the last dimension. `bins` may differ for each coordinate."""
 def hsplit(input: Tensor, indices_or_sections: Any = None, *, sections: Any = None, indices: Any = None) -> tuple[Tensor, ...]:
     """`tensor_split` along the columns, or along a vector. Sections must come out equal."""
+def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """sparse @ dense, as a COO tensor of those rows in which `mat1` has entries."""
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """`cat` along the columns; for vectors and numbers, end to end."""
 def hypot(input: Tensor | float | complex, other: Tensor | float | complex, *, out: Tensor | None = None) -> Tensor:
@@ -1149,6 +1153,8 @@ def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = 
     """A copy with `src` at start:end:step along `dim`."""
 def slogdet(input: Tensor, *, out: Sequence[Tensor] | None = None) -> return_types.slogdet:
     """`linalg.slogdet`."""
+def smm(input: Tensor, mat: Tensor) -> Tensor:
+    """sparse @ dense, as a COO tensor."""
 @overload
 def softmax(input: Tensor, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """exp(input) over its sum along `dim`, after conversion to `dtype`."""
@@ -1157,6 +1163,16 @@ def softmax(input: Tensor, *, axis: int, dtype: dtype | None = None, out: Tensor
     """exp(input) over its sum along `dim`, after conversion to `dtype`."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.sort:
     """The sorted values along `dim`, and where they stood. NaN counts as greatest. Every sort is stable."""
+def sparse_compressed_tensor(compressed_indices: Any, plain_indices: Any, values: Any, size: Any = None, *, dtype: dtype | None = None, layout: layout | None = None, device: Any = None, pin_memory: bool = False, requires_grad: bool = False, check_invariants: bool | None = None) -> Tensor:
+    """`sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+def sparse_coo_tensor(indices: Any = None, values: Any = None, size: Any = None, *, dtype: dtype | None = None, device: Any = None, pin_memory: bool = False, requires_grad: bool = False, check_invariants: bool | None = None, is_coalesced: bool | None = None) -> Tensor:
+    """A sparse tensor with `values[n]` at the coordinates `indices[:, n]`. Values in one place add up.
+
+    By default its size just holds them. With a size alone, it is empty."""
+def sparse_csc_tensor(ccol_indices: Any, row_indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
+    """`sparse_csr_tensor`, by columns."""
+def sparse_csr_tensor(crow_indices: Any, col_indices: Any, values: Any, size: Any = None, **options: Any) -> Tensor:
+    """A sparse matrix whose row i has the values from `crow_indices[i]` to `crow_indices[i + 1]`, in those columns."""
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
     """Pieces along `dim`: of the listed sizes, or all of one size but the last."""
 def split_copy(input: Tensor, split_size: int, dim: int = 0, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
@@ -1165,6 +1181,8 @@ def split_with_sizes(input: Tensor, split_sizes: int | Sequence[int], dim: int =
     """Consecutive pieces of these sizes along `dim`."""
 def split_with_sizes_copy(input: Tensor, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     """A contiguous copy of what `split_with_sizes` views."""
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`mm`, under an older name."""
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root, correctly rounded."""
 def sqrt_(input: Tensor) -> Tensor:
@@ -1177,6 +1195,8 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None, *, axis: int 
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
 def squeeze_copy(input: Tensor, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `squeeze` views."""
+def sspaddmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Tensor:
+    """beta * input + alpha * smm(mat1, mat2)"""
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """The tensors, which have one shape, side by side along a new dimension."""
 def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, axis: Any | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:

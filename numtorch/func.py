@@ -1,17 +1,34 @@
-"""Calling a module on other tensors than its own. numtorch lacks the function transforms of PyTorch's `func`."""
+"""Function transforms, and the calling of a module on other tensors than its own, which makes it a function."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numtorch._functorch.eager_transforms import (
+    functionalize,
+    grad,
+    grad_and_value,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linearize,
+    vjp,
+)
+from numtorch._functorch.vmap import vmap
 from numtorch.aten.shape.cat import stack
 from numtorch.core import Tensor
+from numtorch.core.levels import LevelTensor, innermost
 from numtorch.errors import explain_missing_names
+from numtorch.nn.modules.batchnorm import _BatchNorm
 from numtorch.nn.modules.module import Module
 from numtorch.nn.utils import stateless
 
-__all__ = ["functional_call", "stack_module_state"]
+__all__ = [
+    "debug_unwrap", "functional_call", "functionalize", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev",
+    "jvp", "linearize", "replace_all_batch_norm_modules_", "stack_module_state", "vjp", "vmap",
+]  # fmt: skip
 State = Mapping[str, Tensor]
 
 
@@ -43,6 +60,20 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
 
     parameters, buffers = [dict(x.named_parameters()) for x in models], [dict(x.named_buffers()) for x in models]
     return stacked(parameters), stacked(buffers)
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Have each batch norm use its input's statistics and keep none, since `vmap` cannot update those."""
+    for module in root.modules():
+        if isinstance(module, _BatchNorm) and module.track_running_stats:
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root
+
+
+def debug_unwrap(tensor: Tensor, *, recurse: bool = True) -> Tensor:
+    """What a transform's tensor holds, for looking at. A batch's dimension comes first."""
+    return innermost(tensor) if recurse or not isinstance(tensor, LevelTensor) else tensor._value
 
 
 explain_missing_names(__name__)

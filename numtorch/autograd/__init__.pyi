@@ -5,8 +5,11 @@
 from numtorch.autograd import anomaly_mode as anomaly_mode
 from numtorch.autograd import engine as engine
 from numtorch.autograd import forward_ad as forward_ad
+from numtorch.autograd import forward_level as forward_level
 from numtorch.autograd import function as function
+from numtorch.autograd import function_rules as function_rules
 from numtorch.autograd import functional as functional
+from numtorch.autograd import grad_level as grad_level
 from numtorch.autograd import grad_mode as grad_mode
 from numtorch.autograd import graph as graph
 from numtorch.autograd import hooks as hooks
@@ -22,6 +25,7 @@ from numtorch.autograd import saved as saved
 from numtorch.autograd import saved_hooks as saved_hooks
 from numtorch.autograd import saving_rules as saving_rules
 from numtorch.autograd import streams as streams
+from numtorch.autograd import tangents as tangents
 from numtorch.autograd import tensor_methods as tensor_methods
 from numtorch.autograd import variable as variable
 from numtorch.autograd import views as views

@@ -11,7 +11,7 @@ from numtorch.autograd.hooks import RETAINS_GRAD
 from numtorch.autograd.node import AccumulateGrad, Edge, Node, accumulate
 from numtorch.autograd.views import edge_of
 from numtorch.core import Tensor, allocate
-from numtorch.core.dispatcher import OPERATORS
+from numtorch.core.batching import BatchLevel
 from numtorch.errors import not_supported
 
 Tensors = Tensor | Iterable[Tensor]
@@ -118,12 +118,10 @@ def _for_each_row(roots: list[Edge], given: Any, retain: bool, create_graph: boo
         raise RuntimeError(
             "grad(): with is_grads_batched=True, all gradients need one first dimension that is not empty"
         )
-    (count,) = sizes
-    rows = [
-        engine.execute(roots, _seeds("grad", roots, seeds), retain or number < count, create_graph, targets)
-        for number, seeds in enumerate(zip(*batches, strict=True), 1)
-    ]
-    return [None if column[0] is None else OPERATORS["stack"].entry(column) for column in zip(*rows, strict=True)]
+    with BatchLevel(*sizes) as level:
+        seeds = _seeds("grad", roots, list(map(level.wrap, batches)))
+        found = engine.execute(roots, seeds, retain, create_graph, targets)
+    return [each if each is None else level.unwrap(each) for each in found]
 
 
 def grad(

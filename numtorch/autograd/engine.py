@@ -15,7 +15,7 @@ from typing import Any
 from numtorch.autograd import anomaly_mode, grad_mode, hooks, streams
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node, is_disposable
 from numtorch.core import Spec, Tensor, shapes
-from numtorch.core.dispatch_keys import AUTOGRAD, local
+from numtorch.core.dispatch_keys import AUTOGRAD, WRAPPERS, local
 from numtorch.dtypes import HALVES, DType
 
 _node_of = operator.itemgetter(0)
@@ -252,7 +252,8 @@ def execute(
 
 def _add(buffer: Gradients, index: int, outputs: Gradients, number: int, may_overwrite: bool) -> Tensor:
     """The sum of two gradients, in the memory of one of them if nothing else can see it."""
-    if may_overwrite:  # not if a graph is being built, or if another stream may still have to read it
+    if may_overwrite and not (buffer[index]._keys | outputs[number]._keys) & WRAPPERS:
+        # Not if a graph is being built, or if another stream may still have to read it
         if outputs[number]._spec.is_dense and is_disposable(outputs, number):
             return outputs[number].add_(buffer[index])
         if buffer[index]._spec.is_dense and is_disposable(buffer, index):

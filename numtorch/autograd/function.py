@@ -11,21 +11,32 @@ from typing import Any
 from numtorch.autograd import grad_mode, saved, saved_hooks, views
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
 from numtorch.core import Spec
-from numtorch.core.dispatch_keys import AUTOGRAD, local
+from numtorch.core.dispatch_keys import AUTOGRAD, WRAPPERS, local
+from numtorch.core.levels import Level, LevelTensor, alive, mark_views
 from numtorch.core.tensor import Tensor, allocate, view_of, wrap_at
 
 
 class _SavedLeaf(saved.Deferred):
     """The very object, because code looks for its class and attributes. No node holds a leaf's edge strongly."""
 
-    __slots__ = ("_tensor", "_version")
+    __slots__ = ("tensor", "_version")
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self._version = tensor, tensor._storage._version
+        self.tensor, self._version = tensor, tensor._storage._version
 
     def restore(self, node: Node) -> Tensor:
-        saved.check_version(node, self._tensor._spec, self._tensor._storage, self._version)
-        return self._tensor
+        saved.check_version(node, self.tensor._spec, self.tensor._storage, self._version)
+        return self.tensor
+
+
+def _zeros(spec: Spec, others: Gradients) -> Tensor:
+    """Batched, if the other gradients are."""
+    batched = [each for each in others if isinstance(each, LevelTensor)]
+    return (
+        batched[0].new_zeros(spec.shape, dtype=spec.dtype, device=spec.device)
+        if batched
+        else allocate(spec.like()).zero_()
+    )
 
 
 class FunctionCtx(Node):
@@ -35,13 +46,14 @@ class FunctionCtx(Node):
     _function: type[Function]
     needs_input_grad: tuple[bool, ...]
     to_save: Sequence[Tensor | None] = ()
+    saved_for_forward: Sequence[Tensor | None] = ()
     dirty_tensors: Sequence[Tensor] = ()
     non_differentiable: Sequence[Tensor] = ()
     materialize_grads = True
     _argument_count: int
     _tensor_places: list[int]  # which of the arguments are tensors
     _result_specs: list[Spec | None]
-    _has_saved = False
+    _has_saved = _in_jvp = False
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`: with a check against in-place writes, through hooks, and with no cycle."""
@@ -60,10 +72,13 @@ class FunctionCtx(Node):
         self.materialize_grads = value
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """These are for `jvp`, which numtorch never calls."""
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        self.saved_for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        if self._in_jvp:
+            return tuple(self.saved_for_forward)
         if self._saved is None and self._has_saved:
             raise saved.already_freed(self)
         return tuple([saved.restore(self, each) for each in self._saved or ()])
@@ -83,7 +98,7 @@ class FunctionCtx(Node):
         if self._saved is None and self._has_saved:
             raise saved.already_freed(self)
         given = [
-            allocate(spec.like()).zero_() if gradient is None and spec and self.materialize_grads else gradient
+            _zeros(spec, gradients) if gradient is None and spec and self.materialize_grads else gradient
             for gradient, spec in zip(gradients, self._result_specs, strict=True)
         ]
         function = self._function
@@ -122,7 +137,12 @@ def _with_history(ctx: FunctionCtx, result: Tensor, number: int, inputs: list[Te
         return result
     if not is_differentiable:
         return result.detach() if result.requires_grad else result
-    if any(result._storage is each._storage and each._edge is not None for each in inputs):
+    is_shared = any(result._storage == each._storage and each._edge is not None for each in inputs)
+    if result._keys & WRAPPERS:
+        source, result = result, result._shallow_copy()
+        if is_shared:
+            mark_views(result, source)
+    elif is_shared:
         result = view_of(result, result._spec)
     elif (result._edge and result._edge[0] is not ctx) or result._base is not None or _is_among(result, inputs):
         result = wrap_at(result._spec, result._storage, result._offset, type(result))
@@ -142,6 +162,8 @@ def _save(ctx: FunctionCtx, tensor: Any, results: Sequence[Any], inputs: list[Te
         history = next(numbers, history)
     if hooks := saved_hooks.current():
         return saved_hooks.Packed(hooks, tensor.detach() if type(history) is int else tensor, history)
+    if tensor._keys & WRAPPERS:
+        return saved.Whole(tensor, history)
     is_leaf = history is None or (type(history) is not int and type(history[0]) is AccumulateGrad)
     return _SavedLeaf(tensor) if is_leaf else saved.save(tensor, history, type(history) is not int)
 
@@ -217,24 +239,36 @@ class Function:
             if has_setup:
                 bound.apply_defaults()
             args, kwargs = bound.args[not has_setup :], bound.kwargs
-        places = [place for place, value in enumerate(args) if isinstance(value, Tensor)]
-        inputs = [args[place] for place in places]
-        ctx = cls._node_class(tuple(map(views.edge_of, inputs)))
-        ctx._tensor_places, ctx._argument_count = places, len(args)
-        ctx.needs_input_grad = tuple([isinstance(value, Tensor) and value._edge is not None for value in args])
-        state = local.keys
-        was_enabled = state.allowed & AUTOGRAD
-        try:
-            state.allowed &= ~AUTOGRAD
-            output = cls.forward(*args, **kwargs) if has_setup else cls.forward(ctx, *args, **kwargs)
-            if has_setup:
-                cls.setup_context(ctx, args, output)
-            is_tuple = isinstance(output, tuple)
-            results = _finish(ctx, output if is_tuple else (output,), inputs, bool(was_enabled) and any(ctx._edges))
-        finally:
-            state.allowed = state.allowed & ~AUTOGRAD | was_enabled  # no call, which Ctrl-C could cut short
-            ctx.to_save = ctx.dirty_tensors = ctx.non_differentiable = ()
-        return getattr(output, "_make", tuple)(results) if is_tuple else results[0]
+        if stack := local.keys.levels:
+            args = tuple(alive(each) if isinstance(each, Tensor) else each for each in args)
+            return APPLY_UNDER.get(type(stack[-1]), APPLY_UNDER[Level])(stack[-1], cls, args, kwargs)
+        return run_recorded(cls, args, kwargs)[1]
+
+
+APPLY_UNDER: dict[type[Level], Callable[..., Any]] = {}  # for each kind of level: see `function_rules`
+
+
+def run_recorded(cls: type[Function], args: Any, kwargs: Any, forward: Any = None) -> tuple[FunctionCtx, Any, Any]:
+    """The node; the output; and the tensors that are dirty, not differentiable, and saved for `jvp`."""
+    places = [place for place, value in enumerate(args) if isinstance(value, Tensor)]
+    inputs = [args[place] for place in places]
+    ctx = cls._node_class(tuple(map(views.edge_of, inputs)))
+    ctx._tensor_places, ctx._argument_count = places, len(args)
+    ctx.needs_input_grad = tuple([isinstance(value, Tensor) and value._edge is not None for value in args])
+    state = local.keys
+    was_enabled = state.allowed & AUTOGRAD
+    try:
+        state.allowed &= ~AUTOGRAD
+        if cls.setup_context is Function.setup_context:
+            output = cls.forward(ctx, *args, **kwargs)
+        else:
+            cls.setup_context(ctx, args, output := (forward or cls.forward)(*args, **kwargs))
+        is_tuple, marks = isinstance(output, tuple), (ctx.dirty_tensors, ctx.non_differentiable, ctx.saved_for_forward)
+        results = _finish(ctx, output if is_tuple else (output,), inputs, bool(was_enabled) and any(ctx._edges))
+    finally:
+        state.allowed = state.allowed & ~AUTOGRAD | was_enabled  # no call, which Ctrl-C could cut short
+        ctx.to_save = ctx.dirty_tensors = ctx.non_differentiable = ctx.saved_for_forward = ()
+    return ctx, getattr(output, "_make", tuple)(results) if is_tuple else results[0], marks
 
 
 class InplaceFunction(Function):
@@ -265,7 +299,7 @@ def refusing(results: Sequence[Any], inputs: Sequence[Any], message: str) -> lis
     node, marked = Refusal(edges, message, len(results)), list(results)
     for number, result in enumerate(results if any(edges) else ()):
         if isinstance(result, Tensor) and result._spec.is_differentiable and result._edge is None:
-            marked[number] = saved.with_history(result._spec, result._storage, result._ptr, number, node)
+            marked[number] = saved.attach_history(result._shallow_copy(), number, node)
     return marked
 
 

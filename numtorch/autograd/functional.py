@@ -1,7 +1,7 @@
 """Derivatives of whole functions, from tensors or tuples of tensors to the same.
 
-All use reverse mode, a row at a time. `vectorize` and the strategies, which choose how PyTorch computes the same
-values, are checked and make no difference. With `strict`, a result that does not depend on an input raises.
+A Jacobian is made a row at a time, or with `vectorize` under `vmap`. With `strict`, a result that does not depend on an
+input raises.
 """
 
 from __future__ import annotations
@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch.autograd.backward import grad
+from numtorch.autograd.forward_level import ForwardLevel
 from numtorch.autograd.grad_mode import enable_grad
 from numtorch.core import Tensor
+from numtorch.core.batching import BatchLevel
 from numtorch.core.dispatcher import OPERATORS
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
@@ -123,26 +125,52 @@ def hvp(
     return _with_hessian("hvp", _push_forward, func, inputs, v, create_graph, strict)
 
 
-def _blocks(op: str, output: Tensor, inputs: Tensors, create_graph: bool, strict: bool) -> list[Tensor]:
-    rows = []
-    for place in range(output.numel()):
-        unit = output.new_zeros(output.shape)
-        unit.view(-1)[place] = 1
-        rows.append(_pull_back(op, (output,), inputs, (unit,), create_graph, strict))
-    stack = OPERATORS["stack"].entry
-    return [
-        stack([row[number] for row in rows]).view(output.shape + x.shape)
-        if rows
-        else x.new_zeros(output.shape + x.shape)
-        for number, x in enumerate(inputs)
-    ]
+def _units(model: Tensor) -> Tensor:
+    count = model.numel()
+    return OPERATORS["eye"].entry(count, dtype=model.dtype, device=model.device).view(count, *model.shape)
 
 
-def _check_strategy(op: str, strategy: str, vectorize: bool, strict: bool) -> None:
+def _blocks(
+    op: str, output: Tensor, inputs: Tensors, create_graph: bool, strict: bool, vectorize: bool
+) -> list[Tensor]:
+    if not output.numel():
+        return [x.new_zeros(output.shape + x.shape) for x in inputs]
+    if vectorize:
+        with BatchLevel(output.numel()) as level:
+            found = _pull_back(op, (output,), inputs, (level.wrap(_units(output)),), create_graph, strict)
+        blocks = map(level.unwrap, found)
+    else:
+        rows = []
+        for place in range(output.numel()):
+            unit = output.new_zeros(output.shape)
+            unit.view(-1)[place] = 1
+            rows.append(_pull_back(op, (output,), inputs, (unit,), create_graph, strict))
+        blocks = map(OPERATORS["stack"].entry, zip(*rows, strict=True))
+    return [block.reshape(output.shape + x.shape) for block, x in zip(blocks, inputs, strict=True)]
+
+
+def _in_forward_mode(op: str, func: Function, inputs: Any) -> Any:
+    """The function runs once for each input."""
+    primals, columns = _as_tuple(op, "the input", inputs), []
+    for place, x in enumerate(primals):
+        level = ForwardLevel()
+        with BatchLevel(x.numel()) as batch:
+            dual = level.dual(x.detach(), batch.wrap(_units(x)))
+            with level:
+                result = func(*primals[:place], dual, *primals[place + 1 :])
+            found = [(y, level.tangent(y)) for y in _as_tuple(op, "the function's result", result)]
+        level.close()
+        blocks = ((y, y.new_zeros(x.numel(), *y.shape) if each is None else batch.unwrap(each)) for y, each in found)
+        columns.append([block.movedim(0, -1).reshape(y.shape + x.shape) for y, block in blocks])
+    return _like(result, [_finished(inputs, row, False) for row in zip(*columns, strict=True)])
+
+
+def _is_forward(op: str, strategy: str, vectorize: bool, strict: bool, create_graph: bool) -> bool:
     if strategy not in ("reverse-mode", "forward-mode"):
         raise ValueError(f"{op}(): the strategy must be 'reverse-mode' or 'forward-mode', got {strategy!r}")
     if vectorize and strict:
         raise RuntimeError(f"{op}(): vectorize=True and strict=True cannot be used together")
+    return strategy == "forward-mode" and vectorize and not create_graph  # the values are the same either way
 
 
 @enable_grad()
@@ -155,10 +183,15 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """Block `[i][j]` has the shape of result i, then that of input j. A lone tensor has no level of tuples."""
-    _check_strategy("jacobian", strategy, vectorize, strict)
+    if _is_forward("jacobian", strategy, vectorize, strict, create_graph):
+        return _in_forward_mode("jacobian", func, inputs)
     own, result, outputs = _evaluate("jacobian", func, inputs, create_graph)
     return _like(
-        result, [_finished(inputs, _blocks("jacobian", y, own, create_graph, strict), create_graph) for y in outputs]
+        result,
+        [
+            _finished(inputs, _blocks("jacobian", y, own, create_graph, strict, vectorize), create_graph)
+            for y in outputs
+        ],
     )
 
 
@@ -172,9 +205,16 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The Jacobian of a scalar function's gradient."""
-    _check_strategy("hessian", outer_jacobian_strategy, vectorize, strict)
+    if _is_forward("hessian", outer_jacobian_strategy, vectorize, strict, create_graph):
+
+        def gradient(*given: Tensor) -> Any:
+            own, result, _ = _evaluate("hessian", func, tuple(x.clone().requires_grad_() for x in given), True)
+            return _like(inputs, _gradient_of("hessian", result, own, strict))
+
+        return _in_forward_mode("hessian", gradient, inputs)
     own, result, _ = _evaluate("hessian", func, inputs, create_graph)
     slopes = _gradient_of("hessian", result, own, strict)
     return _like(
-        inputs, [_finished(inputs, _blocks("hessian", y, own, create_graph, strict), create_graph) for y in slopes]
+        inputs,
+        [_finished(inputs, _blocks("hessian", y, own, create_graph, strict, vectorize), create_graph) for y in slopes],
     )

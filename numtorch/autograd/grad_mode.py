@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar, cast, overload
 
 from numtorch.core.dispatch_keys import AUTOGRAD, IN_INFERENCE, local
+from numtorch.core.levels import layers
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -18,6 +19,22 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def is_grad_enabled() -> bool:
     """Whether ops on this thread record a graph."""
     return bool(local.keys.allowed & AUTOGRAD)
+
+
+def may_be_differentiated(*tensors: Any) -> bool:
+    """Whether a derivative may be taken through what is computed from these, by autograd or by any transform.
+
+    An op asks this before it takes a path that has none. With no tensors, the question is about any at all.
+    """
+    state = local.keys
+    is_enabled = state.allowed & AUTOGRAD
+    if not tensors:
+        return bool(is_enabled) or any(level.has_tangents for level in state.levels)
+    for tensor in tensors:
+        for each in () if tensor is None else layers(tensor):
+            if (is_enabled and each.requires_grad) or any(level.follows(each) for level in state.levels):
+                return True
+    return False
 
 
 def is_inference_mode_enabled() -> bool:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
 from numtorch.autograd.backward import grad
+from numtorch.autograd.forward_level import ForwardLevel
 from numtorch.autograd.function import Function
 from numtorch.autograd.grad_mode import enable_grad
 from numtorch.core import Generator, Tensor
+from numtorch.core.batching import BatchLevel
+from numtorch.core.dispatch_keys import SPARSE
 from numtorch.core.dispatcher import OPERATORS
-from numtorch.errors import lacking
+from numtorch.core.formats import strided
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
@@ -108,6 +112,65 @@ def _check_jacobians(
                 raise GradcheckError(f"two backward passes from output {number} differ by more than nondet_tol={noise}")
 
 
+def _pushed_forward(
+    func: Callable[..., Any], arguments: tuple[Any, ...], place: int, tangent: Tensor, x: Tensor
+) -> Any:
+    level = ForwardLevel()
+    try:
+        dual = level.dual(x, tangent)
+        with level:
+            outputs = _inexact(func(*[dual if each is arguments[place] else each for each in arguments]))
+        return [y.new_zeros(y.shape) if (found := level.tangent(y)) is None else found for y in outputs]
+    finally:
+        level.close()
+
+
+def _check_forward(
+    func: Callable[[], Any], push: Any, place: int, x: Tensor, eps: float, atol: float, rtol: float, fast: bool
+) -> None:
+    for step in _directions(x, Generator().manual_seed(0) if fast else None):
+        pairs = zip(push(_from_reals(step, x), x), _difference_quotients(func, x, step, eps), strict=True)
+        for number, (tangent, numerical) in enumerate(pairs):
+            if not (analytical := _as_reals(tangent)).allclose(numerical, rtol, atol):
+                raise GradcheckError(
+                    f"Jacobian computed with forward mode mismatch for output {number} with respect to input {place}, "
+                    f"along {step}.\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+                )
+
+
+def _check_batched(derivatives: Callable[[Tensor, Tensor], Sequence[Any]], models: Sequence[Tensor]) -> None:
+    """`derivatives(vector, model)` must give under `vmap` what it gives in a loop."""
+    for model in models:
+        generator, count = Generator().manual_seed(0), model.numel() * (1 + model.is_complex())
+        vectors = OPERATORS["stack"].entry([_from_reals(_random(count, generator), model) for _ in range(2)])
+        try:
+            with BatchLevel(len(vectors)) as level:
+                found = derivatives(level.wrap(vectors), model)
+        except RuntimeError as error:
+            raise GradcheckError(f"while computing batched gradients: {error}") from error
+        for number, vector in enumerate(vectors):
+            for got, want in zip(found, derivatives(vector, model), strict=True):
+                if want is not None and not level.unwrap(got)[number].allclose(want, equal_nan=True):
+                    raise GradcheckError(
+                        f"a batched gradient differs from a loop's:\n{level.unwrap(got)[number]}\n{want}"
+                    )
+
+
+def _on_dense(func: Callable[..., Any], arguments: tuple[Any, ...], is_masked: bool) -> tuple[Any, tuple[Any, ...]]:
+    """Sparse inputs become their values, or unless `is_masked` all their elements; and sparse outputs become dense."""
+    patterns = {}
+    for place, x in enumerate(arguments):
+        if isinstance(x, Tensor) and x._keys & SPARSE and x.requires_grad:
+            whole = x.new_ones(x.shape, layout=strided).to_sparse(layout=x.layout, dense_dim=x.dense_dim())
+            patterns[place] = (x.detach().coalesce() if x.is_sparse else x.detach()) if is_masked else whole
+
+    def dense(*given: Any) -> Any:
+        results = func(*[x.sparse_mask(patterns[n]) if n in patterns else x for n, x in enumerate(given)])
+        return [y.to_dense() if isinstance(y, Tensor) else y for y in _as_tuple(results)]
+
+    return dense, tuple(x.detach().to_dense().requires_grad_() if n in patterns else x for n, x in enumerate(arguments))
+
+
 class _Undefined(Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
@@ -161,13 +224,25 @@ def gradcheck(
 
     `fast_mode` compares one random projection of each Jacobian. Gradients always have their inputs' dtypes here.
     """
-    if check_batched_grad or check_batched_forward_grad or check_forward_ad or not check_backward_ad or masked:
-        raise NotImplementedError(f"gradcheck(): {lacking('vmap, forward mode and sparse tensors')}")
-    arguments = _as_tuple(inputs)
+    needs = (check_forward_ad, check_batched_forward_grad), (check_backward_ad, check_batched_grad)
+    if not (check_forward_ad or check_backward_ad) or any(batched and not mode for mode, batched in needs):
+        raise AssertionError("gradcheck(): check forward or backward mode, and each one whose batched form is checked")
+    func, arguments = _on_dense(func, _as_tuple(inputs), bool(masked))
     wanted = _wanted(arguments)
     try:
-        _check_jacobians(lambda: func(*arguments), wanted, eps, atol, rtol, nondet_tol, fast_mode)
-        if check_undefined_grad:
+        if check_backward_ad:
+            _check_jacobians(lambda: func(*arguments), wanted, eps, atol, rtol, nondet_tol, fast_mode)
+        if check_batched_grad:
+            _check_batched(
+                lambda seed, y: grad(y, [*wanted.values()], seed, True, allow_unused=True),
+                [y for y in _inexact(func(*arguments)) if y.requires_grad],
+            )
+        for place, x in wanted.items() if check_forward_ad else ():
+            push = functools.partial(_pushed_forward, func, arguments, place)
+            _check_forward(lambda: func(*arguments), push, place, x, eps, atol, rtol, fast_mode)
+            if check_batched_forward_grad:
+                _check_batched(push, [x])
+        if check_undefined_grad and check_backward_ad:
             _check_undefined(_inexact(func(*arguments)), list(wanted.values()))
     except GradcheckError:
         if raise_exception:

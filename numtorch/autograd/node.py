@@ -17,6 +17,7 @@ from typing import Any
 from numtorch.autograd import hooks, observers, streams
 from numtorch.autograd.grad_mode import is_grad_enabled
 from numtorch.core import Spec, Storage, Tensor, allocate
+from numtorch.core.dispatch_keys import SPARSE, WRAPPERS
 
 # The node that takes a tensor's gradient, which of its op's results the tensor is, and the tensor's spec.
 Edge = tuple["Node", int, Spec]
@@ -140,6 +141,10 @@ class AccumulateGrad(Node):
         return ()
 
 
+def _can_add_to(total: Tensor, gradient: Tensor) -> bool:
+    return not is_grad_enabled() and (gradient._keys & SPARSE or not total._keys & SPARSE)  # type: ignore[return-value]
+
+
 def accumulate(tensor: Tensor, gradients: Gradients, index: int) -> None:
     """Add to `tensor.grad`, which gets the tensor's own strides and shares memory with nothing else."""
     spec, given = tensor._spec, gradients[index]._spec
@@ -156,7 +161,11 @@ def accumulate(tensor: Tensor, gradients: Gradients, index: int) -> None:
     )
     with _accumulating:
         if (total := tensor._grad) is not None:
-            tensor._grad = total + gradients[index] if is_grad_enabled() else total.add_(gradients[index])
+            tensor._grad = (
+                total.add_(gradients[index]) if _can_add_to(total, gradients[index]) else total + gradients[index]
+            )
+        elif (tensor._keys | gradients[index]._keys) & WRAPPERS:
+            tensor._grad = gradients[index].clone()
         elif is_alike and spec.is_dense and gradients[index]._base is None and is_disposable(gradients, index):
             tensor._grad = gradients[index]
         else:

@@ -27,21 +27,22 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numtorch.autograd import observers, saved, saved_hooks, views
 from numtorch.autograd.node import Node, next_sequence_number
-from numtorch.core import Tag, codegen, replay
+from numtorch.core import Tag, Tensor, codegen, replay
 from numtorch.core.codegen import indent
 from numtorch.core.dispatch_keys import ALL_KEYS, AUTOGRAD, local
-from numtorch.core.dispatcher import BUILT_IN, EXACT_TYPES, OPERATORS, Kernel, OperatorEntry
+from numtorch.core.dispatcher import BUILT_IN, EXACT_TYPES, OPERATORS, ForWrappers, Kernel, OperatorEntry
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.schema import Argument, Kind, Schema
 from numtorch.kernels.jit.forking import cached_property
 
 _KERNEL_GLOBALS = {
     "local": local, "NUMBERS": NUMBERS, "new": object.__new__, "edge_of": views.edge_of, "views": views,
-    "observers": observers.ALL, "notify": observers.notify, "save": saved.save,
+    "observers": observers.ALL, "notify": observers.notify,
     "next_sequence_number": next_sequence_number,
 }  # fmt: skip
 _RESULTS = "result", "result1", "result2", "extras"
 Formula = Callable[..., Any]
+SaveSource = Callable[[str, str, bool], str]
 Derivative: TypeAlias = "Formula | BackwardCall | Mapping[Any, Formula | BackwardCall]"
 
 
@@ -49,6 +50,10 @@ class _Formula(NamedTuple):
     inputs: tuple[str, ...]
     function: Formula
     parameters: tuple[str, ...]
+
+
+def _calling_save(tensor: str, history: str, follows_data: bool) -> str:
+    return f"save({tensor}, {history}, {follows_data})"
 
 
 def _parameters_of(function: Formula) -> tuple[str, ...]:
@@ -88,8 +93,11 @@ class AutogradKernel:
 
     def __call__(self, below: Kernel) -> Kernel:
         namespace = _KERNEL_GLOBALS | {"below": below, "Backward": self._node_class}
+        saves_whole = isinstance(below, ForWrappers)
+        namespace["save"] = saved.save_whole if saves_whole else saved.save
+        lines = self._kernel_lines(_calling_save if saves_whole else saved.save_source)
         header = f"def {self._schema.name}({self._schema.names}):"
-        return codegen.generate(f"autograd {self._schema.name}", [header, *indent(self._kernel_lines())], namespace)
+        return codegen.generate(f"autograd {self._schema.name}", [header, *indent(lines)], namespace)
 
     @property
     def _schema(self) -> Schema:
@@ -112,7 +120,7 @@ class AutogradKernel:
         return formulas
 
     @cached_property
-    def _inputs(self) -> list[str]:
+    def inputs(self) -> list[str]:
         """The differentiable arguments, in the order of the node's edges."""
         return [name for name in self._arguments if any(name in formula.inputs for formula in self._formulas)]
 
@@ -123,7 +131,7 @@ class AutogradKernel:
 
     @property
     def _takes_list(self) -> bool:
-        return any(self._arguments[name].kind is Kind.TENSORS for name in self._inputs)
+        return any(self._arguments[name].kind is Kind.TENSORS for name in self.inputs)
 
     def _uses(self, parameter: str) -> bool:
         return any(parameter in formula.parameters for formula in self._formulas)
@@ -141,22 +149,22 @@ class AutogradKernel:
     def _wanted(self, inputs: tuple[str, ...]) -> str:
         return "True" if self._takes_list else " or ".join(f"{name}_edge is not None" for name in inputs)
 
-    def _kernel_lines(self) -> list[str]:
+    def _kernel_lines(self, save: SaveSource) -> list[str]:
         if self._takes_list:
-            (name,) = self._inputs
+            (name,) = self.inputs
             lines, edges, unused = [f"edges = tuple(map(edge_of, {name}))"], "edges", "not any(edges)"
         else:
-            lines = [self._edge_line(name) for name in self._inputs]
-            edges = f"({''.join(f'{name}_edge, ' for name in self._inputs)})"
-            unused = " and ".join(f"{name}_edge is None" for name in self._inputs)
+            lines = [self._edge_line(name) for name in self.inputs]
+            edges = f"({''.join(f'{name}_edge, ' for name in self.inputs)})"
+            unused = " and ".join(f"{name}_edge is None" for name in self.inputs)
         first, call = self._schema.arguments[0].name, f"below({self._schema.names})"
         if self._writes:  # a view made under no_grad has no edge, though its base has one
             unused += f" and ({first}._base is None or {first}._base._edge is None)"
-        if self._inputs:
+        if self.inputs:
             lines.append(f"if {unused}: return {call}")
         if self._writes:
             lines.append(f"views.check_in_place({self._schema.name!r}, {first})")
-        lines += [self._save_line(name) for name in self._saves if name not in _RESULTS]
+        lines += [self._save_line(name, save) for name in self._saves if name not in _RESULTS]
         if self._is_flat:
             lines.append(f"result = {call}")
         else:
@@ -166,7 +174,7 @@ class AutogradKernel:
                 f"state.allowed = allowed & {ALL_KEYS ^ AUTOGRAD}",
             ]
             lines += [f"try: result = {call}", "finally: state.allowed = allowed"]
-        return lines + (self._node_lines(edges) if self._inputs else []) + ["return result"]
+        return lines + (self._node_lines(edges, save) if self.inputs else []) + ["return result"]
 
     def _unless_absent(self, name: str, source: str, otherwise: str = "None") -> str:
         return f"({otherwise} if {absent} else {source})" if (absent := self._absent(name)) else source
@@ -176,7 +184,7 @@ class AutogradKernel:
             name, f"{name}._edge if {name}._base is None else edge_of({name})"
         )
 
-    def _save_line(self, name: str) -> str:
+    def _save_line(self, name: str, save: SaveSource) -> str:
         if name.endswith("_spec") and name not in self._arguments:
             source = name.removesuffix("_spec")
             if self._arguments[source].kind is Kind.TENSORS:
@@ -186,8 +194,8 @@ class AutogradKernel:
             return f"saved_{name} = {name if name in self._arguments else name.replace('_offset', '._offset')}"
         if self._arguments[name].is_list:
             return f"saved_{name} = [each if each is None else save(each, None, True) for each in {name}]"
-        history = f"{name}_edge" if name in self._inputs else "None"
-        value = saved.save_source(name, history, name not in self.keeps_old_data)
+        history = f"{name}_edge" if name in self.inputs else "None"
+        value = save(name, history, name not in self.keeps_old_data)
         if self._writes and name == self._schema.arguments[0].name:
             value = f"save({name}.detach().clone(), {history})"
         return self._saving(name, self._unless_absent(name, value, name))
@@ -196,17 +204,17 @@ class AutogradKernel:
         """The line that saves a tensor, if a formula that reads it will run."""
         users = tuple(input for formula in self._formulas if name in formula.parameters for input in formula.inputs)
         return f"saved_{name} = {value}" + (
-            f" if {self._wanted(users)} else None" if len(users) < len(self._inputs) else ""
+            f" if {self._wanted(users)} else None" if len(users) < len(self.inputs) else ""
         )
 
-    def _node_lines(self, edges: str) -> list[str]:
+    def _node_lines(self, edges: str, save: SaveSource) -> list[str]:
         """`Node.__init__`, inline, and the results' edges."""
         several = self._uses("grads")
         output = "result" if self._schema.returns == "Tensor" else "result[0]"
         lines = [] if several else [f"output = {output}", "if not output._spec.is_differentiable: return result"]
         for number, name in enumerate(_RESULTS[:3]):
             source, history = f"result[{number}]" if number else output, str(number if several or not number else None)
-            lines += [self._saving(name, saved.save_source(source, history))] if self._uses(name) else []
+            lines += [self._saving(name, save(source, history, False))] if self._uses(name) else []
         if self._uses("extras"):
             history = "number" if several else "None"
             lines.append(f"saved_extras = [save(each, {history}) for number, each in enumerate(result[1:], 1)]")
@@ -236,13 +244,13 @@ class AutogradKernel:
             restored = f"saved_{name} and [restore(self, each) for each in saved_{name}]"
             lines.append(f"saved_{name} = {restored if is_list else f'restore(self, saved_{name})'}")
         if not self._takes_list:
-            lines += [f"[{', '.join(f'{name}_edge' for name in self._inputs)}] = edges"]
-            lines += [f"{name}_grad = None" for name in self._inputs]
+            lines += [f"[{', '.join(f'{name}_edge' for name in self.inputs)}] = edges"]
+            lines += [f"{name}_grad = None" for name in self.inputs]
         for number, formula in enumerate(self._formulas):
             values = ", ".join(self._parameter_source(name, formula) for name in formula.parameters)
             targets = ", ".join(f"{name}_grad" for name in formula.inputs)
             lines += [f"if {self._wanted(formula.inputs)}:", f"    {targets} = formula{number}({values})"]
-        results = ", ".join(f"{name}_grad" for name in self._inputs)
+        results = ", ".join(f"{name}_grad" for name in self.inputs)
         lines.append(f"return {results}," if results and not self._takes_list else f"return {results}")
         namespace: dict[str, Any] = {"restore": saved.restore, "already_freed": saved.already_freed}
         for number, formula in enumerate(self._formulas):
@@ -278,6 +286,15 @@ class AutogradKernel:
         if self._op.namespace == BUILT_IN:
             parameters = list(map(parameter, formula.parameters))
             namespace[name] = replay.Replays(self._node_name, parameters, formula.function, on_first).kernel
+
+    def gradient(self, input: str, grad: Tensor, arguments: dict[str, Any], result: Tensor) -> Any:
+        """One input's gradient, straight from its formula, for an op with one result."""
+        formula = next(each for each in self._formulas if input in each.inputs)
+        known = arguments | {"grad": grad, "result": result, "needs": tuple(each == input for each in formula.inputs)}
+        found = formula.function(
+            *[known[each] if each in known else getattr(known[each[:-5]], "_spec", None) for each in formula.parameters]
+        )
+        return found if len(formula.inputs) == 1 else found[formula.inputs.index(input)]
 
     def _parameter_source(self, name: str, formula: _Formula) -> str:
         if name == "needs":

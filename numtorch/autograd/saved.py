@@ -11,7 +11,8 @@ from typing import Any
 from numtorch.autograd import hooks
 from numtorch.autograd.node import AccumulateGrad, Edge, Node
 from numtorch.core import Spec, Storage
-from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.dispatch_keys import AUTOGRAD, WRAPPERS, local
+from numtorch.core.levels import LevelTensor
 from numtorch.core.tensor import Tensor, wrap, wrap_at
 
 # An input's edge, or a result's number, or None if it needs no gradient.
@@ -41,6 +42,34 @@ class Deferred:
         raise NotImplementedError
 
 
+class Whole(Deferred):
+    """A wrapper, whose fields do not lead to its elements."""
+
+    __slots__ = ("tensor", "version", "history")
+
+    def __init__(self, tensor: Tensor, history: History) -> None:
+        self.tensor, self.version, self.history = tensor._shallow_copy(), tensor._storage._version, history
+
+    def restore(self, node: Node) -> Tensor:
+        kept: Any = self.tensor
+        check_version(node, kept._spec, kept._storage, self.version)
+        if isinstance(kept, LevelTensor) and kept._level not in local.keys.levels:
+            return kept._value  # the backward pass of a `func.grad` runs on the levels below it
+        return attach_history(kept._shallow_copy(), self.history, node)
+
+
+def save_whole(tensor: Tensor, history: History, follows_data: bool = False) -> SavedTensor | Whole:
+    return Whole(tensor, history) if tensor._keys & WRAPPERS else save(tensor, history, follows_data)
+
+
+def stands_for(kept: Any, tensor: Tensor) -> bool:
+    """Whether this is what a node has saved of the tensor."""
+    if type(kept) is tuple:
+        return len(kept) == 6 and kept[1] is tensor._storage and kept[0] is tensor._spec and kept[2] == tensor._offset
+    original = getattr(kept, "tensor", None)
+    return original is not None and stands_for(save(original, None), tensor)
+
+
 def check_version(node: Node, spec: Spec, storage: Storage, version: int) -> None:
     if storage._version != version:
         raise RuntimeError(
@@ -49,12 +78,15 @@ def check_version(node: Node, spec: Spec, storage: Storage, version: int) -> Non
         )
 
 
-def with_history(spec: Spec, storage: Storage, ptr: int, history: History, node: Node) -> Tensor:
-    tensor = wrap(spec, storage, ptr)
+def attach_history(tensor: Tensor, history: History, node: Node) -> Tensor:
     if history is not None:
-        tensor._edge = (node, history, spec) if type(history) is int else history
+        tensor._edge = (node, history, tensor._spec) if type(history) is int else history
         tensor._keys |= AUTOGRAD
     return tensor
+
+
+def with_history(spec: Spec, storage: Storage, ptr: int, history: History, node: Node) -> Tensor:
+    return attach_history(wrap(spec, storage, ptr), history, node)
 
 
 def restore(node: Node, saved: Any) -> Any:

@@ -10,8 +10,9 @@ from typing import Any
 from numtorch.autograd import observers
 from numtorch.autograd.grad_mode import no_grad
 from numtorch.autograd.node import Node
-from numtorch.autograd.saved import Deferred, already_freed, restore, with_history
+from numtorch.autograd.saved import Deferred, Whole, already_freed, attach_history, restore, with_history
 from numtorch.core import Tensor
+from numtorch.core.levels import LevelTensor
 
 
 class _PerThread(threading.local):
@@ -41,7 +42,7 @@ class Packed(Deferred):
         tensor = tensor.clone() if tensor._spec.math_bits else tensor
         if self._history is None and tensor._keys == tensor._spec.keys:  # a plain tensor can be the very object
             return tensor
-        return with_history(tensor._spec, tensor._storage, tensor._ptr, self._history, node)
+        return attach_history(tensor._shallow_copy(), self._history, node)
 
 
 def current() -> saved_tensors_hooks | None:
@@ -62,6 +63,8 @@ def suspended() -> Iterator[None]:
 def _packed(hooks: saved_tensors_hooks, saved: Any, node: Node) -> Any:
     if type(saved) is list:
         return [_packed(hooks, each, node) for each in saved]
+    if type(saved) is Whole and not isinstance(saved.tensor, LevelTensor):
+        return Packed(hooks, saved.tensor, saved.history)
     if type(saved) is not tuple:
         return saved
     spec, storage, offset, _, history, _ = saved

@@ -14,8 +14,9 @@ from numtorch.autograd.backward import backward as run_backward
 from numtorch.autograd.hooks import RETAINS_GRAD, RemovableHandle
 from numtorch.autograd.node import AccumulateGrad, Hook, Node, accumulate
 from numtorch.autograd.views import edge_of
-from numtorch.core.dispatch_keys import AUTOGRAD
+from numtorch.core.dispatch_keys import AUTOGRAD, WRAPPERS
 from numtorch.core.tensor import Tensor, tensor_method, wrap_at
+from numtorch.core.wrappers import is_wrapper
 
 
 def _requires_grad(self: Tensor) -> bool:
@@ -44,7 +45,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
             raise RuntimeError("requires_grad can be turned off only for a leaf. Use detach() for a computed tensor.")
     elif not requires_grad:
         self._edge, self._detached_at = None, self._storage._version
-        self._keys = self._spec.keys if self._base is None else self._keys
+        self._keys &= ~AUTOGRAD if self._base is None else -1
     elif not self._spec.is_differentiable:
         raise RuntimeError(f"only tensors of floating point and complex dtype can require gradients, got {self.dtype}")
     elif self._edge is None:
@@ -82,12 +83,16 @@ def _set_grad(self: Tensor, grad: Tensor | None = None) -> None:
 
 def _get_data(self: Tensor) -> Tensor:
     """The same memory, with no history. Autograd does not notice writes through it."""
+    if self._keys & WRAPPERS:
+        return self.detach()
     return wrap_at(self._spec, self._storage._with_own_version(), self._offset)
 
 
 def _set_data(self: Tensor, data: Tensor) -> None:
     if not isinstance(data, Tensor):
         raise TypeError(f"data must be a Tensor, not {type(data).__name__}")
+    if is_wrapper(self) or is_wrapper(data):
+        raise RuntimeError(f"a {type(self).__name__} cannot take the data of a {type(data).__name__}")
     edge = edge_of(self)
     if edge is not None and not data._spec.is_differentiable:
         raise RuntimeError(f"a tensor that requires grad cannot take data of {data.dtype}")
@@ -115,7 +120,7 @@ def detach_(self: Tensor) -> Tensor:
     """Forget this tensor's history."""
     if self._base is not None:
         raise RuntimeError("detach_(): cannot detach a view in place. Use detach().")
-    self._edge, self._keys, self._detached_at = None, self._spec.keys, self._storage._version
+    self._edge, self._keys, self._detached_at = None, self._keys & ~AUTOGRAD, self._storage._version
     return self
 
 

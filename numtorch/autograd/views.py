@@ -10,15 +10,17 @@ from collections.abc import Sequence
 
 from numtorch.autograd import hooks
 from numtorch.autograd.node import AccumulateGrad, Edge, Gradients, Node
-from numtorch.autograd.saved import already_freed
-from numtorch.core import Spec, Tensor, allocate
-from numtorch.core.dispatch_keys import AUTOGRAD, local
+from numtorch.autograd.saved import already_freed, with_history
+from numtorch.core import Spec, Storage, Tensor
+from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.dispatcher import OPERATORS
+from numtorch.core.levels import dispatch
+from numtorch.core.wrappers import is_wrapper
 
 
 def _alias(tensor: Tensor, spec: Spec, offset: int) -> Tensor:
     """Any view at all, differentiably. `aten` defines it, with its derivative."""
-    return OPERATORS["_alias"].redispatch(tensor._keys & local.keys.allowed, tensor, spec, offset)
+    return dispatch(OPERATORS["_alias"], tensor, spec, offset)
 
 
 def _check_not_opaque(view: Tensor) -> None:
@@ -42,6 +44,12 @@ def _was_only_detached(base: Tensor) -> bool:
     return is_leaf and getattr(base, "_detached_at", None) == base._storage._version
 
 
+def _outline(wrapper: Tensor) -> Tensor:
+    """A plain tensor with its history and with no elements, of which a view can be taken for the sake of the node."""
+    memory = Storage(None, 0, wrapper._storage._nbytes, wrapper.device)
+    return with_history(wrapper._spec, memory, wrapper._offset, wrapper._edge, None)  # type: ignore[arg-type]
+
+
 def edge_of(tensor: Tensor) -> Edge | None:
     base = tensor._base
     if base is not None and base._edge is not tensor._base_edge:
@@ -49,9 +57,12 @@ def edge_of(tensor: Tensor) -> Edge | None:
             return tensor._edge
         _check_not_opaque(tensor)
         tensor._base_edge = base._edge
-        if base._storage is tensor._storage and tensor._spec.is_differentiable:  # else `base.data` was replaced
+        if base._storage == tensor._storage and tensor._spec.is_differentiable:  # else `base.data` was replaced
             alias = OPERATORS["_alias"].redispatch(
-                base._spec.keys | AUTOGRAD, base, tensor._spec, tensor._offset - base._offset
+                base._spec.keys | AUTOGRAD,
+                _outline(base) if is_wrapper(base) else base,
+                tensor._spec,
+                tensor._offset - base._offset,
             )
             move_history(tensor, alias._edge)
     return tensor._edge
@@ -78,7 +89,7 @@ def check_in_place(op: str, tensor: Tensor) -> None:
 def record_in_place(tensor: Tensor, node: Node, number: int = 0) -> None:
     """Make `node`, whose first edge is the tensor's old one, the history of what was written."""
     base = tensor._base
-    if base is not None and base._storage is tensor._storage:
+    if base is not None and base._storage == tensor._storage:
         node, tensor = CopySlices(base, tensor, node), base
     move_history(tensor, (node, number, tensor._spec))
     tensor._keys |= AUTOGRAD
@@ -101,7 +112,7 @@ class CopySlices(Node):
         write = self._saved
         if write is None:
             raise already_freed(self)
-        whole = allocate(self._base_spec).copy_(gradients[0])
+        whole = gradients[0].new_empty_strided(self._base_spec.shape, self._base_spec.strides).copy_(gradients[0])
         part = _alias(whole, self._view_spec, self._offset)
         written, *others = write._apply([part.clone()], (edges[0] and write._edges[0], *edges[1:]))
         if written is None:

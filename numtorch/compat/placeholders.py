@@ -23,31 +23,10 @@ from numtorch.errors import lacking
 #   *  has members of any name, as a group of settings has
 #   $  is a dtype, and % a layout, that no tensor has
 PLACEHOLDERS: dict[str, dict[str, str]] = {
-    "function transforms": {
-        "": "vmap",
-        "func": "functionalize grad grad_and_value hessian jacfwd jacrev jvp linearize vjp vmap",
-        "_C": "_are_functorch_transforms_active?",
-        "_C._functorch": """
-            _add_batch_dim _remove_batch_dim get_interpreter_stack! get_unwrapped is_batchedtensor?
-            is_functorch_wrapped_tensor? is_legacy_batchedtensor?
-        """,
-        "_functorch.vmap": """
-            Tensor _add_batch_dim _broadcast_to_and_flatten _get_name _maybe_remove_batch_dim _remove_batch_dim
-            tree_flatten tree_unflatten
-        """,
-    },
-    "sparse tensors": {
-        "": """
-            sparse_bsc% sparse_bsr% sparse_coo% sparse_csc% sparse_csr% sparse_coo_tensor sparse_csc_tensor
-            sparse_csr_tensor
-        """,
-        "sparse": "FloatTensor SparseSemiStructuredTensorCUSPARSELT Tensor mm",
+    "block-sparse and semi-structured tensors": {
+        "": "sparse_bsc% sparse_bsr%",
+        "sparse": "SparseSemiStructuredTensorCUSPARSELT Tensor",
         "sparse._triton_ops_meta": "get_meta minimize update",
-    },
-    "wrapper subclasses": {
-        "": "_has_compatible_shallow_copy_type",
-        "_prims_common": "make_contiguous_strides_for suggest_memory_format",
-        "utils._python_dispatch": "return_and_correct_aliasing",
     },
     "nested tensors": {"": "jagged%", "nested": "nested_tensor"},
     "fake tensors": {
@@ -81,12 +60,6 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "onnx.symbolic_helper": "parse_args@",
         "onnx.symbolic_opset11": "",
         "_C": "Graph Value",
-    },
-    "FlexAttention": {
-        "nn.attention.flex_attention": """
-            AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE and_masks create_block_mask flex_attention or_masks
-        """,
-        "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     },
     "higher-order ops": {
         "_higher_order_ops.associative_scan": "associative_scan",

@@ -10,6 +10,7 @@ import contextlib
 import enum
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 
 class DispatchKey(enum.IntEnum):
@@ -18,18 +19,21 @@ class DispatchKey(enum.IntEnum):
     CUDA = 1 << 1
     Meta = 1 << 2
     # Features that wrap a backend. They fall through unless a kernel or a fallback is registered for them.
-    Python = 1 << 3  # dispatch modes
-    ForwardAD = 1 << 4
-    Autograd = 1 << 5
-    Conjugate = 1 << 6  # a view whose elements are read and written conjugated, or negated
-    Autocast = 1 << 7
-    Packed = 1 << 8  # a weight that lies in panels, for inference
-    Batched = 1 << 9
-    Tracer = 1 << 10
-    Profiler = 1 << 11
-    User = 1 << 12  # for a program's own fallback
-    Function = 1 << 13  # `__torch_function__`, which has no kernels: see Note [Function handlers]
+    Subclass = 1 << 3  # a tensor whose class has `__torch_dispatch__`
+    Python = 1 << 4  # dispatch modes
+    Tracked = 1 << 5  # from a `func.grad`'s own graph to the tensors that it wraps
+    Autograd = 1 << 6
+    Transform = 1 << 7  # function transforms and forward mode: see Note [Levels]
+    Conjugate = 1 << 8  # a view whose elements are read and written conjugated, or negated
+    Autocast = 1 << 9
+    Sparse = 1 << 10
+    Packed = 1 << 11  # a weight that lies in panels, for inference
+    Tracer = 1 << 12
+    Profiler = 1 << 13
+    User = 1 << 14  # for a program's own fallback
+    Function = 1 << 15  # `__torch_function__`, which has no kernels: see Note [Function handlers]
     Negative = Conjugate  # PyTorch has a key for each
+    Batched = ForwardAD = Transform
     AutocastCPU = AutocastCUDA = AutocastXPU = Autocast  # PyTorch has one for each device
 
     @property
@@ -39,6 +43,9 @@ class DispatchKey(enum.IntEnum):
 
 AUTOGRAD, AUTOCAST, FUNCTION = int(DispatchKey.Autograd), int(DispatchKey.Autocast), int(DispatchKey.Function)
 CONJUGATE, PYTHON = int(DispatchKey.Conjugate), int(DispatchKey.Python)
+SUBCLASS, TRACKED, TRANSFORM = int(DispatchKey.Subclass), int(DispatchKey.Tracked), int(DispatchKey.Transform)
+SPARSE = int(DispatchKey.Sparse)
+WRAPPERS = SUBCLASS | TRANSFORM | SPARSE  # a tensor with none of these has memory of its own
 ALL_KEYS = sum(DispatchKey)
 
 
@@ -77,12 +84,14 @@ class DispatchKeySet(int):
 class LocalKeys:
     """One thread's settings. Grad mode is the Autograd bit of `allowed`."""
 
-    __slots__ = ("included", "allowed", "is_inference")
+    __slots__ = ("included", "allowed", "is_inference", "levels", "grad_mode_of_call")
 
     def __init__(self) -> None:
         self.included = int(DispatchKey.CPU)
         self.allowed = ALL_KEYS  # the complement of the excluded keys
         self.is_inference = False
+        self.levels: tuple[Any, ...] = ()  # see Note [Levels]
+        self.grad_mode_of_call = 0  # as the program had it, for an op that is between a `grad`'s Autograd and Tracked
 
 
 class _PerThread(threading.local):

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch.core import replay
-from numtorch.core.dispatch_keys import AUTOGRAD, FUNCTION, DispatchKey, DispatchKeySet
+from numtorch.core.dispatch_keys import AUTOGRAD, FUNCTION, SUBCLASS, TRACKED, DispatchKey, DispatchKeySet
 from numtorch.core.replay import Parameter, Replays
-from numtorch.core.schema import Schema
+from numtorch.core.schema import Kind, Schema
 from numtorch.core.tags import Out, Tag
 from numtorch.kernels.jit.forking import cached_property
 
@@ -28,7 +28,9 @@ Observer = Callable[["OperatorEntry", DispatchKey, str, Kernel], Kernel]
 BUILT_IN = "aten"
 OPERATORS: dict[str, OperatorEntry] = {}  # the built-in ones by name, and the others as "namespace::name"
 OVERLOADED: dict[str, dict[str, None]] = {}  # for a name, the keys of `OPERATORS` that add an overload's name to it
-_FOR_PRIMITIVES = DispatchKey.Python, DispatchKey.Conjugate, DispatchKey.Packed  # whose fallbacks composites skip
+# The keys whose fallbacks composites skip
+_FOR_PRIMITIVES = DispatchKey.Subclass | DispatchKey.Python | DispatchKey.Tracked | DispatchKey.Conjugate
+_FOR_PRIMITIVES |= DispatchKey.Packed
 _PLAIN = DispatchKey.CPU | AUTOGRAD
 # Entry points convert such arguments, so equal ones mean the same.
 EXACT_TYPES = {
@@ -47,6 +49,10 @@ EXACT_TYPES = {
 _fallbacks: dict[DispatchKey, BoxedKernel] = {}
 _observers: list[Observer] = []
 ON_NEW_KERNEL: list[Callable[[], None]] = [replay.clear_all]  # called when an op that has run gets or loses a kernel
+
+
+class ForWrappers(functools.partial[Any]):
+    """Marks the kernel below a key as one whose tensors may have no memory, so that autograd saves them whole."""
 
 
 def fallthrough(below: Kernel) -> Kernel:
@@ -70,6 +76,9 @@ class OperatorEntry:
     older_forms: str = ""  # and in that of `core.older_forms`
     has_replays = False  # whether its default kernel is worth them: see `core.replay`
     decomposition: Kernel | None = None  # of a fused op that ATen lacks: what dispatch modes see in its place
+    implicit_kernel: Kernel | None = None  # of a primitive with no derivative: its formula, in ops that have one
+    batching_rule: Kernel | None = None  # see `core.batching`
+    jvp_rule: Kernel | None = None  # see `autograd.tangents`
 
     def __init__(
         self,
@@ -98,6 +107,35 @@ class OperatorEntry:
     @cached_property
     def schema(self) -> Schema:
         return self._read_schema()
+
+    @cached_property
+    def argument_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.schema.arguments)
+
+    @cached_property
+    def argument_types(self) -> frozenset[str]:
+        return frozenset(each.type for each in self.schema.arguments)
+
+    @cached_property
+    def tensor_places(self) -> tuple[int, ...]:
+        """Which arguments may be tensors, or lists of them."""
+        return tuple(place for place, each in enumerate(self.schema.arguments) if each.kind is not Kind.VALUE)
+
+    @cached_property
+    def is_in_place(self) -> bool:
+        """Whether it writes to its first argument, and returns that."""
+        return self.namespace == BUILT_IN and self.base_name.endswith("_")
+
+    @property
+    def out_of_place(self) -> OperatorEntry | None:
+        """For an in-place op: the one that gives a new tensor for the same arguments."""
+        other = OPERATORS.get(self.base_name[:-1] + self.name[len(self.base_name) :].removesuffix(".default"))
+        return other if other and other.argument_names == self.argument_names else None
+
+    @property
+    def hides_base(self) -> bool:
+        """For a view: whether no derivative leads from it to its input."""
+        return not getattr(self.handler(DispatchKey.Autograd)[1], "inputs", True)
 
     def _forget_kernels(self) -> None:
         for callback in ON_NEW_KERNEL if self.table else ():
@@ -145,7 +183,7 @@ class OperatorEntry:
             return self._own[key]
         if key.is_backend and self.default_kernel is not None:
             return "composite" if self.is_composite else "default kernel", self.default_kernel
-        if key in _fallbacks and not (self.is_composite and key in _FOR_PRIMITIVES):
+        if key in _fallbacks and not (self.is_composite and key & _FOR_PRIMITIVES):
             return "fallback", _fallbacks[key]
         return "missing" if key.is_backend else "fallthrough", None
 
@@ -165,7 +203,8 @@ class OperatorEntry:
             if kind == "fallthrough":
                 continue
             if kind == "wrapper":
-                kernel = kernel(self.lookup(keys.below(key)))
+                below = self.lookup(keys.below(key))
+                kernel = kernel(ForWrappers(below) if keys & (SUBCLASS | TRACKED) else below)
             elif kind in ("fallback", "boxed kernel"):
                 kernel = functools.partial(kernel, self, keys.below(key))
             elif self.has_replays and key is DispatchKey.CPU and keys | AUTOGRAD == _PLAIN:

@@ -20,14 +20,14 @@ class _Named:
 
 
 class Layout(_Named):
-    """How elements are stored. Only `strided` exists."""
+    """How elements are stored."""
 
 
 class MemoryFormat(_Named):
     """The order of a dense tensor's dimensions in memory."""
 
 
-strided = Layout("strided")
+strided, sparse_coo, sparse_csr, sparse_csc = map(Layout, ("strided", "sparse_coo", "sparse_csr", "sparse_csc"))
 contiguous_format, preserve_format = MemoryFormat("contiguous_format"), MemoryFormat("preserve_format")
 channels_last, channels_last_3d = MemoryFormat("channels_last"), MemoryFormat("channels_last_3d")
 _CHANNELS_LAST_ORDERS = {channels_last: (1, 3, 2, 0), channels_last_3d: (1, 4, 3, 2, 0)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numtorch.core.dispatch_keys import WRAPPERS
 from numtorch.core.spec import Spec
 from numtorch.core.tensor import Tensor
 from numtorch.core.warning import warn
@@ -29,6 +30,8 @@ def begin_write(op: str, output: Tensor) -> None:
 
 def shares_memory(a: Tensor, b: Tensor) -> bool:
     """Whether the address ranges meet. Interleaved tensors count as sharing, and those with no data do not."""
+    if (a._keys | b._keys) & WRAPPERS:
+        return a._storage == b._storage
     a_start, b_start = a._ptr, b._ptr
     return a_start < b_start + b._spec.nbytes and b_start < a_start + a._spec.nbytes and a._storage._address != 0
 

@@ -146,6 +146,10 @@ class Tensor:
         """The bytes that this tensor and its views share."""
         return self._storage._root()
 
+    def _shallow_copy(self) -> Tensor:
+        """The same elements with no history, by no op. A wrapper's copy is a wrapper too."""
+        return wrap_at(self._spec, self._storage, self._offset)
+
     def __len__(self) -> int:
         if not self._spec.ndim:
             raise TypeError("len() of a 0-d tensor")

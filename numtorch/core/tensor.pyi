@@ -29,7 +29,7 @@ class _NamedLikeTypes:
     def dtype(self) -> numtorch.dtype: ...
     @property
     def layout(self) -> numtorch.layout:
-        """Always `strided`."""
+        """`strided`, unless the tensor is sparse."""
 class Tensor(_NamedLikeTypes):
     """A strided view of a storage."""
     _spec: Any
@@ -76,7 +76,7 @@ class Tensor(_NamedLikeTypes):
     def __ge__(self, other: Tensor | float | complex, /) -> Tensor:
         """input >= other"""
     def __getitem__(self, subscript: Any) -> Tensor: ...
-    def __getstate__(self) -> dict[str, Any] | None: ...
+    def __getstate__(self) -> Any: ...
     def __gt__(self, other: Tensor | float | complex, /) -> Tensor:
         """input > other"""
     def __iadd__(self, other: Tensor | float | complex, /) -> Self:
@@ -350,6 +350,8 @@ class Tensor(_NamedLikeTypes):
         """`to` the dtype or device that the method is named after."""
     def cauchy_(self, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Self:
         """In place: Fill with Cauchy-distributed numbers, half of which lie within `sigma` of the median."""
+    def ccol_indices(self) -> Tensor:
+        """An index tensor of a sparse tensor."""
     def cdouble(self, *, memory_format: memory_format | None = None) -> Tensor:
         """`to` the dtype or device that the method is named after."""
     def ceil(self, *, out: Tensor | None = None) -> Tensor:
@@ -388,6 +390,10 @@ class Tensor(_NamedLikeTypes):
         """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
     def clone(self, *, memory_format: memory_format | None = None) -> Tensor:
         """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
+    def coalesce(self) -> Tensor:
+        """A COO tensor with its entries in order, and those in one place added up."""
+    def col_indices(self) -> Tensor:
+        """An index tensor of a sparse tensor."""
     def conj(self) -> Tensor:
         """The complex conjugate, as a view. A real tensor is returned as it is."""
     def conj_physical(self, *, out: Tensor | None = None) -> Tensor:
@@ -422,6 +428,8 @@ class Tensor(_NamedLikeTypes):
         """`to` the dtype or device that the method is named after."""
     def cross(self, other: Tensor, dim: int | None = None, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
         """`linalg.cross`, by default along the first dimension of size 3."""
+    def crow_indices(self) -> Tensor:
+        """An index tensor of a sparse tensor."""
     def cuda(self, device: device | str | int | None = None, non_blocking: bool = False, memory_format: memory_format | None = None) -> Tensor:
         """`to` a GPU, by default the current one."""
     @overload
@@ -467,7 +475,7 @@ class Tensor(_NamedLikeTypes):
     def deg2rad_(self) -> Self:
         """In place: Degrees as radians."""
     def dense_dim(self) -> int:
-        """All dimensions are dense."""
+        """How many dimensions each value has."""
     def det(self) -> Tensor:
         """`linalg.det`."""
     def detach(self) -> Tensor:
@@ -724,10 +732,14 @@ class Tensor(_NamedLikeTypes):
     @overload
     def index_select(self, *, axis: int, index: Tensor, out: Tensor | None = None) -> Tensor:
         """The slices along `dim` that a vector of indices names."""
+    def indices(self) -> Tensor:
+        """The coordinates of the entries of a coalesced COO tensor, one in each column."""
     def inner(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
         """Sums of products over both last dimensions, for each pair of the other indices. A 0-dim tensor multiplies."""
     def inverse(self, *, out: Tensor | None = None) -> Tensor:
         """`linalg.inv`."""
+    def is_coalesced(self) -> bool:
+        """Whether a COO tensor is known to have its entries in order, and no two in one place."""
     def is_complex(self) -> bool:
         """Whether the dtype is a complex one."""
     def is_conj(self) -> bool:
@@ -1185,6 +1197,8 @@ class Tensor(_NamedLikeTypes):
         """Round to so many decimal places, ties to even."""
     def round_(self, *, decimals: int = 0) -> Self:
         """Round to so many decimal places, ties to even."""
+    def row_indices(self) -> Tensor:
+        """An index tensor of a sparse tensor."""
     def rsqrt(self, *, out: Tensor | None = None) -> Tensor:
         """1 / sqrt(input)"""
     def rsqrt_(self) -> Self:
@@ -1283,6 +1297,8 @@ class Tensor(_NamedLikeTypes):
         """A copy with `src` at start:end:step along `dim`."""
     def slogdet(self, *, out: Sequence[Tensor] | None = None) -> return_types.slogdet:
         """`linalg.slogdet`."""
+    def smm(self, mat: Tensor) -> Tensor:
+        """sparse @ dense, as a COO tensor."""
     @overload
     def softmax(self, dim: int, dtype: dtype | None = None, *, out: Tensor | None = None) -> Tensor:
         """exp(input) over its sum along `dim`, after conversion to `dtype`."""
@@ -1292,7 +1308,13 @@ class Tensor(_NamedLikeTypes):
     def sort(self, dim: int = -1, descending: bool = False, *, stable: bool | None = None, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.sort:
         """The sorted values along `dim`, and where they stood. NaN counts as greatest. Every sort is stable."""
     def sparse_dim(self) -> int:
-        """No dimension is sparse."""
+        """How many dimensions the indices span, batches aside."""
+    def sparse_mask(self, mask: Tensor) -> Tensor:
+        """A sparse tensor with the mask's entries, and this tensor's elements there."""
+    def sparse_resize_(self, size: Any, sparse_dim: int, dense_dim: int) -> Self:
+        """Let the sparse dimensions of a COO tensor grow. One with no entries may take any shape."""
+    def sparse_resize_and_clear_(self, size: Any, sparse_dim: int, dense_dim: int) -> Self:
+        """Give a COO tensor a new shape, and no entries."""
     def split(self, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
         """Views of pieces of this size, or of these sizes, along `dim`."""
     def split_with_sizes(self, split_sizes: int | Sequence[int], dim: int = 0, *, axis: int | None = None) -> tuple[Tensor, ...]:
@@ -1309,6 +1331,8 @@ class Tensor(_NamedLikeTypes):
         """Drop the dimensions of size 1: all of them, or those among `dim`."""
     def squeeze_(self, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = None) -> Self:
         """`squeeze`, in place."""
+    def sspaddmm(self, mat1: Tensor, mat2: Tensor, *, beta: Tensor | float | complex = 1, alpha: Tensor | float | complex = 1) -> Tensor:
+        """beta * input + alpha * smm(mat1, mat2)"""
     def std(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, axis: Any | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The square root of `var`. Where it is zero, so is its gradient."""
     def stft(self, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None, align_to_window: bool | None = None) -> Tensor:
@@ -1392,8 +1416,16 @@ class Tensor(_NamedLikeTypes):
         """`to(dtype)`, `to(device, dtype)` or `to(other)`: this tensor if it is like that already, else a copy that is.
 
         With `non_blocking`, a copy between pinned memory and a GPU is only queued. Synchronise before touching that memory."""
-    def to_dense(self, dtype: dtype | None = None, *, masked_grad: bool | None = None) -> Tensor:
-        """The tensor itself, or converted to `dtype`. `masked_grad` concerns sparse tensors alone."""
+    def to_dense(self, dtype: dtype | None = None, *, masked_grad: bool | None = True) -> Tensor:
+        """The same elements with strides. A sparse tensor's gradient has its own entries; or without `masked_grad`, all."""
+    def to_sparse(self, sparse_dim: int | None = None, *, layout: layout | None = None, blocksize: Any = None, dense_dim: int | None = None) -> Tensor:
+        """The same elements in a sparse layout, by default COO. The last `dense_dim` dimensions stay dense."""
+    def to_sparse_coo(self) -> Tensor:
+        """`to_sparse`"""
+    def to_sparse_csc(self, dense_dim: int | None = None) -> Tensor:
+        """`to_sparse`, in compressed columns."""
+    def to_sparse_csr(self, dense_dim: int | None = None) -> Tensor:
+        """`to_sparse`, in compressed rows."""
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers; for a 0-dim tensor, the number."""
     def topk(self, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, axis: int | None = None, out: Sequence[Tensor] | None = None) -> return_types.topk:
@@ -1490,6 +1522,8 @@ class Tensor(_NamedLikeTypes):
         """`unsqueeze`, in place."""
     def untyped_storage(self) -> UntypedStorage:
         """The bytes that this tensor and its views share."""
+    def values(self) -> Tensor:
+        """The entries' values, in the same memory. A COO tensor must be coalesced."""
     def var(self, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, axis: Any | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
         """The sum of squared distances from the mean, over the count less `correction`, which is 1 by default."""
     def vdot(self, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1526,6 +1560,7 @@ class Tensor(_NamedLikeTypes):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Version 3 of Numba's protocol, by which CuPy and others share this tensor's memory."""
+    __torch_dispatch__: Callable[..., Any]
     __torch_function__: Callable[..., Any]
     _make_subclass: Callable[..., Any]
     @property
@@ -1560,28 +1595,28 @@ class Tensor(_NamedLikeTypes):
     def is_meta(self) -> bool: ...
     @property
     def is_mkldnn(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_mps(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_nested(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_quantized(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_sparse(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_sparse_csr(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_xla(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def is_xpu(self) -> bool:
-        """Always False."""
+        """Whether the tensor is of that kind."""
     @property
     def itemsize(self) -> int: ...
     @property

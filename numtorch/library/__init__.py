@@ -8,6 +8,7 @@ from numtorch.library._custom_op import (
     register_autograd,
     register_fake,
     register_kernel,
+    register_vmap,
 )
 from numtorch.library._debugging import dispatch_table, trace_dispatch
 from numtorch.library._library import Library, fallthrough_kernel
@@ -15,5 +16,5 @@ from numtorch.library._schemas import infer_schema
 
 __all__ = [
     "CustomOpDef", "Library", "custom_op", "define", "dispatch_table", "fallthrough_kernel", "impl", "infer_schema",
-    "register_autograd", "register_fake", "register_kernel", "trace_dispatch",
+    "register_autograd", "register_fake", "register_kernel", "register_vmap", "trace_dispatch",
 ]  # fmt: skip

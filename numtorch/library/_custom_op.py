@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from numtorch.autograd import Function, no_grad
+from numtorch.autograd.function_rules import by_users_rule
 from numtorch.core import Tensor
+from numtorch.core.batching import Call
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, OperatorEntry
+from numtorch.core.levels import map_results
 from numtorch.core.overloads import REFUSED_LIBRARIES, OpNamespace, overloads_of
 from numtorch.core.pytree import tensors_in
 from numtorch.core.schema import Schema
@@ -66,6 +69,24 @@ def register_fake(op: Any, func: Any = None, /, *, lib: Library | None = None, a
     if not allow_override and entry.handler(DispatchKey.Meta)[0] == "kernel":
         raise RuntimeError(f"register_fake(): {entry.full_name} already has one")
     return _as_decorator(lambda fake: _keep(entry.register(DispatchKey.Meta, as_kernel(entry, fake)), lib), func)
+
+
+def register_vmap(op: Any, func: Any = None, /, *, lib: Library | None = None) -> Any:
+    """Give an op its rule for `vmap`: `func(info, in_dims, *args, **kwargs)` returns the results and their `out_dims`.
+
+    An op with none runs a sample at a time.
+    """
+    entry = find_op(op)
+
+    def register(rule: Any) -> None:
+        def batched(call: Call, **arguments: Any) -> Any:
+            results = by_users_rule(call.level, entry.full_name, rule, *entry.schema.split(list(arguments.values())))
+            return map_results(call.level.unwrap, results)
+
+        before, entry.batching_rule = entry.batching_rule, batched
+        _keep(lambda: setattr(entry, "batching_rule", before), lib)
+
+    return _as_decorator(register, func)
 
 
 def _flattened(values: Sequence[Any]) -> tuple[list[Any], Callable[[Sequence[Any]], list[Any]]]:
@@ -179,6 +200,10 @@ class CustomOpDef:
     def register_fake(self, fn: Any, /) -> Any:
         """See `library.register_fake`."""
         return register_fake(self, fn)
+
+    def register_vmap(self, func: Any = None, /) -> Any:
+        """See `library.register_vmap`."""
+        return register_vmap(self, func)
 
     def register_autograd(self, backward: Callable[..., Any], /, *, setup_context: Any = None) -> None:
         """See `library.register_autograd`."""

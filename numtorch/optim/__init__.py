@@ -17,10 +17,11 @@ from numtorch.optim.radam import RAdam
 from numtorch.optim.rmsprop import RMSprop
 from numtorch.optim.rprop import Rprop
 from numtorch.optim.sgd import SGD
+from numtorch.optim.sparse_adam import SparseAdam
 
 __all__ = [
     "ASGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "LBFGS", "Muon", "NAdam", "Optimizer",
-    "RAdam", "RMSprop", "Rprop", "SGD", "lr_scheduler", "swa_utils", "swap_in_optimizer_params_and_state",
+    "RAdam", "RMSprop", "Rprop", "SGD", "SparseAdam", "lr_scheduler", "swa_utils", "swap_in_optimizer_params_and_state",
 ]  # fmt: skip
 
 Adafactor.__module__ = Muon.__module__ = __name__  # as PyTorch's pickles name them

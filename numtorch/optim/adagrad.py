@@ -8,6 +8,7 @@ from numtorch.core import Tensor
 from numtorch.optim._checks import check_not_negative
 from numtorch.optim._elementwise import CountingOptimizer, State, Update, filled_like
 from numtorch.optim.optimizer import Group, ParamsT
+from numtorch.optim.sparse_adam import entries_of
 
 
 def _adagrad(parameter: Value, g: Value, lr: Value, eps: Value, total: Value) -> Values:
@@ -55,4 +56,11 @@ class Adagrad(CountingOptimizer):
         update = Update(group, _adagrad)
         lr_decay, eps = map(update.read, (group["lr_decay"], group["eps"]))
         for parameter, state, step in self._counted(group):
-            update(parameter, [state["sum"]], (update.lr / (1 + (step - 1) * lr_decay), eps))
+            lr = update.lr / (1 + (step - 1) * lr_decay)
+            if not parameter._grad.is_sparse:  # type: ignore[union-attr]
+                update(parameter, [state["sum"]], (lr, eps))
+            elif group["weight_decay"]:
+                raise RuntimeError("Adagrad: weight_decay is not compatible with sparse gradients")
+            else:
+                at, grad = entries_of(parameter._grad, group["maximize"])  # type: ignore[arg-type]
+                parameter[at], state["sum"][at] = _adagrad(parameter[at], grad, lr, eps, state["sum"][at])

@@ -58,6 +58,8 @@ class SGD(Optimizer):
                 continue
             if is_plain:  # one op already, and the cheapest to call
                 parameter.add_(grad, alpha=lr if group["maximize"] else -lr)
+            elif grad.is_sparse:
+                self._sparse_step(parameter, -grad if group["maximize"] else grad, group)
             elif not has_momentum:
                 update(parameter, [], (lr, momentum, share))
             elif (velocity := self.state[parameter].get("momentum_buffer")) is not None:
@@ -65,3 +67,16 @@ class SGD(Optimizer):
             else:  # the first gradient is not dampened
                 velocity = self.state[parameter]["momentum_buffer"] = zeros_like(grad)
                 update(parameter, [velocity], (lr, momentum, 1.0))
+
+    def _sparse_step(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+        if group["weight_decay"]:
+            raise RuntimeError("SGD: weight_decay is not compatible with sparse gradients")
+        if momentum := group["momentum"]:
+            state = self.state[parameter]
+            if (velocity := state.get("momentum_buffer")) is None:
+                velocity = grad.detach().clone()
+            else:
+                velocity = (velocity * momentum).add(grad, alpha=1 - group["dampening"])
+            state["momentum_buffer"] = velocity = velocity.coalesce() if velocity.is_sparse else velocity
+            grad = grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity
+        parameter.add_(grad, alpha=-float(group["lr"]))

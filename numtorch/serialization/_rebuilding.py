@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch.aten.memory.copying import as_leaf
+from numtorch.aten.sparse.construction import _rebuild_sparse_tensor
+from numtorch.aten.sparse.tensor import INDEX_NAMES
 from numtorch.aten.tensor.storages import TypedStorage
+from numtorch.aten.tensor.wrapper_subclasses import _rebuild_wrapper_subclass
 from numtorch.core import META, Tensor, allocate, wrap
 from numtorch.core.formats import Layout, strided
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec
+from numtorch.core.wrappers import is_wrapper
 from numtorch.dtypes import DType, as_dtype
 from numtorch.nn._packed import _rebuild_packed_v1
 from numtorch.nn.parameter import Parameter
@@ -78,14 +82,15 @@ def parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> T
 
 
 def of_class(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (tensor_v2, tensor_v3, meta_tensor):
+    if rebuild not in (tensor_v2, tensor_v3, meta_tensor, _rebuild_wrapper_subclass, _rebuild_sparse_tensor):
         raise CheckpointError(f"a tensor is to be made by {rebuild!r}")
     return from_type(rebuild, cls, arguments, state)
 
 
 def from_type(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
     """`of_class`, for a caller that trusts `rebuild`."""
-    plain = rebuild(*arguments)
+    if is_wrapper(plain := rebuild(*arguments)):
+        return with_state(plain, state)
     return with_state(Tensor._make_subclass(cls, plain, plain.requires_grad), state)  # type: ignore[attr-defined]
 
 
@@ -94,9 +99,10 @@ def parameter_with_state(data: Any, requires_grad: Any, hooks: Any, state: Any) 
 
 
 def layout(name: Any) -> Layout:
-    if name != repr(strided):
-        raise CheckpointError(f"numtorch lacks the layout {name}")
-    return strided
+    for each in (strided, *INDEX_NAMES):
+        if name == repr(each):
+            return each
+    raise CheckpointError(f"numtorch lacks the layout {name}")
 
 
 BY_NAME = {
@@ -106,6 +112,8 @@ BY_NAME = {
     "torch._utils._rebuild_meta_tensor_no_storage": meta_tensor,
     "torch._utils._rebuild_parameter": parameter,
     "torch._utils._rebuild_parameter_with_state": parameter_with_state,
+    "torch._utils._rebuild_sparse_tensor": _rebuild_sparse_tensor,
+    "torch._utils._rebuild_wrapper_subclass": _rebuild_wrapper_subclass,
     "torch._tensor._rebuild_from_type_v2": of_class,
     "torch.serialization._get_layout": layout,
     "torch._rebuild_packed_v1": _rebuild_packed_v1,  # numtorch's own

@@ -12,11 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.sparse.tensor import SparseTensor
 from numtorch.aten.tensor.storages import STORAGE_TYPES, TypedStorage
+from numtorch.aten.tensor.wrapper_subclasses import _rebuild_wrapper_subclass, wrapper_fields
 from numtorch.core import Generator, Size, Storage, Tensor
 from numtorch.core.formats import Layout
 from numtorch.core.overrides import skipping
 from numtorch.core.spec import CONJ, NEG
+from numtorch.core.wrappers import is_wrapper
 from numtorch.nn.parameter import Parameter
 from numtorch.serialization import _containers, _files, _options, _rebuilding
 from numtorch.serialization._errors import NotAFile
@@ -72,6 +75,8 @@ class _Pickling:
 
     def _tensor(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         state: Any = tensor.__getstate__()
+        if is_wrapper(tensor):
+            return _rebuilding.of_class, (_rebuild_wrapper_subclass, type(tensor), wrapper_fields(tensor), state)
         if isinstance(tensor, Parameter):
             fields: Any = tensor.detach(), tensor.requires_grad, OrderedDict()
             return (_rebuilding.parameter_with_state, (*fields, state)) if state else (_rebuilding.parameter, fields)
@@ -83,6 +88,8 @@ class _Pickling:
         if isinstance(value, Tensor) and type(value).__reduce_ex__ is Tensor.__reduce_ex__:
             with skipping(modes=True):
                 return self._tensor(value)
+        if isinstance(value, SparseTensor) and isinstance(value, Parameter):
+            return _rebuilding.parameter, (value.detach(), value.requires_grad, OrderedDict())
         if isinstance(value, Size) or is_named_result(type(value)):
             return type(value), (tuple(value),)
         if isinstance(value, Layout):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from numtorch.aten.tensor.wrapper_subclasses import subclasses_in
 from numtorch.core import Tensor, dispatcher
-from numtorch.core.dispatch_keys import AUTOGRAD, PYTHON, DispatchKey, DispatchKeySet, local, local_keys
+from numtorch.core.dispatch_keys import AUTOGRAD, PYTHON, SUBCLASS, DispatchKey, DispatchKeySet, local, local_keys
+from numtorch.core.levels import dispatch
 from numtorch.core.overloads import as_aten_call
 from numtorch.core.overrides import skipping
 from numtorch.errors import not_supported
@@ -123,6 +125,20 @@ def is_traceable_wrapper_subclass(t: object) -> bool:
     return is_traceable_wrapper_subclass_type(type(t))
 
 
+def transform_subclass(
+    t: Any, callback: Callable[[str, Tensor], Tensor], outer_size: Any = None, outer_stride: Any = None
+) -> Any:
+    """A wrapper like this one, with `callback(name, tensor)` in the place of each tensor that it holds."""
+    names, context = t.__tensor_flatten__()
+    inner = {name: callback(name, getattr(t, name)) for name in names}
+    return type(t).__tensor_unflatten__(inner, context, outer_size or t.size(), outer_stride or t.stride())
+
+
+def return_and_correct_aliasing(func: Any, args: Any, kwargs: Any, out: Any) -> Any:
+    """For the end of a `__torch_dispatch__`: an op that writes returns what it wrote to. The dispatcher links views."""
+    return args[0] if func._op.is_in_place else (kwargs or {}).get("out", out)
+
+
 def _for_python_key(op: dispatcher.OperatorEntry, keys: DispatchKeySet, *arguments: Any) -> Any:
     *outer, mode = modes = _local.modes
     with local_keys(exclude=AUTOGRAD), skipping(modes=True):
@@ -132,7 +148,11 @@ def _for_python_key(op: dispatcher.OperatorEntry, keys: DispatchKeySet, *argumen
         overload, args, kwargs = (op, arguments, {}) if mode._takes_entries else as_aten_call(op, arguments)
         _set_modes(outer)  # the end of the block restores the keys
         try:
-            result = mode.__torch_dispatch__(overload, (), args, kwargs)
+            result = mode.__torch_dispatch__(
+                overload, subclasses_in(op, arguments) if keys & SUBCLASS else (), args, kwargs
+            )
+            if result is NotImplemented:
+                result = dispatch(op, *arguments)
         finally:
             _local.modes = modes
     return tuple(result) if type(result) is list and op.namespace == dispatcher.BUILT_IN else result

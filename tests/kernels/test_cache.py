@@ -218,7 +218,7 @@ def test_a_fork_while_another_thread_compiles(tmp_path):
         for pause in (0.001, 0.003, 0.1):
             time.sleep(pause)
             if not os.fork():
-                signal.alarm(400)
+                signal.alarm(200)
                 os._exit(int(numtorch.ones(5).sum()))
         print(*(os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(3)))
     """

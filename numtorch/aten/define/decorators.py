@@ -25,11 +25,14 @@ from numtorch import dtypes
 from numtorch.aten.define import signatures
 from numtorch.aten.define.out import call_with_options
 from numtorch.aten.define.precision import in_float32
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.autograd.recomputing import recompute_when_small
 from numtorch.autograd.recording import AutogradKernel, Derivative
 from numtorch.autograd.renaming import Naming, Renaming
 from numtorch.autograd.saving_rules import Condition, keep_constants, save_copies
+from numtorch.autograd.tangents import JvpRule
 from numtorch.core import DispatchKey, MemoryFormat, Out, Tag, codegen, interception, planned, schema
+from numtorch.core.batching import BatchingRule
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry, fallthrough
 from numtorch.core.entry_points import EntryPoint, Style
 from numtorch.core.interception import Audience
@@ -68,6 +71,8 @@ class Options(TypedDict, total=False):
     has_replays: bool  # see `core.replay`. By default, if it is neither flat nor in place.
     saves_copies: tuple[str, ...]  # of these arguments, which PyTorch does not save, so a program may overwrite them
     recomputes: bool  # see `autograd.recomputing`
+    batching: BatchingRule  # see `batching`, where tags bring none
+    jvp: JvpRule  # see `autograd.tangents`
     is_linear: Condition | bool  # it saves only constants, so a second backward pass may cross it
 
 
@@ -111,6 +116,7 @@ def _implicit_autograd(op: OperatorEntry, default: Kernel, below: Kernel) -> Ker
 def _register_autograd(op: OperatorEntry, derivative: Derivative | None, options: Options, default: Any) -> None:
     own_name, node = op.base_name.title().replace("_", "") + "Backward0", options.get("node")
     if derivative is IMPLICIT:
+        op.implicit_kernel = default
         op.register_wrapper(DispatchKey.Autograd, functools.partial(_implicit_autograd, op, default))
     elif derivative is not None:
         name = node if isinstance(node, str) else own_name
@@ -151,6 +157,7 @@ def define(
     op.tags, op.writes = frozenset(options.get("tags", ())), (first,) * writes + options.get("writes", ())
     op.out = out if isinstance(out, Out) else Out.CASTS if out else None
     op.overloads, op.decomposition = options.get("overloads", ""), options.get("decomposition")
+    op.batching_rule, op.jvp_rule = options.get("batching"), options.get("jvp")
     op.older_forms = options.get("older_forms", "")
     is_several_steps = not (options.get("is_flat") or op.writes or op.tags & _NEVER_REPLAYED)
     op.has_replays = namespace == BUILT_IN and options.get("has_replays", is_several_steps)
@@ -202,9 +209,12 @@ def _define_in_place(op: OperatorEntry, definition: Any, options: Options) -> No
     own.pop("node", None)
     kernel = generated_kernel(
         own["name"],
-        lambda s: [f"return stored({s.name!r}, input, op(input.clone() if input.requires_grad else input, {s.call}))"],
+        lambda s: [
+            f"return stored({s.name!r}, input, op(input.clone() if may_be_differentiated(input) else input, {s.call}))"
+        ],
         op=op.entry,
         stored=_stored,
+        may_be_differentiated=may_be_differentiated,
     )
     vars(op.entry)["in_place"] = define(definition, kernel, None, own)
 

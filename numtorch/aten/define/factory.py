@@ -15,7 +15,7 @@ from typing import Any, Unpack
 
 from numtorch import dtypes
 from numtorch.aten.define.decorators import Decorator, Op, Options, define, generated_kernel
-from numtorch.core import DType, Shape, Tag, codegen, schema
+from numtorch.core import DType, Shape, Tag, Tensor, allocate, codegen, schema
 from numtorch.core.device import CPU, Device, defaults, get_default_device
 from numtorch.core.formats import Layout, MemoryFormat, in_format, preserve_format, strided
 from numtorch.core.schema import REQUIRED, Argument, Schema
@@ -24,6 +24,7 @@ from numtorch.errors import not_supported
 
 _TENSOR_OPTIONS = {"dtype": "DType", "layout": "Layout", "device": "Device", "pin_memory": "bool"}
 TENSOR_OPTIONS = "*, " + ", ".join(_TENSOR_OPTIONS)  # for `overloads`
+SPARSE_FORMS: dict[str, Callable[..., Tensor]] = {}  # `aten.sparse` fills it in
 # For each form: the arguments in the place of `spec`, the source of that spec, and how the docstring goes on.
 _FORMS = {
     "{}": ("size", "fresh_spec(name, size, dtype, device, memory_format)", ""),
@@ -38,11 +39,23 @@ def with_generator(arguments: str, more_options: str = "") -> str:
     return f"{plain}; generator({arguments}, *, generator: Generator | None, ...)"
 
 
-def check_layout(op: str, layout: Layout | None) -> None:
-    if isinstance(layout, Layout) and layout is not strided:
-        raise not_supported(f"{op}(): layout={layout}")
+def check_layout(op: str, layout: Any) -> None:
     if layout is not None and layout is not strided:
+        sparse_factory(op, layout, None, None, None, None)
+
+
+def sparse_factory(op: str, layout: Any, dtype: DType | None, device: Device | None, size: Any, input: Any) -> Tensor:
+    """For any layout but `strided`."""
+    if not isinstance(layout, Layout):
         raise TypeError(f"{op}(): argument 'layout' must be a layout, not {type(layout).__name__}")
+    if not {"zeros", "empty"} & {*op.split("_")} or "strided" in op or "permuted" in op:
+        raise not_supported(f"{op}(): layout={layout}")
+    like = (
+        allocate(fresh_spec(op, (0,), dtype, device))
+        if input is None
+        else input.new_empty(0, dtype=dtype, device=device)
+    )
+    return SPARSE_FORMS["empty"](layout, input.shape if size is None else size, like)
 
 
 def fresh_spec(
@@ -80,15 +93,18 @@ def _define_form(definition: Any, form: str, default_dtype: Any, takes_format: b
         return Schema(name, (*first, *rest, *last), "Tensor")
 
     def source(_: Schema) -> list[str]:
+        size_and_input = ", ".join(each if each in leading else "None" for each in ("size", "input"))
         passed = ", ".join(spec_source if each == "spec" else each for each in own)
         return [
-            "if layout is not None: check_layout(name, layout)",
+            "if layout is not None and layout is not strided:",
+            f"    return sparse_factory(name, layout, dtype, device, {size_and_input})",
             f"dtype = dtype or default_dtype({own[1]})" if default_dtype else "",
             f"result = definition({passed if takes_format else passed.replace('memory_format', 'None')})",
             "return result.pin_memory() if pin_memory else result",
         ]
 
-    names = {"fresh_spec": fresh_spec, "like_spec": in_format, "new_spec": _new_spec, "check_layout": check_layout}
+    names: dict[str, Any] = {"fresh_spec": fresh_spec, "like_spec": in_format, "new_spec": _new_spec}
+    names |= {"sparse_factory": sparse_factory, "strided": strided}
     kernel = generated_kernel(
         name, source, definition=codegen.all_positional(definition), default_dtype=default_dtype, **names
     )

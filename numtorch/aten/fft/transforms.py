@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, Op, composite, on_host
+from numtorch.aten.define import FUNCTIONAL, Op, batching, composite, on_host
 from numtorch.aten.fft.lengths import transform
+from numtorch.autograd import tangents
 from numtorch.core import Dims, DType, Spec, Tensor, allocate, make_spec
 from numtorch.core.shapes import Shape, dense_strides, wrap_dims
 
@@ -58,6 +59,8 @@ def _new_spectrum(input: Tensor, dims: Shape = (), *settings: Any) -> Tensor:
     lambda grad, dim, normalization, forward: _fft_c2c(grad, dim, normalization, not forward),
     meta=_new_spectrum,
     serves=_SERVES,
+    batching=batching.along_dim,
+    jvp=tangents.linear,
 )
 def _fft_c2c(input: Tensor, dim: Dims, normalization: int, forward: bool) -> Tensor:
     result = _new_spectrum(input, dim)
@@ -73,7 +76,7 @@ def _half_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: in
     return _fft_c2c(_resized(grad, dim[-1], input_spec.shape[dim[-1]]), dim, normalization, False).real
 
 
-@on_host(_half_gradient, meta=_new_half, serves=_SERVES)
+@on_host(_half_gradient, meta=_new_half, serves=_SERVES, batching=batching.along_dim, jvp=tangents.linear)
 def _fft_r2c(input: Tensor, dim: Dims, normalization: int, onesided: bool) -> Tensor:
     return _filled(_new_half(input, dim, normalization, onesided), input, dim, normalization, False)
 
@@ -88,7 +91,7 @@ def _signal_gradient(grad: Tensor, input_spec: Spec, dim: Shape, normalization: 
     return _resized(half, dim[-1], input_spec.shape[dim[-1]])
 
 
-@on_host(_signal_gradient, meta=_new_signal, serves=_SERVES)
+@on_host(_signal_gradient, meta=_new_signal, serves=_SERVES, batching=batching.along_dim, jvp=tangents.linear)
 def _fft_c2r(input: Tensor, dim: Dims, normalization: int, last_dim_size: int) -> Tensor:
     result = _new_signal(input, dim, normalization, last_dim_size)
     return _filled(result, _resized(input, dim[-1], last_dim_size // 2 + 1), dim, normalization, True)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import check_fits, widened
-from numtorch.aten.define.decorators import IMPLICIT, Op, composite, out_of_place, primitive, unsupported
+from numtorch.aten.define import batching, check_fits, widened
+from numtorch.aten.define.batching import batching_rule
+from numtorch.aten.define.decorators import IMPLICIT, Op, composite, out_of_place, primitive
 from numtorch.aten.indexing.offsets import Lookup, plan_aligned, plan_outer, plan_subscript, read, write
+from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import scaled, where
+from numtorch.autograd import tangents
 from numtorch.core import Number, Out, Shape, Spec, Tensor, shapes, wrap_dim
+from numtorch.core.batching import Call
+from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.formats import contiguous_format
 from numtorch.core.spec import check_shape
 
@@ -33,6 +39,7 @@ def _placed(input: Tensor, indices: Sequence[Tensor | None]) -> tuple[Shape, tup
 @primitive(
     lambda grad, input_spec, indices: _index_put_(grad.new_zeros(input_spec.shape), indices, grad, True),
     name="index.Tensor",
+    jvp=tangents.linear,
 )
 def _index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     dims, specs, found = _placed(input, indices)
@@ -47,6 +54,7 @@ def _index(input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
         "values": lambda grad, indices: _index(grad, indices),
     },
     name="index_put_.default",
+    jvp=tangents.linear,
 )
 def _index_put_(input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     dims, specs, found = _placed(input, indices)
@@ -65,6 +73,7 @@ def _along_one(
 @primitive(
     lambda grad, input_spec, dim, index: index_add_(grad.new_zeros(input_spec.shape), dim, index, grad),
     out=Out.EXACT | Out.APART,
+    jvp=tangents.linear,
 )
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
@@ -76,7 +85,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     {
         "input": lambda grad: grad,
         "source": lambda grad, dim, index, alpha: scaled(index_select(grad, dim, index), alpha),
-    }
+    },
+    jvp=tangents.linear,
 )
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Add `alpha` times each slice of `source` along `dim` to the slice that `index` names."""
@@ -100,6 +110,8 @@ def _filled_total(grad: Tensor, dim: int, index: Tensor) -> Tensor:
 @primitive(
     {"input": lambda grad, dim, index: index_fill(grad, dim, index, 0), "value": _filled_total},
     overloads="int_Scalar(self, dim, index, value: Number); int_Tensor",
+    batching=batching.at_indices,
+    jvp=tangents.linear,
 )
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
     """Set the slices along `dim` that `index` names to a number, or to the value of a 0-dim tensor."""
@@ -118,7 +130,9 @@ index_fill: Op = out_of_place(index_fill_)
     {
         "input": lambda grad, dim, index: index_fill(grad, dim, index, 0),
         "source": lambda grad, dim, index, source_spec: index_select(grad, dim, index).reshape(source_spec.shape),
-    }
+    },
+    batching=batching.at_indices,
+    jvp=tangents.linear,
 )
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy each slice of `source` along `dim` to the slice that `index` names."""
@@ -134,13 +148,20 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 out_of_place(index_copy_, contiguous_format, out=Out.EXACT)
 
 
+def _gather_gradient(grad: Tensor, input_spec: Spec, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
+    if sparse_grad:
+        return OPERATORS["_gather_sparse_backward"].entry(grad, input_spec.shape, dim, index)
+    return grad.new_zeros(input_spec.shape).scatter_add_(dim, index, grad)
+
+
 @primitive(
-    lambda grad, input_spec, dim, index: grad.new_zeros(input_spec.shape).scatter_add_(dim, index, grad),
+    _gather_gradient,
     out=Out.EXACT | Out.APART,
+    batching=batching.along_dim,
+    jvp=tangents.linear,
 )
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """result[i, j] = input[index[i, j], j] for dim 0, and likewise for any dimension and rank."""
-    unsupported("gather", sparse_grad=(sparse_grad, False))
     return read(plan_aligned("gather", input._spec, dim, index._spec), input, [index])
 
 
@@ -164,7 +185,9 @@ def _check_int64(op: str, index: Tensor) -> None:
 
 
 @primitive(
-    lambda grad, input_spec, index: put_(grad.new_zeros(input_spec.shape), index, grad, True), out=Out.EXACT | Out.APART
+    lambda grad, input_spec, index: put_(grad.new_zeros(input_spec.shape), index, grad, True),
+    out=Out.EXACT | Out.APART,
+    jvp=tangents.linear,
 )
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at these places of the flattened tensor, in the shape of `index`."""
@@ -177,7 +200,8 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     {
         "input": lambda grad, index, accumulate: grad if accumulate else put(grad, index, grad.new_zeros(index.shape)),
         "source": lambda grad, index, source_spec: take(grad, index).reshape(source_spec.shape),
-    }
+    },
+    jvp=tangents.linear,
 )
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Write, or add, the elements of `source` at these places of the flattened tensor."""
@@ -208,12 +232,13 @@ def embedding_dense_backward(
 
 
 def _embedding_gradient(
-    grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool
+    grad: Tensor, weight_spec: Spec, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
 ) -> Tensor:
-    return embedding_dense_backward(grad, indices, weight_spec.shape[0], padding_idx, scale_grad_by_freq)
+    backward = OPERATORS["embedding_sparse_backward"].entry if sparse else embedding_dense_backward
+    return backward(grad, indices, weight_spec.shape[0], padding_idx, scale_grad_by_freq)
 
 
-@primitive(_embedding_gradient, method=False)
+@primitive(_embedding_gradient, method=False, jvp=tangents.linear)
 def embedding(
     weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False
 ) -> Tensor:
@@ -221,10 +246,83 @@ def embedding(
 
     With `scale_grad_by_freq`, a row's gradient is divided by how often `indices` has it.
     """
-    if sparse:
-        unsupported("embedding", sparse=(sparse, False))
     if weight._spec.ndim != 2:
         raise RuntimeError(f"embedding(): 'weight' must be 2-D, got shape {list(weight.shape)}")
     if weight._spec.strides[1] > 1 and indices._spec.numel > weight._spec.shape[0]:  # one transposition serves all
         weight = weight.contiguous()
     return read(plan_outer("embedding", weight._spec, (0,), (indices._spec,)), weight, [indices])
+
+
+def _indices_first(call: Call, input: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    """The samples with their indexed dimensions first, the indices for that, their rank, and their place in a result.
+
+    For `input[:, i]`, that is `samples.transpose(1, 2)[arange(size), i]`, of which the sample's place is 1.
+    """
+    if any(call.has(each) and each.dtype in MASK_DTYPES for each in indices if each is not None):
+        raise RuntimeError("vmap: a batched mask cannot index, as the shape of the result depends on values")
+    dims, _, found = _placed(input, indices)
+    rank = max(each.ndim for each in found)
+    place = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+    samples = call.all(input).movedim(batching.shifted(call, dims, input.ndim), tuple(range(1, len(dims) + 1)))
+    if not call.has(*found):
+        return samples, (None, *found), rank, place
+    numbers = OPERATORS["arange"].entry(call.size, device=found[0].device).view(call.size, *[1] * rank)
+    return samples, (numbers, *(call.aligned(each, rank) for each in found)), rank, place
+
+
+def _moved(tensor: Tensor, count: int, source: int, target: int) -> Tensor:
+    if source == target or not count:
+        return tensor
+    return tensor.movedim(*(tuple(range(start + 1, start + 1 + count)) for start in (source, target)))
+
+
+@batching_rule(_index)
+def _batched_index(call: Call, input: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    samples, found, rank, place = _indices_first(call, input, indices)
+    return _moved(_index(samples, found), rank, 0, place)
+
+
+@batching_rule(_index_put_)
+def _batched_index_put(call: Call, input: Tensor, indices: Any, values: Tensor, accumulate: bool) -> Any:
+    samples, found, rank, place = _indices_first(call, input, indices)
+    if (missing := samples.ndim - len(found) + rank - values.ndim) < 0:
+        return NotImplemented
+    spread = call.all(values).view(call.size, *[1] * missing, *values.shape)
+    return _index_put_(samples, found, _moved(spread, rank, place, 0), accumulate)
+
+
+def _spread_index(call: Call, index: Tensor, dim: int, shape: Shape) -> Tensor:
+    """Each sample's vector of indices along `dim`, for `gather` or `scatter` on a batch of this shape."""
+    sizes = [call.size, *[1] * (len(shape) - 1)]
+    sizes[dim] = index.numel()
+    return call.all(index).long().reshape(sizes).expand(*shape[:dim], -1, *shape[dim + 1 :])
+
+
+@batching_rule(index_select)
+def _batched_index_select(call: Call, input: Tensor, dim: int, index: Tensor) -> Any:
+    if not call.has(index) or not input.ndim or index.ndim > 1 or index.is_floating_point():
+        return batching.at_indices(call, **call.arguments)
+    samples, dim = call.all(input), batching.shifted(call, dim, input.ndim)
+    return gather(samples, dim, _spread_index(call, index, dim, samples.shape))
+
+
+@batching_rule(index_add_)
+def _batched_index_add(call: Call, input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number) -> Any:
+    if not call.has(index) or not input.ndim or index.ndim > 1 or index.is_floating_point():
+        return batching.at_indices(call, **call.arguments)
+    samples, dim = call.all(input), batching.shifted(call, dim, input.ndim)
+    if (added := call.all(source)).shape != (*samples.shape[:dim], index.numel(), *samples.shape[dim + 1 :]):
+        return NotImplemented
+    return samples.scatter_add_(
+        dim, _spread_index(call, index, dim, added.shape), added if alpha == 1 else added * alpha
+    )
+
+
+@batching_rule(embedding)
+def _batched_embedding(call: Call, weight: Tensor, indices: Tensor, **options: Any) -> Any:
+    if options["scale_grad_by_freq"] or weight.ndim != 2 or (call.has(weight) and options["padding_idx"] >= 0):
+        return NotImplemented
+    if not call.has(weight):
+        return call.run()
+    expect(call.all(indices) >= 0, "embedding(): an index is negative")
+    return _batched_index(call, weight, (indices,))

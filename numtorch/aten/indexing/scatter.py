@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define import check_fits, widened
+from numtorch.aten.define import batching, check_fits, widened
 from numtorch.aten.define.decorators import Op, composite, out_of_place, primitive
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.accumulation import Combine
@@ -15,6 +15,7 @@ from numtorch.aten.indexing.gather import gather
 from numtorch.aten.indexing.offsets import Lookup, plan_aligned, write
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.shape.cat import cat
+from numtorch.autograd import tangents
 from numtorch.core import Number, Out, Tensor, overlap, wrap_dim
 from numtorch.core.formats import contiguous_format
 from numtorch.core.spec import Spec, check_same_dtype, planned
@@ -86,13 +87,16 @@ def _around_corner(picked: Tensor, src_spec: Spec) -> Tensor:
 
 
 @primitive(
-    {"input": lambda grad, dim, index: scatter(grad, dim, index, 0), "src": _source_gradient}, name="scatter_.src"
+    {"input": lambda grad, dim, index: scatter(grad, dim, index, 0), "src": _source_gradient},
+    name="scatter_.src",
+    batching=batching.along_dim,
+    jvp=tangents.linear,
 )
 def _scatter_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_", input, dim, index, src, False)
 
 
-@primitive({"input": lambda grad: grad, "src": _source_gradient})
+@primitive({"input": lambda grad: grad, "src": _source_gradient}, batching=batching.along_dim, jvp=tangents.linear)
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """input[index[i, j], j] += src[i, j] for dim 0, and likewise for any dimension and rank."""
     return _scatter("scatter_add_", input, dim, index, src, True)
@@ -189,7 +193,7 @@ def _combined_gradients(
     return to_input if include_self else scatter(to_input, dim, index, 0), _around_corner(to_values, src._spec)
 
 
-@primitive({("input", "src"): _combined_gradients}, overloads="two")
+@primitive({("input", "src"): _combined_gradients}, overloads="two", batching=batching.along_dim)
 def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:

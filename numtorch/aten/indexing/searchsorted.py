@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import composite, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.pointwise.arithmetic import result_type
 from numtorch.core import Out, Tensor, allocate
+from numtorch.core.batching import Call
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.dtypes import Category, DType, Number
 from numtorch.kernels.space import Launch, do_nothing
@@ -101,3 +104,19 @@ def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: boo
     if input.ndim > 1:
         raise RuntimeError(f"_convert_indices_from_coo_to_csr(): expected a vector, got shape {list(input.shape)}")
     return searchsorted(input.reshape(-1).long(), arange(size + 1, device=input.device), out_int32=out_int32)
+
+
+@batching_rule(searchsorted)
+def _batched_searchsorted(call: Call, sorted_sequence: Tensor, input: Any, sorter: Any, **_: Any) -> Any:
+    if sorted_sequence.ndim == 1 and not call.has(sorted_sequence, sorter):
+        return call.run()
+    if not isinstance(input, Tensor) or not sorted_sequence.ndim:
+        return NotImplemented
+    values = call.all(input).reshape(call.size, input.numel()) if sorted_sequence.ndim == 1 else call.all(input)
+    found = call.run(sorted_sequence=call.all(sorted_sequence), input=values, sorter=call.all(sorter))
+    return found.view(call.size, *input.shape)
+
+
+@batching_rule(isin)
+def _batched_isin(call: Call, test_elements: Any, **_: Any) -> Any:
+    return NotImplemented if call.has(test_elements) else call.run(assume_unique=False)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, composite, primitive
+from numtorch.aten.define import FUNCTIONAL, batching, composite, primitive
 from numtorch.aten.pointwise.flags import is_any_set
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import DType, Out, Spec, Tensor, allocate, planned, shapes
 from numtorch.core.spec import check_same_device, check_same_dtype, make_spec
 from numtorch.kernels.space import Launch
@@ -47,7 +47,7 @@ def solution_shape(op: str, A: Tensor, B: Tensor, left: bool = True) -> tuple[in
     return (*shapes.broadcast(op, A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
 
 
-@primitive(name="_linalg_check")
+@primitive(name="_linalg_check", batching=batching.pointwise)
 def check_info(info: Tensor, caller: str, fault: str) -> None:
     """Raise for the first matrix whose status is not zero. `fault` has a place for that status."""
     if is_any_set(info):
@@ -57,7 +57,7 @@ def check_info(info: Tensor, caller: str, fault: str) -> None:
 
 
 def needs_gradient(tensor: Tensor) -> bool:
-    return tensor.requires_grad and is_grad_enabled()
+    return may_be_differentiated(tensor)
 
 
 def new_matrices(like: Tensor, shape: Sequence[int], dtype: DType | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, composite, on_host, unsupported
+from numtorch.aten.define import FUNCTIONAL, batching, composite, on_host, unsupported
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.common import (
     IN_LINALG,
@@ -45,7 +45,7 @@ def _plan_order(order: Spec, steps: int) -> Launch:
     return order.templates.factorisations.plan_row_order(order.numel // order.shape[-1], order.shape[-1], steps)
 
 
-@on_host(meta=_new_order, serves="lu_unpack, lu_solve, linalg.lu")
+@on_host(meta=_new_order, serves="lu_unpack, lu_solve, linalg.lu", batching=batching.over_leading_dims(1))
 def _row_order(pivots: Tensor, rows: int) -> Tensor:
     """The matrix's row for each row of L @ U. Step i swapped rows i and pivots[i], counted from 1."""
     order, pivots = _new_order(pivots, rows), pivots.contiguous()
@@ -246,6 +246,7 @@ def _new_ldl_solution(LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) ->
     serves="linalg.ldl_solve",
     **FUNCTIONAL,
     out=Out.EXACT,
+    batching=batching.in_a_loop,
 )
 def linalg_ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
     """X in A @ X = B, given `ldl_factor` of A."""

@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, composite, primitive, python_operator
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.memory.views import _unsafe_view, reshape, t, transpose
 from numtorch.aten.pointwise.arithmetic import conj, scaled
+from numtorch.autograd import tangents
 from numtorch.autograd.recording import Derivative
 from numtorch.core import CPU, DispatchKey, Out, Reduction, Tensor, TensorIterator, allocate, shapes
+from numtorch.core.batching import Call
 from numtorch.core.dispatcher import OPERATORS
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 from numtorch.dtypes import Category, Number
@@ -160,13 +163,13 @@ def _plan_ranked(op: str, a: Spec, b: Spec) -> Multiply:
     return _plan.uncached(op, rows, b.restrided((*b.shape, 1), (*b.strides, 0)), None, a.shape[:-1])
 
 
-@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT)
+@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT, jvp=tangents.bilinear("input", "mat2"))
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _plan_ranked("mm", input._spec, mat2._spec)(input, mat2, None)
 
 
-@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT)
+@primitive(_DERIVATIVE, is_flat=True, out=Out.EXACT, jvp=tangents.bilinear("input", "mat2"))
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equal batches of matrices."""
     return _plan_ranked("bmm", input._spec, mat2._spec)(input, mat2, None)
@@ -176,6 +179,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     {"input": lambda grad, vec: grad.unsqueeze(1) * conj(vec), "vec": lambda grad, input: mv(_adjoint(input), grad)},
     is_flat=True,
     out=Out.EXACT,
+    jvp=tangents.bilinear("input", "vec"),
 )
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
@@ -186,6 +190,7 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     {"input": lambda grad, tensor: grad * conj(tensor), "tensor": lambda grad, input: grad * conj(input)},
     is_flat=True,
     out=Out.EXACT,
+    jvp=tangents.bilinear("input", "tensor"),
 )
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors, with no conjugation."""
@@ -205,7 +210,13 @@ def _with_leading(product: Tensor, leading: Sequence[int]) -> Tensor:
     return product if len(leading) == 1 else _unsafe_view(product, (*leading, product.shape[-1]))
 
 
-@primitive(_DERIVATIVE, is_flat=True, node="UnsafeViewBackward0", decomposition=_as_mm_or_bmm)
+@primitive(
+    _DERIVATIVE,
+    is_flat=True,
+    node="UnsafeViewBackward0",
+    decomposition=_as_mm_or_bmm,
+    jvp=tangents.bilinear("input", "mat2"),
+)
 def _matmul(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of batches that broadcast, without copying either."""
     return _plan("matmul", input._spec, mat2._spec, None)(input, mat2, None)
@@ -348,6 +359,7 @@ def _as_addmm(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     node="AddmmBackward0",
     is_flat=True,
     decomposition=_as_addmm,
+    jvp=tangents.bilinear("input", "weight", "bias"),
 )
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return _plan_linear(input._spec, weight._spec, None if bias is None else bias._spec)(input, weight, bias)
@@ -373,3 +385,44 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return _linear(input, weight, bias)
     product = matmul(input, t(weight))
     return product if bias is None else _combined("linear", bias, product, 1, 1)
+
+
+def _batched_product(call: Call, left: Tensor, right: Tensor) -> Tensor:
+    rank = max(left.ndim, right.ndim)
+    a, b = call.aligned(left, rank), call.aligned(right, rank)
+    if left.shape[-1] == 1 and left.dtype not in dtypes.HALVES:  # a sample's gradient of a weight, as a rule
+        return a * b
+    return _matmul(a, b)
+
+
+@batching_rule(mm, bmm, _matmul)
+def _batched_matmul(call: Call, input: Tensor, mat2: Tensor) -> Tensor:
+    specs = input._spec, mat2._spec
+    _plan("matmul", *specs, None) if call.op.name == "_matmul" else _plan_ranked(call.op.name, *specs)  # for the checks
+    return _batched_product(call, input, mat2)
+
+
+@batching_rule(mv, dot)
+def _batched_with_vector(call: Call, **arguments: Tensor) -> Tensor:
+    left, right = arguments.values()
+    _plan_ranked(call.op.name, left._spec, right._spec)
+    if not call.has(right):
+        return matmul(call.all(left), right)
+    if not call.has(left):
+        return matmul(call.all(right), t(left))
+    rows = call.all(left) if left.ndim == 2 else call.all(left).unsqueeze(1)
+    return _matmul(rows, call.all(right).unsqueeze(2)).view(call.size, *left.shape[:-1])
+
+
+@batching_rule(addmm)
+def _batched_addmm(call: Call, input: Tensor, mat1: Tensor, mat2: Tensor, beta: Number, alpha: Number) -> Tensor:
+    _check_ranks("addmm", mat1._spec, mat2._spec, (2, 2))
+    return call.per_sample(_scaled_product, "addmm", input, mat1, mat2, beta, alpha)
+
+
+@batching_rule(_linear)
+def _batched_linear(call: Call, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not call.has(weight, bias):
+        return call.run()
+    product = call.per_sample(lambda: matmul(input, t(weight)))
+    return product if bias is None else product + call.aligned(bias, input.ndim)

@@ -11,6 +11,7 @@ from numtorch.aten.linalg.spectral import linalg_svdvals
 from numtorch.aten.linalg.vector_norms import linalg_vector_norm, norm_dtype
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.reductions.scaling import units_of
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import Dims, Out, Tensor, shapes
 from numtorch.core.shapes import wrap_dims
 from numtorch.dtypes import Category, DType
@@ -141,4 +142,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 @composite()
 def renorm_(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """`renorm`, in place."""
-    return input.copy_(_shrunk("renorm_", input.clone() if input.requires_grad else input, p, dim, maxnorm))
+    return input.copy_(_shrunk("renorm_", input.clone() if may_be_differentiated(input) else input, p, dim, maxnorm))

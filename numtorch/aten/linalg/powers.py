@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, composite, primitive
+from numtorch.aten.define import FUNCTIONAL, batching, composite, primitive
 from numtorch.aten.linalg.common import check_matrices, identity, in_linalg
 from numtorch.aten.linalg.solving import linalg_inv
 from numtorch.aten.shape.cat import cat
@@ -63,7 +63,7 @@ def _exponential_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return linalg_matrix_exp(blocks)[..., :size, size:] * scale
 
 
-@primitive(_exponential_gradient, **FUNCTIONAL)
+@primitive(_exponential_gradient, **FUNCTIONAL, batching=batching.matrices)
 def linalg_matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix: a Taylor series of the matrix halved often enough, then squared as often."""
     check_matrices("linalg.matrix_exp", input, square=True, halves=True)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, primitive
+from numtorch.aten.define import batching, composite, primitive
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.linalg.common import (
     IN_LINALG,
@@ -21,7 +21,7 @@ from numtorch.aten.linalg.lu import linalg_lu_factor_ex, linalg_lu_solve
 from numtorch.aten.linalg.spectral import linalg_svd
 from numtorch.aten.pointwise.flags import is_any_set
 from numtorch.aten.shape.cat import cat
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import Dims, Tensor
 from numtorch.core.shapes import wrap_dims
 
@@ -30,15 +30,17 @@ _SINGULAR = "the diagonal element {} of U is zero, so the input matrix is singul
 
 def _inverse_for_gradient(A: Tensor, factors: list[Tensor]) -> Tensor:
     """From the factors that the forward pass made, unless it must be differentiable in turn."""
-    return linalg_inv_ex(A)[0] if is_grad_enabled() else linalg_lu_solve(*factors[-2:], identity(A, *A.shape[-2:]))
+    return (
+        linalg_inv_ex(A)[0] if may_be_differentiated() else linalg_lu_solve(*factors[-2:], identity(A, *A.shape[-2:]))
+    )
 
 
 def _solution_gradients(grad: Tensor, A: Tensor, result: Tensor, extras: list[Tensor], needs: Any) -> Any:
-    to_B = _solve(A.mH, grad)[0] if is_grad_enabled() else linalg_lu_solve(*extras[:2], grad, adjoint=True)
+    to_B = _solve(A.mH, grad)[0] if may_be_differentiated() else linalg_lu_solve(*extras[:2], grad, adjoint=True)
     return -to_B @ result.mH if needs[0] else None, to_B
 
 
-@primitive({("A", "B"): _solution_gradients}, node="LinalgSolveExBackward0")
+@primitive({("A", "B"): _solution_gradients}, node="LinalgSolveExBackward0", batching=batching.matrices)
 def _solve(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The solution, and the results of `lu_factor_ex`."""
     LU, pivots, info = linalg_lu_factor_ex(A)
@@ -68,7 +70,9 @@ def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return linalg_solve_ex(A, B, left=left, check_errors=True).result
 
 
-@primitive(lambda grad, result: -(result.mH @ grad @ result.mH), fields="inverse info", **IN_LINALG)
+@primitive(
+    lambda grad, result: -(result.mH @ grad @ result.mH), fields="inverse info", **IN_LINALG, batching=batching.matrices
+)
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`inv`, and for each matrix a status that is not zero if it is singular."""
     check_matrices("linalg.inv", A, square=True)
@@ -140,7 +144,7 @@ def _signed_diagonal(op: str, A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return diagonals(LU).where(is_kept, -diagonals(LU)), LU, pivots
 
 
-@primitive(_det_gradient, node="LinalgDetBackward0")
+@primitive(_det_gradient, node="LinalgDetBackward0", batching=batching.matrices)
 def _linalg_det(A: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     diagonal, LU, pivots = _signed_diagonal("linalg.det", A)
     wide = dtypes.promote_types(A.dtype, dtypes.float64)  # lest a part of the product leave the range
@@ -167,7 +171,7 @@ def _slogdet_gradient(grads: list[Tensor | None], A: Tensor, result: Tensor, ext
     return None if scale is None else scale[..., None, None] * _inverse_for_gradient(A, extras).mH
 
 
-@primitive(_slogdet_gradient, node="LinalgSlogdetBackward0")
+@primitive(_slogdet_gradient, node="LinalgSlogdetBackward0", batching=batching.matrices)
 def _linalg_slogdet(A: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     diagonal, LU, pivots = _signed_diagonal("linalg.slogdet", A)
     return diagonal.sgn().prod(-1), diagonal.abs().log().sum(-1), LU, pivots

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtorch import dtypes
 from numtorch.aten.define import FUNCTIONAL, composite, on_host
 from numtorch.aten.linalg.common import (
@@ -55,7 +57,15 @@ def _eigh_gradient(grads: Gradients, result: Tensor, extras: list[Tensor]) -> Te
     return V @ (inner if to_values is None else inner + to_values.diag_embed()) @ V.mH
 
 
-@on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh")
+def _eigh_tangents(op: Any, arguments: dict[str, Any], given: dict[str, Any], results: Any) -> list[Any]:
+    values, vectors = results
+    slopes, gaps = vectors.mH @ given["A"] @ vectors, values.unsqueeze(-2) - values.unsqueeze(-1)
+    is_diagonal = gaps.new_ones(gaps.shape[-1], dtype=dtypes.bool).diag_embed()
+    turns = (slopes / gaps.masked_fill(is_diagonal, 1)).masked_fill(is_diagonal, 0)
+    return [slopes.diagonal(0, -2, -1).real, vectors @ turns]
+
+
+@on_host(_eigh_gradient, meta=_new_eigh, serves="linalg.eigh, linalg.eigvalsh", jvp=_eigh_tangents)
 def _linalg_eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> tuple[Tensor, Tensor]:
     (values, vectors), info, size = _new_eigh(A, UPLO, compute_v), new_info(A), A.shape[-1]
     given = vectors.copy_(A) if compute_v else column_major_copy(A)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numtorch.aten.define import composite, on_host, primitive
+from numtorch.aten.define import batching, composite, on_host, primitive
 from numtorch.aten.linalg.common import (
     IN_LINALG,
     check_info,
@@ -117,7 +117,19 @@ def _fill_factor(U: Tensor, A: Tensor, info: Tensor) -> None:
     info.copy_(info.where((info != 0) | (later == 0), later + half))
 
 
-@on_host(_cholesky_gradient, meta=_new_factor, serves="linalg.cholesky", fields="L info", **IN_LINALG)
+def _cholesky_tangent(op: Any, arguments: dict[str, Any], given: dict[str, Any], results: Any) -> list[Any]:
+    """As in PyTorch, a tangent that is not Hermitian is taken as it is."""
+    lower, slopes = (each.mH if arguments["upper"] else each for each in (results[0], given["input"]))
+    slopes = linalg_solve_triangular(
+        lower.mH, linalg_solve_triangular(lower, slopes, upper=False), upper=True, left=False
+    )
+    tangent = lower @ (slopes.tril() - 0.5 * diagonals(slopes).diag_embed())
+    return [tangent.mH if arguments["upper"] else tangent, None]
+
+
+@on_host(
+    _cholesky_gradient, meta=_new_factor, serves="linalg.cholesky", fields="L info", **IN_LINALG, jvp=_cholesky_tangent
+)
 def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     """`cholesky`, and for each matrix the order of its first leading minor that is not positive definite, or 0."""
     factor, info = _new_factor(input, upper)
@@ -158,7 +170,7 @@ def _cholesky_solve_gradients(grad: Tensor, input2: Tensor, result: Tensor, uppe
     return to_input, _to_factor(-to_input @ result.mH, input2, upper) if needs[1] else None
 
 
-@primitive({("input", "input2"): _cholesky_solve_gradients}, out=True)
+@primitive({("input", "input2"): _cholesky_solve_gradients}, out=True, batching=batching.matrices)
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """X in A @ X = input, given the Cholesky factor of A."""
     solution_shape("cholesky_solve", input2, input)
@@ -166,7 +178,11 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return _solve_triangular(L.mH, _solve_triangular(L, input, False, True, False), True, True, False)
 
 
-@primitive(lambda grad, input, result, upper: _to_factor(-result @ grad @ result, input, upper), out=True)
+@primitive(
+    lambda grad, input, result, upper: _to_factor(-result @ grad @ result, input, upper),
+    out=True,
+    batching=batching.matrices,
+)
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     check_matrices("cholesky_inverse", input, square=True)

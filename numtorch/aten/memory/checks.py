@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import export, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.core import Spec, Tensor, TensorIterator, allocate, planned
+from numtorch.core.batching import BatchedTensor, Call
 from numtorch.kernels.scalar import require
 from numtorch.kernels.space import Failure, Launch
 
@@ -35,7 +38,7 @@ def expect(condition: Tensor, message: str, culprit: Tensor | None = None) -> No
     try:
         _assert_async(condition if condition._spec.numel == 1 else condition.all(), message)
     except RuntimeError as error:
-        if culprit is None or str(error) != message:
+        if culprit is None or type(culprit) is BatchedTensor or str(error) != message:
             raise
         raise RuntimeError(f"{message}, got {culprit.amin().item()} to {culprit.amax().item()}") from None
 
@@ -74,3 +77,8 @@ def _check_tensor_all_with(
 def _check_tensor_all(cond: Tensor, message: Callable[[], object] | None = None) -> None:
     """`_check`, for all elements of a tensor."""
     _check_tensor_all_with(RuntimeError, cond, message)
+
+
+@batching_rule(_assert_async)
+def _batched_assert(call: Call, input: Tensor, assert_msg: str) -> Any:
+    return call.run(input=call.all(input).all()) if input.numel() == 1 else NotImplemented

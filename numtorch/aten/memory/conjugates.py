@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numtorch.aten.define import batching
 from numtorch.aten.define.decorators import composite, view
 from numtorch.aten.memory import views
 from numtorch.core import Tensor, dispatcher
@@ -18,12 +19,12 @@ from numtorch.core.pytree import map_tensors, tensors_in
 from numtorch.core.spec import CONJ, NEG, Spec
 
 
-@view(lambda grad: conj(grad))
+@view(lambda grad: conj(grad), batching=batching.pointwise)
 def _conj(input: Spec) -> Spec:
     return input.with_math_bits(input.math_bits ^ CONJ)
 
 
-@view(lambda grad: -grad, function=True, method=True)
+@view(lambda grad: -grad, function=True, method=True, batching=batching.pointwise)
 def _neg_view(input: Spec) -> Spec:
     """The negatives, as a view."""
     return input.with_math_bits(input.math_bits ^ NEG)

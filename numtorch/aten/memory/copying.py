@@ -7,12 +7,15 @@ import types
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, composite, out_of_place, primitive
 from numtorch.aten.define.overflow import as_launch_argument, check_fits
 from numtorch.aten.define.tuned import lie_alike
 from numtorch.aten.memory.buffers import memory_of
 from numtorch.aten.pointwise.arithmetic import zero_gradient
+from numtorch.autograd import tangents
 from numtorch.core import DType, Number, Tag, TensorIterator, formats, overlap
+from numtorch.core.batching import Call
 from numtorch.core.device import CPU, META, Device, DeviceLike, as_device, cuda_backend
 from numtorch.core.formats import Layout, MemoryFormat, contiguous_format, has_format, in_format
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec, planned
@@ -115,7 +118,7 @@ def allocate_pinned(spec: Spec) -> Tensor:
     return wrap(spec, storage, storage._address)
 
 
-@primitive(lambda grad: grad, is_flat=True, tags={Tag.elementwise})
+@primitive(lambda grad: grad, is_flat=True, tags={Tag.elementwise}, jvp=tangents.linear)
 def _pin_memory(input: Tensor, device: Device | None = None) -> Tensor:
     """A copy in page-locked memory, with the same strides. All GPUs can reach it, so `device` has no effect."""
     result = allocate_pinned(input._spec)
@@ -149,7 +152,9 @@ def filled(spec: Spec, value: Number) -> Tensor:
     return result
 
 
-@primitive({"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True, **_COPY)
+@primitive(
+    {"input": zero_gradient, "src": lambda grad: grad}, node="CopyBackwards", is_flat=True, **_COPY, jvp=tangents.linear
+)
 def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
     """Overwrite with `src`, which is broadcast and converted. See `to` for `non_blocking`."""
     if isinstance(src, Tensor):
@@ -169,6 +174,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     function=True,
     overloads="Scalar(self, value: Number); Tensor",
     **_COPY,
+    jvp=tangents.linear,
 )
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
@@ -191,7 +197,7 @@ fill = out_of_place(fill_, method=False, tags={Tag.elementwise})
 out_of_place(copy_, tags={Tag.elementwise}, **FUNCTIONAL)
 
 
-@primitive(zero_gradient, is_flat=True, function=True, **_COPY)
+@primitive(zero_gradient, is_flat=True, function=True, **_COPY, jvp=tangents.linear)
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
     overlap.begin_write("zero_", input)
@@ -199,7 +205,7 @@ def zero_(input: Tensor) -> Tensor:
     return input
 
 
-@primitive(lambda grad: grad, is_flat=True, tags={Tag.pointwise, Tag.reads_math_bits})
+@primitive(lambda grad: grad, is_flat=True, tags={Tag.pointwise, Tag.reads_math_bits}, jvp=tangents.linear)
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
     return copied(input, in_format(input._spec, memory_format))
@@ -221,7 +227,7 @@ def contiguous(self: Tensor, memory_format: MemoryFormat = contiguous_format) ->
     return clone(self, memory_format=memory_format)
 
 
-@primitive(lambda grad: grad, is_flat=True, **_COPY)
+@primitive(lambda grad: grad, is_flat=True, **_COPY, jvp=tangents.linear)
 def _to_copy(
     input: Tensor, *, dtype: DType | None = None, layout: Layout | None = None, device: Device | None = None,
     pin_memory: bool | None = None, non_blocking: bool = False, memory_format: MemoryFormat | None = None,
@@ -334,3 +340,10 @@ def cuda(
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """`to` the dtype and device of `other`."""
     return to(input, other)
+
+
+@batching_rule(fill_)
+def _batched_fill(call: Call, input: Tensor, value: Any) -> Any:
+    if call.has(value):
+        return NotImplemented if value.ndim else copy_(call.all(input), call.aligned(value, input.ndim))
+    return call.run()

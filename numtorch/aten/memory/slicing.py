@@ -7,12 +7,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.define import batching
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import VIEW, composite, primitive, view
 from numtorch.aten.memory.views import view_as_complex, view_as_real
+from numtorch.autograd import tangents
 from numtorch.core import Device, Dims, Number, Positions, TensorIterator, planned
+from numtorch.core.batching import Call
 from numtorch.core.shapes import Shape, as_int, wrap_dim, wrap_dims
 from numtorch.core.spec import CONJ, NEG, Spec, make_spec
 from numtorch.core.tensor import Tensor, allocate, tensor_method, tensor_method_named, view_of
+from numtorch.core.wrappers import is_wrapper
 from numtorch.kernels.space import Launch
 
 
@@ -168,7 +173,7 @@ def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]
 
 def _independent(pieces: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Give each piece a version of its own, so that autograd no longer takes it for a view."""
-    for piece in pieces:
+    for piece in (each for each in pieces if not is_wrapper(each)):
         piece._storage, piece._base = piece._storage._with_own_version(), None
     return pieces
 
@@ -322,7 +327,7 @@ def _strided_gradient(
     return _alias_gradient(grad, input_spec, *_strided(input_spec, input_offset, size, stride, storage_offset))
 
 
-@primitive(_strided_gradient, **VIEW)
+@primitive(_strided_gradient, **VIEW, jvp=tangents.from_base)
 def as_strided(input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None) -> Tensor:
     """A view with any shape, strides and offset that stay inside the storage."""
     return _in_bounds(input, *_strided(input._spec, input._offset, size, stride, storage_offset))
@@ -334,7 +339,38 @@ def _alias_as_strided(input: Tensor, spec: Spec, offset: int) -> Any:
     return as_strided(input, spec.shape, spec.strides, (input._offset + offset) // input.itemsize)
 
 
-@primitive(_alias_gradient, node="AsStridedBackward0", decomposition=_alias_as_strided, **VIEW)
+@primitive(_alias_gradient, node="AsStridedBackward0", decomposition=_alias_as_strided, **VIEW, jvp=tangents.from_base)
 def _alias(input: Tensor, spec: Spec, offset: int) -> Tensor:
     """Any view, of any dtype, `offset` bytes from the input's start. Autograd replays views with it."""
     return _in_bounds(input, spec, offset)
+
+
+@batching_rule(select, _slice, split_with_sizes, unbind)
+def _batched_part(call: Call, input: Tensor, dim: int, **_: Any) -> Any:
+    return call.run(dim=_existing_dim(call.op.base_name, input._spec, dim) + 1)
+
+
+@batching_rule(diagonal)
+def _batched_diagonal(call: Call, input: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    return diagonal(call.all(input), offset, *batching.shifted(call, (dim1, dim2), input.ndim))
+
+
+@batching_rule(unfold)
+def _batched_unfold(call: Call, input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    if not input.ndim:
+        return unfold(call.all(input).unsqueeze(1), 1, size, step).select(1, 0)
+    return call.run(dimension=batching.shifted(call, dimension, input.ndim))
+
+
+@batching_rule(_alias)
+def _batched_alias(call: Call, input: Tensor, spec: Spec, offset: int) -> Tensor:
+    samples = call.all(input)
+    if spec.numel and not 0 <= offset <= input._spec.nbytes - spec.nbytes:
+        raise RuntimeError(f"vmap: as_strided() cannot reach outside its own sample, {input._spec}")
+    step = samples._spec.strides[0] * input.itemsize // spec.dtype.itemsize
+    return _alias(samples, spec.restrided((call.size, *spec.shape), (step, *spec.strides)), offset)
+
+
+@batching_rule(as_strided)
+def _batched_as_strided(call: Call, input: Tensor, size: Shape, stride: Shape, storage_offset: int | None) -> Tensor:
+    return _batched_alias(call, input, *_strided(input._spec, input._offset, size, stride, storage_offset))

@@ -6,8 +6,12 @@ import math
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.aten.define import batching
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, VIEW, composite, export, primitive, view
+from numtorch.autograd import tangents
 from numtorch.core import Dims, DType, Sizes, Tag, shapes
+from numtorch.core.batching import Call
 from numtorch.core.formats import contiguous_format
 from numtorch.core.interception import Audience
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
@@ -54,7 +58,7 @@ def viewed_spec(op: str, input: Spec, shape: Shape) -> Spec | None:
     return input.restrided(shape, strides[::-1])
 
 
-@view(_unshape, name="view.default")
+@view(_unshape, name="view.default", jvp=tangents.reshaped)
 def _view(input: Spec, size: Sizes) -> Spec:
     viewed = viewed_spec.uncached("view", input, size)
     if viewed is None:
@@ -65,7 +69,7 @@ def _view(input: Spec, size: Sizes) -> Spec:
     return viewed
 
 
-@primitive(name="view.dtype", **VIEW)
+@primitive(name="view.dtype", **VIEW, batching=batching.over_leading_dims(1))
 def _view_dtype(input: Tensor, dtype: DType) -> Tensor:
     spec, old, new = input._spec, input.itemsize, dtype.itemsize
     if spec.math_bits:
@@ -87,7 +91,7 @@ def _view_method(self: Tensor, *shape: Sizes | DType, size: Sizes | None = None,
     return _view(self, shape if size is None else size) if dtype is None else _view_dtype(self, dtype)
 
 
-@primitive(_unshape, is_flat=True)
+@primitive(_unshape, is_flat=True, jvp=tangents.reshaped)
 def _unsafe_view(input: Tensor, size: Sizes) -> Tensor:
     """A contiguous tensor that nothing else holds, in another shape. Autograd takes the result for no view."""
     return wrap_at(viewed_spec("reshape", input._spec, size), input._storage, input._offset)  # type: ignore[arg-type]
@@ -268,7 +272,12 @@ def detach(input: Tensor) -> Tensor:
     return wrap_at(input._spec, input._storage, input._offset)
 
 
-@view(lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)), method=False)
+@view(
+    lambda grad: view_as_complex(grad.clone(memory_format=contiguous_format)),
+    method=False,
+    jvp=tangents.from_base,
+    batching=batching.pointwise,
+)
 def view_as_real(input: Spec) -> Spec:
     """A complex tensor as pairs of reals, along a new last dimension."""
     if not input.dtype.is_complex:
@@ -288,7 +297,12 @@ def view_as_complex(input: Tensor) -> Tensor:
     return _view_as_complex(input)
 
 
-@view(lambda grad: view_as_real(grad.resolve_conj()), name="view_as_complex.default")
+@view(
+    lambda grad: view_as_real(grad.resolve_conj()),
+    name="view_as_complex.default",
+    jvp=tangents.from_base,
+    batching=batching.over_leading_dims(1),
+)
 def _view_as_complex(input: Spec) -> Spec:
     pairs_are_whole = input.shape[-1:] == (2,) and input.strides[-1] == 1
     leading = zip(input.shape[:-1], input.strides[:-1], strict=True)
@@ -303,3 +317,39 @@ def _view_as_complex(input: Spec) -> Spec:
     return make_spec(
         input.shape[:-1], tuple(stride // 2 for stride in input.strides[:-1]), input.dtype.to_complex(), input.device
     ).with_math_bits(input.math_bits)
+
+
+@batching_rule(_view, _unsafe_view)
+def _batched_view(call: Call, input: Tensor, size: Shape) -> Tensor:
+    return call.run(size=(call.size, *_fill_in_size("view", size, input._spec.numel)))
+
+
+@batching_rule(permute)
+def _batched_permute(call: Call, input: Tensor, dims: Shape) -> Tensor:
+    return call.run(dims=(0, *batching.shifted(call, dims, input.ndim)))
+
+
+@batching_rule(transpose, t)
+def _batched_transpose(call: Call, input: Tensor, dim0: int = 0, dim1: int = -1) -> Any:
+    if call.op.name == "t" and input.ndim > 2:
+        return NotImplemented
+    dims = batching.shifted(call, (dim0, dim1), input.ndim)
+    return transpose(call.all(input), *dims) if input.ndim else alias(call.all(input))
+
+
+@batching_rule(squeeze)
+def _batched_squeeze(call: Call, input: Tensor, dim: Shape | None) -> Tensor:
+    dims = batching.shifted(call, range(input.ndim) if dim is None else dim, input.ndim)
+    return call.run(dim=dims if input.ndim else ())
+
+
+@batching_rule(unsqueeze)
+def _batched_unsqueeze(call: Call, input: Tensor, dim: int) -> Tensor:
+    return call.run(dim=batching.shifted(call, dim, input._spec.ndim + 1))
+
+
+@batching_rule(expand)
+def _batched_expand(call: Call, input: Tensor, size: Shape, implicit: bool) -> Any:
+    if len(size) < input.ndim or -1 in size[: len(size) - input.ndim]:
+        return NotImplemented
+    return call.run(input=call.aligned(input, len(size)), size=(call.size, *size))

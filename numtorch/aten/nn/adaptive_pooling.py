@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, Op, composite, primitive, require_floating, widened
+from numtorch.aten.define import FUNCTIONAL, Op, batching, composite, primitive, require_floating, widened
 from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import arange, counting
 from numtorch.aten.nn.pooling import (
@@ -20,6 +20,7 @@ from numtorch.aten.nn.pooling import (
 from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import Window, check_images, in_format_of, slide
 from numtorch.aten.pointwise.flags import is_surely_clear
+from numtorch.autograd import tangents
 from numtorch.core import Device, Dims, Shape, Spec, Tensor
 from numtorch.core.spec import check_same_dtype, check_shape
 
@@ -68,12 +69,22 @@ def _averaged(op: str, given: Tensor, sizes: Shape, counts: Shape, is_adjoint: b
 def _define_average(rank: int) -> Op:
     name = f"adaptive_avg_pool{rank}d"
 
-    @primitive(lambda grad, grad_output_spec: forward(grad, grad_output_spec.shape[-rank:]), name=f"_{name}_backward")
+    @primitive(
+        lambda grad, grad_output_spec: forward(grad, grad_output_spec.shape[-rank:]),
+        name=f"_{name}_backward",
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def backward(grad_output: Tensor, input: Tensor) -> Tensor:
         check_shape(name, "a gradient", grad_output._spec, (*input.shape[:-rank], *grad_output.shape[-rank:]))
         return _averaged(name, grad_output, input.shape[-rank:], grad_output.shape[-rank:], True)
 
-    @primitive(lambda grad, input: backward(grad, input), name=f"_{name}")
+    @primitive(
+        lambda grad, input: backward(grad, input),
+        name=f"_{name}",
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def forward(input: Tensor, output_size: Dims) -> Tensor:
         _check(name, input, output_size, rank)
         return _averaged(name, input, input.shape[-rank:], output_size, False)

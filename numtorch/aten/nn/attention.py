@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import BackwardCall, require_floating, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, composite, primitive, unsupported
 from numtorch.aten.define.tuned import checked, laid_out
 from numtorch.aten.nn.dropout import dropout
 from numtorch.aten.nn.softmax import _safe_softmax, _softmax_backward_data
 from numtorch.aten.pointwise.arithmetic import where
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import Tensor, replay, shapes
+from numtorch.core.batching import Call
 from numtorch.core.formats import contiguous_format
 from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, check_shape, planned
@@ -165,7 +168,7 @@ def _is_decoding(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None,
     spec = query._spec
     if not query.is_cpu or spec.ndim != 4 or spec.shape[2] >= FEWEST_FUSED_QUERIES or not ENABLED_BACKENDS["flash"]:
         return False
-    if is_grad_enabled() and any(each is not None and each.requires_grad for each in (query, key, value, mask)):
+    if may_be_differentiated(query, key, value, mask):
         return False
     return fit_for_decoding(spec, key._spec, value._spec, None if mask is None else mask._spec, enable_gqa)
 
@@ -199,7 +202,7 @@ def scaled_dot_product_attention(
         key, value = _shared_between_heads(key, query), _shared_between_heads(value, query)
     spec, mask = query._spec, attn_mask
     heads = _check(spec, key._spec, value._spec, None if mask is None else mask._spec)
-    mask_is_constant = mask is None or not (mask.requires_grad and is_grad_enabled())
+    mask_is_constant = mask is None or not may_be_differentiated(mask)
     is_flash = ENABLED_BACKENDS["flash"] and mask_is_constant and not dropout_p
     is_fused = is_flash and not isinstance(spec.shape[-2], Symbolic) and spec.shape[-2] >= FEWEST_FUSED_QUERIES
     if spec.dtype in dtypes.HALVES and not (is_fused and (mask is None or mask.dtype is not dtypes.float32)):
@@ -218,3 +221,9 @@ def scaled_dot_product_attention(
     probabilities = _safe_softmax(_scores(query, key, mask, is_causal, scale), -1)
     result = (dropout(probabilities, dropout_p, True) if dropout_p else probabilities) @ value
     return laid_out(result, laid_out_like(spec, spec.shape[-1])) if is_like_query and not spec.is_contiguous else result
+
+
+@batching_rule(_attention, _attention_backward)
+def _batched_attention(call: Call, attn_mask: Tensor | None, **arguments: Any) -> Any:
+    mask = call.aligned(attn_mask, arguments["query"].ndim)
+    return call.run(**{name: call.all(each) for name, each in arguments.items()}, attn_mask=mask)

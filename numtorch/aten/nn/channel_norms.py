@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import IMPLICIT, BackwardCall, primitive, require_floating, widened
+from numtorch.aten.define import IMPLICIT, BackwardCall, batching, primitive, require_floating, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.pointwise import pointwise
 from numtorch.aten.define.tuned import checked
 from numtorch.aten.reductions.scaling import reciprocal_deviation, with_derivatives
 from numtorch.core import Tensor
+from numtorch.core.batching import Call
 from numtorch.core.formats import suggested_format
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, check_shape
 from numtorch.kernels import scalar
@@ -217,3 +219,40 @@ def _native_group_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     mean, deviation = _moments(grouped_by(input, group), False)
     return _normalised(input, weight, bias, mean, reciprocal_deviation(deviation, eps))
+
+
+def _batched_affine(call: Call, normal: Tensor, weight: Any, bias: Any) -> Tensor:
+    shape = call.size, 1, -1, *[1] * (call.arguments["input"].ndim - 2)
+    result = normal if weight is None else normal * call.all(weight).reshape(shape)
+    return (result if bias is None else result + call.all(bias).reshape(shape)).to(call.arguments["input"].dtype)
+
+
+@batching_rule(_native_batch_norm_legit)
+def _batched_batch_norm(call: Call, input: Tensor, training: bool, **given: Any) -> Any:
+    """Each sample's channels become channels of their own."""
+    per_channel = {name: each for name, each in given.items() if isinstance(each, Tensor)}
+    running = [each for name, each in per_channel.items() if name.startswith("running") and training]
+    if running and not call.has(input, *running):  # only the weight or the bias differs
+        result, *statistics = call.run(weight=None, bias=None)
+        return _batched_affine(call, result, given["weight"], given["bias"]), *map(call.all, statistics)
+    for each in running:
+        if not call.has(each):
+            call.level.refuse_write(call.op, each)
+    if input.ndim < 2 or not call.size or not all(call.all(each).is_contiguous() for each in running):
+        return NotImplemented
+    changes = {name: call.all(each).flatten() for name, each in per_channel.items()}
+    result, *statistics = call.run(input=call.all(input).transpose(0, 1).flatten(1, 2), **changes)
+    sizes = call.size, input.shape[1]
+    return result.unflatten(1, sizes).transpose(0, 1), *(each.view(sizes) for each in statistics)
+
+
+@batching_rule(_native_group_norm)
+def _batched_group_norm(call: Call, input: Tensor, weight: Any, bias: Any, N: int, **_: Any) -> Any:
+    if input.ndim < 2:
+        return NotImplemented
+    images = batching.folded(call, input)
+    if not call.has(weight, bias):
+        return batching.unfolded(call, call.run(input=images, N=call.size * N), N)
+    plain = call.run(input=widened(images), weight=None, bias=None, N=call.size * N)
+    result, *statistics = batching.unfolded(call, plain, N)
+    return _batched_affine(call, result, weight, bias), *statistics

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import IMPLICIT, BackwardCall, Op, composite, primitive
+from numtorch.aten.define import IMPLICIT, BackwardCall, Op, batching, composite, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.tuned import checked
 from numtorch.aten.nn import convolution_im2col
 from numtorch.aten.nn.convolution_terms import Convolution
 from numtorch.aten.nn.windows import Window, per_dim, slide
 from numtorch.aten.pointwise.arithmetic import conj
 from numtorch.aten.shape.padding import constant_pad_nd
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Tensor, allocate
+from numtorch.core.batching import Call
 from numtorch.core.formats import contiguous_format, in_format, suggested_format
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
@@ -106,6 +109,7 @@ def _plan_weight(output: Spec, input: Spec, window: Window, groups: int) -> Conv
         ),
     },
     node="ConvolutionBackwardBackward0",
+    jvp=tangents.bilinear("output", "input"),
 )
 def _convolution_weight(output: Tensor, input: Tensor, window: Window, groups: int) -> Tensor:
     """The gradient of a convolution's weight, from that of its output. Nothing is conjugated."""
@@ -138,7 +142,12 @@ _gradients = BackwardCall("convolution_backward", bias_sizes="bias_spec and bias
 
 
 @checked(plan)
-@primitive({("input", "weight", "bias"): _gradients}, method=False, overloads="default(input, ...)")
+@primitive(
+    {("input", "weight", "bias"): _gradients},
+    method=False,
+    overloads="default(input, ...)",
+    jvp=tangents.bilinear("input", "weight", "bias"),
+)
 def convolution(
     input: Tensor, weight: Tensor, bias: Tensor | None, stride: Dims, padding: Dims, dilation: Dims, transposed: bool,
     output_padding: Dims, groups: int,
@@ -227,3 +236,33 @@ def _define(rank: int) -> tuple[Op, Op]:
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of [time, batch, in] with a weight of [kernel, in, out]."""
     return conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1).contiguous()
+
+
+def _as_groups(call: Call, images: Tensor) -> Tensor:
+    """[samples, N, C, ...] as [N, samples * C, ...]"""
+    return call.all(images).transpose(0, 1).flatten(1, 2)
+
+
+@batching_rule(convolution)
+def _batched_convolution(call: Call, input: Tensor, weight: Tensor, bias: Tensor | None, **settings: Any) -> Any:
+    shape = plan(input._spec, weight._spec, None if bias is None else bias._spec, *settings.values()).result.shape
+    if not call.size:
+        return NotImplemented
+    if call.has(weight):
+        biases = None if bias is None else call.all(bias).flatten()
+        changes = {"weight": batching.folded(call, weight), "bias": biases, "groups": settings["groups"] * call.size}
+        return call.run(input=_as_groups(call, input), **changes).unflatten(1, (call.size, shape[1])).transpose(0, 1)
+    result = call.run(input=batching.folded(call, input), bias=None if call.has(bias) else bias)
+    result = batching.unfolded(call, result, shape[0])
+    return result + call.all(bias).view(call.size, 1, -1, *[1] * (len(shape) - 2)) if call.has(bias) else result
+
+
+@batching_rule(_convolution_weight)
+def _batched_convolution_weight(call: Call, output: Tensor, input: Tensor, window: Window, groups: int) -> Any:
+    if not call.size:
+        return NotImplemented
+    if not call.has(input) and groups == 1:
+        weights = _convolution_weight(_as_groups(call, output), input, window, 1)
+    else:
+        weights = _convolution_weight(_as_groups(call, output), _as_groups(call, input), window, groups * call.size)
+    return weights.unflatten(0, (call.size, output.shape[1]))

@@ -6,12 +6,14 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import BackwardCall, number_on, require_floating, run_plan, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, composite, primitive
 from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, address, can_fuse, contiguous_like, tuned
 from numtorch.aten.nn.softmax import _log_softmax_backward_data, log_softmax
 from numtorch.aten.pointwise.arithmetic import no_derivative, where
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import CPU, Reduction, Tensor, TensorIterator, allocate
+from numtorch.core.batching import Call
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar, make_complex
@@ -271,7 +273,7 @@ def cross_entropy(
         raise RuntimeError(f"{op}(): label_smoothing must be between 0 and 1, got {label_smoothing}")
     number = reduction_number(op, reduction)
     if spec.ndim == 2 and target._spec.dtype is dtypes.int64 and weight is None and not label_smoothing:
-        return _cross_entropy(input, target, ignore_index, number, input.requires_grad and is_grad_enabled())[0]
+        return _cross_entropy(input, target, ignore_index, number, may_be_differentiated(input))[0]
     return _general(input, target, weight, ignore_index, number, label_smoothing)
 
 
@@ -285,3 +287,21 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes <= 0:
         raise RuntimeError(f"one_hot(): there must be at least one class, and num_classes comes to {num_classes}")
     return tensor.new_zeros((*tensor.shape, num_classes)).scatter_(-1, tensor.unsqueeze(-1), 1)
+
+
+def reduced_per_sample(call: Call, losses: Tensor, reduction: int, total_weight: Tensor | None = None) -> Tensor:
+    wrapped = (each if each is None else call.level.wrap(each) for each in (losses, total_weight))
+    return call.per_sample(lambda losses, total: reduced(call.op.base_name, losses, reduction, total), *wrapped)
+
+
+@batching_rule(nll_loss_forward)
+def _batched_nll_loss(call: Call, input: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: int) -> Any:
+    _check_classes("nll_loss", input._spec, target._spec, None if weight is None else weight._spec)
+    if call.has(weight) or not input.numel() or target.ndim >= input.ndim:
+        return NotImplemented
+    rows, classes = call.all(input).movedim(1 + (input.ndim > 1), -1).flatten(0, -2), call.all(target).long()
+    losses = nll_loss_forward(widened(rows), classes.flatten(), widened(weight), NONE, ignore_index)[0]
+    counts = classes != ignore_index
+    weights = counts.to(losses.dtype) if weight is None else widened(weight.detach())[classes * counts] * counts
+    total = weights.reshape(call.size, -1).sum(1)
+    return reduced_per_sample(call, losses.view(classes.shape), reduction, total).to(input.dtype), total

@@ -10,12 +10,12 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import RANDOM, Op, composite, primitive, require_floating
+from numtorch.aten.define import RANDOM, Op, batching, composite, primitive, require_floating
 from numtorch.aten.define.tuned import laid_out
 from numtorch.aten.factories.constants import empty_like, ones_like
 from numtorch.aten.pointwise.activations import SELU_ALPHA, SELU_SCALE
 from numtorch.aten.random.streams import _draw_key_
-from numtorch.core import Positions, Tensor, TensorIterator, allocate, overlap, shapes
+from numtorch.core import Positions, Tensor, TensorIterator, allocate, levels, overlap, shapes
 from numtorch.core.formats import in_format
 from numtorch.core.generator import generator_or_default
 from numtorch.core.spec import Spec, contiguous_spec, planned
@@ -76,9 +76,13 @@ def _dropout_(input: Tensor, p: float, mask: Tensor) -> Tensor:
     return _hashed(input, input, p, mask)
 
 
+def _drawn_factors(input: Tensor, p: float) -> Tensor:
+    return batching.for_draws(empty_like(input)).bernoulli_(1 - p).div_(1 - p)
+
+
 def _factors(input: Tensor, p: float) -> Any:
     """A GPU's hash stays, since a mode must not change what is drawn."""
-    return NotImplemented if input.is_cuda else empty_like(input).bernoulli_(1 - p).div_(1 - p)
+    return NotImplemented if input.is_cuda else _drawn_factors(input, p)
 
 
 @primitive(is_flat=True, decomposition=_factors, **RANDOM)
@@ -103,7 +107,7 @@ def dropout(input: Tensor, p: float, train: bool) -> Tensor:
         return input
     if p == 1:
         return input * 0
-    return _dropout(input, p, _dropout_mask(input, p))
+    return input * _drawn_factors(input, p) if levels.current() else _dropout(input, p, _dropout_mask(input, p))
 
 
 @composite(function=True, method=False, **RANDOM)
@@ -113,7 +117,7 @@ def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
         return input
     if p == 1:
         return input.copy_(dropout(input, p, train))
-    return _dropout_(input, p, _dropout_mask(input, p))
+    return input.mul_(_drawn_factors(input, p)) if levels.current() else _dropout_(input, p, _dropout_mask(input, p))
 
 
 @composite(method=False, **RANDOM, overloads="default(input, ...)")

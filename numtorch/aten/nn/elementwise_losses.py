@@ -8,12 +8,14 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import in_float32, require_floating, run_plan, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import FUNCTIONAL, IMPLICIT, Op, composite, primitive
 from numtorch.aten.define.pointwise import FLOATS, Coefficient, pointwise, pointwise_backward, scalar_kernel
 from numtorch.aten.memory.views import broadcast_tensors
-from numtorch.aten.nn.cross_entropy import MEAN, NONE, reduced, reduction_number
+from numtorch.aten.nn.cross_entropy import MEAN, NONE, reduced, reduced_per_sample, reduction_number
 from numtorch.aten.pointwise.activations import log_sigmoid, softplus
 from numtorch.core import Number, Reduction, Tensor, TensorIterator, allocate
+from numtorch.core.batching import Call
 from numtorch.core.spec import Spec, check_same_dtype, planned
 from numtorch.core.warning import warn
 from numtorch.kernels import scalar
@@ -295,3 +297,13 @@ def gaussian_nll_loss(
     variance = variance - variance.detach() + variance.detach().clamp(min=eps)  # the gradient passes the clamp
     losses = 0.5 * (variance.log() + (input - target).square() / variance)
     return reduced(op, losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
+
+
+@batching_rule(_mse_loss, _binary_cross_entropy)
+def _batched_loss(call: Call, reduction: int, **tensors: Any) -> Any:
+    if tensors["input"].shape != tensors["target"].shape:
+        return NotImplemented
+    changes = {name: call.all(each) for name, each in tensors.items()}
+    if (weight := tensors.get("weight")) is not None:
+        changes["weight"] = call.aligned(weight, tensors["input"].ndim)
+    return reduced_per_sample(call, call.run(**changes, reduction=NONE), reduction)

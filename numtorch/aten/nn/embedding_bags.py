@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, require_floating, unsupported, widened
+from numtorch.aten.define import composite, require_floating, widened
 from numtorch.aten.factories.ranges import arange
-from numtorch.aten.indexing.bags import bag_sums, can_sum
+from numtorch.aten.indexing.csr import csr_matmul, has_kernels
 from numtorch.aten.indexing.gather import embedding
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.shape.padding import constant_pad_nd
@@ -72,7 +72,6 @@ def embedding_bag(
 
     Also returns the bag of each index, the size of each bag, and in mode 2 the row of each maximum, else the sizes.
     """
-    unsupported("embedding_bag", sparse=(sparse, False))
     _check(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
     count, bags = len(indices), len(offsets) - include_last_offset
     marks = offsets.new_zeros(count + 1).index_add_(0, offsets, offsets.new_ones(len(offsets)))
@@ -81,14 +80,22 @@ def embedding_bag(
     bag_of = home if padding_idx is None else home.masked_fill(indices == padding_idx % max(len(weight), 1), bags)
     sizes = sources = home.new_zeros(bags + 1).index_add_(0, bag_of, home.new_ones(count))[:bags]
     is_plain = weight.ndim == 2 and weight.is_contiguous() and indices.dtype in (dtypes.int64, dtypes.int32)
-    is_plain = is_plain and can_sum(weight) and count > 0 < bags
+    is_plain = is_plain and weight.is_cpu and has_kernels(weight) and not sparse and count > 0 < bags
     if MODES[mode] != "max" and padding_idx is None and not scale_grad_by_freq and is_plain:
         starts = offsets.long() if include_last_offset else constant_pad_nd(offsets.long(), (0, 1), count)
         scales = weight.new_ones(count) if per_sample_weights is None else per_sample_weights
-        pooled = bag_sums(weight, indices.long(), starts, scales)
+        pooled = csr_matmul(starts, indices.long(), scales, weight)
         return pooled / sizes.clamp(min=1).unsqueeze(1) if MODES[mode] == "mean" else pooled, home, sizes, sources
     try:
-        rows = widened(embedding(weight, indices, -1, scale_grad_by_freq))
+        rows = widened(
+            embedding(
+                weight,
+                indices,
+                -1 if padding_idx is None or not sparse else padding_idx % len(weight),
+                scale_grad_by_freq,
+                sparse,
+            )
+        )
     except IndexError as error:
         raise RuntimeError(str(error).replace("embedding()", "embedding_bag()")) from None
     rows = rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)

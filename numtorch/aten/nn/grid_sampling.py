@@ -6,7 +6,7 @@ import math
 
 from numtorch.aten.define import Op, composite, require_floating, widened
 from numtorch.aten.factories.ranges import arange, counting
-from numtorch.aten.indexing.bags import bag_sums, can_sum
+from numtorch.aten.indexing.csr import csr_matmul, has_kernels
 from numtorch.aten.nn.upsample import cubic
 from numtorch.aten.nn.windows import along
 from numtorch.aten.shape.cat import stack
@@ -91,9 +91,9 @@ def grid_sampler(
     else:
         if len(sizes) == 3:  # as in PyTorch, only an image passes on a place that is not finite, as NaN
             weights = weights.masked_fill(~is_inside, 0)
-        if can_sum(rows) and sources.numel():
+        if rows.is_cpu and has_kernels(rows) and sources.numel():
             starts = counting(0, batch * points.shape[1] + 1, device=input.device) * sources.shape[1]
-            result = bag_sums(rows, sources.mT.flatten(), starts, weights.mT.flatten()).view(batch, -1, channels)
+            result = csr_matmul(starts, sources.mT.flatten(), weights.mT.flatten(), rows).view(batch, -1, channels)
         else:
             result = (rows[sources] * weights.unsqueeze(-1)).sum(1)
     return result.mT.contiguous().view(batch, channels, *grid.shape[1:-1]).to(input.dtype)

@@ -9,10 +9,12 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import IMPLICIT, BackwardCall, composite, primitive, require_floating, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, contiguous_like, launcher, tuned
 from numtorch.aten.reductions.scaling import reciprocal_deviation, units_of, with_derivatives
 from numtorch.aten.reductions.statistics import root_mean_square
 from numtorch.core import Dims, DType, Shape, Tensor
+from numtorch.core.batching import Call
 from numtorch.core.spec import Spec, check_same_device, check_shape
 
 
@@ -230,3 +232,29 @@ def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     others = [d for d in range(v.ndim) if dim == -1 or d != dim % v.ndim]
     v = v / (units_of(v, others) if others else units_of(v.unsqueeze(-1), -1).squeeze(-1))
     return v * (g / norm_except_dim(v, 2, dim))
+
+
+@batching_rule(_layer_norm, _fused_rms_norm)
+def _batched_norm(call: Call, input: Tensor, normalized_shape: Shape, **rest: Any) -> Any:
+    weight, bias = rest["weight"], rest.get("bias")
+    specs = (None if each is None else each._spec for each in (weight, bias))
+    _check("layer_norm" if "bias" in rest else "rms_norm", input._spec, normalized_shape, *specs)
+    if not call.has(weight, bias):
+        return call.run()
+    plain = dict.fromkeys(rest.keys() - {"eps"})
+    result, *statistics = call.run(input=widened(call.all(input)), **plain)
+    result = result if weight is None else result * call.aligned(weight, input.ndim)
+    return (result if bias is None else result + call.aligned(bias, input.ndim)).to(input.dtype), *statistics
+
+
+@batching_rule(native_layer_norm_backward, _fused_rms_norm_backward)
+def _batched_gradients(call: Call, output_mask: Sequence[bool], weight: Any, **given: Any) -> Any:
+    """The kernel would sum the weight's and the bias's gradients over all samples, so it gives only the input's."""
+    grad, input, shape, mean, scale = map(given.get, ("grad_out", "input", "normalized_shape", "mean", "rstd"))
+    if call.has(weight, given.get("bias")) or not output_mask[0]:
+        return NotImplemented
+    changes = {name: call.all(each) for name, each in given.items() if name != "bias"}
+    slopes = call.run(**changes, output_mask=(True, False, False)[: len(output_mask)])[0]
+    needs = False, *output_mask[1:], False
+    rest = call.per_sample(_gradients, grad, input, shape, mean, scale, weight, given.get("bias"), needs)
+    return slopes, *rest[1 : len(output_mask)]

@@ -13,7 +13,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, IMPLICIT, BackwardCall, Op, composite, primitive, require_floating, widened
+from numtorch.aten.define import (
+    FUNCTIONAL,
+    IMPLICIT,
+    BackwardCall,
+    Op,
+    batching,
+    composite,
+    primitive,
+    require_floating,
+    widened,
+)
 from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import counting
 from numtorch.aten.nn.windows import (
@@ -27,7 +37,8 @@ from numtorch.aten.nn.windows import (
     slide,
     summed_windows,
 )
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd import tangents
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import Dims, Positions, Shape, Spec, Tensor, TensorIterator, allocate, planned, shapes
 from numtorch.core.spec import check_shape
 from numtorch.dtypes import Category, DType, Number
@@ -209,7 +220,12 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
     def at_the_maxima(grad: Tensor, indices: Tensor) -> Tensor:
         return grad.flatten(-rank).gather(-1, indices.flatten(-rank)).view(indices.shape)
 
-    @primitive({"grad_output": at_the_maxima}, name=f"{name}_with_indices_backward")
+    @primitive(
+        {"grad_output": at_the_maxima},
+        name=f"{name}_with_indices_backward",
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def backward(
         grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, dilation: Dims,
         ceil_mode: bool, indices: Tensor,
@@ -221,7 +237,7 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
 
     gradient = BackwardCall(f"{name}_with_indices_backward", stride="stride or ()", indices="result1")
 
-    @primitive(gradient, name=f"{name}_with_indices", **_NO_STRIDE, **FUNCTIONAL)
+    @primitive(gradient, name=f"{name}_with_indices", **_NO_STRIDE, **FUNCTIONAL, batching=batching.into_first_dim)
     def with_indices(
         input: Tensor,
         kernel_size: Dims,
@@ -237,7 +253,9 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
     def first_result(*arguments: Any) -> Tensor:
         return with_indices(*arguments)[0]
 
-    @primitive(IMPLICIT, name=name, method=False, decomposition=first_result, **_NO_STRIDE)
+    @primitive(
+        IMPLICIT, name=name, method=False, decomposition=first_result, **_NO_STRIDE, batching=batching.into_first_dim
+    )
     def max_pool(
         input: Tensor,
         kernel_size: Dims,
@@ -247,7 +265,7 @@ def _define_maxima(rank: int) -> tuple[Op, Op]:
         ceil_mode: bool = False,
     ) -> Tensor:
         """The greatest value in each window. The stride defaults to the kernel's size."""
-        if input.requires_grad and is_grad_enabled():  # only a gradient needs the indices
+        if may_be_differentiated(input):  # only a gradient needs the indices
             return first_result(input, kernel_size, stride, padding, dilation, ceil_mode)
         window = _plan(name, input._spec, rank, kernel_size, stride or (), padding, dilation, ceil_mode)
         return plan_maxima(input._spec, window, False)(input)[0]
@@ -310,7 +328,7 @@ def _define_average(rank: int) -> Op:
             require_floating(name, input._spec)
         return window, divisor or _tap_counts(input, window, with_padding)
 
-    @primitive(BackwardCall(name), name=f"{name}_backward")
+    @primitive(BackwardCall(name), name=f"{name}_backward", batching=batching.into_first_dim, jvp=tangents.linear)
     def backward(
         grad_output: Tensor, input: Tensor, kernel_size: Dims, stride: Dims, padding: Dims, ceil_mode: bool,
         count_include_pad: bool, divisor_override: int | None,
@@ -319,7 +337,15 @@ def _define_average(rank: int) -> Op:
         check_shape(name, "a gradient", grad_output._spec, (*input.shape[:-rank], *window.counts))
         return window_sums(grad_output, window, divisor, input.shape[-rank:])
 
-    @primitive(BackwardCall(f"{name}_backward", stride="stride or ()"), name=name, out=True, **_NO_STRIDE, **FUNCTIONAL)
+    @primitive(
+        BackwardCall(f"{name}_backward", stride="stride or ()"),
+        name=name,
+        out=True,
+        **_NO_STRIDE,
+        **FUNCTIONAL,
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def avg_pool(
         input: Tensor, kernel_size: Dims, stride: Dims | None = None, padding: Dims = zeros, ceil_mode: bool = False,
         count_include_pad: bool = True, divisor_override: int | None = None,

@@ -19,7 +19,8 @@ from numtorch.aten.nn.rnn_cells import CELLS, OfScalars
 from numtorch.aten.shape.cat import cat
 from numtorch.autograd import grad as differentiate
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import Dims, Shape, Spec, Tensor, TensorIterator, allocate, planned
+from numtorch.autograd.grad_mode import may_be_differentiated
+from numtorch.core import Dims, Shape, Spec, Tensor, TensorIterator, allocate, levels, planned
 from numtorch.kernels import switches
 from numtorch.kernels.scalar import Scalar
 from numtorch.kernels.space import Launch, Product
@@ -159,7 +160,7 @@ def _gradients(
     sizes: Shape, reverse: bool, needs: Any,
 ) -> Any:  # fmt: skip
     grads, workspace, count = (grads[0], *grads[2:]), result1, CELLS[mode].states
-    if is_grad_enabled():
+    if is_grad_enabled() or levels.current():
         return _gradients_in_ops(mode, grads, [gates, weight, bias, hidden, memory], needs, sizes, reverse)
     found = _rnn_layer_backward(workspace, grads, weight, mode, sizes, reverse)
     weight_grad = found[-1].t() @ workspace[:, : weight.shape[1]] if needs[1] else None
@@ -196,9 +197,9 @@ def recur(
     sizes: Shape, reverse: bool,
 ) -> Sequence[Tensor]:  # fmt: skip
     """The hidden state at all times, then each last state. `gates` is the input's share. The caller has checked all."""
-    if projection is not None or not (switches.tuned and can_fuse(gates._spec)):
+    if projection is not None or levels.current() or not (switches.tuned and can_fuse(gates._spec)):
         return _in_ops(mode, gates, states, weight, bias, projection, sizes, reverse)
     operands = gates, weight, bias, *[*states, None][:2]
-    is_recorded = is_grad_enabled() and any(each is not None and each.requires_grad for each in operands)
+    is_recorded = may_be_differentiated(*operands)
     output, _, *lasts = _rnn_layer(*operands, mode, sizes, reverse, is_recorded)
     return output, *lasts

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import IMPLICIT, Op, composite, primitive, require_floating
+from numtorch.aten.define import IMPLICIT, Op, batching, composite, primitive, require_floating
 from numtorch.aten.define.tuned import CPU_AND_CUDA, Runner, can_fuse, checked, contiguous_like, launcher, tuned
 from numtorch.core import DispatchKey, DType, Out, Spec, Tensor, wrap_dim
 from numtorch.core.spec import check_shape
@@ -22,7 +23,7 @@ def _define(name: str, is_log: bool) -> tuple[Op, Op]:
         require_floating(name, input)
 
     @checked(lambda grad_output, output: check_shape(name, "a gradient", grad_output, output.shape))
-    @primitive(IMPLICIT, name=f"_{name}_backward_data", function=True)
+    @primitive(IMPLICIT, name=f"_{name}_backward_data", function=True, batching=batching.along_dim)
     def backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
         grad = grad_output
         if output.dtype in dtypes.HALVES:
@@ -32,8 +33,19 @@ def _define(name: str, is_log: bool) -> tuple[Op, Op]:
         )
         return slopes.to(input_dtype)
 
+    def tangent(op: Any, arguments: dict[str, Any], given: dict[str, Any], results: Any) -> list[Tensor]:
+        slopes, dim, (result,) = given["input"].to(results[0].dtype), arguments["dim"], results
+        if is_log:
+            return [slopes - (result.exp() * slopes).sum(dim, True)]
+        return [backward(slopes, result, dim, result.dtype)]  # the Jacobian is symmetric
+
     @checked(check)
-    @primitive(lambda grad, result, dim, input_spec: backward(grad, result, dim, input_spec.dtype), name=f"_{name}")
+    @primitive(
+        lambda grad, result, dim, input_spec: backward(grad, result, dim, input_spec.dtype),
+        name=f"_{name}",
+        batching=batching.along_dim,
+        jvp=tangent,
+    )
     def forward(input: Tensor, dim: int, half_to_float: bool) -> Tensor:
         if input.dtype in dtypes.HALVES:
             return forward(input.float(), dim, False).to(dtypes.float32 if half_to_float else input.dtype)
@@ -83,7 +95,9 @@ def _along_rows(spec: Spec, outer: int, length: int, inner: int, is_log: bool, i
 tuned_softmax(_along_rows, *CPU_AND_CUDA)
 
 
-@primitive(lambda grad, result, dim: _softmax_backward_data(grad, result, dim, result.dtype))
+@primitive(
+    lambda grad, result, dim: _softmax_backward_data(grad, result, dim, result.dtype), batching=batching.along_dim
+)
 def _safe_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`softmax`, where a row of -inf gives zeros."""
     is_void = (input == -math.inf).all(dim, True)

@@ -7,11 +7,12 @@ import math
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, BackwardCall, Op, composite, primitive, require_floating
+from numtorch.aten.define import FUNCTIONAL, BackwardCall, Op, batching, composite, primitive, require_floating
 from numtorch.aten.define.tuned import Runner, tunable
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.nn.upsample_filters import Filter, resampled
 from numtorch.aten.nn.windows import along, in_format_of, resized
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Shape, Spec, Tensor, allocate, planned
 from numtorch.core.spec import check_shape
 
@@ -143,7 +144,13 @@ def _define(name: str, kind: str, rank: int, antialias: bool) -> Op:
 
     arguments = f"grad_output, output_size, input_size, {corners}{scales}"
 
-    @primitive(BackwardCall(name), name=f"{name}_backward", overloads=f"default({arguments})")
+    @primitive(
+        BackwardCall(name),
+        name=f"{name}_backward",
+        overloads=f"default({arguments})",
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def backward(
         grad_output: Tensor, output_size: Dims, input_size: Dims, align_corners: bool = False,
         scales_d: float | None = None, scales_h: float | None = None, scales_w: float | None = None,
@@ -153,7 +160,14 @@ def _define(name: str, kind: str, rank: int, antialias: bool) -> Op:
 
     gradient = BackwardCall(f"{name}_backward", input_size="input_spec.shape")
 
-    @primitive(gradient, name=name, overloads=f"default(self, output_size, {corners}{scales})", **FUNCTIONAL)
+    @primitive(
+        gradient,
+        name=name,
+        overloads=f"default(self, output_size, {corners}{scales})",
+        **FUNCTIONAL,
+        batching=batching.into_first_dim,
+        jvp=tangents.linear,
+    )
     def forward(
         input: Tensor, output_size: Dims, align_corners: bool = False, scales_d: float | None = None,
         scales_h: float | None = None, scales_w: float | None = None,

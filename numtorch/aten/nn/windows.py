@@ -9,9 +9,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define import FUNCTIONAL, BackwardCall, primitive, widened
+from numtorch.aten.define import FUNCTIONAL, BackwardCall, batching, primitive, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.shape.padding import constant_pad_nd
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Number, Shape, Spec, Tensor
+from numtorch.core.batching import Call
 from numtorch.core.formats import in_format, suggested_format
 
 
@@ -141,7 +144,7 @@ _unfold_gradient = BackwardCall("col2im", output_size="input_spec.shape[-2:]")
 _SETTINGS = "kernel_size, dilation: Dims, padding: Dims, stride: Dims"
 
 
-@primitive(_unfold_gradient, name="im2col", overloads=f"default(self, {_SETTINGS})", **FUNCTIONAL)
+@primitive(_unfold_gradient, name="im2col", overloads=f"default(self, {_SETTINGS})", **FUNCTIONAL, jvp=tangents.linear)
 def unfold(
     input: Tensor, kernel_size: Dims, dilation: Dims = (1,), padding: Dims = (0,), stride: Dims = (1,)
 ) -> Tensor:
@@ -153,7 +156,13 @@ def unfold(
     return input.new_empty(windows.shape).copy_(windows).flatten(-2).flatten(-4, -2)
 
 
-@primitive(BackwardCall("im2col"), name="col2im", overloads=f"default(self, output_size, {_SETTINGS})", **FUNCTIONAL)
+@primitive(
+    BackwardCall("im2col"),
+    name="col2im",
+    overloads=f"default(self, output_size, {_SETTINGS})",
+    **FUNCTIONAL,
+    jvp=tangents.linear,
+)
 def fold(
     input: Tensor,
     output_size: Dims,
@@ -172,3 +181,9 @@ def fold(
         raise RuntimeError(f"fold(): expected {count} columns of a multiple of {taps}, got shape {list(input.shape)}")
     planes = (*input.shape[:-2], input.shape[-2] // taps)
     return summed_windows(input.reshape(*planes, *window.kernel, *window.counts), (*planes, *sizes), window)
+
+
+@batching_rule(unfold, fold)
+def _batched_columns(call: Call, input: Tensor, **_: Any) -> Any:
+    unbatched_rank = 3 if call.op.name == "im2col" else 2
+    return call.run() if input.ndim == unbatched_rank else batching.into_first_dim(call, **call.arguments)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from numtorch import dtypes
-from numtorch.aten.define import check_fits
+from numtorch.aten.define import batching, check_fits
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.decorators import composite, export, primitive, python_operator
 from numtorch.aten.define.pointwise import (
     EITHER_A_NUMBER,
@@ -30,6 +31,7 @@ from numtorch.aten.define.pointwise import (
 )
 from numtorch.autograd.saving_rules import AutogradWrapper
 from numtorch.core import Out, Tag, overlap
+from numtorch.core.batching import Call as BatchedCall
 from numtorch.core.dispatcher import Kernel
 from numtorch.core.entry_points import NUMBERS
 from numtorch.core.interception import Audience
@@ -427,3 +429,11 @@ def lerp_scalar(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
 def lerp(input: Scalar, end: Scalar, weight: Scalar) -> Scalar:
     """input + weight * (end - input)"""
     return lerp_scalar(input, end, weight)
+
+
+@batching_rule(masked_fill, masked_fill_)
+def _batched_masked_fill(call: BatchedCall, input: Tensor, mask: Tensor, value: Any) -> Any:
+    if not call.has(value) or value.ndim:
+        return batching.pointwise(call, **call.arguments)
+    filled = call.per_sample(where, mask, value.to(input.dtype), input)
+    return call.all(input).copy_(filled) if call.op.is_in_place else filled

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define import primitive
-from numtorch.core import Spec, Tensor, TensorIterator, allocate, planned
+from numtorch.aten.define import batching, primitive
+from numtorch.core import Spec, Tensor, TensorIterator, allocate, levels, planned
 from numtorch.core.tags import Tag
 from numtorch.kernels import recording
 from numtorch.kernels.scalar import require
@@ -15,7 +15,7 @@ def _plan_zeros(flags: Spec) -> Launch:
     return TensorIterator("check", flags).plan_map(lambda flag: require(flag == 0, flag), flags.like())
 
 
-@primitive(name="_is_any_set", is_flat=True, tags={Tag.data_dependent_output})
+@primitive(name="_is_any_set", is_flat=True, tags={Tag.data_dependent_output}, batching=batching.pointwise)
 def is_any_set(flags: Tensor) -> bool:
     """On the CPU by a launch that fails, so that a replay can hold it."""
     if not flags.is_cpu:
@@ -28,4 +28,9 @@ def is_any_set(flags: Tensor) -> bool:
 def is_surely_clear(flags: Tensor) -> bool:
     """For choosing a shortcut. False wherever asking would wait for a device, or break a compiled graph."""
     recorder = recording.local.recorder
-    return flags.is_cpu and (recorder is None or hasattr(recorder, "is_for_replay")) and not is_any_set(flags)
+    return (
+        flags.is_cpu
+        and not levels.current()
+        and (recorder is None or hasattr(recorder, "is_for_replay"))
+        and not is_any_set(flags)
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import RANDOM, primitive
+from numtorch.aten.define import RANDOM, batching, primitive
 from numtorch.aten.define.factory import factory, fresh_spec, with_generator
 from numtorch.aten.factories.constants import empty, empty_strided
 from numtorch.aten.memory.checks import expect
@@ -50,7 +50,7 @@ def randint(
         if not isinstance(high, list | tuple):
             raise TypeError(f"randint(): the last argument must be a tuple of sizes, not {type(high).__name__}")
         high, size = None, shapes.as_ints(high)
-    result = empty(size, dtype=dtype or dtypes.int64, device=device)
+    result = batching.for_draws(empty(size, dtype=dtype or dtypes.int64, device=device))
     return _random_(result, *_ends("randint", low, high), generator=generator)
 
 
@@ -59,7 +59,7 @@ def randint_like(
     spec: Spec, low: int | None = None, high: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     """Whole numbers spread evenly over [low, high). One end alone is the upper one."""
-    result = empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device=spec.device)
+    result = batching.for_draws(empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device=spec.device))
     return _random_(result, *_ends("randint_like", low, high), generator=generator)
 
 
@@ -144,4 +144,4 @@ def normal(
         return result
     if size is None:
         raise TypeError("normal(): with numbers for 'mean' and 'std', 'size' is needed")
-    return normal_(empty(size, dtype=dtype, device=device), mean, std, generator=generator)
+    return normal_(batching.for_draws(empty(size, dtype=dtype, device=device)), mean, std, generator=generator)

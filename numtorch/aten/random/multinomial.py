@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from numtorch import dtypes
-from numtorch.aten.define import RANDOM, primitive, widened
+from numtorch.aten.define import RANDOM, batching, primitive, widened
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.pointwise.arithmetic import where
 from numtorch.aten.random.distributions import exponential_, uniform_
@@ -61,7 +61,7 @@ def _invert_distribution(weights: Tensor, spec: Spec, generator: Generator | Non
     return result
 
 
-@primitive(out=Out.EXACT, **RANDOM)
+@primitive(out=Out.EXACT, **RANDOM, batching=batching.in_a_loop)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import Op, composite, primitive, widened
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.reduction import (
     REDUCTION,
     kept_shape,
@@ -22,7 +23,9 @@ from numtorch.aten.define.reduction import (
 from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.pointwise.clamping import maximum, minimum
 from numtorch.aten.pointwise.flags import is_surely_clear
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Out, Positions, Reduction, Shape, Sizes, Spec, Tensor, TensorIterator, planned, shapes
+from numtorch.core.batching import Call
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar, constant, make_complex
@@ -47,7 +50,7 @@ def _all_or_some(name: str, overload: str, dim: str) -> Any:
     return {"overloads": overloads, "node": lambda dim: dim is not None and f"{name}Backward1", "out": Out.SETS_DTYPE}
 
 
-@reduction(spread, **_all_or_some("Sum", "dim_IntList", "Dims | None"))
+@reduction(spread, **_all_or_some("Sum", "dim_IntList", "Dims | None"), jvp=tangents.linear)
 def sum(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
     """The sum over `dim`, or over everything. Integers and bools give int64."""
     dtype = total_dtype(input, dtype)
@@ -89,6 +92,7 @@ def _averaging(given: DType, result: DType, wide: DType) -> Reduction:
 @reduction(
     lambda grad, input_spec, dim: spread(grad / reduced_count(input_spec, dim), input_spec, dim),
     **_all_or_some("Mean", "dim", "Dims | None"),
+    jvp=tangents.linear,
 )
 def mean(input: Spec, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Reduction:
     """The mean over `dim`, or over everything."""
@@ -254,6 +258,11 @@ def define_pick(name: str, along: Callable[..., Any], of_all: Callable[..., Tens
     )
     def pick_of_all(input: Tensor) -> Tensor:
         return of_all(name, input)
+
+    @batching_rule(pick_of_all)
+    def of_each_sample(call: Call, input: Tensor) -> Any:
+        rows = call.all(input).reshape(call.size, input.numel())
+        return {"max": amax, "min": amin}[name](rows, 1) if name in ("max", "min") else NotImplemented
 
     def pick(input: Tensor, dim: int | None, keepdim: bool) -> Any:
         if keepdim and dim is None:

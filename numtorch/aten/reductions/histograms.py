@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, mapped, primitive
+from numtorch.aten.define import batching, composite, mapped, primitive
 from numtorch.aten.factories.ranges import linspace
 from numtorch.aten.indexing.searchsorted import searchsorted
 from numtorch.aten.memory.checks import expect
@@ -29,7 +29,7 @@ def _tally(places: Tensor, weights: Tensor | None, bins: int, dtype: DType) -> T
     return amounts.new_zeros(bins).index_add_(0, places, amounts).to(dtype)
 
 
-@primitive({"weights": no_derivative("bincount")}, tags={Tag.dynamic_output_shape})
+@primitive({"weights": no_derivative("bincount")}, tags={Tag.dynamic_output_shape}, batching=batching.in_a_loop)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, ... occurs in a vector, or the sum of its weights."""
     if input.dtype._category is not Category.INTEGER:

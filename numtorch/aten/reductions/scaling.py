@@ -9,7 +9,7 @@ from numtorch import dtypes
 from numtorch.aten.define.pointwise import Coefficient, pointwise
 from numtorch.aten.define.reduction import reduction
 from numtorch.aten.pointwise.arithmetic import conj
-from numtorch.autograd import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import Dims, Reduction, Spec, Tensor
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -58,7 +58,7 @@ def with_derivatives(input: Tensor, mean: Any, scale: Tensor, dims: Sequence[int
 
     A gradient that is made of them can then be differentiated.
     """
-    if not (input.requires_grad and is_grad_enabled()):
+    if not may_be_differentiated(input):
         return mean, scale
     if mean is not None:
         shift = (input - mean).mean(dims, True)

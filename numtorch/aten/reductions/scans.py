@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, primitive, widened
+from numtorch.aten.define import batching, composite, primitive, widened
 from numtorch.aten.define.mapping import mapped, positions_along
 from numtorch.aten.memory.copying import copied
 from numtorch.aten.pointwise.arithmetic import conj, where
 from numtorch.aten.pointwise.flags import is_surely_clear
 from numtorch.aten.pointwise.logarithms import logaddexp_scalar
 from numtorch.aten.reductions.basic import accumulation, total_dtype
+from numtorch.autograd import tangents
 from numtorch.core import Out, Spec, Tensor, TensorIterator, allocate, planned, wrap_dim
 from numtorch.dtypes import Category, DType
 from numtorch.kernels import scalar
@@ -59,7 +60,13 @@ def _sums_from_end(values: Tensor, dim: int) -> Tensor:
     return cumsum(values.flip(dim), dim).flip(dim)
 
 
-@primitive(lambda grad, dim: _sums_from_end(grad, dim), is_flat=True, out=Out.SETS_DTYPE)
+@primitive(
+    lambda grad, dim: _sums_from_end(grad, dim),
+    is_flat=True,
+    out=Out.SETS_DTYPE,
+    jvp=tangents.linear,
+    batching=batching.along_dim,
+)
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumsum", input, dim, dtype)
@@ -86,7 +93,7 @@ def _cumprod_gradient(grad: Tensor, input: Tensor, dim: int) -> Tensor:
     return where(is_zero, at_zeros, (past_none + first * finite_one) / nonzero)
 
 
-@primitive(_cumprod_gradient, is_flat=True, out=Out.SETS_DTYPE)
+@primitive(_cumprod_gradient, is_flat=True, out=Out.SETS_DTYPE, batching=batching.along_dim)
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements up to each one along `dim`. Integers and bools give int64."""
     return scan("cumprod", input, dim, dtype)
@@ -128,13 +135,13 @@ def _to_extremes(grad: Tensor, extras: list[Tensor], dim: int) -> Tensor:
     return grad.new_zeros(grad.shape).scatter_add_(dim, extras[0], grad)
 
 
-@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices")
+@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices", batching=batching.along_dim)
 def cummax(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The greatest element up to each one along `dim`, and where it last stood. NaN counts as greatest."""
     return _running_extreme("cummax", input, dim)
 
 
-@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices")
+@primitive(_to_extremes, is_flat=True, out=Out.EXACT, fields="values indices", batching=batching.along_dim)
 def cummin(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The least element up to each one along `dim`, and where it last stood. NaN counts as least."""
     return _running_extreme("cummin", input, dim)
@@ -156,7 +163,7 @@ def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int
     return share(grad, ~(grad <= 0)) - share(-grad, grad < 0)
 
 
-@primitive(_logcumsumexp_gradient, is_flat=True, out=Out.EXACT)
+@primitive(_logcumsumexp_gradient, is_flat=True, out=Out.EXACT, batching=batching.along_dim)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """log(cumsum(exp(input))), without overflow."""
     if input.dtype._category < Category.FLOATING:

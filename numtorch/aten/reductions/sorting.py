@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, primitive
+from numtorch.aten.define import batching, composite, primitive
 from numtorch.aten.indexing.gather import gather
 from numtorch.aten.memory.copying import copied
 from numtorch.core import Out, Spec, Tensor, TensorIterator, allocate, make_spec, planned, shapes
@@ -81,6 +81,7 @@ def _to_chosen(grad: Tensor, input_spec: Spec, extras: list[Tensor], dim: int) -
     out=Out.EXACT,
     fields="values indices",
     overloads="default(self, dim, descending); stable(self, *, stable: bool | None, dim, descending)",
+    batching=batching.along_dim,
 )
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None
@@ -90,7 +91,10 @@ def sort(
 
 
 @primitive(
-    is_flat=True, out=True, overloads="default(self, dim, descending); stable(self, *, stable: bool, dim, descending)"
+    is_flat=True,
+    out=True,
+    overloads="default(self, dim, descending); stable(self, *, stable: bool, dim, descending)",
+    batching=batching.along_dim,
 )
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that `sort` returns."""
@@ -103,7 +107,7 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
-@primitive(_to_chosen, out=Out.EXACT, fields="values indices")
+@primitive(_to_chosen, out=Out.EXACT, fields="values indices", batching=batching.along_dim)
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` greatest, or least, values along `dim`, and where they stood. NaN counts as greatest.
 

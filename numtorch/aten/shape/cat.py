@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, export, primitive, run_plan
+from numtorch.aten.define import batching, composite, export, primitive, run_plan
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.define.tuned import tunable
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.memory.copying import plan_copy
 from numtorch.aten.memory.views import unsqueezed
+from numtorch.autograd import tangents
 from numtorch.core import Out, Tensor, allocate, wrap_dim
+from numtorch.core.batching import Call
 from numtorch.core.formats import in_format, suggested_format
 from numtorch.core.spec import Spec, check_same_device, planned
 from numtorch.kernels.space import Launch
@@ -74,7 +77,7 @@ def _cat_gradient(grad: Tensor, tensors_spec: list[Spec], dim: int) -> list[Tens
     return [grad.new_zeros(0) if spec.shape == _PLACEHOLDER else next(pieces) for spec in tensors_spec]
 
 
-@primitive(_cat_gradient, is_flat=True, aliases=("concat", "concatenate"), out=Out.APART)
+@primitive(_cat_gradient, is_flat=True, aliases=("concat", "concatenate"), out=Out.APART, jvp=tangents.linear)
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors end to end along `dim`, in their common dtype."""
     spec, launch = _plan_cat(dim, *map(_spec_of, tensors))
@@ -96,7 +99,7 @@ def _plan_stack(dim: int, *inputs: Spec) -> _Plan:
     return joined.restrided((*shape[:dim], len(inputs), *shape[dim:]), strides), launch
 
 
-@primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=Out.APART)
+@primitive(lambda grad, dim: grad.unbind(dim), is_flat=True, out=Out.APART, jvp=tangents.linear)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, which have one shape, side by side along a new dimension."""
     return run_plan(_plan_stack(dim, *map(_spec_of, tensors)), *map(_address_of, tensors))
@@ -184,3 +187,15 @@ def _block_diag(tensors: Sequence[Tensor]) -> Tensor:
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these matrices corner to corner down its diagonal, and zeros elsewhere. A vector is one row."""
     return _block_diag(tensors) if tensors else empty(1, 0)
+
+
+@batching_rule(cat, stack)
+def _batched_join(call: Call, tensors: Sequence[Tensor], dim: int) -> Any:
+    is_stack = call.op.name == "stack"
+    parts = [each for each in tensors if is_stack or each.shape != _PLACEHOLDER]
+    if len({each.dtype for each in tensors}) > 1 and len(parts) < len(tensors):
+        return NotImplemented
+    parts = parts or list(tensors)
+    if not (rank := parts[0].ndim + is_stack):
+        return NotImplemented
+    return call.run(tensors=tuple(map(call.all, parts)), dim=batching.shifted(call, dim, rank))

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numtorch.aten.define import FUNCTIONAL, check_fits, composite, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.factories.ranges import counting
 from numtorch.aten.memory.copying import filled
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Number, Shape, Tensor
+from numtorch.core.batching import Call
 from numtorch.core.formats import contiguous_format, in_format, suggested_format
 
 
-@primitive(lambda grad, pad: constant_pad_nd(grad, [-amount for amount in pad]), method=False)
+@primitive(lambda grad, pad: constant_pad_nd(grad, [-amount for amount in pad]), method=False, jvp=tangents.linear)
 def constant_pad_nd(input: Tensor, pad: Dims, value: Number = 0) -> Tensor:
     """`nn.functional.pad` in the mode "constant"."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
@@ -84,3 +89,8 @@ def pad(input: Tensor, pad: Dims, mode: str = "constant", value: Number | None =
     if value:
         raise RuntimeError(f"pad(): the mode {mode!r} takes no value, got {value}")
     return _pad_with_itself(input, pad, mode)
+
+
+@batching_rule(constant_pad_nd)
+def _batched_pad(call: Call, input: Tensor, pad: Dims, value: Number) -> Any:
+    return call.run() if len(pad) <= 2 * input.ndim else NotImplemented

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import composite, export, primitive
+from numtorch.aten.define import batching, composite, export, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.memory.checks import expect
 from numtorch.aten.memory.copying import as_bits, plan_copy
 from numtorch.aten.shape.cat import cat
+from numtorch.autograd import tangents
 from numtorch.core import Dims, Number, Sizes, Tensor, allocate
+from numtorch.core.batching import Call
 from numtorch.core.formats import contiguous_format
 from numtorch.core.iterator import Displaced, Positions, TensorIterator
 from numtorch.core.shapes import Shape, wrap_dim, wrap_dims
@@ -42,7 +45,7 @@ def _repeat_gradient(grad: Tensor, input_spec: Spec, repeats: Shape) -> Tensor:
     return copies.sum(range(0, copies.ndim, 2)).reshape(input_spec.shape)
 
 
-@primitive(_repeat_gradient, is_flat=True, function=False)
+@primitive(_repeat_gradient, is_flat=True, function=False, jvp=tangents.linear)
 def repeat(input: Tensor, repeats: Sizes) -> Tensor:
     """So many copies of the whole tensor along each dimension. Extra counts add leading dimensions."""
     spec, launch = _plan_repeat(input._spec, repeats)
@@ -124,7 +127,7 @@ def _plan_flip(input: Spec, dims: Shape) -> tuple[Spec, Launch, int]:
     return result, iterator.plan_map(lambda value, _: value, as_bits(result)), start
 
 
-@primitive(lambda grad, dims: flip(grad, dims), is_flat=True)
+@primitive(lambda grad, dims: flip(grad, dims), is_flat=True, batching=batching.along_dim, jvp=tangents.linear)
 def flip(input: Tensor, dims: Sizes) -> Tensor:
     """A copy with the order along each of `dims` reversed."""
     spec, launch, start = _plan_flip(input._spec, dims)
@@ -165,6 +168,8 @@ def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
 @primitive(
     lambda grad, shifts, dims: roll(grad, [-shift for shift in shifts], dims),
     overloads="default(self, shifts, dims: Dims = ())",
+    batching=batching.along_dim,
+    jvp=tangents.linear,
 )
 def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
     """Move elements on along `dims`, or through the flattened tensor. Those that fall off the end come round."""
@@ -203,3 +208,10 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
         vector.view([size if each == dim else 1 for each, size in enumerate(shape)]).expand(shape)
         for vector, dim in zip(vectors, dims, strict=True)
     )
+
+
+@batching_rule(repeat)
+def _batched_repeat(call: Call, input: Tensor, repeats: Shape) -> Any:
+    if len(repeats) < input.ndim:
+        return NotImplemented
+    return repeat(call.aligned(input, len(repeats)), (1, *repeats))

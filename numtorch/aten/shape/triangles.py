@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from numtorch.aten.define import FUNCTIONAL, composite, primitive
+from typing import Any
+
+from numtorch.aten.define import FUNCTIONAL, batching, composite, primitive
+from numtorch.aten.define.batching import batching_rule
 from numtorch.aten.factories.ranges import diagonal_numbers
 from numtorch.aten.memory.copying import as_bits
+from numtorch.autograd import tangents
 from numtorch.core import Number, Out, Spec, Tensor, TensorIterator, allocate, overlap, planned
+from numtorch.core.batching import Call
 from numtorch.core.shapes import wrap_dims
 from numtorch.kernels import scalar
 from numtorch.kernels.scalar import Scalar
@@ -38,31 +43,43 @@ def _keep_triangle(op: str, input: Tensor, diagonal: int) -> Tensor:
     return input
 
 
-@primitive(lambda grad, diagonal: tril(grad, diagonal), is_flat=True, out=Out.EXACT)
+@primitive(
+    lambda grad, diagonal: tril(grad, diagonal),
+    is_flat=True,
+    out=Out.EXACT,
+    batching=batching.matrices,
+    jvp=tangents.linear,
+)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above `diagonal`, which counts upward from the main one."""
     return _triangle("tril", input, diagonal)
 
 
-@primitive(lambda grad, diagonal: triu(grad, diagonal), is_flat=True, out=Out.EXACT)
+@primitive(
+    lambda grad, diagonal: triu(grad, diagonal),
+    is_flat=True,
+    out=Out.EXACT,
+    batching=batching.matrices,
+    jvp=tangents.linear,
+)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below `diagonal`, which counts upward from the main one."""
     return _triangle("triu", input, diagonal)
 
 
-@primitive(lambda grad, diagonal: tril(grad, diagonal), is_flat=True)
+@primitive(lambda grad, diagonal: tril(grad, diagonal), is_flat=True, batching=batching.matrices, jvp=tangents.linear)
 def tril_(input: Tensor, diagonal: int = 0) -> Tensor:
     """`tril`, in place."""
     return _keep_triangle("tril_", input, diagonal)
 
 
-@primitive(lambda grad, diagonal: triu(grad, diagonal), is_flat=True)
+@primitive(lambda grad, diagonal: triu(grad, diagonal), is_flat=True, batching=batching.matrices, jvp=tangents.linear)
 def triu_(input: Tensor, diagonal: int = 0) -> Tensor:
     """`triu`, in place."""
     return _keep_triangle("triu_", input, diagonal)
 
 
-@primitive(lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2))
+@primitive(lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2), jvp=tangents.linear)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices in `dim1` and `dim2`, with the input's last dimension on the diagonal `offset`."""
     size, shape = input.size(-1) + abs(offset), list(input.shape[:-1])
@@ -114,3 +131,10 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
 def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
     return A.diagonal(offset, dim1, dim2)
+
+
+@batching_rule(diag_embed)
+def _batched_diag_embed(call: Call, input: Tensor, offset: int, dim1: int, dim2: int) -> Any:
+    if not input.ndim:
+        return NotImplemented
+    return diag_embed(call.all(input), offset, *batching.shifted(call, (dim1, dim2), input.ndim + 1))

@@ -13,7 +13,7 @@ from numtorch.aten.memory.buffers import TYPECODES, memory_of
 from numtorch.aten.memory.copying import copied, plain_copy
 from numtorch.autograd import is_grad_enabled
 from numtorch.core import CPU, Tag
-from numtorch.core.dispatch_keys import PYTHON, local
+from numtorch.core.dispatch_keys import PYTHON, WRAPPERS, local
 from numtorch.core.entry_points import as_number
 from numtorch.core.formats import contiguous_format
 from numtorch.core.numpy_exchange import from_numpy, to_numpy
@@ -26,6 +26,7 @@ from numtorch.kernels import recording
 if TYPE_CHECKING:
     import numpy as np
 
+_HANDLED = PYTHON | WRAPPERS  # with any other key, no one could tell that `item` is an op
 _C_TYPES: dict[DType, Any] = {
     dtypes.bool: ctypes.c_bool, dtypes.uint8: ctypes.c_uint8, dtypes.int8: ctypes.c_int8, dtypes.int16: ctypes.c_int16,
     dtypes.int32: ctypes.c_int32, dtypes.int64: ctypes.c_int64, dtypes.float32: ctypes.c_float,
@@ -67,7 +68,7 @@ def _local_scalar_dense(input: Tensor) -> Number:
 @tensor_method
 def item(self: Tensor) -> Any:
     """The one element, as a Python number."""
-    return _local_scalar_dense(self) if local.keys.included & PYTHON else _read(self)  # only a mode could tell
+    return _local_scalar_dense(self) if (local.keys.included | self._keys) & _HANDLED else _read(self)
 
 
 def _nested(flat: list[Any], shape: tuple[int, ...]) -> list[Any]:

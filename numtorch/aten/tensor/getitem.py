@@ -17,6 +17,7 @@ from numtorch.aten.memory.slicing import _slice, select
 from numtorch.aten.memory.views import alias, broadcast_tensors, unsqueeze
 from numtorch.aten.tensor import construction
 from numtorch.core import CPU, Out, Spec, overlap
+from numtorch.core.dispatch_keys import TRANSFORM
 from numtorch.core.entry_points import NUMBERS, as_number
 from numtorch.core.pytree import map_tensors
 from numtorch.core.shapes import as_int
@@ -33,7 +34,7 @@ def _normalised(item: Any) -> Any:
         is_integer = (
             not item.ndim and item.dtype._category is dtypes.Category.INTEGER and item.dtype is not dtypes.uint8
         )
-        return item.item() if is_integer and not item.is_meta else item
+        return item.item() if is_integer and not (item.is_meta or item._keys & TRANSFORM) else item
     try:
         return as_int(item)
     except TypeError:
@@ -150,6 +151,10 @@ def __getitem__(self: Tensor, subscript: Any) -> Tensor:
 def _put(view: Tensor, found: dict[int, Tensor], value: Tensor, accumulate: bool) -> None:
     if view.is_meta and any(_is_mask(item) and item.is_meta for item in found.values()):
         view.copy_(view + value.sum().to(view.dtype))  # with no count to check `value` against, only history is left
+        return
+    if len(found) == 1 and not value.ndim and (mask := next(iter(found.values())))._keys & TRANSFORM and _is_mask(mask):
+        mask = mask.bool().reshape(mask.shape + (1,) * (view.ndim - min(found) - mask.ndim))  # it may be batched
+        view.copy_((view + value if accumulate else value).where(mask, view))
         return
     indices = _as_indices(view, found)
     ranks = [index.ndim for index in indices if index is not None]

@@ -112,7 +112,7 @@ def _type(
     """The name of this tensor's type; or the tensor converted to a dtype, a tensor type or the name of one."""
     if dtype is None:
         prefix = TYPE_PREFIXES.get(self.dtype) or _PREFIXES_WITHOUT_CLASS[self.dtype]
-        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{prefix}Tensor"
+        return f"torch.{'' if self.is_cpu else self.device.type + '.'}{'sparse.' * self.is_sparse}{prefix}Tensor"
     if isinstance(dtype, DType):
         return self.to(dtype, memory_format=memory_format)
     if dtype is Tensor or dtype == "torch.Tensor":

@@ -7,23 +7,18 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from numtorch.core import DType, shapes
+from numtorch.core import shapes
 from numtorch.core.formats import MemoryFormat, channels_last, channels_last_3d, strided
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.errors import lacking
 
 MISSING = {
-    "sparse tensors": """
-        ccol_indices coalesce col_indices crow_indices indices is_coalesced resize_as_sparse_ row_indices smm
-        sparse_mask sparse_resize_ sparse_resize_and_clear_ sspaddmm to_sparse to_sparse_bsc to_sparse_bsr to_sparse_coo
-        to_sparse_csc to_sparse_csr values
-    """,
+    "block-sparse layouts": "resize_as_sparse_ to_sparse_bsc to_sparse_bsr",
     "quantised tensors": """
         dequantize int_repr q_per_channel_axis q_per_channel_scales q_per_channel_zero_points q_scale q_zero_point
         qscheme
     """,
     "nested tensors": "to_padded_tensor",
-    "wrapper subclasses": "_make_wrapper_subclass",
     "that device": "ipu is_ipu is_maia is_mtia is_vulkan mtia to_mkldnn xpu",
     "it": """
         eig grad_dtype hash_tensor index lstsq reinforce slice_inverse solve symeig
@@ -44,24 +39,6 @@ class MissingMember:
 for _feature, _names in MISSING.items():
     for _name in _names.split():
         setattr(Tensor, _name, MissingMember(_name, _feature))
-
-
-@tensor_method
-def to_dense(self: Tensor, dtype: DType | None = None, *, masked_grad: bool | None = None) -> Tensor:
-    """The tensor itself, or converted to `dtype`. `masked_grad` concerns sparse tensors alone."""
-    return self if dtype is None else self.to(dtype)
-
-
-@tensor_method
-def dense_dim(self: Tensor) -> int:
-    """All dimensions are dense."""
-    return self.ndim
-
-
-@tensor_method
-def sparse_dim(self: Tensor) -> int:
-    """No dimension is sparse."""
-    return 0
 
 
 @tensor_method
@@ -111,6 +88,6 @@ class _Identity:
 
 Tensor._cdata = _Identity()  # type: ignore[attr-defined]
 Tensor.name, Tensor.volatile = None, False  # type: ignore[attr-defined]  # from the time of Variables
-Tensor.layout = property(lambda self: strided, doc="Always `strided`.")  # type: ignore[attr-defined]
+Tensor.layout = property(lambda self: strided, doc="`strided`, unless the tensor is sparse.")  # type: ignore[attr-defined]
 for _kind in ("sparse", "sparse_csr", "nested", "quantized", "mkldnn", "mps", "xla", "xpu"):
-    setattr(Tensor, f"is_{_kind}", property(lambda self: False, doc="Always False."))
+    setattr(Tensor, f"is_{_kind}", property(lambda self: False, doc="Whether the tensor is of that kind."))

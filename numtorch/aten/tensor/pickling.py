@@ -10,11 +10,14 @@ from numtorch.aten.define import export
 from numtorch.aten.memory.buffers import from_bytes, memory_of
 from numtorch.aten.memory.copying import as_leaf, plain_copy
 from numtorch.aten.tensor.storages import elements_of
+from numtorch.aten.tensor.wrapper_subclasses import _rebuild_wrapper_subclass, own_slots, wrapper_fields
 from numtorch.core import CPU, META, Storage, as_device
+from numtorch.core.dispatch_keys import SUBCLASS
 from numtorch.core.interception import Audience
 from numtorch.core.shapes import Shape, as_ints
 from numtorch.core.spec import contiguous_spec, make_spec
 from numtorch.core.tensor import Tensor, allocate, tensor_method, wrap, wrap_at
+from numtorch.core.wrappers import is_wrapper
 
 
 @export(audience=Audience.NOBODY)
@@ -42,13 +45,16 @@ _rebuild_tensor_v1.__module__ = "numtorch"
 
 
 @tensor_method
-def __getstate__(self: Tensor) -> dict[str, Any] | None:
-    return self.__dict__ or None
+def __getstate__(self: Tensor) -> Any:
+    slots = {name: getattr(self, name) for name in own_slots(type(self)) if hasattr(self, name)}
+    return (self.__dict__ or None, slots) if slots else self.__dict__ or None
 
 
 @tensor_method
 def __reduce_ex__(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Each tensor is stored by itself, without its `grad`, and without the gaps between its elements."""
+    if is_wrapper(self) and self._keys & SUBCLASS:
+        return _rebuild_wrapper_subclass, wrapper_fields(self), self.__getstate__()
     spec = self._spec
     stored = self if spec.nbytes <= self.nbytes and not spec.math_bits else plain_copy(self)
     span = wrap(spec.reshaped((stored._spec.nbytes,), dtypes.uint8), stored._storage, stored._ptr)

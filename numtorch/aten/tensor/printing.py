@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numtorch import dtypes
@@ -121,31 +121,48 @@ def _contents(tensor: Tensor, indent: int) -> str:
     return _bracketed(values, tensor.ndim, indent, *_format(list(_numbers(values)), tensor.dtype))
 
 
-def _suffixes(tensor: Tensor) -> Iterator[str]:
-    """What the printed values do not tell."""
-    shows_values = not tensor.is_meta and tensor.numel()
-    if not tensor.is_cpu:
-        yield f"device='{tensor.device}'"
-    if tensor.is_meta or (not _options.edgeitems if shows_values else tensor.ndim != 1):
-        yield f"size={tuple(tensor.shape)}"
+def type_suffixes(tensor: Tensor, shows_values: bool = True) -> Iterator[str]:
     if tensor.dtype is not dtypes.default_for(tensor.dtype._category if shows_values else dtypes.Category.FLOATING):
         yield f"dtype={tensor.dtype}"
+
+
+def history_suffixes(tensor: Tensor) -> Iterator[str]:
     if tensor.grad_fn is not None:
         yield f"grad_fn=<{type(tensor.grad_fn).__name__}>"
     elif tensor.requires_grad:
         yield "requires_grad=True"
 
 
-@tensor_method
-def __repr__(self: Tensor) -> str:
-    is_ours = type(self).__module__.startswith("numtorch.")  # Tensor and Parameter
-    text = "tensor(" if is_ours else type(self).__name__ + "("
-    indent = len(text)
-    text += _contents(self, indent)
-    used = len(text.rpartition("\n")[2]) + 2
-    for suffix in _suffixes(self):
+def _suffixes(tensor: Tensor) -> Iterator[str]:
+    """What the printed values do not tell."""
+    shows_values = not tensor.is_meta and bool(tensor.numel())
+    if not tensor.is_cpu:
+        yield f"device='{tensor.device}'"
+    if tensor.is_meta or (not _options.edgeitems if shows_values else tensor.ndim != 1):
+        yield f"size={tuple(tensor.shape)}"
+    yield from type_suffixes(tensor, shows_values)
+    yield from history_suffixes(tensor)
+
+
+def as_member(name: str, tensor: Tensor, indent: int) -> str:
+    """One of the tensors that a sparse one is made of."""
+    start = f"{name}=tensor("
+    size = f", size={tuple(tensor.shape)}" if tensor.is_meta or not tensor.numel() else ""
+    return f"{start}{_contents(tensor, indent + len(start))}{size})"
+
+
+def with_suffixes(text: str, suffixes: Iterable[str], indent: int, starts_line: bool = False) -> str:
+    used = _options.linewidth if starts_line else len(text.rpartition("\n")[2]) + 2
+    for suffix in suffixes:
         if used + len(suffix) + 2 > _options.linewidth:
             text, used = f"{text},\n{' ' * indent}{suffix}", indent + len(suffix)
         else:
             text, used = f"{text}, {suffix}", used + len(suffix) + 2
     return text + ")"
+
+
+@tensor_method
+def __repr__(self: Tensor) -> str:
+    is_ours = type(self).__module__.startswith("numtorch.")  # Tensor and Parameter
+    text = "tensor(" if is_ours else type(self).__name__ + "("
+    return with_suffixes(text + _contents(self, len(text)), _suffixes(self), len(text))

@@ -10,13 +10,20 @@ from numtorch.aten.tensor.storages import TypedStorage, resize_storage
 from numtorch.autograd import inference_mode, is_grad_enabled
 from numtorch.autograd.views import move_history
 from numtorch.core import Dims, Sizes, Storage, Tag
+from numtorch.core.dispatch_keys import WRAPPERS
 from numtorch.core.formats import MemoryFormat, in_format, preserve_format, suggested_format
+from numtorch.core.levels import LevelTensor
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype
 from numtorch.core.tensor import Tensor, wrap_at
 
 
 def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
     """Make the tensor the view `take(input)`, with that view's history."""
+    if isinstance(input, LevelTensor):
+        view = take(input)
+        input._spec, input._value = view._spec, view._value
+        move_history(input, view._edge)
+        return input
     if input.grad_fn is None:
         if input.requires_grad and is_grad_enabled():
             raise RuntimeError(f"{op}(): a leaf Variable that requires grad is being used in an in-place operation")
@@ -124,6 +131,8 @@ def resize_(input: Tensor, size: Sizes, *, memory_format: MemoryFormat | None = 
     if spec.shape == input._spec.shape and (memory_format is None or spec.strides == input._spec.strides):
         _make_room("resize_", input, input._spec, input._offset)  # the storage itself may have been shrunk
         return input
+    if input._keys & WRAPPERS:
+        raise RuntimeError(f"resize_(): a {type(input).__name__} has no memory of its own to resize")
     if input.requires_grad:
         raise RuntimeError("resize_(): cannot resize a tensor that requires grad")
     _make_room("resize_", input, spec, input._offset)

@@ -8,11 +8,13 @@ from types import FunctionType
 from typing import Any
 
 from numtorch.aten.memory.views import alias
+from numtorch.aten.tensor import wrapper_subclasses
 from numtorch.core import interception
 from numtorch.core.dispatch_keys import FUNCTION
 from numtorch.core.overrides import disabled_torch_function, intercept, skipping
 from numtorch.core.pytree import map_tensors
 from numtorch.core.tensor import Tensor, tensor_method, wrap_at
+from numtorch.core.wrappers import is_wrapper
 
 _PLAIN_KEYS: Any = vars(Tensor)["_keys"]
 _KEYS_WITH_FUNCTION = property(lambda self: _PLAIN_KEYS.__get__(self) | FUNCTION, _PLAIN_KEYS.__set__)
@@ -30,7 +32,8 @@ def as_subclass(self: Tensor, cls: type[Tensor]) -> Any:
     """A view of this tensor, with its history, as an instance of `cls`."""
     with skipping(modes=True):
         view = alias(self)
-    view.__class__ = _checked(cls)
+    if not is_wrapper(view):  # whose own class alone knows where the elements are
+        view.__class__ = _checked(cls)
     return view
 
 
@@ -70,19 +73,13 @@ def _intercepting(name: str, method: Any) -> Any:
     return call
 
 
-def _refuse_dispatch(self: Tensor, *value: Any) -> Any:
-    raise NotImplementedError(
-        f"{type(self).__name__}: numtorch has no __torch_dispatch__ for subclasses, only for modes"
-    )
-
-
 def _init_subclass(cls: Any, **options: Any) -> None:
     super(Tensor, cls).__init_subclass__(**options)
-    handler = cls.__torch_function__
-    cls._keys = _PLAIN_KEYS if handler is disabled_torch_function else _KEYS_WITH_FUNCTION
-    if hasattr(cls, "__torch_dispatch__"):
-        cls._keys = property(_refuse_dispatch, _refuse_dispatch)
-    if handler is not disabled_torch_function:
+    if wrapper_subclasses.has_dispatch(cls):
+        wrapper_subclasses.prepare(cls)
+    else:
+        cls._keys = _PLAIN_KEYS if cls.__torch_function__ is disabled_torch_function else _KEYS_WITH_FUNCTION
+    if (handler := cls.__torch_function__) is not disabled_torch_function:
         for name, method in plain_methods():
             if getattr(cls, name) is method:
                 setattr(cls, name, _intercepting(name, method))

@@ -21,6 +21,7 @@ from numtorch.core.device import CPU, META, Device, get_default_device
 from numtorch.core.dispatch_keys import AUTOGRAD, DispatchKey
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.core.generator import default_generator
+from numtorch.core.levels import innermost
 from numtorch.core.spec import Spec, contiguous_spec, make_spec
 from numtorch.kernels import recording
 from numtorch.kernels.cpu import gemm, heap
@@ -70,7 +71,7 @@ class StepRecorder:
         return At(buffer, value - self._addresses[buffer])
 
     def place(self, tensor: Tensor) -> Placed:
-        at = self.locate(tensor._storage._address)
+        at = self.locate((tensor := innermost(tensor))._storage._address)
         if not isinstance(at, At):
             if tensor._spec.device is not META:
                 raise NeedsValues("a tensor that is no input of the graph was used in it")

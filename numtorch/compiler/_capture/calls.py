@@ -32,6 +32,7 @@ from numtorch.compiler._capture import (
     protocols,
     rules,
     training,
+    transforms,
 )
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.helpers import ABSENT
@@ -265,7 +266,7 @@ def _join(tracer: Tracer, separator: str, items: Any) -> Any:
 
 
 HANDLERS: dict[Any, Handler] = {
-    **protocols.HANDLERS, **lookups.HANDLERS, **training.HANDLERS,
+    **protocols.HANDLERS, **lookups.HANDLERS, **training.HANDLERS, **transforms.HANDLERS,
     **{each: functools.partial(_natively, each) for each in _AS_THEY_ARE},
     **{each: functools.partial(pure, each) for each in _PURE},
     **{each: functools.partial(_of_autocast, each) for each in _OF_AUTOCAST},

@@ -15,7 +15,7 @@ from numtorch.autograd.grad_mode import no_grad
 from numtorch.compiler._capture import attributes, containers
 from numtorch.compiler._capture.errors import CannotTrace
 from numtorch.compiler._capture.shapes import leaves
-from numtorch.core import Tensor
+from numtorch.core import Tensor, levels
 
 if TYPE_CHECKING:
     from numtorch.compiler._capture.tracer import Tracer
@@ -121,6 +121,8 @@ def _as_break(kind: type[Function], error: Exception) -> CannotTrace:
 
 
 def apply(tracer: Tracer, kind: type[Function], *args: Any, **kwargs: Any) -> Any:
+    if levels.current():
+        raise CannotTrace(f"{kind.__name__} is applied inside a function transform")
     tensors, forward = tracer.tensors, _Forward(tracer, kind)
     try:
         result = forward.apply(*args, **kwargs)

@@ -29,7 +29,9 @@ from numtorch.fx import GraphModule
 
 MOST_PLACES = 1024  # a recursion with a break in it has one for each path. Past these, it runs in Python.
 # Under these keys each op is to be seen, so nothing is compiled.
-_WATCHING = int(DispatchKey.Python | DispatchKey.Function | DispatchKey.User | DispatchKey.Tracer)
+_WATCHING = int(
+    DispatchKey.Python | DispatchKey.Function | DispatchKey.User | DispatchKey.Tracer | DispatchKey.Transform
+)
 
 
 class Options(NamedTuple):
@@ -197,9 +199,10 @@ class Program:
             except CannotTrace as error:
                 why = location(trace.tracer, error.reason)
                 why = why if _state.is_users_file(why.filename) else self.home._replace(reason=why.reason)
-                if self.options.fullgraph and not error.is_error:
+                is_whole = self.options.fullgraph and not error.is_fused
+                if is_whole and not error.is_error:
                     raise Unsupported(f"fullgraph=True, but at {why}") from None
-                if error.is_final or stop is not None or self.options.fullgraph:
+                if error.is_final or stop is not None or is_whole:
                     self._decline(why, error.is_error)
                     return trace.in_python(), has_finalisers
                 stop, found, is_error = trace.last_clean_step, why, error.is_error
@@ -214,7 +217,7 @@ class Program:
     def _compile_graph(self, graph: GraphModule, examples: list[Any]) -> tuple[Any, str]:
         """What runs it, and the attribute of that to call."""
         backend = self.options.backend
-        if backend is None:
+        if backend is None or (graph.meta["runs_as_it_is"] and isinstance(backend, Settings)):
             return graph, ".forward"
         if isinstance(backend, Settings):
             return (Frozen if graph.meta["has_weights"] else Compiled)(graph, backend, self._decline_graph), ".run"

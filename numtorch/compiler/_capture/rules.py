@@ -39,6 +39,7 @@ _INTERPRETED = (
     "compiler._capture.polyfills", "compiler._capture.standard_library",
     "distributed.fsdp._module", "distributed.fsdp.fully_sharded_data_parallel",
     "jit", "onnx", "_C", "core.pytree", "utils._pytree", "utils._contextlib",
+    "func", "_functorch.vmap", "_functorch.eager_transforms", "nn.utils.stateless", "_higher_order_ops",
 )  # fmt: skip
 # Backward hooks go on the nodes of eager mode, which a compiled graph does not have.
 _HOOKING = ("_FullHooks", "_Gate")

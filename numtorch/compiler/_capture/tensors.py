@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from numtorch import dtypes
+from numtorch.autograd.grad_level import Linearization
 from numtorch.autograd.node import AccumulateGrad
 from numtorch.compiler import _modes
 from numtorch.compiler._aot.recorder import StepRecorder
@@ -19,8 +20,8 @@ from numtorch.compiler._capture.recovery import Writes
 from numtorch.compiler._capture.shapes import SymbolicShapes
 from numtorch.compiler._steps import Buffer
 from numtorch.compiler._symbolic import SymbolicNumber, hint_of
-from numtorch.core import Spec, Tensor
-from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, local
+from numtorch.core import Spec, Tensor, levels
+from numtorch.core.dispatch_keys import AUTOCAST, FUNCTION, WRAPPERS, local
 from numtorch.core.pytree import leaves, map_leaves, tensors_in
 from numtorch.fx import Graph, GraphModule, Node
 from numtorch.kernels.recording import NeedsValues
@@ -72,18 +73,21 @@ class Tensors:
         self._by_buffer: dict[Buffer, tuple[Tensor, Source]] = {}  # the real inputs
         self._sources: dict[int, tuple[Tensor, Source]] = {}
         self._nodes: dict[Any, Node] = {}
-        self._alive: list[Tensor] = []  # so that no id is used twice
+        self._alive: list[Any] = []  # so that no id is used twice
         self._inputs: list[tuple[str, Any]] = []  # the code for each of the graph's arguments, and an example
         self._outputs: dict[Node, int] = {}
         self._first_op: Node | None = None
         self._entry_modes = self._modes = _modes.current()
         self._is_dynamic = False
+        self.runs_as_it_is = False  # whether the graph branches, so that its launches cannot be planned
 
     def admit(self, real: Tensor, source: Source) -> Tensor:
         guards, is_packed = self._guards, type(real) is PackedParameter
         if is_packed or self._is_steady_weight(real, source):
             return self._admit_weight(real, source, is_packed)
         guards.require("type({}) is {}", source, type(real))
+        if real._keys & WRAPPERS:
+            raise CannotTrace(f"a {type(real).__name__} has no memory of its own")
         if real._keys & FUNCTION:
             raise CannotTrace(f"{type(real).__name__} is a subclass of Tensor with a __torch_function__")
         fake = self.recorder.fake_tensor(real)
@@ -113,7 +117,7 @@ class Tensors:
         return fake
 
     def _is_steady_weight(self, real: Tensor, source: Source) -> bool:
-        if not self._history.freezes or real._keys & FUNCTION or not real.is_leaf:
+        if not self._history.freezes or real._keys & (FUNCTION | WRAPPERS) or not real.is_leaf:
             return False
         is_weight = (type(real) is Parameter or id(real) in self.weights) and real.is_cpu
         if not is_weight or (real.requires_grad and self._entry_modes.is_grad_enabled):
@@ -145,7 +149,7 @@ class Tensors:
         if isinstance(value, SymbolicNumber):
             self._is_dynamic = True
             return self._nodes.get(value.text) or self._placeholder(value.text, value.text, value.hint)
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Tensor | Linearization):
             return value
         if id(value) not in self._nodes and id(value) not in self._sources:
             raise CannotTrace("a tensor was made by code that could not be followed", is_final=True)
@@ -174,9 +178,12 @@ class Tensors:
             self._nodes[id(result)] = node
             node.meta.update(self._facts(result))
             self._alive.append(result)
+        elif isinstance(result, Linearization):
+            self._nodes[id(result)] = node
+            self._alive.append(result)
         elif isinstance(result, tuple | list):
             for place, each in enumerate(result):
-                if any(isinstance(leaf, Tensor) for leaf in leaves(each)):
+                if any(isinstance(leaf, Tensor | Linearization) for leaf in leaves(each)):
                     self._bind(each, self._add("call_function", operator.getitem, (node, place)))
 
     @contextlib.contextmanager
@@ -189,6 +196,42 @@ class Tensors:
             yield recorder.buffers()
         finally:
             self._is_recording, recorder.draws = before
+
+    def has_node(self, value: Any) -> bool:
+        return id(value) in self._nodes
+
+    @contextlib.contextmanager
+    def subgraph(self, inputs: Sequence[Tensor]) -> Iterator[Callable[[Any], tuple[Any, list[Node]]]]:
+        """The block's ops go to a graph of their own. It is given a function that ends that, with these results.
+
+        That function returns the code of the graph, which takes some values of this graph and then the inputs; and
+        the nodes of those values.
+        """
+        outer_nodes, outer_modes = dict(self._nodes), self._modes
+        start, self._modes = self._add("call_function", tuple), _modes.current()
+        entry_modes, given = self._modes, [self._add("call_function", tuple) for _ in inputs]
+        for tensor, node in zip(inputs, given, strict=True):
+            self._bind(tensor, node)
+
+        def finish(results: Any) -> tuple[Any, list[Node]]:
+            returned = map_leaves(self._argument, results)
+            self._switch_to(entry_modes)
+            nodes = list(self.graph.nodes)
+            own = nodes[nodes.index(start) + 1 + len(given) :]
+            known, body = {*given, *own}, Graph()
+            used = [each for node in own for each in node.all_input_nodes] + leaves(returned)
+            captured = list(dict.fromkeys(each for each in used if isinstance(each, Node) and each not in known))
+            twins = {node: body.placeholder(f"arg{number}") for number, node in enumerate([*captured, *given])}
+            for node in own:
+                twins[node] = body.node_copy(node, twins.__getitem__)
+            body.output(map_leaves(lambda each: twins[each] if isinstance(each, Node) else each, returned))
+            for node in reversed([*given, *own]):
+                self.graph.erase_node(node)
+            self._nodes = {key: node for key, node in self._nodes.items() if node not in known} | outer_nodes
+            self._modes = outer_modes
+            return GraphModule({}, body).forward, captured
+
+        yield finish
 
     def record(self, target: Any, arguments: Any, result: Any, effects: dict[str, Any] | None = None) -> None:
         """Without `effects`, the node may do anything to its arguments."""
@@ -241,7 +284,7 @@ class Tensors:
                 raise CannotTrace(f"{name}() makes a leaf that requires grad")
             if not (isinstance(each, Tensor) or rules.is_atom(each)):
                 raise CannotTrace(f"{name}() returns a {type(each).__name__}")
-        if name in _ABOUT_STRIDES and not all(map(self.shapes.has_true_strides, tensors)):
+        if levels.current() or (name in _ABOUT_STRIDES and not all(map(self.shapes.has_true_strides, tensors))):
             self.shapes.specialise(arguments)
         elif self.shapes.symbols_in(arguments):
             result = self.shapes.of_call(name, function, arguments, before, result)
@@ -308,4 +351,5 @@ class Tensors:
         self.graph.output(tuple(self._outputs))
         module = GraphModule({}, self.graph)
         module.meta["is_dynamic"], module.meta["has_weights"] = self._is_dynamic, bool(self._frozen)
+        module.meta["runs_as_it_is"] = self.runs_as_it_is
         return module, [text for text, _ in self._inputs], [example for _, example in self._inputs]

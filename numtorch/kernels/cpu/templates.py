@@ -5,6 +5,7 @@ from types import ModuleType
 
 from numtorch import dtypes
 from numtorch.kernels.cpu.contraction import plan_contraction
+from numtorch.kernels.cpu.csr import plan_csr_matmul
 from numtorch.kernels.cpu.layer_norm import plan_layer_norm, plan_layer_norm_gradient
 from numtorch.kernels.cpu.map import for_shorter_rows, plan_map
 from numtorch.kernels.cpu.matmul import plan_matmul
@@ -16,7 +17,7 @@ from numtorch.kernels.cpu.sort import plan_search, plan_sort
 
 __all__ = [
     "plan_map", "plan_reduce", "plan_scan", "plan_sort", "plan_search", "plan_matmul",
-    "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient",
+    "plan_softmax", "plan_cross_entropy", "plan_layer_norm", "plan_layer_norm_gradient", "plan_csr_matmul",
     "plan_compress", "plan_words", "plan_swaps", "plan_contraction", "for_shorter_rows",
 ]  # fmt: skip
 
@@ -26,6 +27,6 @@ ACCUMULATES_IN_FLOAT64 = True
 
 def __getattr__(name: str) -> ModuleType:
     """The kernels of ops that run only on the CPU are imported on first use."""
-    if name not in ("bags", "factorisations", "fft", "lapack", "panel_product"):
+    if name not in ("csr", "factorisations", "fft", "lapack", "panel_product"):
         raise AttributeError(name)
     return importlib.import_module(f"numtorch.kernels.cpu.{name}")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.kernels.cuda import convolution, cublas, layer_norm, map, matmul, reduce, scan, softmax, sort
+from numtorch.kernels.cuda import convolution, csr, cublas, layer_norm, map, matmul, reduce, scan, softmax, sort
 from numtorch.kernels.cuda.launch import Target
 from numtorch.kernels.recording import PythonKernel
 
@@ -16,7 +16,7 @@ _PLANS = map.plan_map, reduce.plan_reduce, convolution.uses_cudnn, convolution.p
 _RECORDED_PLANS: dict[Callable[..., Any], tuple[int, ...] | None] = {
     scan.plan_scan: None, sort.plan_sort: None, sort.plan_search: None, matmul.plan_matmul: (0,),
     softmax.plan_softmax: (0,), softmax.plan_cross_entropy: None, layer_norm.plan_layer_norm: (0, 1, 2),
-    layer_norm.plan_layer_norm_gradient: (0, 1, 2),
+    layer_norm.plan_layer_norm_gradient: (0, 1, 2), csr.plan_csr_matmul: (0,),
 }  # fmt: skip
 
 

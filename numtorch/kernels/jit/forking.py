@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 # Hooks run before a fork in the reverse order of their registration. That of `logging` takes a lock which Numba needs,
 # so it must run after ours, and be registered first.
 import logging  # noqa: F401
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -23,6 +26,17 @@ def fork_safe_lock() -> threading.RLock:
     return new
 
 
+def _hold_llvm(holds: bool) -> None:
+    """llvmlite has a lock too, which a thread also takes when it frees LLVM's objects, outside any of ours."""
+    own = getattr(getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None), "_lock", None)
+    if own is not None:
+        (own._lock.acquire if holds else own._lock.release)()
+
+
+_release_llvm = functools.partial(_hold_llvm, False)
+os.register_at_fork(
+    before=functools.partial(_hold_llvm, True), after_in_parent=_release_llvm, after_in_child=_release_llvm
+)
 lock = fork_safe_lock()  # held while a compiler is imported or runs
 
 

@@ -28,7 +28,7 @@ def embedding(
     With `max_norm`, those of them that are longer are first scaled down to it, in place.
     """
     padding_row = -1 if padding_idx is None else _padding_row(padding_idx, len(weight))
-    if max_norm is not None and not sparse:  # which is refused
+    if max_norm is not None:
         embedding_bags.embedding_renorm_(weight.detach(), input, max_norm, norm_type)
     return gather.embedding(weight, input, padding_row, scale_grad_by_freq, sparse)
 

@@ -14,6 +14,7 @@ from numtorch.aten.tensor.swapping import swap_tensors
 from numtorch.autograd import no_grad
 from numtorch.autograd.tensor_methods import clear_gradients
 from numtorch.core import DeviceLike, MemoryFormat, Tensor
+from numtorch.core.wrappers import is_wrapper
 from numtorch.nn.modules._handles import HookHandle
 from numtorch.nn.modules._hooks import EVERY_MODULE, Hooked
 from numtorch.nn.modules._members import REGISTRATION_HOOKS
@@ -52,6 +53,7 @@ def _converted(parameter: Tensor, fn: Callable[[Tensor], Tensor]) -> Tensor:
     data, grad = fn(parameter), parameter.grad
     swaps = __future__.get_swap_module_params_on_conversion()
     is_new = swaps or __future__.get_overwrite_module_params_on_conversion() or data.is_meta != parameter.is_meta
+    is_new = is_new or ((is_wrapper(data) or is_wrapper(parameter)) and type(data) is not type(parameter))
     if is_new and not is_lazy(parameter):
         moved = Parameter(data, parameter.requires_grad)
         moved.grad = None if grad is None else fn(grad)

@@ -25,27 +25,25 @@ def _with_ties(own: dict[str, Tensor], given: dict[str, Tensor]) -> dict[str, Te
     return given | {path: given[chosen[id(tensor)]] for path, tensor in own.items() if id(tensor) in chosen}
 
 
-@contextlib.contextmanager
-def _swapped(root: Module, path: str, value: Tensor, given: dict[str, Tensor]) -> Iterator[None]:
+def _swap(root: Module, path: str, value: Tensor) -> tuple[str, dict[str, Any], str, bool, Any]:
+    """Returns the path, the table and name that it leads to, whether that was there, and its old value."""
     parent, _, name = path.rpartition(".")
     module = root.get_submodule(parent)
     if is_parametrized(module, name):
         raise ValueError(f"functional_call(): {path!r} is parametrized; give a value for its original")
-    table = next((each for each in (module._parameters, module._buffers) if name in each), vars(module))
+    table = (
+        module._parameters
+        if name in module._parameters
+        else module._buffers
+        if name in module._buffers
+        else vars(module)
+    )
     was_there, old = name in table, table.get(name)
     for each in (value, old):
-        if not isinstance(each, Tensor | None):
+        if each is not None and not isinstance(each, Tensor):
             raise TypeError(f"functional_call(): expected a Tensor for {path!r}, got {type(each).__name__}")
     table[name] = value
-    try:
-        yield
-    finally:
-        if path in given:  # the module may have assigned to it
-            given[path] = table[name]
-        if was_there:
-            table[name] = old
-        else:
-            del table[name]
+    return path, table, name, was_there, old
 
 
 @contextlib.contextmanager
@@ -57,10 +55,19 @@ def _reparametrize_module(
     if strict and values.keys() != own.keys():
         missing, unexpected = sorted(own.keys() - values.keys()), sorted(values.keys() - own.keys())
         raise RuntimeError(f"functional_call(): missing keys {missing}, unexpected keys {unexpected}")
-    with contextlib.ExitStack() as swaps:
+    swaps = []
+    try:
         for path, value in values.items():
-            swaps.enter_context(_swapped(module, path, value, parameters_and_buffers))
+            swaps.append(_swap(module, path, value))
         yield
+    finally:
+        for path, table, name, was_there, old in reversed(swaps):
+            if path in parameters_and_buffers:  # the module may have assigned to it
+                parameters_and_buffers[path] = table[name]
+            if was_there:
+                table[name] = old
+            else:
+                del table[name]
 
 
 def functional_call(

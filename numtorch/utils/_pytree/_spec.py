@@ -39,7 +39,13 @@ class TreeSpec:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TreeSpec):
             return NotImplemented
-        return self.type is other.type and self._context == other._context and self._children == other._children
+        if (
+            self.type is not other.type
+            or self._context != other._context
+            or len(self._children) != len(other._children)
+        ):
+            return False
+        return all(own == theirs for own, theirs in zip(self._children, other._children, strict=True))
 
     def __hash__(self) -> int:
         return hash((self.type, tuple(self._children)))  # a context may be a list

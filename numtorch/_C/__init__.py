@@ -8,19 +8,23 @@ from types import SimpleNamespace
 from typing import Any
 
 from numtorch import accelerator
+from numtorch._C import _functorch
 from numtorch.aten.memory.copying import parse_to
+from numtorch.aten.tensor.wrapper_subclasses import disabled_torch_dispatch as _disabled_torch_dispatch_impl
 from numtorch.autograd import no_grad as _AutoDispatchBelowAutograd
-from numtorch.core import CPU, Device, Generator, Size, Tag, Tensor, overrides
+from numtorch.core import CPU, Device, Generator, Size, Tag, Tensor, levels, overrides
 from numtorch.core.dispatch_keys import DispatchKey, DispatchKeySet, local_keys
 from numtorch.core.overrides import disabled_torch_function as _disabled_torch_function_impl
 from numtorch.core.overrides import skipping
 from numtorch.nn import functional
 from numtorch.utils import _python_dispatch
+from numtorch.utils._mode_utils import no_dispatch as _DisableTorchDispatch
 
 __all__ = [
     "DisableTorchFunction", "DisableTorchFunctionSubclass", "DispatchKey", "DispatchKeySet",
     "_AutoDispatchBelowAutograd", "_ExcludeDispatchKeyGuard", "_IncludeDispatchKeyGuard",
-    "_disabled_torch_function_impl", "Generator", "Size", "Tag",
+    "_disabled_torch_function_impl", "Generator", "Size", "Tag", "_DisableTorchDispatch",
+    "_disabled_torch_dispatch_impl", "_functorch",
 ]  # fmt: skip
 
 DisableTorchFunction = functools.partial(skipping, modes=True)
@@ -58,6 +62,10 @@ def _get_tracing_state() -> None:
 
 def _get_accelerator() -> Device:
     return accelerator.current_accelerator() or CPU
+
+
+def _are_functorch_transforms_active() -> bool:
+    return bool(levels.current())
 
 
 def _len_torch_dispatch_stack() -> int:

@@ -1,0 +1,5 @@
+"""Ops that take functions."""
+
+from numtorch._higher_order_ops.cond import cond
+
+__all__ = ["cond"]
