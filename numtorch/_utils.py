@@ -21,6 +21,15 @@ def _element_size(dtype: Any) -> int:
     return dtype.itemsize
 
 
+def _get_obj_state(obj: Any) -> Any:
+    return obj.__getstate__()
+
+
+def _set_obj_state(obj: Any, state: Any) -> Any:
+    """Set the attributes that `_get_obj_state` gave."""
+    return _rebuilding.set_attributes(obj, state)
+
+
 def _flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
     """All elements in one vector."""
     return cat([each.flatten() for each in tensors]) if len(tensors) != 1 else tensors[0].contiguous().view(-1)

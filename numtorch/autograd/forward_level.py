@@ -26,17 +26,17 @@ class _Dual(weakref.ref[Tensor]):
     base_tangent: Tensor | None
 
 
-class _SavedDual(saved.Deferred):
+class SavedDual(saved.Deferred):
     """So that a backward pass inside the level has tangents too."""
 
-    __slots__ = ("_saved", "_level", "_holder")
+    __slots__ = ("plain", "_level", "_holder")
 
     def __init__(self, plain: Any, level: ForwardLevel, tangent: Tensor) -> None:
-        self._saved, self._level, self._holder = plain, level, tangent._shallow_copy()
+        self.plain, self._level, self._holder = plain, level, tangent._shallow_copy()
         level.attach(self._holder, tangent)  # the level lets go of it at its end, which breaks any cycle
 
     def restore(self, node: Node) -> Tensor:
-        tensor = saved.restore(node, self._saved)
+        tensor = saved.restore(node, self.plain)
         if (tangent := self._level.tangent(self._holder)) is not None:
             self._level.attach(tensor, tangent)
         return tensor
@@ -179,5 +179,5 @@ class ForwardLevel(Level):
                 and saved.stands_for(kept, each)
                 and (tangent := self.tangent(each)) is not None
             ):
-                return _SavedDual(kept, self, tangent)
+                return SavedDual(kept, self, tangent)
         return kept

@@ -197,7 +197,7 @@ class AutogradKernel:
         history = f"{name}_edge" if name in self.inputs else "None"
         value = save(name, history, name not in self.keeps_old_data)
         if self._writes and name == self._schema.arguments[0].name:
-            value = f"save({name}.detach().clone(), {history})"
+            value = f"save({name}._shallow_copy().clone(), {history})"
         return self._saving(name, self._unless_absent(name, value, name))
 
     def _saving(self, name: str, value: str) -> str:

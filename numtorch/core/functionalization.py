@@ -36,6 +36,10 @@ class FunctionalTensor(LevelTensor):
     def _shallow_copy(self) -> Any:
         return self._level.wrap(self._value, self._memory, self._steps, self._seen)
 
+    def _become(self, view: Any) -> None:
+        super()._become(view)
+        self._steps, self._seen = view._steps, view._seen
+
     def tolist(self) -> Any:
         return self.clone()._value.tolist()
 
@@ -44,7 +48,7 @@ def _written_into(whole: Tensor, part: Tensor, step: Step) -> Tensor:
     """What the whole would be, had the view of this step been given the part's values."""
     op, rest, number = step
     if op.name in _SCATTERS:
-        return OPERATORS[_SCATTERS[op.name]].entry(whole, part, *rest[:3], *[each or 1 for each in rest[3:]])
+        return OPERATORS[_SCATTERS[op.name]].entry(whole, part, *rest)
     if op.name in _SELF_INVERSE:
         return dispatch(op, part, *rest)
     if op.name in _RESHAPES:
@@ -113,6 +117,7 @@ class FunctionalLevel(Level):
     def _without_writes(self, op: OperatorEntry, arguments: Arguments) -> Any:
         values = map_arguments(self.value_of, op, arguments)
         if Tag.view in op.tags:
+            values[4:] = [values[4] or 1] if op.name == "slice.Tensor" else values[4:]  # its other forms want a step
             source, rest = self.lift(arguments[0]), values[1:]
             if isinstance(result := self._view(values[0], op, rest), Tensor):
                 return self.wrap(result, source._memory, (*source._steps, (op, rest, None)))

@@ -127,6 +127,10 @@ class LevelTensor(Wrapper):
     def _shallow_copy(self) -> Self:
         return self._of(self._value, self._level, self._spec)
 
+    def _become(self, view: Any) -> None:
+        """For an in-place view op."""
+        self._spec, self._value = view._spec, view._value
+
     def _after_its_level(self) -> Tensor:
         """What it stands for when its transform has returned."""
         return self._value

@@ -69,6 +69,10 @@ def with_state(tensor: Any, state: Any) -> Any:
     if hasattr(type(tensor), "__setstate__"):
         tensor.__setstate__(state)
         return tensor
+    return set_attributes(tensor, state)
+
+
+def set_attributes(tensor: Any, state: Any) -> Any:
     for attributes in state if isinstance(state, tuple) else (state,):
         for name, value in (attributes or {}).items():
             if hasattr(Tensor, name) and (name.startswith("_") or not callable(getattr(Tensor, name))):

@@ -220,7 +220,7 @@ def dual_tensors(t):
         dual, plain = ad.make_dual(x, v), t.zeros(2, 3, dtype=x.dtype)
         earlier = plain[:, 1]
         plain[1] = dual.exp()
-        y = (writing(t, dual, w) + earlier.sum()).tanh()
+        y = (without_writes(t, dual, w) + earlier.sum()).tanh()
         (slope,) = t.autograd.grad(y, dual, retain_graph=True)
         results = [tuple(ad.unpack_dual(each)) for each in (y, plain, slope, w, dual.detach())]
     return results, t.autograd.grad(results[0][1], x), ad.unpack_dual(y).tangent

@@ -48,9 +48,7 @@ def _check_range(op: str, indices: Tensor, size: int, dim: int) -> None:
         if low < 0:
             raise RuntimeError(f"{op}(): found negative index {low} for dim {dim}")
         if high >= size:
-            raise RuntimeError(
-                f"{op}(): size is inconsistent with indices: dim {dim} has {size}, but found index {high}"
-            )
+            raise RuntimeError(f"{op}(): dim {dim} has size {size}, but found index {high}")
 
 
 class Pattern:

@@ -21,7 +21,7 @@ def _become(op: str, input: Tensor, take: Callable[[Tensor], Tensor]) -> Tensor:
     """Make the tensor the view `take(input)`, with that view's history."""
     if isinstance(input, LevelTensor):
         view = take(input)
-        input._spec, input._value = view._spec, view._value
+        input._become(view)
         move_history(input, view._edge)
         return input
     if input.grad_fn is None:

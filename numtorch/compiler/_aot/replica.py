@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numtorch.autograd import saved
+from numtorch.autograd.forward_level import SavedDual
 from numtorch.autograd.node import Edge, Gradients, Node, next_sequence_number
 from numtorch.core import Storage, Tensor
 
@@ -57,8 +58,10 @@ class Replica:
             storage, offset, _, origin = self._memory(value._storage, id(value) in self._inputs)
             now = value._spec, storage, offset + value._offset, storage._version, self.of(value._edge), origin
             return saved.restore(None, now)  # type: ignore[arg-type]
+        if isinstance(value, SavedDual):  # whose tangent went with its level
+            return self.of(value.plain)
         if isinstance(value, saved.Deferred):  # a leaf that a Function saved
-            leaf: Tensor = value._tensor  # type: ignore[attr-defined]
+            leaf: Tensor = value.tensor  # type: ignore[attr-defined]
             return self._saved(*saved.save(leaf, leaf._edge, follows_data=True))
         if type(value) is tuple and len(value) == 6 and isinstance(value[1], Storage):
             return self._saved(*value)

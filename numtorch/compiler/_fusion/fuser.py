@@ -68,9 +68,13 @@ def _merge(schedule: Schedule, first: Loop, view: View, second: Loop, own: View)
 
 def _inline(schedule: Schedule, first: Loop, view: View, second: Loop, own: View) -> Loop | None:
     how, part = correspondence(second.sizes, own, first.sizes, view), schedule.part(first, view.buffer)
-    if how is None or any(each in first.writes for each in part.reads) or not _fit_together(schedule, part, second):
+    if how is None or not _fit_together(schedule, part, second):
         return None
-    if schedule.is_written_between(first, second, [*part.reads, *first.writes]):
+    # The second loop will compute every output of the first that it reads, and so read the sources of all of those.
+    sources = [each for buffer in first.writes if buffer in second.reads for each in schedule.part(first, buffer).reads]
+    if any(each in first.writes for each in sources) or schedule.is_written_between(
+        first, second, [*sources, *first.writes]
+    ):
         return None
     is_last_use = view.buffer not in schedule.kept and schedule.is_last_reader(view.buffer, first, second)
     uses = sum(each.buffer is view.buffer for each in second.inputs) * second.count

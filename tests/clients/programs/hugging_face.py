@@ -67,5 +67,11 @@ def case_datasets_as_tensors(folder):
 def case_torchao(folder):
     from torchao import quantization
 
-    quantization.quantize_(model := torch.nn.Sequential(torch.nn.Linear(32, 32)), quantization.Int8WeightOnlyConfig())
-    return model(torch.ones(1, 32))
+    def model():
+        return torch.nn.Sequential(torch.nn.Linear(32, 48), torch.nn.ReLU(), torch.nn.Linear(48, 8))
+
+    quantization.quantize_(quantized := model(), quantization.Int8WeightOnlyConfig())
+    torch.save(quantized.state_dict(), folder / "int8.pt")
+    (loaded := model()).load_state_dict(torch.load(folder / "int8.pt"), assign=True)
+    x = torch.randn(2, 5, 32)
+    return quantized(x), loaded(x), type(loaded[0].weight).__name__, loaded[0].weight.qdata

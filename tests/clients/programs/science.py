@@ -162,13 +162,36 @@ def case_gpytorch(folder):
 
 
 def case_gpytorch_interpolation(folder):
+    import gpytorch
     from gpytorch import kernels
 
-    return kernels.GridInterpolationKernel(kernels.RBFKernel(), 8, 1)(torch.rand(20, 1)) @ torch.ones(20)
+    class Model(gpytorch.models.ExactGP):
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.kernel(x))
+
+    x = torch.rand(40, 1, dtype=torch.float64)
+    model = Model(x, y := (6 * x[:, 0]).sin(), likelihood := gpytorch.likelihoods.GaussianLikelihood())
+    model.kernel = kernels.ScaleKernel(kernels.GridInterpolationKernel(kernels.RBFKernel(), 16, 1))
+    optimizer = torch.optim.Adam(model.double().parameters(), 0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        (-gpytorch.mlls.ExactMarginalLogLikelihood(likelihood, model)(model(x), y)).backward()
+        optimizer.step()
+    prediction = model.eval()(torch.linspace(0.1, 0.9, 7, dtype=torch.float64))
+    return prediction.mean, prediction.variance, list(model.parameters())
 
 
 def case_torch_geometric_adjacency(folder):
+    from torch_geometric import EdgeIndex, utils
     from torch_geometric import nn as layers
-    from torch_geometric.utils import to_torch_csr_tensor
 
-    return layers.GCNConv(2, 2)(torch.randn(3, 2), to_torch_csr_tensor(torch.tensor([[0, 1, 2], [1, 2, 0]])))
+    edges, x, results = utils.coalesce(torch.randint(12, (2, 40))), torch.randn(12, 4, requires_grad=True), []
+    index = EdgeIndex(edges, sparse_size=(12, 12), sort_order="row")
+    for graph in utils.to_torch_csr_tensor(edges, size=12), utils.to_torch_coo_tensor(edges, size=12), index:
+        for layer in layers.GCNConv(4, 3), layers.SAGEConv(4, 3), layers.GATConv(4, 3), layers.GINConv(torch.tanh):
+            y = layer(x, graph)
+            results += [y, *torch.autograd.grad(y.sin().sum(), x)]
+    by_columns = index.flip(0).sort_by("row")[0]
+    products = index @ x, index.matmul(x, reduce="mean"), by_columns.matmul(x, torch.rand(index.size(1)))
+    joined = torch.cat([index, index[:, :5]], 1)
+    return results, products, index.get_indptr(), type(joined).__name__, joined.as_tensor(), index.to_dense()

@@ -94,7 +94,26 @@ def case_stable_baselines3(folder):
 def case_keras_vectorized_map(folder):
     import keras
 
-    return keras.ops.vectorized_map(torch.sum, torch.rand(3, 2))
+    return keras.ops.vectorized_map(lambda x: keras.ops.outer(x, x) / keras.ops.sum(x), torch.rand(3, 2))
+
+
+def case_tensordict(folder):
+    from tensordict import TensorDict
+    from tensordict.nn import TensorDictModule
+
+    data = TensorDict({"x": torch.randn(6, 3), "inner": {"y": torch.arange(6)}}, [6])
+    models = [nn.Linear(3, 2) for _ in range(4)]
+    parameters = TensorDict.from_modules(*models)
+
+    def call(parameters, data):
+        with parameters.to_module(models[0]):
+            return TensorDictModule(models[0], ["x"], ["z"])(data)
+
+    mapped = torch.vmap(call, (0, None))(parameters, data)
+    mapped["z"].square().sum().backward()
+    data.memmap(folder / "data")
+    again = torch.cat([TensorDict.load_memmap(folder / "data")[data["inner", "y"] > 2], data[:1]]).reshape(2, 2)
+    return mapped.to_dict(), parameters.grad.to_dict(), again.to_dict(), list(mapped.batch_size)
 
 
 def privately_trained(activation):
