@@ -35,7 +35,7 @@ def cnn_gradients(lib):
         ]
         return nn.Sequential(*layers, nn.Conv2d(32, 64, 3), nn.ReLU(), nn.Flatten(), nn.Linear(64 * 36, 10))
 
-    return per_sample(lib, seeded(lib, make), lib.tensor(random_array((64, 3, 32, 32))), lib.arange(64) % 10)
+    return per_sample(lib, seeded(lib, make), lib.tensor(random_array(64, 3, 32, 32)), lib.arange(64) % 10)
 
 
 def transformer_gradients(lib):
@@ -60,17 +60,17 @@ def ensemble(lib):
     )
     return lib.vmap(lambda p, x: lib.func.functional_call(base, p, x), (0, None)), (
         parameters,
-        lib.tensor(random_array((64, 784))),
+        lib.tensor(random_array(64, 784)),
     )
 
 
 def hessians(lib):
-    weights = [lib.tensor(random_array(shape)) / 8 for shape in ((16, 64), (64, 64), (64,))]
+    weights = [lib.tensor(random_array(*shape)) / 8 for shape in ((16, 64), (64, 64), (64,))]
 
     def energy(x):
         return ((x @ weights[0]).tanh() @ weights[1]).tanh() @ weights[2] + x.sin().square().sum()
 
-    return lib.vmap(lib.func.hessian(energy)), (lib.tensor(random_array((256, 16))),)
+    return lib.vmap(lib.func.hessian(energy)), (lib.tensor(random_array(256, 16)),)
 
 
 WORK = {
@@ -100,8 +100,8 @@ def test_transform(bench, name, is_compiled):
 def test_sparse_times_dense(bench, layout, nodes, width, passes):
     """A million edges. The gradient is that of the features, as in a graph network."""
     edges = np.random.default_rng(0).integers(nodes, size=(2, 10**6))
-    matrix = scipy.sparse.csr_array((random_array((10**6,)), edges), (nodes, nodes))
-    features, seed = random_array((nodes, width)), random_array((nodes, width)) + 1
+    matrix = scipy.sparse.csr_array((random_array(10**6), edges), (nodes, nodes))
+    features, seed = random_array(nodes, width), random_array(nodes, width) + 1
 
     def build(lib):
         parts = lib.tensor(matrix.indptr).long(), lib.tensor(matrix.indices).long(), lib.tensor(matrix.data)
@@ -121,7 +121,7 @@ def test_flex_attention(bench, length, window, has_alibi):
     def build(lib):
         flex, x = (
             importlib.import_module(f"{lib.__name__}.nn.attention.flex_attention"),
-            random_array((3, 1, 8, length, 64)),
+            random_array(3, 1, 8, length, 64),
         )
         mask = flex.create_block_mask(lambda b, h, q, k: (q >= k) & (q - k < window), None, None, length, length, "cpu")
         slopes, tensors = lib.arange(8) / 64, [lib.tensor(each) for each in x]

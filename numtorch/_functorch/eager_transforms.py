@@ -154,7 +154,7 @@ def jvp(func: Function, primals: Any, tangents: Any, *, strict: bool = False, ha
 def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
     """`func(*primals)`, and a function from tangents to its derivative along them, which does not run `func` again."""
     output, pull_back = _vjp("linearize", func, primals, False)
-    _, push_forward = _vjp("linearize", pull_back, (tree_map(lambda x: x.new_zeros(x.shape), output),), False)
+    _, push_forward = _vjp("linearize", pull_back, (tree_map(lambda x: x.new_ones(x.shape), output),), False)
     return output, lambda *tangents: push_forward(tangents)[0]
 
 

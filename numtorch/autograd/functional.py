@@ -72,7 +72,7 @@ def _pull_back(op: str, outputs: Tensors, inputs: Tensors, v: Tensors, create_gr
 
 def _push_forward(op: str, outputs: Tensors, inputs: Tensors, v: Tensors, create_graph: bool, strict: bool) -> Tensors:
     """A pull-back is linear in its vector, so pulling back through it gives the transpose."""
-    probes = tuple(y.new_zeros(y.shape).requires_grad_() for y in outputs)
+    probes = tuple(y.new_ones(y.shape).requires_grad_() for y in outputs)
     return _pull_back(op, _pull_back(op, outputs, inputs, probes, True, strict), probes, v, create_graph, strict)
 
 

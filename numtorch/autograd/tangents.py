@@ -122,7 +122,8 @@ def transposed(
             seeds = dict(zip(live, probes, strict=True))
             return first.pull_back(list(map(seeds.get, range(len(results)))), False, True)
 
-        probes = [carrier.new_zeros(x.shape, dtype=x.dtype, device=x.device) for x in map(results.__getitem__, live)]
+        # Any point would do but zero, where a formula may have a kink that cancels only in its value.
+        probes = [carrier.new_ones(x.shape, dtype=x.dtype, device=x.device) for x in map(results.__getitem__, live)]
         gradients, second = linearized(pull_back, probes)
         if user and any(each is not None and not root for each, root in zip(gradients, second.roots, strict=True)):
             raise NotImplementedError(f"{user} has no forward derivative, and its backward cannot be differentiated")

@@ -18,8 +18,10 @@ from oracle import dtype_name, to_array
 import numtorch
 
 SIZE, ONE_IN = 3, 8
-# What `vmap` refuses though PyTorch's does it: shapes that depend on a batched tensor's values, and new memory.
-REFUSED = {"argwhere", "repeat_interleave", "nn.functional.ctc_loss", "histogram", "resize_", "resize_as_"}
+# What `vmap` refuses in some sample that PyTorch's takes. A shape depends on a batched tensor's values, a batch gets
+# new memory, or one running statistic is batched and the other is not.
+REFUSED = {"argwhere", "repeat_interleave", "nn.functional.ctc_loss", "histogram", "index_put", "resize_", "resize_as_"}
+REFUSED |= {"native_batch_norm"}
 TAKE_ANY_INDICES = {"gather", "take", "index_select", "index_add", "scatter_add", "__getitem__", "take_along_dim"}
 TAKE_ANY_INDICES |= {
     "where",

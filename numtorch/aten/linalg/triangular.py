@@ -119,7 +119,7 @@ def _fill_factor(U: Tensor, A: Tensor, info: Tensor) -> None:
 
 def _cholesky_tangent(op: Any, arguments: dict[str, Any], given: dict[str, Any], results: Any) -> list[Any]:
     """As in PyTorch, a tangent that is not Hermitian is taken as it is."""
-    lower, slopes = (each.mH if arguments["upper"] else each for each in (results[0], given["input"]))
+    lower, slopes = results[0].mH if arguments["upper"] else results[0], given["input"]
     slopes = linalg_solve_triangular(
         lower.mH, linalg_solve_triangular(lower, slopes, upper=False), upper=True, left=False
     )

@@ -48,7 +48,7 @@ def _check_range(op: str, indices: Tensor, size: int, dim: int) -> None:
         if low < 0:
             raise RuntimeError(f"{op}(): found negative index {low} for dim {dim}")
         if high >= size:
-            raise RuntimeError(f"{op}(): dim {dim} has size {size}, but found index {high}")
+            raise RuntimeError(f"{op}(): found index {high} for dim {dim} of size {size}")
 
 
 class Pattern:
