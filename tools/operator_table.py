@@ -8,7 +8,11 @@ from pathlib import Path
 import torch
 
 import numtorch
+import numtorch.nn.attention.flex_attention
+from numtorch.aten.define.batching import in_a_loop
 from numtorch.aten.define.host import HOST_OPS
+from numtorch.core.batching import rule_for
+from numtorch.core.dispatcher import BUILT_IN, OPERATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "fft", "special", "signal.windows", "masked")
@@ -16,11 +20,10 @@ INTRODUCTION = """# Operators
 
 `python tools/operator_table.py` generates this page. It lists the functions that PyTorch 2.13 lets
 `__torch_function__` override, its factories, and the members of its smaller namespaces. Private names, and those of
-sparse, quantised, nested and named tensors and of vendors' libraries, are left out: numtorch has none of them.
+quantised, nested and named tensors and of vendors' libraries, are left out: numtorch has none of them.
 """
 OUT_OF_SCOPE = re.compile(
-    r"^_|sparse|quant|^q_|^qscheme|nested|name|^align_|fbgemm|mkldnn|cudnn|miopen|^c(row|col)_|"
-    r"^(row|col)_indices|coalesce|^sym_|^(indices|values)(_copy)?$|^(h|d|ssp?|s)(add|p|s)?mm$|qparams|int_repr|"
+    r"^_|quant|^q_|^qscheme|nested|name|^align_|fbgemm|mkldnn|cudnn|miopen|^sym_|qparams|int_repr|"
     r"ipu|xla|xpu|mtia|vulkan|^parse_|^import_ir|type_(list|comment)|^(assert_int_or_pair|boolean_dispatch)$"
 )
 
@@ -49,6 +52,19 @@ def paragraph(label, names):
     return textwrap.fill(f"{label} {', '.join(f'`{name}`' for name in names) or 'none'}.", 120, break_on_hyphens=False)
 
 
+def looped():
+    """Without those whose results' shapes or Python values depend on elements, which `vmap` refuses."""
+    refused = {numtorch.Tag.dynamic_output_shape, numtorch.Tag.data_dependent_output}
+    primitives = [op for op in OPERATORS.values() if op.namespace == BUILT_IN and not op.is_composite]
+    return sorted(
+        op.base_name
+        for op in primitives
+        if op.tensor_places and rule_for(op) in (None, in_a_loop)
+        if not (op.implicit_kernel or op.decomposition or op.tags & refused)
+        and op.entry.__module__.startswith("numtorch")
+    )
+
+
 def page():
     rows, sections = ["| Namespace | Supported | Missing |", "| --- | --- | --- |"], []
     for namespace in NAMESPACES:
@@ -59,7 +75,9 @@ def page():
         sections += [f"## `{title}`", paragraph("**Missing:**", missing), paragraph("**Supported:**", present)]
     visitors = sorted({serves for name, serves in HOST_OPS.items() if "::" not in name})
     host = ["## Ops that visit the CPU", "For tensors on a GPU these copy to the CPU and back, and warn once."]
-    parts = [INTRODUCTION.strip(), "\n".join(rows), *host, "\n".join(f"- {each}" for each in visitors), *sections]
+    loops = ["## Ops that `vmap` runs a sample at a time", paragraph("These primitives have no rule:", looped())]
+    host.append("\n".join(f"- {each}" for each in visitors))
+    parts = [INTRODUCTION.strip(), "\n".join(rows), *host, *loops, *sections]
     return "\n\n".join(parts) + "\n"
 
 

@@ -118,7 +118,7 @@ def _for_each_row(roots: list[Edge], given: Any, retain: bool, create_graph: boo
         raise RuntimeError(
             "grad(): with is_grads_batched=True, all gradients need one first dimension that is not empty"
         )
-    with BatchLevel(*sizes) as level:
+    with BatchLevel(sizes.pop()) as level:
         seeds = _seeds("grad", roots, list(map(level.wrap, batches)))
         found = engine.execute(roots, seeds, retain, create_graph, targets)
     return [each if each is None else level.unwrap(each) for each in found]

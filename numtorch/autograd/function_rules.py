@@ -35,7 +35,7 @@ def _as_tuple(value: Any) -> Args:
 
 def _under_grad(level: GradLevel, kind: type[Function], args: Args, kwargs: dict[str, Any]) -> Any:
     lifted, mode = map_tensors(level.lift, args), local.keys.allowed & AUTOGRAD
-    values = map_tensors(lambda each: each._value if level.owns(each) else each, lifted)  # type: ignore[attr-defined]
+    values = map_tensors(lambda each: each._value if level.owns(each) else each, lifted)
     if not _has_setup(
         kind
     ):  # its forward runs on this level's tensors, so no outer derivative would see it as one step
@@ -156,7 +156,8 @@ def _batched_function(level: BatchLevel, kind: type[Function], args: Args, kwarg
     def jvp(ctx: Any, *tangents: Any) -> Any:
         return step(ctx, kind.jvp, ctx.flags[1], wrapped(tangents, are_batched))
 
-    steps = {each.__name__: staticmethod(each) for each in (forward, setup_context, backward, jvp)}
+    functions: tuple[Any, ...] = forward, setup_context, backward, jvp
+    steps = {each.__name__: staticmethod(each) for each in functions}
     return type(kind.__name__, (Function,), steps | {"generate_vmap_rule": True})
 
 

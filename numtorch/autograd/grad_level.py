@@ -130,7 +130,7 @@ class Linearization:
     def release(self, result: Tensor) -> Tensor:
         """A tensor that the function returned, as its caller is to see it."""
         if self.level:
-            return result._value if self.level.owns(result) else result  # type: ignore[attr-defined]
+            return result._value if self.level.owns(result) else result
         edge = edge_of(result)
         return result.detach() if edge and (not self._was_enabled or self._is_private(edge)) else result
 

@@ -21,7 +21,7 @@ from numtorch.core.dispatcher import OperatorEntry
 from numtorch.core.spec import Spec
 from numtorch.core.storage import Storage
 from numtorch.core.tensor import Tensor
-from numtorch.core.wrappers import OpaqueStorage, Wrapper
+from numtorch.core.wrappers import ValueStorage, Wrapper
 
 Arguments = Sequence[Any]
 
@@ -86,22 +86,6 @@ class Level:
             state.included |= TRANSFORM
 
 
-class _ValueStorage(OpaqueStorage):
-    """The version is that of the memory beneath all levels. Two are equal if that memory is the same."""
-
-    __slots__ = ("_beneath",)
-
-    def __init__(self, kind: str, beneath: Storage) -> None:
-        self._owner, self._beneath, self.device = kind, beneath, beneath.device
-
-    _version = property(lambda self: self._beneath._version, lambda self, n: setattr(self._beneath, "_version", n))
-    _nbytes = property(lambda self: self._beneath._nbytes)  # type: ignore[assignment]
-    __hash__ = None  # type: ignore[assignment]
-
-    def __eq__(self, other: object) -> bool:
-        return self._beneath is getattr(other, "_beneath", other)
-
-
 class LevelTensor(Wrapper):
     """What a transformed function sees in the place of `_value`, which is a tensor of the levels below."""
 
@@ -118,7 +102,7 @@ class LevelTensor(Wrapper):
 
     @property
     def _storage(self) -> Storage:  # type: ignore[override]
-        return _ValueStorage(self._kind, innermost(self)._storage)
+        return ValueStorage(self._kind, innermost(self)._storage)
 
     @property
     def _offset(self) -> int:  # type: ignore[override]

@@ -19,6 +19,8 @@ class Tag(enum.Enum):
     host = enum.auto()  # only the CPU can run it
     reads_math_bits = enum.auto()  # it takes conjugate and negative views as they are
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and transforms look up tags at each op
+
     # PyTorch's hints to its compiler. Users' ops may have them, and nothing reads them.
     pt2_compliant_tag, flexible_layout, needs_contiguous_strides, needs_exact_strides = range(-4, 0)
     needs_fixed_stride_order, cudagraph_unsafe, maybe_aliasing_or_mutating, nondeterministic_bitwise = range(-8, -4)

@@ -35,6 +35,22 @@ class OpaqueStorage(Storage):
         return 0
 
 
+class ValueStorage(OpaqueStorage):
+    """The version is that of the memory beneath the wrapper. Two are equal if that memory is the same."""
+
+    __slots__ = ("_beneath",)
+
+    def __init__(self, kind: str, beneath: Storage) -> None:
+        self._owner, self._beneath, self.device = kind, beneath, beneath.device
+
+    _version = property(lambda self: self._beneath._version, lambda self, n: setattr(self._beneath, "_version", n))
+    _nbytes = property(lambda self: self._beneath._nbytes)
+    __hash__ = None  # type: ignore[assignment]
+
+    def __eq__(self, other: object) -> bool:
+        return self._beneath is getattr(other, "_beneath", other)
+
+
 def new_wrapper(cls: type[Tensor], spec: Spec, storage: OpaqueStorage, offset: int = 0) -> Any:
     """An instance of any class, with no history. Its `_cached_ptr` stays unset."""
     tensor = object.__new__(cls)

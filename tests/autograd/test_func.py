@@ -339,3 +339,9 @@ def test_gradcheck_finds_a_wrong_tangent():
     assert numtorch.autograd.gradgradcheck(functools.partial(writing, numtorch), (x, w), check_fwd_over_rev=True)
     with pytest.raises(RuntimeError, match="forward mode"):
         numtorch.autograd.gradcheck(cube(numtorch, False), (x, w), check_forward_ad=True, check_backward_ad=False)
+
+
+def test_tangents_of_logcumsumexp_by_finite_differences():
+    x = numtorch.tensor([[0.5, -2, 3, 1], [40, -30, 2, 41]], dtype=numtorch.float64, requires_grad=True)
+    assert numtorch.autograd.gradcheck(lambda x: x.logcumsumexp(1), x, check_forward_ad=True)
+    assert numtorch.autograd.gradgradcheck(lambda x: x.logcumsumexp(1), x, check_fwd_over_rev=True)

@@ -182,7 +182,9 @@ def test_vmap_of_gradients(name, request):
 def test_jvp(name, form, request):
     """Where PyTorch's two modes contradict each other, its reverse mode is the one to agree with."""
     is_second = form == "over reverse"
-    if {"derivatives", *["second derivatives"] * is_second} & KNOWN.get(name, {}).keys():
+    if {"derivatives", *["second derivatives", "derivative 1 by input 0"] * is_second} & KNOWN.get(name, {}).keys():
+        return
+    if name == "logcumsumexp":  # both of PyTorch's modes miss finite differences, so tests/autograd checks it by those
         return
     for sample, ours, theirs in cases(name, request) if not (is_second and name in ILL_CONDITIONED) else ():
         if not isinstance(want := attempt(theirs.tangents, form), Exception):

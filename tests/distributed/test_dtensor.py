@@ -50,3 +50,15 @@ def test_every_pointwise_op_keeps_it_sharded(rank, size):
         else:
             refused.append(op.name)
     assert len(ops) > 250 and not gathered and not refused, (gathered, refused)
+
+
+@on_ranks(2)
+def test_it_is_a_wrapper_subclass(rank, size):
+    mesh, whole = dist.init_device_mesh("cpu", (size,)), numtorch.arange(15.0).view(5, 3)
+    sharded = distribute_tensor(whole, mesh, [Shard(0)])
+    (name,), context = sharded.__tensor_flatten__()
+    twice = DTensor.__tensor_unflatten__({name: getattr(sharded, name) * 2}, context, (5, 3), (3, 1))
+    with numtorch._C.DisableTorchFunctionSubclass():
+        total, product = twice + sharded, twice @ whole.T
+    assert total.to_local().shape == (3 - rank, 3) and total.tolist() == (whole * 3).tolist()
+    assert product.equal(2 * whole @ whole.T)

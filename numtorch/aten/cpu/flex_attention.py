@@ -53,7 +53,7 @@ def _flex_attention(
     operands: Sequence[Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """The result, and each query's logsumexp and greatest score. See `kernels/cpu/flex_attention.py` for the rest."""
-    specs = (each._spec for each in (query, key, value, kinds))
+    specs = query._spec, key._spec, value._spec, kinds._spec
     spec, statistic, launch = _plan(*specs, block_size, programs, *(each._spec for each in operands))
     results = allocate(spec), allocate(statistic), allocate(statistic)
     if launch(*(each._ptr for each in (*results, query, key, value, kinds)), scale, 0, 0, *(x._ptr for x in operands)):

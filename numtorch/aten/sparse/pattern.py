@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from numtorch.aten.define import composite
@@ -26,7 +27,7 @@ def _convert_indices_from_csr_to_coo(
     return found.int() if out_int32 else found
 
 
-def ravelled(coordinates: Tensor, shape: Shape) -> Tensor:
+def ravelled(coordinates: Tensor, shape: Sequence[int]) -> Tensor:
     """Each entry's place in row-major order."""
     keys = coordinates[0] if len(coordinates) else coordinates.new_zeros(coordinates.shape[1])
     for dim in range(1, len(coordinates)):
@@ -54,7 +55,7 @@ def _check_range(op: str, indices: Tensor, size: int, dim: int) -> None:
 class Pattern:
     """It never changes, and many tensors may share it. `shape` leaves out the dense dimensions.
 
-    COO has one index tensor, of coordinates. CSR has where each row starts, and each entry's column. CSC is the reverse.
+    COO has one tensor of coordinates. CSR has where each row starts, and each entry's column. CSC is the reverse.
     """
 
     def __init__(self, layout: Layout, shape: Shape, *indices: Tensor, is_coalesced: bool | None = None) -> None:

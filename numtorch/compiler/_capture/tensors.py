@@ -155,6 +155,7 @@ class Tensors:
             raise CannotTrace("a tensor was made by code that could not be followed", is_final=True)
         if id(value) not in self._nodes:
             node = self._placeholder(id(value), self._sources[id(value)][1].name, self.reals[id(value)])
+            assert isinstance(value, Tensor)  # only those have sources
             node.meta.update(self._facts(value), is_weight=id(value) in self._frozen)
         return self._nodes[id(value)]
 

@@ -49,7 +49,8 @@ def _constants(tracer: Tracer, arguments: Sequence[Any]) -> Any:
 
 
 def _transform(transform: Callable[..., Any], tracer: Tracer, function: Any, *arguments: Any) -> Any:
-    tensors, arguments, traced = tracer.tensors, _constants(tracer, arguments), []
+    tensors, arguments = tracer.tensors, _constants(tracer, arguments)
+    traced: list[Any] = []
 
     def interpreted(*given: Any) -> Any:
         with tensors.subgraph(given) as finish:

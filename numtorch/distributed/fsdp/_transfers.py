@@ -129,7 +129,7 @@ class Reduction:
         *parts, flags = self._own.split([*_widths(self._shards), len(self._shards)])
         were_used = itertools.repeat(True) if self._has_all else flags.tolist()  # reading would wait for a GPU
         return [
-            part[: shard._spec.numel].view(shard._spec.shape) if was_used else None
+            part[: shard._local_tensor.numel()].view(shard._local_tensor.shape) if was_used else None
             for shard, part, was_used in zip(self._shards, parts, were_used, strict=False)
         ]
 

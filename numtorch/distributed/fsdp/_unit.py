@@ -14,7 +14,7 @@ from numtorch.core.formats import contiguous_format
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.fsdp._policies import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy
 from numtorch.distributed.fsdp._transfers import Gathering, Withheld
-from numtorch.distributed.tensor._dtensor import DTensor, ShardedParameter
+from numtorch.distributed.tensor._dtensor import DTensor, ShardedParameter, hold, local_of
 from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Replicate, Shard
 from numtorch.nn.modules.module import Module
@@ -85,8 +85,10 @@ class Unit:
         local = layout.part_of(parameter).to(device, copy=True, memory_format=contiguous_format)
         pins = is_offloaded and self.device is not CPU and not local.is_meta and offload.pin_memory  # type: ignore[attr-defined]
         parameter.data, parameter.grad = local.pin_memory() if pins else local, None
+        rows = local_of(parameter)
+        del parameter._cached_ptr
         parameter.__class__ = ShardedParameter
-        parameter._layout = layout
+        hold(parameter, rows, layout)
 
     def shards(self) -> list[DTensor]:
         """They are looked up each time, since `to_empty` and `load_state_dict` may put others in their places."""

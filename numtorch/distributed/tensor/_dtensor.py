@@ -1,12 +1,13 @@
 """A tensor that holds this rank's rows, and behaves as the whole.
 
-Its spec and memory are those of its own rows, so kernels and optimizers see a plain shard. An elementwise op runs on
-that. Any other op gathers the whole tensor first, so all ranks must call it.
+It is a wrapper subclass with the whole's spec. An elementwise op runs on its own rows. Any other op gathers the whole
+tensor first, so all ranks must call it. Ops are caught above autograd where they can be, since the gradient of a
+gathered tensor is averaged over the ranks.
 """
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,23 +15,27 @@ from numtorch.aten.memory.copying import CAST_METHODS
 from numtorch.aten.shape.cat import stack
 from numtorch.autograd import engine, hooks, is_grad_enabled, no_grad
 from numtorch.autograd.node import Edge, Gradients, Node
-from numtorch.core import Size, Tag, Tensor, shapes, wrap, wrap_dim
+from numtorch.core import Tag, Tensor, shapes, wrap
 from numtorch.core.dispatch_keys import AUTOGRAD
 from numtorch.core.formats import contiguous_format
+from numtorch.core.levels import dispatch
 from numtorch.core.overrides import skipping
 from numtorch.core.pytree import map_tensors, tensors_in
+from numtorch.core.spec import contiguous_spec
 from numtorch.core.storage import StorageAlias
+from numtorch.core.wrappers import ValueStorage
 from numtorch.distributed._collectives import broadcast
 from numtorch.distributed.device_mesh import DeviceMesh
 from numtorch.distributed.tensor._layout import Sharding
 from numtorch.distributed.tensor.placement_types import Placement, Replicate
 from numtorch.nn.parameter import Parameter
 
-# These concern the object or its memory, and not its elements.
-_AS_THEY_ARE = frozenset({
-    "requires_grad_", "detach_", "register_hook", "register_post_accumulate_grad_hook", "element_size", "data_ptr",
-    "is_floating_point", "is_complex", "is_signed", "is_contiguous", "is_inference", "is_pinned", "is_shared", "stride",
-    "storage_offset", "untyped_storage", "record_stream", "get_device",
+_OF_THE_OBJECT = frozenset({"requires_grad_", "detach_", "register_hook", "register_post_accumulate_grad_hook"})
+# These concern its memory, and not its elements.
+_OF_THE_ROWS = frozenset({
+    "element_size", "data_ptr", "is_floating_point", "is_complex", "is_signed", "is_contiguous", "is_inference",
+    "is_pinned", "is_shared", "stride", "storage_offset", "untyped_storage", "record_stream", "get_device",
+    "new_tensor",
 })  # fmt: skip
 _CONVERSIONS = frozenset({"contiguous", "to", "type", "cpu", "cuda", "pin_memory", *CAST_METHODS})  # no ops, so no tags
 _REDUCTIONS = frozenset({"sum", "all", "any"})  # the same op combines the ranks' results
@@ -44,15 +49,30 @@ def _with_edge(tensor: Tensor, edge: Edge | None) -> Any:
     return tensor
 
 
+def hold(tensor: Any, local: Tensor, layout: Sharding) -> Any:
+    """Make a tensor stand for the whole of which these are the rows."""
+    spec = contiguous_spec(tuple(layout.shape), local.dtype, local.device)
+    tensor._spec, tensor._storage, tensor._offset = spec, ValueStorage("a DTensor", local._storage), 0
+    tensor._local_tensor, tensor._layout = local_of(local), layout
+    tensor._keys = spec.keys | (AUTOGRAD if tensor._edge else 0)
+    if tensor._edge:
+        tensor._edge = (*tensor._edge[:2], spec)
+    return tensor
+
+
+def _wrapper(cls: type[DTensor], local: Tensor, layout: Sharding) -> Any:
+    return hold(Tensor._make_wrapper_subclass(cls, ()), local, layout)
+
+
 def distributed(local: Tensor, layout: Sharding) -> DTensor:
     """Over the same memory, and with the same history."""
-    result = wrap(local._spec, local._storage, local._ptr, DTensor)
-    result._layout = layout
-    return _with_edge(result, local._edge)
+    return _with_edge(_wrapper(DTensor, local, layout), local._edge)
 
 
 def local_of(tensor: Tensor) -> Tensor:
-    return wrap(tensor._spec, tensor._storage, tensor._ptr)
+    """With no history."""
+    local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return wrap(local._spec, local._storage, local._ptr)
 
 
 def as_gradient(leaf: DTensor, local: Tensor) -> DTensor:
@@ -96,8 +116,9 @@ def _is_tracked(tensor: Tensor) -> bool:
 
 
 def _tracked_local(tensor: DTensor) -> Tensor:
-    edge = (AccumulateShard((tensor._edge,), tensor), 0, tensor._spec) if tensor.is_leaf else tensor._edge
-    return _with_edge(local_of(tensor), edge if _is_tracked(tensor) else None)
+    local = local_of(tensor)
+    edge = (AccumulateShard((tensor._edge,), tensor), 0, local._spec) if tensor.is_leaf else tensor._edge
+    return _with_edge(local, edge if _is_tracked(tensor) else None)
 
 
 def _is_sharded(tensor: Tensor) -> bool:
@@ -138,6 +159,8 @@ class DTensor(Tensor):
     """`shape` is the whole's. What is not elementwise gives plain tensors, of which views are read-only copies."""
 
     _layout: Sharding
+    _local_tensor: Tensor
+    _takes_entries = True
     _clearings = 0  # of a parameter's gradient
 
     @classmethod
@@ -146,8 +169,10 @@ class DTensor(Tensor):
         tags = func._op.tags if hasattr(func, "_op") else frozenset()
         is_elementwise = name in _CONVERSIONS or not tags.isdisjoint({Tag.pointwise, Tag.elementwise})
         with skipping(modes=False):
-            if name in _AS_THEY_ARE or name == "new_tensor" or (Tag.factory in tags and not is_elementwise):
+            if name in _OF_THE_OBJECT:
                 return func(*args, **arguments[1])
+            if name in _OF_THE_ROWS or (Tag.factory in tags and not is_elementwise):
+                return func(*(local_of(x) if isinstance(x, DTensor) else x for x in args), **arguments[1])
             tensors = tensors_in(arguments)
             first = max((each for each in tensors if isinstance(each, DTensor)), key=_is_sharded)
             is_named_so = name == "__setitem__" or (name[-1] == "_" and name[:2] != "__")
@@ -159,6 +184,22 @@ class DTensor(Tensor):
             if name in _REDUCTIONS and len(args) + len(arguments[1]) == 1 and not _is_tracked(first):
                 return func(first._layout.of_all_ranks(func(local_of(first))))
             return _on_wholes(func, arguments)
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For code that turns `__torch_function__` off."""
+        call, tensors = functools.partial(dispatch, op), tensors_in(args)
+        first = max((each for each in tensors if isinstance(each, DTensor)), key=_is_sharded)
+        if not op.tags.isdisjoint({Tag.pointwise, Tag.elementwise}) and _are_aligned(first, tensors, bool(op.writes)):
+            return _on_shards(call, first._layout, (args, {}))
+        return _on_wholes(call, (args, {}))
+
+    def __tensor_flatten__(self) -> tuple[list[str], Sharding]:
+        return ["_local_tensor"], self._layout
+
+    @staticmethod
+    def __tensor_unflatten__(inner: dict[str, Tensor], layout: Sharding, size: Any, stride: Any) -> DTensor:
+        return distributed(inner["_local_tensor"], layout)
 
     def _norms_of(self, tensors: Sequence[Tensor], order: float) -> list[Tensor]:
         """The norm of each. Those that are sharded like this one take one collective."""
@@ -214,34 +255,9 @@ class DTensor(Tensor):
         return self._layout.placements
 
     @property
-    def _local_tensor(self) -> Tensor:
-        return local_of(self)
-
-    @property
-    def shape(self) -> Size:
-        return self._layout.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[wrap_dim("size", dim, self.ndim)]
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def numel(self) -> int:
-        return math.prod(self.shape)
-
-    ndimension, nelement = dim, numel
-
-    def __len__(self) -> int:
-        return self.size(0)
-
-    @property
     def data(self) -> DTensor:
-        return distributed(wrap(self._spec, self._storage._with_own_version(), self._ptr), self._layout)
+        local = self._local_tensor
+        return distributed(wrap(local._spec, local._storage._with_own_version(), local._ptr), self._layout)
 
     @data.setter
     def data(self, value: Tensor) -> None:
@@ -249,7 +265,9 @@ class DTensor(Tensor):
             raise RuntimeError(f"a DTensor of shape {list(self.shape)} cannot take data of shape {list(value.shape)}")
         is_alike = isinstance(value, DTensor) and value._layout.is_like(self._layout)
         local = local_of(value) if is_alike else self._layout.part_of(value.detach()).clone()
-        Tensor.data.fset(self, local)  # type: ignore[attr-defined]
+        rows = local_of(self)
+        rows.data = local  # which keeps the count of writes
+        hold(self, rows, self._layout)
 
     def __iter__(self) -> Any:
         return iter(self.unbind())
@@ -258,9 +276,10 @@ class DTensor(Tensor):
         return self.full_tensor().__array__(*args, **kwargs)
 
     def _as_parameter(self, requires_grad: bool) -> Parameter:
-        parameter = wrap(self._spec, self._storage, self._ptr, ShardedParameter)
-        parameter._layout = self._layout
-        return parameter.requires_grad_(requires_grad)
+        return _wrapper(ShardedParameter, self._local_tensor, self._layout).requires_grad_(requires_grad)
+
+    def tolist(self) -> Any:
+        return self.full_tensor().tolist()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         twin = distributed(local_of(self).clone(), self._layout)

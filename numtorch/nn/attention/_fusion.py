@@ -129,7 +129,7 @@ class _Fusing(Level):
         varies = any(isinstance(each, LevelTensor) for each in tensors) and not any(each.ndim for each in tensors)
         if varies and not op.writes and (Tag.pointwise in op.tags or op.name == "_to_copy"):
             self._launches, stand_ins = [], map_arguments(self.stand_in, op, arguments)
-            with contextlib.suppress(NeedsValues), heap.recorded_by(self), local_keys(exclude=TRANSFORM):  # type: ignore[arg-type]
+            with contextlib.suppress(NeedsValues), heap.recorded_by(self), local_keys(exclude=TRANSFORM):
                 if isinstance(result := dispatch(op, *stand_ins), Tensor) and self._launches:
                     return self.pending(result, (op, arguments))
         return self.below(lambda: dispatch(op, *map_arguments(self._computed, op, arguments)))
