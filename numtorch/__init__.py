@@ -74,7 +74,7 @@ sym_not sym_sqrt sym_sum
 _LATER = dict.fromkeys(("save", "load"), "serialization") | dict.fromkeys(_AUTOCAST.split(), "amp.autocast_mode")
 _LATER |= dict.fromkeys(_EXECUTION.split(), "_execution") | {"GradScaler": "amp"}
 _LATER |= dict.fromkeys(_SYMBOLIC.split(), "_symbolic_numbers") | dict.fromkeys(("Stream", "Event"), "core.streams")
-_LATER |= {"_disable_dynamo": "_compile", "vmap": "_functorch.vmap", "cond": "_higher_order_ops"}
+_LATER |= {"_disable_dynamo": "_compile", "vmap": "_functorch.vmap", "cond": "_higher_order_ops.cond"}
 _LATER |= {"set_float32_matmul_precision": "backends._precision", "PyTorchFileReader": "serialization._reader"}
 _LATER |= dict.fromkeys(("Storage", "StorageBase"), "storage")
 _LATER |= dict.fromkeys(("compile", "optimize", "SymInt", "SymFloat"), "compiler")

@@ -82,7 +82,7 @@ from numtorch._execution import set_warn_always as set_warn_always
 from numtorch._execution import use_deterministic_algorithms as use_deterministic_algorithms
 from numtorch._functions import *
 from numtorch._functorch.vmap import vmap as vmap
-from numtorch._higher_order_ops import cond as cond
+from numtorch._higher_order_ops.cond import cond as cond
 from numtorch._symbolic_numbers import SymBool as SymBool
 from numtorch._symbolic_numbers import sym_constrain_range as sym_constrain_range
 from numtorch._symbolic_numbers import sym_constrain_range_for_size as sym_constrain_range_for_size

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+from numtorch.amp._casting import is_eligible
+from numtorch.amp.autocast_mode import get_autocast_dtype, is_autocast_enabled
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.shape.cat import stack
 from numtorch.aten.sparse import construction, products, reductions
@@ -21,6 +23,8 @@ __all__ = ["addmm", "check_sparse_tensor_invariants", "log_softmax", "mm", "samp
 
 def mm(mat1: Tensor, mat2: Tensor, reduce: str | None = None) -> Tensor:
     """mat1 @ mat2. For CSR times dense, `reduce` may be "mean", "amax" or "amin" in the place of the sum."""
+    if is_autocast_enabled(kind := "cuda" if mat1.is_cuda else "cpu"):
+        mat1, mat2 = (x.to(get_autocast_dtype(kind)) if is_eligible(x, kind) else x for x in (mat1, mat2))
     return products.masked_mm(mat1, mat2) if reduce is None else products.reduced_mm(mat1, mat2, reduce)
 
 

@@ -13,6 +13,7 @@ from numtorch import dtypes
 from numtorch.aten.factories.constants import empty
 from numtorch.aten.tensor.construction import as_tensor
 from numtorch.core import DeviceLike, Tensor
+from numtorch.core.formats import strided
 
 __all__ = ["assert_allclose", "assert_close", "make_tensor"]
 
@@ -86,6 +87,15 @@ def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equa
     return "\n".join(lines)
 
 
+def _comparable(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Sparse tensors with the same entries are compared by their values, as they may be too large to be dense."""
+    if a.layout is b.layout is not strided:
+        a, b = (each.to_sparse().coalesce() for each in (a, b))
+        if a.indices().equal(b.indices().to(a.device)):
+            return a.values(), b.values()
+    return (a if a.layout is strided else a.to_dense()), (b if b.layout is strided else b.to_dense())
+
+
 def assert_close(
     actual: Any,
     expected: Any,
@@ -109,6 +119,7 @@ def assert_close(
     for one, other, path in _pairs(actual, expected, "", allow_subclasses):
         a, b = _as_tensor(one), _as_tensor(other)
         checks = {"shape": True, "stride": check_stride, "device": check_device, "dtype": check_dtype}
+        checks["layout"] = check_layout
         found = {name: [x.stride() if name == "stride" else getattr(x, name) for x in (a, b)] for name in checks}
         problems = [
             f"The values for attribute '{k}' do not match: {x} != {y}."
@@ -118,7 +129,7 @@ def assert_close(
         problem = problems[0] if problems else None
         if not (problem or a.is_meta or b.is_meta):
             defaults = map(max, *(_TOLERANCES.get(each.dtype.to_real(), (0, 0)) for each in (a, b)))
-            problem = _difference(a, b, *(defaults if rtol is None else (rtol, atol)), equal_nan)  # type: ignore[call-arg]
+            problem = _difference(*_comparable(a, b), *(defaults if rtol is None else (rtol, atol)), equal_nan)  # type: ignore[call-arg]
         if problem:
             problem += f"\n\nThe failure occurred for item {path}" * bool(path)
             raise AssertionError(problem if msg is None else msg if isinstance(msg, str) else msg(problem))

@@ -67,10 +67,10 @@ def test_missing_names_raise(run):
         "import torch._absent",
         "import torch.nn.absent.x",
         "from torch.nn import Absent",
-        "from torch import cond",
+        "from torch import lobpcg",
         "from torch.linalg import absent",
     ]
-    statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.SparseAdam", "torch._C.Node"]
+    statements += ["torch.absent", "torch.nn.functional.absent", "torch.optim.Absent", "torch._C.Node"]
     statements += ["torch._utils.absent", "torch.fx._symbolic_trace.absent", "torch._dynamo.utils.absent"]
     lines = run(f"""
         import torch
@@ -89,9 +89,9 @@ def test_missing_names_raise(run):
 @pytest.mark.parametrize(
     "name",
     [
-        "vmap",
-        "optim.SparseAdam",
-        "func.grad",
+        "lobpcg",
+        "optim.Absent",
+        "func.absent",
         "jit.enable_onednn_fusion",
         "autograd.profiler.load_nvprof",
         "distributed.distributed_c10d._coalescing_manager",
@@ -164,7 +164,7 @@ def test_each_missing_member_of_tensor_says_so():
         with pytest.raises(AttributeError, match=f"{name}.*numtorch lacks.*docs/compatibility.md"):
             getattr(tensor, name)
     tensor.name = "own"
-    probe = numtorch.compile(lambda x: (hasattr(x, "values"), x.name), fullgraph=True)
+    probe = numtorch.compile(lambda x: (hasattr(x, "qscheme"), x.name), fullgraph=True)
     assert probe(tensor) == (False, "own")
 
 

@@ -12,6 +12,7 @@ from numtorch.core import DType, Tensor
 from numtorch.core.dispatch_keys import AUTOCAST, AUTOGRAD, DispatchKey, local
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS, Kernel, OperatorEntry
 from numtorch.core.pytree import map_tensors, tensors_in
+from numtorch.core.wrappers import is_wrapper
 
 
 class _PerThread(threading.local):
@@ -40,6 +41,8 @@ def _cast(value: Any, device_type: str, dtype: DType) -> Any:
     if not is_eligible(value, device_type) or value._spec.dtype is dtype:
         return value
     if not (state.is_caching and state.depth and value.requires_grad and value.is_leaf and dtype in dtypes.HALVES):
+        return value.to(dtype)
+    if is_wrapper(value) or local.keys.levels:  # a cast would belong to the transform that made it
         return value.to(dtype)
     key = id(value), value._ptr, dtype, local.keys.allowed & AUTOGRAD
     if key not in state.cache or state.cache[key][1] != value._version:

@@ -101,7 +101,7 @@ class GradScaler:
     def _check(self, optimizer: Any, grads: Iterable[Tensor]) -> None:
         checks = defaultdict(list)
         for grad in grads:
-            checks[grad.device].append(grad.isfinite().all())
+            checks[grad.device].append((grad._values() if grad.is_sparse else grad).isfinite().all())
         found = {device: (~stack(each).all()).float() for device, each in checks.items()}
         self._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = found
 

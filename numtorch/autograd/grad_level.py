@@ -110,7 +110,7 @@ class Linearization:
         return tracked
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with grad_mode.enable_grad():
+        with grad_mode.inference_mode(False):  # which turns grad mode on, whatever the caller has
             if self.level is None:
                 return function(*arguments)
             with self.level:

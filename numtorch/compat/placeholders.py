@@ -25,7 +25,7 @@ from numtorch.errors import lacking
 PLACEHOLDERS: dict[str, dict[str, str]] = {
     "block-sparse and semi-structured tensors": {
         "": "sparse_bsc% sparse_bsr%",
-        "sparse": "SparseSemiStructuredTensorCUSPARSELT Tensor",
+        "sparse": "SparseSemiStructuredTensorCUSPARSELT",
         "sparse._triton_ops_meta": "get_meta minimize update",
     },
     "nested tensors": {"": "jagged%", "nested": "nested_tensor"},

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from numtorch import nn
-from numtorch.autograd.grad_mode import inference_mode, is_grad_enabled, no_grad
+from numtorch.autograd.grad_mode import inference_mode, may_be_differentiated, no_grad
 from numtorch.compiler import _api
 from numtorch.core import Tensor
 from numtorch.core.pytree import tensors_in
@@ -31,11 +31,11 @@ class OptimizedForward:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.__self__.training:
             raise RuntimeError("an optimised model cannot train, but it is in training mode. Call eval().")
-        if not is_grad_enabled():
+        if not may_be_differentiated():
             return self._compiled(*args, **kwargs)
-        if any(each.requires_grad for each in tensors_in((args, kwargs))):
+        if may_be_differentiated(*tensors_in((args, kwargs))):
             raise RuntimeError(
-                "an optimised model has no gradient, but an input requires grad. Use the original model."
+                "an optimised model has no gradient, but an input requires grad or has a tangent. Use the original."
             )
         with no_grad():
             return self._compiled(*args, **kwargs)

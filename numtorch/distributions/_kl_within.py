@@ -61,7 +61,7 @@ def _one_trial(p: BinaryChances, q: BinaryChances) -> Tensor:
 
 @_rule(Binomial)
 def _binomial(p: Binomial, q: Binomial) -> Tensor:
-    if (p.total_count < q.total_count).any():
+    if not (~(p.total_count < q.total_count))._is_all_true():
         raise NotImplementedError("kl_divergence(): no closed form for Binomials where q has the greater total_count")
     each = p.probs * (p.logits - q.logits) + log_sigmoid(-p.logits) - log_sigmoid(-q.logits)
     return (p.total_count * each).masked_fill(p.total_count > q.total_count, math.inf)

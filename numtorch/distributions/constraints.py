@@ -249,13 +249,13 @@ class _Symmetric(_Square):
 class _PositiveSemidefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         holds = super().check(value)
-        return holds & (linalg_eigvalsh(value.detach()) >= 0).all(-1) if holds.all() else holds
+        return holds & (linalg_eigvalsh(value.detach()) >= 0).all(-1) if holds._is_all_true() else holds
 
 
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         holds = super().check(value)
-        return holds & (linalg_cholesky_ex(value.detach())[1] == 0) if holds.any() else holds
+        return holds if (~holds)._is_all_true() else holds & (linalg_cholesky_ex(value.detach())[1] == 0)
 
 
 class _Cat(Constraint):

@@ -67,7 +67,7 @@ class Distribution:
 
     def _require(self, constraint: constraints.Constraint, value: Tensor, what: str) -> None:
         holds = constraint.check(value)
-        if not holds.is_meta and not holds.all():
+        if not holds.is_meta and not holds._is_all_true():
             raise ValueError(
                 f"{type(self).__name__}: expected {what}, of shape {list(value.shape)}, to satisfy the constraint "
                 f"{constraint}, but found invalid values:\n{value}"

@@ -36,9 +36,9 @@ class Wishart(Covariance, ExponentialFamily):
     ) -> None:
         name, matrix = self._given_matrix(covariance_matrix, precision_matrix, scale_tril)
         df, size = df if isinstance(df, Tensor) else matrix.new_tensor(df), matrix.shape[-1]
-        if (df <= size - 1).any():
+        if not (~(df <= size - 1))._is_all_true():
             raise ValueError(f"Wishart(): expected df above {size - 1}, got {df}")
-        if (df < size).any():
+        if not (~(df < size))._is_all_true():
             warnings.warn(f"Wishart(): with df below {size}, samples are often singular after rounding", stacklevel=2)
         batch = broadcast_shapes(df.shape, matrix.shape[:-2])
         self.df, vars(self)[name] = df.expand(batch), matrix.expand(*batch, -1, -1)

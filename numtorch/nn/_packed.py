@@ -18,7 +18,7 @@ from numtorch.aten.nn.windows import Window
 from numtorch.aten.quantized import panels, products
 from numtorch.aten.quantized.panels import Panels
 from numtorch.aten.shape.cat import stack
-from numtorch.autograd.grad_mode import is_grad_enabled
+from numtorch.autograd.grad_mode import may_be_differentiated
 from numtorch.core import CPU, DispatchKey, Shape, Spec, Tensor, dispatcher, make_spec
 from numtorch.core.dispatch_keys import ALL_KEYS, AUTOCAST, local_keys
 from numtorch.core.dispatcher import OPERATORS, OperatorEntry
@@ -186,7 +186,7 @@ def _panels(weight: Tensor, is_transposed: bool, *others: Tensor | None) -> Pane
     """Those of a weight that may be used so. It is packed now, if this is its first product."""
     if type(weight) is not PackedParameter or weight.ranges is not None:
         return None
-    if is_grad_enabled() and any(each is not None and each.requires_grad for each in others):
+    if may_be_differentiated(*others):
         raise RuntimeError("a product with a packed weight has no gradient. Use no_grad(), or the original model.")
     packed = weight.panels or weight.pack(is_transposed)
     if weight.is_transposed != is_transposed:

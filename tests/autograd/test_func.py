@@ -61,7 +61,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("order", itertools.product(("grad", "jvp", "vmap"), repeat=3), ids="-".join)
+@pytest.mark.parametrize("order", [*itertools.product(("grad", "jvp", "vmap"), repeat=3)], ids="-".join)
 def test_any_nesting_under_autograd(order):
     def results(t, f):
         x, w = (each.requires_grad_() for each in inputs(t, 3, 3))
@@ -345,3 +345,34 @@ def test_tangents_of_logcumsumexp_by_finite_differences():
     x = numtorch.tensor([[0.5, -2, 3, 1], [40, -30, 2, 41]], dtype=numtorch.float64, requires_grad=True)
     assert numtorch.autograd.gradcheck(lambda x: x.logcumsumexp(1), x, check_forward_ad=True)
     assert numtorch.autograd.gradgradcheck(lambda x: x.logcumsumexp(1), x, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("name", ["jacrev", "jacfwd", "hessian"])
+def test_inside_inference_mode(name):
+    transformed, x = getattr(numtorch.func, name)(lambda x: x.softmax(0).cumprod(0)), numtorch.tensor([1.0, 0.5, 2])
+    with numtorch.inference_mode():
+        got = transformed(x)
+    assert got.any() and got.equal(transformed(x))
+
+
+def test_distributions_check_a_whole_batch():
+    def density(scale):
+        return numtorch.distributions.MultivariateNormal(numtorch.zeros(2), scale.diag()).log_prob(scale)
+
+    scales = numtorch.tensor([[1.0, 2], [3, 4]])
+    numtorch.testing.assert_close(numtorch.vmap(density)(scales), numtorch.stack([*map(density, scales)]))
+    with pytest.raises(ValueError, match="constraint"):
+        numtorch.vmap(density)(scales - 1.5)
+
+
+def test_per_sample_gradients_under_autocast():
+    gradients = numtorch.vmap(numtorch.func.grad(lambda w, x: (x @ w).sum()), (None, 0))
+    with numtorch.autocast("cpu", numtorch.bfloat16):
+        assert gradients(numtorch.ones(1, 1), numtorch.tensor([[[2.0]], [[3]]])).flatten().tolist() == [2, 3]
+
+
+def test_an_optimised_model_can_be_batched_and_has_no_tangent():
+    model, x = numtorch.optimize(numtorch.nn.Conv2d(17, 32, 3).eval(), "int8"), numtorch.randn(2, 1, 17, 5, 5)
+    numtorch.testing.assert_close(numtorch.vmap(model)(x), numtorch.stack([*map(model, x)]))
+    with pytest.raises(RuntimeError, match="has a tangent"), numtorch.no_grad():
+        numtorch.func.jvp(model, (x[0],), (x[1],))

@@ -211,8 +211,8 @@ def test_mistakes(action, error, message):
 
 def test_the_table_and_the_trace():
     rows = [line.split()[:2] for line in library.dispatch_table(numtorch.sin).splitlines()[1:]]
-    assert [row for row in rows if row[0] in ("Autograd", "Batched", "CPU")] == [
-        ["Batched", "fallthrough"], ["Autograd", "wrapper"], ["CPU", "default"],
+    assert [row for row in rows if row[0] in ("Autograd", "Tracer", "CPU")] == [
+        ["Tracer", "fallthrough"], ["Autograd", "wrapper"], ["CPU", "default"],
     ]  # fmt: skip
     x = numtorch.ones(1, requires_grad=True)
     with library.trace_dispatch() as trace:

@@ -134,12 +134,6 @@ def test_a_dispatch_mode_sees_primitives_below_autograd(lib, x, y):
     return forward, ("aten.cos", 1, {}) in log, result, y.grad
 
 
-def test_a_subclass_cannot_have_its_own_dispatch():
-    wrapper = type("Wrapper", (numtorch.Tensor,), {"__torch_dispatch__": classmethod(print)})
-    with pytest.raises(NotImplementedError, match="__torch_dispatch__"):
-        wrapper([1.0])
-
-
 @agrees(order=1)
 def test_a_dispatch_mode_finds_products_under_their_public_name(lib, x, y):
     def double_products(func, args, kwargs):

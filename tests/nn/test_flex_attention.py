@@ -52,7 +52,7 @@ def kernel_calls(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(("score_mod", "mask_mod"), zip(SCORE_MODS, [*MASK_MODS, "window"], strict=True))
+@pytest.mark.parametrize(("score_mod", "mask_mod"), [*zip(SCORE_MODS, [*MASK_MODS, "window"], strict=True)])
 def test_both_ways_give_pytorchs_results(score_mod, mask_mod, kernel_calls):
     *_, their_mask, want, want_sums = attended(torch, score_mod, mask_mod)
     for has_grad in False, True:

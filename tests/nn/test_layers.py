@@ -153,8 +153,3 @@ def test_a_parameter_needs_a_tensor():
 )
 def test_bad_arguments(source, device):
     compare_errors(lambda lib, x, classes: evaluate(source, lib, x=x, classes=classes), Y, CLASSES)
-
-
-def test_sparse_embeddings_are_refused():
-    with pytest.raises(NotImplementedError, match="sparse"):
-        numtorch.nn.Embedding(3, 2, sparse=True)(numtorch.tensor([0]))

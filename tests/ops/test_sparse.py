@@ -292,3 +292,25 @@ def test_under_transforms_and_compile():
     for transform in lambda f: func.vmap(func.grad(f, (0, 1)), (None, 0)), func.hessian, numtorch.compile:
         given = a.values(), m[0] if transform in (func.hessian, numtorch.compile) else m
         numtorch.testing.assert_close(transform(loss)(*given), transform(plain)(*given))
+
+
+def test_mixed_precision():
+    table, scaler = (
+        numtorch.nn.Embedding.from_pretrained(numtorch.ones(3, 2), False, sparse=True),
+        numtorch.GradScaler("cpu"),
+    )
+    with numtorch.autocast("cpu", numtorch.bfloat16):
+        result = numtorch.sparse.mm(numtorch.eye(2).to_sparse().requires_grad_(), table(numtorch.tensor([0, 2])))
+    scaler.scale(result.float().sum()).backward()
+    scaler.step(numtorch.optim.SGD(table.parameters(), 1))
+    assert result.dtype is numtorch.bfloat16 and table.weight[:, 0].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_assert_close(layout):
+    matrix = sparse(numtorch, layout, 4, 5)
+    numtorch.testing.assert_close(matrix, matrix.clone())
+    numtorch.testing.assert_close(matrix, matrix.to_dense(), check_layout=False)
+    for other in matrix * 2, sparse(numtorch, layout, 4, 5, seed=1), matrix.to_dense():
+        with pytest.raises(AssertionError):
+            numtorch.testing.assert_close(matrix, other)

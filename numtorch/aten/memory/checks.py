@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from numtorch import dtypes
-from numtorch.aten.define import export, primitive
+from numtorch.aten.define import composite, export, primitive
 from numtorch.aten.define.batching import batching_rule
 from numtorch.core import Spec, Tensor, TensorIterator, allocate, planned
 from numtorch.core.batching import BatchedTensor, Call
+from numtorch.core.levels import innermost
 from numtorch.kernels.scalar import require
 from numtorch.kernels.space import Failure, Launch
 
@@ -41,6 +42,12 @@ def expect(condition: Tensor, message: str, culprit: Tensor | None = None) -> No
         if culprit is None or type(culprit) is BatchedTensor or str(error) != message:
             raise
         raise RuntimeError(f"{message}, got {culprit.amin().item()} to {culprit.amax().item()}") from None
+
+
+@composite(function=True, method=True)
+def _is_all_true(input: Tensor) -> Tensor:
+    """`all`, for a check. Under `vmap` it covers all samples, so a program may branch on it."""
+    return innermost(input).all()
 
 
 @export

@@ -10,7 +10,7 @@ from numtorch.aten.nn.windows import Window
 from numtorch.aten.quantized.panels import PANEL, PER_WORD, Panels, group_of, words_of
 from numtorch.aten.shape.cat import stack
 from numtorch.aten.shape.padding import constant_pad_nd
-from numtorch.core import Out, Shape, Spec, Tensor, allocate, planned
+from numtorch.core import Out, Shape, Spec, Tag, Tensor, allocate, planned
 from numtorch.core.backend import BACKENDS
 from numtorch.core.device import CPU
 from numtorch.core.spec import check_same_device
@@ -101,6 +101,11 @@ def _as_byte(value: Scalar, inverse: Scalar, zero_point: Scalar) -> Scalar:
     return (level + 1.5 * 2**23).view(dtypes.int32).to(dtypes.uint8)  # the sum rounds to a whole number
 
 
+@primitive(is_flat=True, tags={Tag.elementwise})
+def _quantized_bytes(input: Tensor, inverse: Tensor, zero_point: int) -> Tensor:
+    return mapped("quantize", _as_byte, input, inverse, float(zero_point))
+
+
 def _whole_words(pixels: Tensor, kind: str) -> Tensor:
     extra = -pixels.shape[-1] % PER_WORD[kind]
     return constant_pad_nd(pixels, (0, extra)) if extra else pixels
@@ -122,7 +127,7 @@ def convolution(input: Tensor, panels: Panels, bias: Tensor | None, window: Wind
     if steps is None:  # each sample has a scale of its own
         steps = pixels.abs().amax((1, 2, 3), True).float().clamp(min=1e-30) / 127
         scales = scales * steps
-    levels = mapped("quantize", _as_byte, pixels, steps.reciprocal(), float(panels.zero_point))
+    levels = _quantized_bytes(pixels, steps.reciprocal(), panels.zero_point)
     result = _byte_sums(levels, panels.words, panels.sums, window, panels.zero_point).float() * scales
     return (result if bias is None else result + bias).to(input.dtype).movedim(-1, 1)
 

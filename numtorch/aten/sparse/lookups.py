@@ -7,13 +7,17 @@ from numtorch.aten.factories.ranges import arange
 from numtorch.aten.sparse.pattern import Pattern, unravelled
 from numtorch.aten.sparse.tensor import from_values
 from numtorch.core import Dims, Tensor
+from numtorch.core.batching import BatchedTensor
 from numtorch.core.formats import sparse_coo
+from numtorch.core.levels import layers
 
 
 @composite()
 def embedding_sparse_backward(
     grad: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Tensor:
+    if any(isinstance(each, BatchedTensor) for x in (grad, indices) for each in layers(x)):
+        raise RuntimeError("vmap: a sparse gradient cannot be batched. Make the embedding with sparse=False.")
     if scale_grad_by_freq:
         raise RuntimeError("embedding(): scale_grad_by_freq is not supported with sparse gradients")
     rows, values = indices.flatten().long(), grad.reshape(indices.numel(), grad.shape[-1])

@@ -79,7 +79,7 @@ class SparseTensor(Wrapper):
             f"layout={self.layout}",
         ]
         facts = [f"device='{self.device}'"] * (not self.is_cpu) + facts + list(printing.history_suffixes(self))
-        return printing.with_suffixes(f"tensor({body}", facts, 7, starts_line=True)
+        return printing.with_suffixes(f"tensor({body}", facts, 7, starts_line=self.is_sparse)
 
     def is_contiguous(self, memory_format: Any = None) -> bool:
         return False

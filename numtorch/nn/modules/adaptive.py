@@ -53,7 +53,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         if target_.ndim > 1 or input_.shape[:-1] != target_.shape:
             raise RuntimeError(f"{self._get_name()}(): targets {list(target_.shape)} do not fit {list(input_.shape)}")
         input, target = input_.reshape(-1, input_.shape[-1]), target_.reshape(-1)
-        if ((target < 0) | (target >= self.n_classes)).any():
+        if not (~((target < 0) | (target >= self.n_classes)))._is_all_true():
             raise RuntimeError(f"{self._get_name()}(): targets must be from 0 to {self.n_classes - 1}")
         within, in_head = input.new_zeros(len(target)), target
         for number, (start, end) in enumerate(itertools.pairwise(self.cutoffs)):
