@@ -9,6 +9,7 @@ from numtorch.autograd.forward_level import ForwardLevel
 from numtorch.autograd.grad_level import Linearization
 from numtorch.core import Tensor, levels
 from numtorch.core.batching import BatchLevel
+from numtorch.core.frames import with_room
 from numtorch.core.functionalization import FunctionalLevel
 
 # It gives two lists of leaves: the outputs, and those that the transform only passes on.
@@ -19,10 +20,14 @@ def _each(function: Callable[[Tensor], Any], leaves: Sequence[Any]) -> list[Any]
     return [function(each) if isinstance(each, Tensor) else each for each in leaves]
 
 
+def _deep(function: Callable[..., Any], *arguments: Any) -> Any:
+    return with_room(function, *arguments) if len(levels.current()) == 1 else function(*arguments)
+
+
 def batched(function: Callable[[int], Any], size: int, randomness: str) -> Any:
     """The function is given the number of its level, for the next two."""
     with BatchLevel(size, randomness):
-        return function(len(levels.current()))
+        return _deep(function, len(levels.current()))
 
 
 def _add_batch_dim(tensor: Tensor, dim: int, number: int) -> Tensor:
@@ -56,7 +61,7 @@ def push_forward(function: Function, primals: Sequence[Tensor], tangents: Sequen
     try:
         duals = list(map(level.dual, primals, tangents))
         with level:
-            outputs, others = function(*duals)
+            outputs, others = _deep(function, *duals)
         return list(outputs), [level.unpack(each)[1] for each in outputs], list(others)
     finally:
         level.close()

@@ -158,7 +158,7 @@ def of_results(op: OperatorEntry, arguments: Arguments, given: Arguments, result
         return [None] * len(results)
     if is_generated and not derivative.inputs:
         return [None] * len(results)
-    named, tangents = (dict(zip(op.argument_names, each, strict=True)) for each in (arguments, given))
+    named, tangents = dict(zip(op.argument_names, arguments)), dict(zip(op.argument_names, given))  # noqa: B905
     if rule := op.jvp_rule or (linear if Tag.view in op.tags else None):
         return rule(op, named, tangents, results)
     is_real = not any(each._spec.dtype.is_complex for each in (*tensors_of(op, arguments), *results[:1]))

@@ -17,6 +17,7 @@ from types import ModuleType
 
 from numtorch.cli import JOB_FLAGS, precompile
 from numtorch.compat import alias, extensions
+from numtorch.core.frames import with_room
 from numtorch.kernels.cpu import pool
 
 # What `python -m` itself calls. runpy's public functions restore `__main__` when the code ends, which is too early for
@@ -35,7 +36,7 @@ def _set_path(first: str) -> None:
 def _hide_own_frames(error: BaseException) -> None:
     """The error still ends the interpreter, so the exit status, or the death by SIGINT, is Python's own."""
     report, traceback = sys.excepthook, error.__traceback__
-    while traceback is not None and traceback.tb_frame.f_globals is globals():
+    while traceback is not None and traceback.tb_frame.f_globals["__name__"] in (__name__, with_room.__module__):
         traceback = traceback.tb_next
     sys.excepthook = lambda kind, value, _: report(kind, value.with_traceback(traceback), traceback)
 
@@ -92,7 +93,7 @@ def main(arguments: argparse.Namespace) -> None:
         precompile.start()
     sys.argv[:] = program
     try:
-        _run(sys.argv[0], arguments.kind)
+        with_room(_run, sys.argv[0], arguments.kind)
     except BaseException as error:
         extensions.note_refused_libraries(error)
         _hide_own_frames(error)

@@ -6,6 +6,7 @@ decomposition in other ops, and a loop. See Note [Levels], and `aten/define/batc
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -80,7 +81,7 @@ class Call:
 
     def __init__(self, level: BatchLevel, op: OperatorEntry, arguments: Arguments) -> None:
         self.level, self.size, self.op = level, level.size, op
-        self.arguments = dict(zip(op.argument_names, arguments, strict=True))
+        self.arguments = dict(zip(op.argument_names, arguments))  # noqa: B905 (the keyword doubles its time)
 
     def has(self, *values: Any) -> bool:
         """Whether one of these is batched."""
@@ -101,8 +102,7 @@ class Call:
 
     def run(self, **changes: Any) -> Any:
         """The op, with these arguments changed, and with their values in the places of other batched tensors."""
-        given = list((self.arguments | changes).values())
-        return dispatch(self.op, *map_arguments(self.level.value_of, self.op, given))
+        return dispatch(self.op, *map_arguments(self.level.value_of, self.op, (self.arguments | changes).values()))
 
     def per_sample(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The results of a function that is written for one sample."""
@@ -113,6 +113,11 @@ class Call:
 
 def rule_for(op: OperatorEntry) -> BatchingRule | None:
     return op.batching_rule or next((rule for tag, rule in RULES_BY_TAG.items() if tag in op.tags), None)
+
+
+@functools.cache
+def _facts(op: OperatorEntry, own_rule: BatchingRule | None) -> tuple[bool, bool, BatchingRule | None]:
+    return Tag.nondeterministic_seeded in op.tags, Tag.view in op.tags and not op.hides_base, own_rule or rule_for(op)
 
 
 def _stacked(op: OperatorEntry, results: list[Any]) -> Any:
@@ -164,17 +169,18 @@ class BatchLevel(Level):
     def process(self, op: OperatorEntry, keys: DispatchKeySet, arguments: Arguments) -> Any:
         is_batched = False
         for each in tensors_of(op, arguments):
-            is_batched = is_batched or (type(each) is BatchedTensor and each._level is self)
-        if Tag.nondeterministic_seeded in op.tags:
+            if is_batched := type(each) is BatchedTensor and each._level is self:
+                break
+        is_random, is_view, rule = _facts(op, op.batching_rule)
+        if is_random:
             if self.randomness != "different":
                 return self._drawn_once(op, arguments)
         elif not is_batched:
             return self.below(dispatch, op, *arguments)
         call = Call(self, op, arguments)
-        for target in map(call.arguments.get, op.writes if op.is_in_place or not op.batching_rule else ()):
-            if isinstance(target, Tensor) and not self.owns(target):
+        for name in op.writes if op.is_in_place or not op.batching_rule else ():
+            if isinstance(target := call.arguments[name], Tensor) and not self.owns(target):
                 self.refuse_write(op, target)
-        rule = rule_for(op)
         result = self.below(lambda: rule(call, **call.arguments)) if rule else NotImplemented
         if result is NotImplemented:
             steps = op.implicit_kernel or op.decomposition
@@ -183,8 +189,8 @@ class BatchLevel(Level):
             result = self.below(self._looped, op, arguments)
         if op.is_in_place:
             return arguments[0]
-        result = map_results(self.wrap, result)
-        if Tag.view in op.tags and not op.hides_base:
+        result = self.wrap(result) if isinstance(result, Tensor) else map_results(self.wrap, result)
+        if is_view:
             mark_views(result, arguments[0])
         return result
 

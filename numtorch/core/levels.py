@@ -151,7 +151,7 @@ def tensors_of(op: OperatorEntry, arguments: Arguments) -> list[Tensor]:
     return found
 
 
-def map_arguments(function: Callable[[Any], Any], op: OperatorEntry, arguments: Arguments) -> list[Any]:
+def map_arguments(function: Callable[[Any], Any], op: OperatorEntry, arguments: Iterable[Any]) -> list[Any]:
     mapped = list(arguments)
     for place in op.tensor_places:
         value = mapped[place]
@@ -174,8 +174,12 @@ def dispatch(op: OperatorEntry, *arguments: Any) -> Any:
     """Call an op with its kernel's arguments, past its entry point."""
     state = local.keys
     keys = state.included
-    for each in tensors_of(op, arguments):
-        keys |= each._keys
+    for place in op.tensor_places:  # `tensors_of`, inlined, since each level comes here for each op
+        if isinstance(value := arguments[place], Tensor):
+            keys |= value._keys
+        elif type(value) in (tuple, list):
+            for each in value:
+                keys |= 0 if each is None else each._keys
     keys &= state.allowed
     return (op.table.get(keys) or op.lookup(keys))(*arguments)
 

@@ -41,11 +41,15 @@ def shifted(call: Call, dim: Any, rank: int) -> Any:
 
 
 def pointwise(call: Call, **arguments: Any) -> Any:
-    tensors = _tensors(arguments)
-    specs = [each._spec for each in tensors.values()]
-    rank = max([spec.ndim for spec in specs])
-    changes: dict[str, Any] = {name: call.aligned(each, rank) for name, each in tensors.items()}
-    if any(spec.dtype is not specs[0].dtype for spec in specs) and call.op.name != "copy_":
+    tensors, changes, specs, rank, is_mixed = {}, {}, [], 0, False
+    for name, each in arguments.items():  # in plain loops, as half of all calls come here
+        if isinstance(each, Tensor):
+            tensors[name] = each
+            specs.append(spec := each._spec)
+            rank, is_mixed = rank if rank > spec.ndim else spec.ndim, is_mixed or spec.dtype is not specs[0].dtype
+    for name, each in tensors.items():
+        changes[name] = call.aligned(each, rank)
+    if is_mixed and call.op.name != "copy_":
         common = common_dtype(specs)  # a 0-dim tensor has less say in it than its batch would have
         for name, each in tensors.items():
             if not each.ndim and call.has(each) and each.dtype is not dtypes.bool and name not in call.op.writes:

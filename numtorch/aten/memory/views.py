@@ -345,7 +345,7 @@ def _batched_squeeze(call: Call, input: Tensor, dim: Shape | None) -> Tensor:
 
 @batching_rule(unsqueeze)
 def _batched_unsqueeze(call: Call, input: Tensor, dim: int) -> Tensor:
-    return call.run(dim=batching.shifted(call, dim, input._spec.ndim + 1))
+    return call.all(input).unsqueeze(wrap_dim("unsqueeze", dim, input._spec.ndim + 1) + 1)
 
 
 @batching_rule(expand)

@@ -1,7 +1,7 @@
 """Products with a matrix in compressed rows. Row j has the entries from starts[j] to starts[j + 1].
 
 The time goes into fetching the dense rows that the entries name, so each kernel asks for those some entries ahead.
-Every sum is in the order of the entries. A kernel returns 1 for an index that is out of bounds, and does not use it.
+No sum depends on the threads. A kernel returns 1 for an index that is out of bounds, and does not use it.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ from numtorch.kernels.space import Launch, ceil_div
 
 _WORDS = pointer(dtypes.int64)
 AHEAD = 16  # entries
+NEAR = 4 << 20  # bytes of a dense matrix that the caches hold, so that asking ahead only costs time
 PICKED = 512  # entries that are sorted out at a time
 LINE, MOST_LINES = 64, 8  # that are fetched of a row; the processor finds the rest
 
@@ -56,15 +57,24 @@ def _fetch(row: Pointer, width: int) -> None:
 
 
 @routine
-def _are_wrong(starts: Pointer, columns: Pointer, top: int, bottom: int, sizes: Sizes) -> bool:
-    """The indices of these rows."""
-    is_wrong = False
+def _are_disordered(starts: Pointer, top: int, bottom: int, sizes: Sizes) -> bool:
+    is_wrong = (starts[top] < 0) | (starts[bottom] > sizes.entries)
     for row in range(top, bottom):
         is_wrong |= starts[row] > starts[row + 1]
-    if is_wrong or starts[top] < 0 or starts[bottom] > sizes.entries:
-        return True
-    for entry in range(starts[top], starts[bottom]):
-        is_wrong |= (columns[entry] < 0) | (columns[entry] >= sizes.columns)
+    return is_wrong
+
+
+@routine
+def _is_outside(column: int, sizes: Sizes) -> bool:
+    return (column | (sizes.columns - 1 - column)) < 0
+
+
+@routine
+def _are_wrong(starts: Pointer, columns: Pointer, top: int, bottom: int, sizes: Sizes) -> bool:
+    """The indices of these rows."""
+    is_wrong = _are_disordered(starts, top, bottom, sizes)
+    for entry in range(starts[top], starts[top] if is_wrong else starts[bottom]):
+        is_wrong |= _is_outside(columns[entry], sizes)
     return is_wrong
 
 
@@ -72,16 +82,30 @@ def product(
     block: int, result: Pointer, starts: Pointer, columns: Pointer, values: Pointer, dense: Pointer, sizes: Sizes,
     each: int, wide: Static,
 ) -> int:  # fmt: skip
+    """A row's even and odd entries have a sum each, so that no addition waits for the last."""
     top, bottom, width = block * each, lesser((block + 1) * each, sizes.rows), sizes.width
-    if _are_wrong(starts, columns, top, bottom, sizes):
+    if _are_disordered(starts, top, bottom, sizes):
         return 1
+    step, is_far = lanes(dense, wide), address_of(dense + sizes.columns * width) - address_of(dense) > NEAR
     for row in range(top, bottom):
-        for i in range(0, width, lanes(dense, wide)):
-            total, count = splat(0, dense, wide), lesser(width - i, lanes(dense, wide))
-            for entry in range(starts[row], starts[row + 1]):
-                _fetch(dense + (columns[lesser(entry + AHEAD, sizes.entries - 1)] * width + i), count)
-                total = fma(values[entry], load_first(dense + (columns[entry] * width + i), count, 0, wide), total)
-            store_first(result + (row * width + i), count, total)
+        for i in range(0, width, step):
+            even, odd, count, part = splat(0, dense, wide), splat(0, dense, wide), lesser(width - i, step), dense + i
+            entry, end = starts[row], starts[row + 1]
+            while entry + 1 < end:
+                one, other = columns[entry], columns[entry + 1]
+                if _is_outside(one, sizes) | _is_outside(other, sizes):
+                    return 1
+                if is_far and entry + AHEAD + 1 < sizes.entries:
+                    _fetch(part + columns[entry + AHEAD] * width, count)
+                    _fetch(part + columns[entry + AHEAD + 1] * width, count)
+                even = fma(values[entry], load_first(part + one * width, count, 0, wide), even)
+                odd = fma(values[entry + 1], load_first(part + other * width, count, 0, wide), odd)
+                entry += 2
+            if entry < end:
+                if _is_outside(columns[entry], sizes):
+                    return 1
+                even = fma(values[entry], load_first(part + columns[entry] * width, count, 0, wide), even)
+            store_first(result + (row * width + i), count, even + odd)
     return 0
 
 
