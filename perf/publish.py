@@ -29,7 +29,8 @@ def compiled_section(rows: Sequence[Row]) -> str:
 def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     """Those for which there are rows."""
     swept = [row for row in rows if "The sweep" in row.sets]
-    compared = [row for row in results.compared(rows) if "The sweep" not in row.sets]
+    apart = {name: [row for row in rows if row.family.lower() == name] for name in ("transforms", "export")}
+    compared = [row for row in results.compared(rows) if "The sweep" not in row.sets and row.family.lower() not in apart]
     on_one = {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)}
 
     def more(row: Row) -> list[str]:
@@ -59,6 +60,8 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
             f"### {family}\n\n{table(headings, lines(some))}" for family, some in by_family(compared).items()
         ),
     }
+    for name, own in apart.items():
+        found[name] = results.score_table(own) + "\n" + table(results.HEADINGS[:4], (row.cells()[:4] for row in own))
     return {name: text for name, text in found.items() if re.search(r"--- \|\n\|", text)}
 
 
@@ -88,10 +91,11 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = [row for path in arguments.two_threads for row in results.load(path)]
     for name, section in sections(rows, results.load(arguments.one_thread) if arguments.one_thread else []).items():
-        page = DOCS / ("inference.md" if name == "inference" else "performance.md")
+        page = DOCS / (f"{name}.md" if name in ("inference", "transforms", "export") else "performance.md")
         before, _, after = re.split(f"<!-- /?{name} -->\n", page.read_text())
         page.write_text(f"{before}<!-- {name} -->\n{section}<!-- /{name} -->\n{after}")
-    draw(rows, DOCS / "performance.svg")
+    if any("The sweep" in row.sets for row in rows):  # a whole run
+        draw(rows, DOCS / "performance.svg")
 
 
 if __name__ == "__main__":
