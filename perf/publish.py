@@ -30,7 +30,9 @@ def sections(rows: list[Row], alone: list[Row]) -> dict[str, str]:
     """Those for which there are rows."""
     swept = [row for row in rows if "The sweep" in row.sets]
     apart = {name: [row for row in rows if row.family.lower() == name] for name in ("transforms", "export")}
-    compared = [row for row in results.compared(rows) if "The sweep" not in row.sets and row.family.lower() not in apart]
+    compared = [
+        row for row in results.compared(rows) if "The sweep" not in row.sets and row.family.lower() not in apart
+    ]
     on_one = {(row.family, row.name): f"{row.ratio():.2f}" for row in results.compared(alone)}
 
     def more(row: Row) -> list[str]:

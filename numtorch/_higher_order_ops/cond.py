@@ -20,6 +20,8 @@ def check_alike(first: Sequence[Any], second: Sequence[Any]) -> None:
 
 def choose(pred: Tensor, if_true: Branch, if_false: Branch, operands: Sequence[Any]) -> list[Any]:
     """`cond` on flat lists. Where samples differ, both branches run, and each gives its own samples their gradients."""
+    if (stack := levels.current()) and stack[-1].is_tracer:
+        return stack[-1].branch(pred, (if_true, if_false), operands)  # type: ignore[attr-defined]
     if not any(isinstance(each, BatchedTensor) for each in levels.layers(pred)):
         return list((if_true if pred else if_false)(*operands))
     flag, sides = pred.reshape(()).bool(), []

@@ -110,7 +110,11 @@ def _by_formulas(
 
 
 def transposed(
-    function: Callable[..., Sequence[Any]], primals: Sequence[Tensor], tangents: Sequence[Tensor], user: str | None
+    function: Callable[..., Sequence[Any]],
+    primals: Sequence[Tensor],
+    tangents: Sequence[Tensor],
+    user: str | None,
+    probe: int = 1,
 ) -> list[Any]:
     """The tangents of a function's results, by two backward passes. `user` names code that may not allow that."""
     with saved_hooks.suspended():
@@ -122,8 +126,9 @@ def transposed(
             seeds = dict(zip(live, probes, strict=True))
             return first.pull_back(list(map(seeds.get, range(len(results)))), False, True)
 
-        # Any point would do but zero, where a formula may have a kink that cancels only in its value.
-        probes = [carrier.new_ones(x.shape, dtype=x.dtype, device=x.device) for x in map(results.__getitem__, live)]
+        probes = [
+            carrier.new_full(x.shape, probe, dtype=x.dtype, device=x.device) for x in map(results.__getitem__, live)
+        ]
         gradients, second = linearized(pull_back, probes)
         if user and any(each is not None and not root for each, root in zip(gradients, second.roots, strict=True)):
             raise NotImplementedError(f"{user} has no forward derivative, and its backward cannot be differentiated")
@@ -145,7 +150,9 @@ def _by_transposing(op: OperatorEntry, arguments: Arguments, given: Arguments) -
         return _as_results(_on_a_copy(op, *map_arguments(lambda _: next(replacements), op, arguments)))
 
     user = None if op.namespace == BUILT_IN else f"{op.full_name}()"
-    return transposed(function, [flat[place] for place in places], [seeds[place] for place in places], user)
+    # At zero a formula may have a kink that cancels only in its value. But a factorisation refuses most other gradients.
+    probe = int(Tag.host not in op.tags)
+    return transposed(function, [flat[place] for place in places], [seeds[place] for place in places], user, probe)
 
 
 def of_results(op: OperatorEntry, arguments: Arguments, given: Arguments, results: Sequence[Any]) -> Sequence[Any]:

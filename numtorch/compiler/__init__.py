@@ -22,8 +22,9 @@ from numtorch.compiler._state import (
     set_stance,
 )
 from numtorch.compiler._symbolic import SymFloat, SymInt
+from numtorch.kernels import recording as _recording
 
-is_dynamo_compiling = is_compiling
+is_dynamo_compiling = _recording.is_compiling
 assume_constant_result = allow_in_graph  # a promise that numtorch has no use for: it traces the function, or runs it
 
 __all__ = [

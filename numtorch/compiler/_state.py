@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
+from numtorch.core import levels
 from numtorch.errors import lacking
 from numtorch.kernels import recording
-from numtorch.kernels.recording import is_compiling as is_compiling
 
 AS_IT_IS = "each weight's own"  # as a precision of freezing
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -103,9 +103,14 @@ def _swap_stance(new: Stance) -> Stance:
     return before
 
 
+def is_compiling() -> bool:
+    """Whether the calling code is being traced, by `compile` or `export`. In compiled code it is the constant True."""
+    return recording.local.recorder is not None or (bool(levels.current()) and levels.is_tracing())
+
+
 def is_exporting() -> bool:
-    """False: numtorch has no `export`."""
-    return False
+    """Whether `export`, or ONNX's exporter, is tracing the calling code."""
+    return levels.is_tracing()
 
 
 def cudagraph_mark_step_begin() -> None:

@@ -24,6 +24,8 @@ _SYMBOLS = {
 
 
 class ShapeEnvironment:
+    keeps_symbols = False  # whether an op may be given one for a number
+
     def __init__(self, require: Callable[[str], None]) -> None:
         self.require = require
         self.least: dict[str, int] = {}
@@ -104,6 +106,9 @@ class SymbolicNumber(Symbolic):
     def __float__(self) -> float:
         return float(self.specialised())
 
+    def __trunc__(self) -> Any:
+        return self if type(self.hint) is int else self.through(math.trunc, "math.trunc")
+
     def __floor__(self) -> Any:
         return self if type(self.hint) is int else self.through(math.floor, "math.floor")
 
@@ -123,6 +128,8 @@ class SymbolicNumber(Symbolic):
 
     def item(self) -> Any:
         """What an op takes as a number. It is not the hint, so a result's shape that depends on it comes out wrong."""
+        if self._environment.keeps_symbols:
+            return self
         if self.text in self._environment.settled:
             return self.hint
         self._environment.refused = self

@@ -32,7 +32,7 @@ from numtorch.core.overloads import as_aten_call
 from numtorch.core.overrides import call_handlers, handler_of, has_mode, overriding
 from numtorch.core.return_types import named_results
 from numtorch.core.schema import REQUIRED, Argument, Kind, Schema
-from numtorch.core.shapes import as_int, as_ints
+from numtorch.core.shapes import Symbolic, as_int, as_ints
 from numtorch.core.tensor import Tensor
 
 NUMBERS = frozenset(dtypes.OF_NUMBER)
@@ -56,6 +56,8 @@ def as_number(value: Any) -> Any:
     for kind, plain in _PLAIN_NUMBERS.items():
         if isinstance(value, kind):
             return plain(value)
+    if isinstance(value, Symbolic):  # export's
+        return value
     raise TypeError
 
 

@@ -6,6 +6,7 @@ view then repeats the ops that made it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from numtorch.core.dispatch_keys import DispatchKeySet
@@ -18,7 +19,7 @@ from numtorch.core.tensor import Tensor
 Step = tuple[OperatorEntry, Arguments, int | None]
 _SCATTERS = {"select": "select_scatter", "slice.Tensor": "slice_scatter", "diagonal": "diagonal_scatter"}
 _SELF_INVERSE = "alias", "detach", "t", "transpose", "_conj", "_neg_view"
-_RESHAPES = "view.default", "squeeze", "unsqueeze"
+_RESHAPES = "view.default", "squeeze", "unsqueeze", "reshape", "flatten", "unflatten", "contiguous"
 
 
 class _Memory:
@@ -44,19 +45,25 @@ class FunctionalTensor(LevelTensor):
         return self.clone()._value.tolist()
 
 
-def _written_into(whole: Tensor, part: Tensor, step: Step) -> Tensor:
+def _by_writing(whole: Tensor, part: Tensor, step: Step) -> Tensor:
+    (op, rest, number), twin = step, whole.new_empty_strided(whole.shape, whole.stride()).copy_(whole)
+    view = dispatch(op, twin, *rest)
+    (view if number is None else view[number]).copy_(part)
+    return twin
+
+
+def written_into(whole: Tensor, part: Tensor, step: Step, otherwise: Callable[..., Tensor] = _by_writing) -> Tensor:
     """What the whole would be, had the view of this step been given the part's values."""
-    op, rest, number = step
+    op, rest, _ = step
+    if op.name == "slice.Tensor":
+        rest = (*rest[:3], rest[3] or 1)  # its other forms want a step
     if op.name in _SCATTERS:
         return OPERATORS[_SCATTERS[op.name]].entry(whole, part, *rest)
     if op.name in _SELF_INVERSE:
         return dispatch(op, part, *rest)
     if op.name in _RESHAPES:
         return part.reshape(whole.shape)
-    twin = whole.new_empty_strided(whole.shape, whole.stride()).copy_(whole)
-    view = dispatch(op, twin, *rest)
-    (view if number is None else view[number]).copy_(part)
-    return twin
+    return otherwise(whole, part, step)
 
 
 class FunctionalLevel(Level):
@@ -100,7 +107,7 @@ class FunctionalLevel(Level):
                 dispatch(op, wholes[-1], *rest) if number is None else dispatch(op, wholes[-1], *rest)[number]
             )
         for whole, step in zip(wholes[::-1], target._steps[::-1], strict=False):
-            value = _written_into(whole, value, step)
+            value = written_into(whole, value, step)
         spec = memory.original._spec
         if spec.is_dense and value._spec.strides != spec.strides:  # its views may depend on them
             value = OPERATORS["copy"].entry(value.new_empty_strided(spec.shape, spec.strides), value)

@@ -30,6 +30,11 @@ def current() -> tuple[Level, ...]:
     return local.keys.levels
 
 
+def is_tracing() -> bool:
+    """Whether `export` is running the program on tensors that have no values."""
+    return any(level.is_tracer for level in local.keys.levels)
+
+
 def switch(stack: tuple[Level, ...]) -> None:
     state = local.keys
     state.levels, state.included = stack, state.included | TRANSFORM if stack else state.included & ~TRANSFORM
@@ -43,7 +48,7 @@ class UnsafeWrite(RuntimeError):
 
 
 class Level:
-    has_tangents = False
+    has_tangents = is_tracer = False
 
     def __init__(self) -> None:
         self.notes: dict[int, Any] = {}  # by the ids of tensors that are not its own, until it is closed

@@ -169,9 +169,12 @@ def overloads_of(op: OperatorEntry) -> tuple[OpOverload, ...]:
     return tuple(OpOverload(op, each) for each in text.split("; "))
 
 
-def as_aten_call(op: OperatorEntry, values: Sequence[Any]) -> tuple[OpOverload, tuple[Any, ...], dict[str, Any]]:
+def as_aten_call(
+    op: OperatorEntry, values: Sequence[Any], order: Any = None
+) -> tuple[OpOverload, tuple[Any, ...], dict[str, Any]]:
     """From a kernel's arguments to the overload, args and kwargs that PyTorch would show a handler."""
-    for overload in (each for each in overloads_of(op) if "out" not in each._signature[1]):
+    overloads = overloads_of(op) if order is None else sorted(overloads_of(op), key=order)
+    for overload in (each for each in overloads if "out" not in each._signature[1]):
         shown, fits = overload._shown(values)
         if fits:
             break

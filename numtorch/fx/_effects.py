@@ -13,6 +13,7 @@ from numtorch.fx._names import name_of, public_path
 
 _IN_PLACE = "iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor setitem delitem"
 _WRITERS = frozenset([*_IN_PLACE.split(), "setattr", "delattr", "print", "backward", "_assert", "_assert_async"])
+_WRITERS |= {"_assert_scalar"}
 
 DECLARED: dict[int, Any] = {}  # by id: what `has_side_effect` was given
 

@@ -107,7 +107,7 @@ is_tracing = is_scripting
 
 def save(*args: object, **kwargs: object) -> NoReturn:
     """Always raises."""
-    raise NotImplementedError(_lacking("TorchScript and its files; save and load the state dict"))
+    raise NotImplementedError(_lacking("TorchScript and its files; use export.save(), onnx.export() or the state dict"))
 
 
 load = save

@@ -172,16 +172,20 @@ def _of_size(key: str, found: int, nbytes: int) -> None:
 
 
 class Archive(_Source):
-    def __init__(self, file: BinaryIO, map_file: Callable[[], mmap.mmap] | None) -> None:
+    def __init__(self, file: BinaryIO, map_file: Callable[[], mmap.mmap] | None, has_pickle: bool = True) -> None:
         super().__init__(file)
         self._zip, self.finish = self._first_archive(), self._end
         self.entries = {entry.filename.partition("/")[2]: entry for entry in self._zip.infolist()}
         self._require(0, sum(entry.compress_size for entry in self.entries.values()))  # so none overlap much
         if "constants.pkl" in self.entries:
             raise CheckpointError("it is a TorchScript archive, and numtorch has no TorchScript")
+        self._mapped, self.byte_order = None, _options.assumed_byte_order()
+        if not has_pickle:
+            return
+        if "models/model.json" in self.entries:
+            raise CheckpointError("it is an exported program. Use export.load()")
         if "data.pkl" not in self.entries:
             raise CheckpointError("it is a zip archive, but has no folder with a data.pkl, and so is no checkpoint")
-        self._mapped, self.byte_order = None, _options.assumed_byte_order()
         self.pickled = self.record(
             "data.pkl", max(_SMALL_PICKLE, _PICKLE_DEFLATION * self.entries["data.pkl"].compress_size)
         )

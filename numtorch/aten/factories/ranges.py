@@ -9,7 +9,7 @@ from numtorch import dtypes
 from numtorch.aten.define import check_fits
 from numtorch.aten.define.factory import TENSOR_OPTIONS, factory, fresh_spec
 from numtorch.aten.pointwise.arithmetic import result_type, spec_or_type
-from numtorch.core import Device, Out, Spec, Tensor, allocate, planned
+from numtorch.core import META, Device, Out, Spec, Tensor, allocate, planned
 from numtorch.core.iterator import Positions, TensorIterator, common_dtype
 from numtorch.core.shapes import Symbolic
 from numtorch.core.warning import warn
@@ -83,7 +83,7 @@ def arange(
 
 def counting(start: int, end: int, step: int = 1, *, device: Device) -> Tensor:
     """`arange` for ops whose bounds are sizes. On meta those may be symbols, which `arange` cannot take as numbers."""
-    if not any(isinstance(each, Symbolic) for each in (start, end, step)):
+    if device is not META or not any(isinstance(each, Symbolic) for each in (start, end, step)):
         return arange(start, end, step, device=device)
     length = (end - start + step - 1) // step if step > 0 else (start - end - step - 1) // -step
     return allocate(fresh_spec("arange", (length,), dtypes.int64, device))

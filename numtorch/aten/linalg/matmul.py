@@ -375,7 +375,7 @@ def _linear_node(input: Tensor, bias: Tensor | None) -> str | None:
     return "ViewBackward0" if bias is not None else "UnsafeViewBackward0" if input.ndim > 2 else "SqueezeBackward4"
 
 
-@composite(**FUNCTIONAL, out=True, node=_linear_node)
+@composite(**FUNCTIONAL, out=True, node=_linear_node, overloads="default(input, ...)")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """input @ weight.T + bias"""
     spec = weight._spec

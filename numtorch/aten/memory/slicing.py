@@ -130,7 +130,8 @@ def split_with_sizes(input: Tensor, split_sizes: Dims, dim: int = 0) -> tuple[Te
 
 @composite(
     method=False,
-    overloads="Tensor(tensor as self, split_size_or_sections as split_size: int, dim); sizes",
+    overloads="Tensor(tensor as self, split_size_or_sections as split_size: int, dim); "
+    "sizes(tensor as self, split_size_or_sections as split_size, dim)",
     node=lambda split_size_or_sections: "SplitBackward0" if isinstance(split_size_or_sections, int) else None,
 )
 def split(tensor: Tensor, split_size_or_sections: int | Dims, dim: int = 0) -> tuple[Tensor, ...]:

@@ -38,8 +38,7 @@ def tensor_split(
         return tuple(_slice(input, dim, start, stop, None) for start, stop in itertools.pairwise((0, *cuts, None)))
     if cuts <= 0:
         raise RuntimeError(f"tensor_split(): the number of sections must be positive, got {cuts}")
-    size, longer = divmod(input.shape[dim], cuts)
-    return split_with_sizes(input, [size + (number < longer) for number in range(cuts)], dim)
+    return split_with_sizes(input, [(input.shape[dim] + cuts - 1 - number) // cuts for number in range(cuts)], dim)
 
 
 def _define(name: str, last_dim: int, least_ndim: int, along: str) -> None:

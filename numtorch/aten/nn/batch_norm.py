@@ -22,7 +22,7 @@ def _statistics_dtype(input: Tensor, *parameters: Tensor | None) -> DType:
     return next(each.dtype for each in (*parameters, input) if each is not None)
 
 
-@composite(method=False, out=True)
+@composite(method=False, out=True, overloads="default(input, ...)")
 def native_batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
     training: bool, momentum: float, eps: float,
@@ -36,7 +36,7 @@ def native_batch_norm(
     return result, mean, scale
 
 
-@composite(method=False)
+@composite(method=False, overloads="default(input, ...)")
 def batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
     training: bool, momentum: float, eps: float, cudnn_enabled: bool,
@@ -58,7 +58,7 @@ def batch_norm_update_stats(
     return mean.to(dtype), deviation.square().to(dtype)
 
 
-@composite(method=False, saves_copies=("weight",))
+@composite(method=False, saves_copies=("weight",), overloads="default(input, ...)")
 def instance_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None,
     use_input_stats: bool, momentum: float, eps: float, cudnn_enabled: bool,
@@ -77,7 +77,7 @@ def instance_norm(
     return group_norm(input, input.shape[1] or 1, weight, bias, eps)
 
 
-@composite(method=False)
+@composite(method=False, overloads="default(input, ...)")
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5,
     cudnn_enabled: bool = True,

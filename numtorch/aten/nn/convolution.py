@@ -195,7 +195,7 @@ def _named_padding(
 def _define(rank: int) -> tuple[Op, Op]:
     name, transposed_name, ones, zeros = f"conv{rank}d", f"conv_transpose{rank}d", (1,) * rank, (0,) * rank
 
-    @composite(name=name, method=False, overloads="default; padding")
+    @composite(name=name, method=False, overloads="default(input, ...); padding(input, ...)")
     def conv(
         input: Tensor,
         weight: Tensor,
@@ -210,7 +210,7 @@ def _define(rank: int) -> tuple[Op, Op]:
             input, padding = _named_padding(name, input, weight, stride, padding, dilation)
         return _batched(name, rank, input, weight, bias, stride, padding, dilation, False, zeros, groups)
 
-    @composite(name=transposed_name, method=False, overloads="default" if rank == 1 else "input")
+    @composite(name=transposed_name, method=False, overloads=f"{'default' if rank == 1 else 'input'}(input, ...)")
     def conv_transpose(
         input: Tensor,
         weight: Tensor,

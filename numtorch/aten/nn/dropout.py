@@ -100,7 +100,7 @@ def _drops(op: str, input: Tensor, p: float, train: bool) -> bool:
     return True
 
 
-@composite(method=False, **RANDOM)
+@composite(method=False, **RANDOM, overloads="default(input, ...)")
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """In training, zero each element with probability `p`, and scale the others by 1 / (1 - p)."""
     if not _drops("dropout", input, p, train):

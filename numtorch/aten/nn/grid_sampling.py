@@ -63,7 +63,12 @@ def _check(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: i
         )
 
 
-@composite(method=False, recomputes=True, node=lambda input: f"GridSampler{input.ndim - 2}DBackward0")
+@composite(
+    method=False,
+    recomputes=True,
+    node=lambda input: f"GridSampler{input.ndim - 2}DBackward0",
+    overloads="default(input, ...)",
+)
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:

@@ -12,7 +12,7 @@ from numtorch.aten.nn.dropout import dropout as drop
 from numtorch.aten.nn.rnn_cells import CELLS
 from numtorch.aten.nn.rnn_layer import recur
 from numtorch.aten.shape.cat import cat, stack
-from numtorch.core import Dims, Tensor
+from numtorch.core import Dims, Tensor, levels
 from numtorch.core.shapes import Shape, Symbolic
 from numtorch.core.spec import Spec, check_same_device, check_same_dtype, planned
 
@@ -148,10 +148,15 @@ def _define(mode: str) -> None:
         data, *states = over_packed(steps.flatten(0, 1), steps.shape[1:2] * len(steps), hx, params, *settings)
         return swapped(data.unflatten(0, steps.shape[:2])), *states
 
+    # For graphs. Its steps would fix the length.
+    over_steps.__annotations__["hx"] = "Sequence[Tensor]" if is_pair else "Tensor"
+    over_steps.__annotations__["return"] = f"tuple[{', '.join(['Tensor'] * (2 + is_pair))}]"
+    as_one_op = composite(name=f"{name}.input", overloads="input(input, ...)", function=False, method=False)(over_steps)
+
     def network(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         """A whole network, over `(input, hx, ...)` or packed `(data, batch_sizes, hx, ...)`. See the layers in `nn`."""
         is_packed = "batch_sizes" in kwargs or (len(args) > 1 and isinstance(args[1], Tensor) and args[1].ndim == 1)
-        return over_packed(*args, **kwargs) if is_packed else over_steps(*args, **kwargs)
+        return (over_packed if is_packed else as_one_op if levels.is_tracing() else over_steps)(*args, **kwargs)
 
     def cell(
         input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None

@@ -7,15 +7,19 @@ from typing import Any
 
 from numtorch import dtypes
 from numtorch.aten.define import composite, export
+from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.aten.define.factory import check_layout
 from numtorch.aten.memory.copying import as_leaf, plain_copy
 from numtorch.aten.tensor.cuda import from_cuda_array
 from numtorch.aten.tensor.dlpack import from_dlpack
 from numtorch.aten.tensor.python_data import from_python
+from numtorch.core import levels
 from numtorch.core.device import DeviceLike, as_device, defaults
 from numtorch.core.formats import Layout
 from numtorch.core.interception import Audience
 from numtorch.core.numpy_exchange import from_numpy, is_array
+from numtorch.core.pytree import leaves
+from numtorch.core.shapes import Symbolic
 from numtorch.core.tensor import Tensor, tensor_method
 from numtorch.core.warning import warn_once
 from numtorch.dtypes import DType
@@ -34,6 +38,13 @@ def _shared(data: Any, dtype: DType | None) -> Any:
     if hasattr(data, "__cuda_array_interface__"):
         return from_cuda_array(data)
     return from_dlpack(data) if hasattr(data, "__dlpack__") else data
+
+
+def _traced(data: Any) -> Tensor:
+    """In ops, since some of its items have no values yet."""
+    if isinstance(data, list | tuple):
+        return FUNCTIONS["stack"](list(map(_traced, data)))
+    return data.detach().reshape(()) if isinstance(data, Tensor) else FUNCTIONS["full"]((), data)
 
 
 @export(audience=Audience.MODES)
@@ -56,6 +67,8 @@ def tensor(
         result = source
     elif isinstance(source, Tensor):
         result = plain_copy(source, dtype=dtype, device=target)
+    elif levels.current() and any(isinstance(each, Symbolic | levels.LevelTensor) for each in leaves(data)):
+        result = _traced(data).to(dtype)
     else:
         result = from_python(data, dtype)
     return as_leaf(result if target is None else result.to(target), requires_grad, pin_memory)

@@ -44,6 +44,7 @@ from numtorch.core import Size, Tensor, device
 from numtorch.core.dispatch_keys import DispatchKey, local
 from numtorch.core.dispatcher import BUILT_IN, OperatorEntry
 from numtorch.core.overloads import OpOverloadPacket, overloads_of
+from numtorch.kernels import recording
 from numtorch.kernels.recording import paused
 from numtorch.nn.modules._hooks import _hook_last_op
 
@@ -291,7 +292,8 @@ HANDLERS: dict[Any, Handler] = {
     callable: _callable, str.join: _join, weakref.ref: _weak_reference,
     operator.call: lambda tracer, function, /, *args, **kwargs: tracer.call(function, args, kwargs),
     vars(Function)["apply"].__func__: functions.apply,
-    _state.is_compiling: lambda tracer: True, _state.is_exporting: lambda tracer: False,
+    recording.is_compiling: lambda tracer: True, _state.is_compiling: lambda tracer: True,
+    _state.is_exporting: lambda tracer: False,
     _state.cudagraph_mark_step_begin: lambda tracer: None,
     overrides.has_torch_function: lambda tracer, values: False,
     overrides.has_torch_function_variadic: lambda tracer, *values: False,

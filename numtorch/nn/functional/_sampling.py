@@ -55,7 +55,8 @@ def interpolate(
     scales = None
     if size is None:
         scales = tuple(map(float, _for_each_dim("scale_factor", scale_factor, input)))
-        size = [math.floor(have * scale) for have, scale in zip(input.shape[2:], scales, strict=True)]
+        pairs = zip(input.shape[2:], scales, strict=True)  # a whole factor keeps a symbolic size simple
+        size = [have * int(scale) if scale.is_integer() else math.floor(have * scale) for have, scale in pairs]
     sizes, (kind, ranks) = _for_each_dim("size", size, input), _MODES.get(mode, ("", ()))
     if antialias and (input.ndim != 4 or mode not in ("bilinear", "bicubic", "lanczos")):
         raise ValueError(f"interpolate(): antialias is for images in 'bilinear', 'bicubic' and 'lanczos', got {mode!r}")

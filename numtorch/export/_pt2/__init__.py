@@ -1,0 +1,1 @@
+"""PyTorch's `.pt2` files. docs/export.md describes the format."""
