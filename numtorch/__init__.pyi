@@ -23,6 +23,7 @@ from numtorch import cpu as cpu
 from numtorch import cuda as cuda
 from numtorch import distributed as distributed
 from numtorch import distributions as distributions
+from numtorch import export as export
 from numtorch import extend as extend
 from numtorch import fft as fft
 from numtorch import func as func

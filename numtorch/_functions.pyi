@@ -206,6 +206,8 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take one element from each vector. A lone vector is returned as it is."""
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """The tensors end to end along `dim`, in their common dtype."""
+def ccol_indices_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary') -> Tensor:
     """The p-norm distance from each row of `x1` to each row of `x2`.
 
@@ -248,6 +250,8 @@ def clip_(input: Tensor, min: Tensor | float | complex | None = None, max: Tenso
     """In place: Limit each element to [min, max]. Where min exceeds max, the result is max."""
 def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
     """A copy. It keeps the order of dimensions in memory, unless `memory_format` names another."""
+def col_indices_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """`cat` along the columns. A vector is one column."""
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
@@ -302,6 +306,8 @@ def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, a
     """The covariances of variables in rows. A column is observed `fweights` times, and has importance `aweights`."""
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, axis: int | None = None, out: Tensor | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
+def crow_indices_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int = 0, reduction: str | int = 'mean', zero_infinity: bool = False) -> Tensor:
     """Minus the log-probability that `log_probs`, [step, sample, class], spells each target once repeats and blanks go.
 
@@ -439,6 +445,10 @@ def expm1_(input: Tensor) -> Tensor:
     """In place: exp(input) - 1, accurate near zero."""
 def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, requires_grad: bool = False, out: Tensor | None = None) -> Tensor:
     """`n` rows and `m` columns, by default as many, with ones on the diagonal and zeros elsewhere."""
+def fake_quantize_per_channel_affine(input: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int) -> Tensor:
+    """The same, with a scale and a zero point for each slice along `axis`."""
+def fake_quantize_per_tensor_affine(input: Tensor, scale: Any, zero_point: Any, quant_min: int, quant_max: int) -> Tensor:
+    """(clamp(round(input / scale) + zero_point, quant_min, quant_max) - zero_point) * scale"""
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     """A feature dropout takes whole channels; an alpha dropout keeps the mean and variance after SELU."""
 def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
@@ -615,6 +625,8 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
 @overload
 def index_select(input: Tensor, *, axis: int, index: Tensor, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
+def indices_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Sums of products over both last dimensions, for each pair of the other indices. A 0-dim tensor multiplies."""
 def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
@@ -667,7 +679,7 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, times that element."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Sequence[Tensor] | None = None) -> return_types.kthvalue:
     """The k-th least value along `dim`, counting from 1, and where it stands. NaN counts as greatest."""
-def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
+def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, cudnn_enable: bool = True) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers. It is 0 if either is."""
@@ -1056,6 +1068,8 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
     """Round to so many decimal places, ties to even."""
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Round to so many decimal places, ties to even."""
+def row_indices_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """`cat` along the rows. A vector is one row."""
 def rrelu(input: Tensor, lower: float = 0.125, upper: float = 0.3333333333333333, training: bool = False, generator: Generator | None = None) -> Tensor:
@@ -1357,6 +1371,8 @@ def unsqueeze_copy(input: Tensor, dim: int, *, out: Tensor | None = None) -> Ten
 @overload
 def unsqueeze_copy(input: Tensor, *, axis: int, out: Tensor | None = None) -> Tensor:
     """A contiguous copy of what `unsqueeze` views."""
+def values_copy(input: Tensor) -> Tensor:
+    """A copy of this part of a sparse tensor."""
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The first `N` powers of each element of a vector, in a row. By default it is square, the highest power first."""
 def var(input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, axis: Any | None = None, keepdims: bool | None = None, out: Tensor | None = None) -> Tensor:
@@ -1399,3 +1415,5 @@ def zeros(*size: int, dtype: dtype | None = None, layout: layout | None = None, 
     """A tensor of zeros."""
 def zeros_like(input: Tensor, *, dtype: dtype | None = None, layout: layout | None = None, device: device | str | int | None = None, pin_memory: bool | None = None, memory_format: memory_format | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros. By default it is like `input`."""
+hsmm = hspmm
+saddmm = sspaddmm

@@ -30,6 +30,8 @@ SETS = {
     "Compiled transforms": Limits(0.5, 0.5),
     "Sparse products": Limits(0.8, 0.8),
     "Flex attention": Limits(0.9, 0.9),
+    "Exporting": Limits(0.5, 0.5),
+    "Exported files": Limits(1.1, 1.1),
     "Kernels": Limits(0.6, 1.25),
     "Models": Limits(0.7, 1.0),
     "Tiny ops": Limits(1.25, 2.0),

@@ -91,5 +91,5 @@ def test_the_older_spelling_of_autocast_on_the_cpu():
 
 
 def test_stubs_raise():
-    with pytest.raises(NotImplementedError, match="numtorch lacks ONNX export"):
-        numtorch.onnx.export(numtorch.nn.Identity(), ())
+    with pytest.raises(NotImplementedError, match=r"use export\.save"):
+        numtorch.jit.save(numtorch.nn.Identity(), "model.pt")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from numtorch.aten.define import composite
 from numtorch.aten.define.decorators import FUNCTIONS
+from numtorch.aten.memory import copying
 from numtorch.aten.nn.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
 from numtorch.core import Device, Dims, DType, Number, Tensor
 from numtorch.core.formats import Layout, MemoryFormat, contiguous_format
@@ -16,7 +17,7 @@ _in_graphs = functools.partial(composite, function=False, method=False)
 
 @_in_graphs()
 def contiguous(input: Tensor, *, memory_format: MemoryFormat = contiguous_format) -> Tensor:
-    return Tensor.contiguous(input, memory_format)
+    return copying.contiguous(input, memory_format)
 
 
 @_in_graphs()

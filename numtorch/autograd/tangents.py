@@ -150,7 +150,7 @@ def _by_transposing(op: OperatorEntry, arguments: Arguments, given: Arguments) -
         return _as_results(_on_a_copy(op, *map_arguments(lambda _: next(replacements), op, arguments)))
 
     user = None if op.namespace == BUILT_IN else f"{op.full_name}()"
-    # At zero a formula may have a kink that cancels only in its value. But a factorisation refuses most other gradients.
+    # At zero a formula may have a kink that cancels only in its value. But a factorisation refuses most others.
     probe = int(Tag.host not in op.tags)
     return transposed(function, [flat[place] for place in places], [seeds[place] for place in places], user, probe)
 

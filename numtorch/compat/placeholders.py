@@ -55,7 +55,7 @@ PLACEHOLDERS: dict[str, dict[str, str]] = {
         "_inductor.decomposition": "register_decomposition@",
         "utils._triton": "has_triton?",
     },
-    "ONNX export": {
+    "symbolic functions for ONNX": {
         "onnx": "register_custom_op_symbolic!",
         "onnx.symbolic_helper": "parse_args@",
         "onnx.symbolic_opset11": "",

@@ -1,4 +1,4 @@
-"""Ops in terms of ATen's core ops, for those whose own kernels are not written so. A rule takes a kernel's arguments."""
+"""Ops in terms of ATen's core ops, where their kernels are not written so. A rule takes a kernel's arguments."""
 
 from __future__ import annotations
 

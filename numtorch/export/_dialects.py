@@ -14,8 +14,45 @@ from numtorch.core.overloads import OpOverload, as_aten_call, overloads_of
 from numtorch.export._decompositions import ALWAYS, RULES, WITHOUT_WRITES
 
 # ATen lacks these, or has them with other arguments. A test holds this list and the next to PyTorch's.
-NOT_ATENS = frozenset(["_alias", "_arrivals", "_box_places", "_centre_and_scale", "_chunked_cross_entropy", "_conj_physical_", "_convolution_weight", "_cross_entropy", "_cross_entropy_backward", "_cross_entropy_general", "_csr_matmul", "_ctc_slopes", "_ctc_sweep", "_decoding_attention", "_draw_key_", "_dropout", "_dropout_", "_dropout_mask", "_einsum", "_element_numbers", "_flex_attention", "_gather_sparse_backward", "_histogram", "_huber", "_is_any_set", "_isclose", "_least_squares", "_linalg_check", "_linear", "_logit_loss", "_logit_loss_backward", "_matmul", "_matmul_with_vector", "_optimizer_step_", "_over_length", "_panel_convolution", "_panel_linear", "_pinv", "_polygamma", "_polygamma_", "_quantized_bytes", "_reciprocal_deviation", "_rnn", "_rnn_cell", "_rnn_layer", "_rnn_layer_backward", "_root_mean_square", "_row_order", "_rrelu_noise", "_run_starts", "_sampled_matmul", "_solve", "_squared_error_backward", "_transposed_csr_matmul", "_trigamma", "_trigamma_", "_units_of", "adaptive_avg_pool", "adaptive_max_pool", "alpha_dropout", "bartlett_window", "batch_norm_update_stats", "blackman_window", "cross_entropy", "div", "div_", "dsplit", "embedding_bag", "feature_alpha_dropout", "feature_dropout", "fractional_max_pool", "gaussian_nll_loss", "gradient", "hamming_window", "hann_window", "histogram", "histogramdd", "hsplit", "huber_loss", "kaiser_window", "l1_loss", "linalg_householder_product", "linalg_matrix_rank", "linalg_pinv", "lu", "max_unpool", "median", "mse_loss", "multilabel_soft_margin_loss", "nanmedian", "native_group_norm", "native_layer_norm", "nonzero", "norm", "one_hot", "pca_lowrank", "poisson_nll_loss", "randint", "randint_like", "repeat_interleave", "resize", "resize_as", "set_", "squeeze_", "stft", "svd_lowrank", "tensor_split", "tensordot", "unique", "unique_consecutive", "unravel_index", "upsample", "vsplit", "where"])  # fmt: skip
-CORE = frozenset(["_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d", "_cdist_forward", "_embedding_bag", "_fft_c2r", "_fft_r2c", "_local_scalar_dense", "_log_softmax", "_native_batch_norm_legit", "_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training", "_pdist_forward", "_softmax", "_to_copy", "abs", "acos", "acosh", "adaptive_avg_pool1d", "add.Scalar", "add.Tensor", "addmm", "alias", "amax", "amin", "any", "any.dim", "any.dims", "arange.start_step", "argmax", "argmin", "as_strided", "asin", "asinh", "atan", "atan2", "atan2.out", "atanh", "avg_pool1d", "avg_pool2d", "avg_pool2d_backward", "avg_pool3d", "bitwise_and.Scalar", "bitwise_and.Tensor", "bitwise_not", "bitwise_or.Scalar", "bitwise_or.Tensor", "bitwise_xor.Scalar", "bitwise_xor.Tensor", "bmm", "cat", "ceil", "clamp", "clamp.Tensor", "clone", "col2im", "constant_pad_nd", "convolution", "convolution_backward", "copy", "cos", "cosh", "cumsum", "diagonal", "div.Scalar", "div.Scalar_mode", "div.Tensor", "div.Tensor_mode", "elu", "embedding", "embedding_dense_backward", "empty.memory_format", "empty_strided", "eq.Scalar", "eq.Tensor", "erf", "exp", "expand", "expm1", "fill.Scalar", "flip", "floor", "fmod.Scalar", "fmod.Tensor", "full", "full_like", "gather", "ge.Scalar", "ge.Tensor", "gelu", "grid_sampler_2d", "gt.Scalar", "gt.Tensor", "hardtanh", "index.Tensor", "index_put", "index_select", "isinf", "isnan", "le.Scalar", "le.Tensor", "leaky_relu", "log", "log10", "log1p", "log2", "logical_and", "logical_not", "logical_or", "logical_xor", "lt.Scalar", "lt.Tensor", "masked_scatter", "max.dim", "max_pool2d_with_indices", "max_pool2d_with_indices_backward", "max_pool3d_with_indices", "maximum", "mean", "mean.dim", "min.dim", "minimum", "mm", "mul.Scalar", "mul.Tensor", "native_dropout", "native_group_norm", "native_group_norm_backward", "native_layer_norm", "native_layer_norm_backward", "ne.Scalar", "ne.Tensor", "neg", "nonzero", "permute", "pow.Scalar", "pow.Tensor_Scalar", "pow.Tensor_Tensor", "prod", "prod.dim_int", "rand", "randn", "randperm", "reciprocal", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d", "relu", "remainder.Scalar", "remainder.Tensor", "repeat", "replication_pad2d", "replication_pad3d", "resize_", "round", "rsqrt", "scalar_tensor", "scatter.src", "scatter.value", "scatter_add", "scatter_reduce.two", "select.int", "select_scatter", "sigmoid", "sign", "sin", "sinh", "slice.Tensor", "slice_scatter", "sort", "split_with_sizes", "sqrt", "squeeze.dim", "squeeze.dims", "sub.Scalar", "sub.Tensor", "sum.dim_IntList", "sym_is_contiguous", "sym_numel", "sym_size.int", "sym_storage_offset", "sym_stride.int", "tan", "tanh", "topk", "trunc", "unsqueeze", "upsample_bilinear2d.vec", "upsample_nearest2d.vec", "var.correction", "var.dim", "view", "where.self"])  # fmt: skip
+_NOT_ATENS = """
+_alias _arrivals _box_places _centre_and_scale _chunked_cross_entropy _conj_physical_ _convolution_weight _cross_entropy
+_cross_entropy_backward _cross_entropy_general _csr_matmul _ctc_slopes _ctc_sweep _decoding_attention _draw_key_
+_dropout _dropout_ _dropout_mask _einsum _element_numbers _flex_attention _gather_sparse_backward _histogram _huber
+_is_any_set _isclose _least_squares _linalg_check _linear _logit_loss _logit_loss_backward _matmul _matmul_with_vector
+_optimizer_step_ _over_length _panel_convolution _panel_linear _pinv _polygamma _polygamma_ _quantized_bytes
+_reciprocal_deviation _rnn _rnn_cell _rnn_layer _rnn_layer_backward _root_mean_square _row_order _rrelu_noise
+_run_starts _sampled_matmul _solve _squared_error_backward _transposed_csr_matmul _trigamma _trigamma_ _units_of
+adaptive_avg_pool adaptive_max_pool alpha_dropout bartlett_window batch_norm_update_stats blackman_window cross_entropy
+div div_ dsplit embedding_bag feature_alpha_dropout feature_dropout fractional_max_pool gaussian_nll_loss gradient
+hamming_window hann_window histogram histogramdd hsplit huber_loss kaiser_window l1_loss linalg_householder_product
+linalg_matrix_rank linalg_pinv lu max_unpool median mse_loss multilabel_soft_margin_loss nanmedian native_group_norm
+native_layer_norm nonzero norm one_hot pca_lowrank poisson_nll_loss randint randint_like repeat_interleave resize
+resize_as set_ squeeze_ stft svd_lowrank tensor_split tensordot unique unique_consecutive unravel_index upsample vsplit
+where
+"""
+_CORE = """
+_adaptive_avg_pool2d _adaptive_avg_pool2d_backward _adaptive_avg_pool3d _cdist_forward _embedding_bag _fft_c2r _fft_r2c
+_local_scalar_dense _log_softmax _native_batch_norm_legit _native_batch_norm_legit.no_stats
+_native_batch_norm_legit_no_training _pdist_forward _softmax _to_copy abs acos acosh adaptive_avg_pool1d add.Scalar
+add.Tensor addmm alias amax amin any any.dim any.dims arange.start_step argmax argmin as_strided asin asinh atan atan2
+atan2.out atanh avg_pool1d avg_pool2d avg_pool2d_backward avg_pool3d bitwise_and.Scalar bitwise_and.Tensor bitwise_not
+bitwise_or.Scalar bitwise_or.Tensor bitwise_xor.Scalar bitwise_xor.Tensor bmm cat ceil clamp clamp.Tensor clone col2im
+constant_pad_nd convolution convolution_backward copy cos cosh cumsum diagonal div.Scalar div.Scalar_mode div.Tensor
+div.Tensor_mode elu embedding embedding_dense_backward empty.memory_format empty_strided eq.Scalar eq.Tensor erf exp
+expand expm1 fill.Scalar flip floor fmod.Scalar fmod.Tensor full full_like gather ge.Scalar ge.Tensor gelu
+grid_sampler_2d gt.Scalar gt.Tensor hardtanh index.Tensor index_put index_select isinf isnan le.Scalar le.Tensor
+leaky_relu log log10 log1p log2 logical_and logical_not logical_or logical_xor lt.Scalar lt.Tensor masked_scatter
+max.dim max_pool2d_with_indices max_pool2d_with_indices_backward max_pool3d_with_indices maximum mean mean.dim min.dim
+minimum mm mul.Scalar mul.Tensor native_dropout native_group_norm native_group_norm_backward native_layer_norm
+native_layer_norm_backward ne.Scalar ne.Tensor neg nonzero permute pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor prod
+prod.dim_int rand randn randperm reciprocal reflection_pad1d reflection_pad2d reflection_pad3d relu remainder.Scalar
+remainder.Tensor repeat replication_pad2d replication_pad3d resize_ round rsqrt scalar_tensor scatter.src scatter.value
+scatter_add scatter_reduce.two select.int select_scatter sigmoid sign sin sinh slice.Tensor slice_scatter sort
+split_with_sizes sqrt squeeze.dim squeeze.dims sub.Scalar sub.Tensor sum.dim_IntList sym_is_contiguous sym_numel
+sym_size.int sym_storage_offset sym_stride.int tan tanh topk trunc unsqueeze upsample_bilinear2d.vec
+upsample_nearest2d.vec var.correction var.dim view where.self
+"""
+NOT_ATENS, CORE = frozenset(_NOT_ATENS.split()), frozenset(_CORE.split())
 
 
 def is_atens(op: OperatorEntry) -> bool:
@@ -34,7 +71,11 @@ def _gives_tensors(op: OperatorEntry) -> bool:
 
 
 # The shapes of the first depend on values, and the others pick one of ATen's overloads by their arguments.
-_IN_STEPS = frozenset(["masked_select", "argwhere", "index_put", "index_put_", "_shape_as_tensor", "cdist", "count_nonzero", "linalg_matrix_norm", "max_pool1d_with_indices", "nanquantile", "nll_loss", "quantile", "std", "std_mean", "to.device", "to.other", "var", "var_mean"])  # fmt: skip
+_IN_STEPS = {
+    "masked_select", "argwhere", "index_put", "index_put_", "_shape_as_tensor",
+    "cdist", "count_nonzero", "linalg_matrix_norm", "max_pool1d_with_indices", "nanquantile", "nll_loss", "quantile",
+    "std", "std_mean", "to.device", "to.other", "var", "var_mean",
+}  # fmt: skip
 
 
 def _in_atens_terms(op: OperatorEntry, arguments: Arguments) -> Arguments:
@@ -137,3 +178,12 @@ class Decomposed(Dialect):
 
     def _rank(self, arguments: Arguments, overload: OpOverload) -> Any:
         return not is_core(overload), super()._rank(arguments, overload)
+
+
+class Primitives(Decomposed):
+    """With its writes, and with no composite that can be taken apart."""
+
+    is_functional = False
+
+    def keeps(self, op: OperatorEntry) -> bool:
+        return super().keeps(op) and (not op.is_composite or op.name.startswith("_assert"))

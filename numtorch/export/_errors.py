@@ -34,7 +34,7 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 def users_line(error: BaseException | None = None) -> str:
     """The innermost frame outside numtorch: of the error, or else of this call."""
-    return _place(reversed(list(traceback.walk_tb(error and error.__traceback__)))) or _place(
+    return _place(reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))) or _place(
         traceback.walk_stack(sys._getframe())
     )
 

@@ -123,7 +123,7 @@ class Results:
         def settled(number: int, result: Any) -> Any:
             if not isinstance(result, Result):
                 return result
-            spec, shape = result.spec, []
+            spec, shape = result.spec, list[Any]()
             for dim, size in enumerate(spec.shape):
                 seen = [(point, each[number].spec.shape[dim : dim + 1]) for point, each in samples]
                 seen.append((sizes.hints, (hint_of(size),)))

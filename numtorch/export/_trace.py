@@ -16,7 +16,7 @@ from numtorch.autograd import inference_mode
 from numtorch.core import Tensor, make_spec, shapes
 from numtorch.core.frames import with_room
 from numtorch.export import dynamic_shapes
-from numtorch.export._dialects import Dialect
+from numtorch.export._dialects import Dialect, Primitives
 from numtorch.export._errors import NoForm, UserError, refusal
 from numtorch.export._sizes import Symbol, as_linear, names_in
 from numtorch.export._tracer import Retrace, Tracer, place_of
@@ -31,7 +31,7 @@ from numtorch.export.graph_signature import (
     argument_for,
 )
 from numtorch.fx import GraphModule, Node
-from numtorch.utils._pytree import tree_flatten, tree_leaves_with_path, tree_unflatten
+from numtorch.utils._pytree import tree_flatten, tree_leaves, tree_leaves_with_path, tree_unflatten
 
 _PLAIN = int, float, bool, str, type(None)
 _PREFIXES = {InputKind.PARAMETER: "p", InputKind.BUFFER: "b", InputKind.CONSTANT_TENSOR: "c"}
@@ -107,7 +107,7 @@ class _Trace:
         if key is None:
             return size
         symbol.hint, symbol.key = max(symbol.hint, 2), key  # an example of one row stands for any number
-        known = self._symbols[key] = self._symbols.get(key) if key in self._symbols else self.tracer.sizes.new(symbol)
+        known = self._symbols[key] = self._symbols[key] if key in self._symbols else self.tracer.sizes.new(symbol)
         if known.hint != symbol.hint:
             raise UserError(f"export(): {what} is {size}, but {symbol.label} has another value in an earlier input")
         kept = self.tracer.sizes.symbols[known.text]
@@ -259,7 +259,15 @@ def retrace(program: ExportedProgram, dialect: Dialect) -> ExportedProgram:
     module, names = program.module(), [node.name for node, _ in program._inputs()]
     module._constant_paths = program.graph_signature.lifted_tensor_constants
     again = _traced(dialect, module, *tree_unflatten(leaves, program.call_spec.in_spec), names, dims)
-    for each in again._sizes.symbols.values():
-        each.label = symbols[each.key].label if each.key in symbols else each.label
+    for symbol in again._sizes.symbols.values():
+        symbol.label = symbols.get(symbol.key, symbol).label
     again.module_call_graph, again.example_inputs = program.module_call_graph, program.example_inputs
     return again
+
+
+def function_graph(function: Any, args: tuple[Any, ...], table: Any, is_symbolic: bool) -> GraphModule:
+    """For `make_fx`: in primitive ops, as a dispatch mode sees them."""
+    module = type("Function", (nn.Module,), {"forward": lambda _, *args: function(*args)})()
+    sizes = [getattr(each, "shape", ()) if is_symbolic else () for each in tree_leaves(args)]
+    dims = dynamic_shapes.Listed([{dim: Dim.AUTO for dim, size in enumerate(each) if size > 1} for each in sizes])
+    return trace(module, args, {}, dims, Primitives(table)).module()

@@ -146,7 +146,7 @@ def _spread(value: Any, shapes: Any, path: str) -> Iterator[Any]:
 
 def of_leaves(inputs: dict[str, Any], dynamic_shapes: Any) -> list[dict[int, Any]]:
     """For each leaf of the named inputs, its dynamic dimensions."""
-    leaves, found = tree_leaves(inputs), []
+    leaves, found = tree_leaves(inputs), list[dict[int, Any]]()
     listed: Callable[..., Any] | None = getattr(dynamic_shapes, "_of_leaves", None)
     for leaf, shape in zip(
         leaves, listed(leaves) if listed else _spread(inputs, dynamic_shapes, "inputs"), strict=True

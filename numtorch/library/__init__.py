@@ -16,5 +16,8 @@ from numtorch.library._schemas import infer_schema
 
 __all__ = [
     "CustomOpDef", "Library", "custom_op", "define", "dispatch_table", "fallthrough_kernel", "impl", "infer_schema",
-    "register_autograd", "register_fake", "register_kernel", "register_vmap", "trace_dispatch",
+    "register_autograd", "impl_abstract", "register_fake", "register_kernel", "register_vmap", "trace_dispatch",
 ]  # fmt: skip
+
+
+impl_abstract = register_fake  # its older name

@@ -35,9 +35,9 @@ class ONNXProgram:
 
     @property
     def model_proto(self) -> _Any:
-        from numtorch.onnx._translation import with_weights
+        from numtorch.onnx._translation import pieces
 
-        return with_weights(self._bare, self._weights)
+        return type(self._bare).FromString(b"".join(pieces(self._bare, self._weights)))
 
     def optimize(self) -> None:
         """It has nothing to do: `export` has folded the weights' views, and dropped what is not used."""
@@ -79,7 +79,7 @@ def _by_axes(inputs: _Any, names: _Sequence[str], axes: dict[str, dict[int, str]
 
     rest, found = iter(names), []
     for path, leaf in _pytree.tree_leaves_with_path(inputs):
-        found.append(with_labels(axes.get(next(rest, path[0].key))) if isinstance(leaf, _Tensor) else None)
+        found.append(with_labels(axes.get(next(rest, vars(path[0])["key"]))) if isinstance(leaf, _Tensor) else None)
     return Listed(found)
 
 

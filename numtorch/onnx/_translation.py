@@ -57,14 +57,14 @@ def _branch(g: Builder, body: GraphModule, operands: Sequence[Value]) -> Any:
 
 
 def _of_node(g: Builder, node: Node, args: Any, kwargs: Any) -> Any:
-    target, meta = node.target, node.meta.get("val")
+    target, meta = node.target, node.meta.get("val", ())
     first = meta[0] if isinstance(meta, list) and meta else meta
     g.stem, g.dtype, g.shape = node.name, getattr(first, "dtype", None), getattr(first, "shape", None)
     if target is cond:
         test = g("Reshape", g.cast(args[0], dtypes.bool), g.sizes([]))
         return g.several(
             "If", len(meta), test, then_branch=_branch(g, args[1], args[3]), else_branch=_branch(g, args[2], args[3])
-        )  # type: ignore[arg-type]
+        )
     if not isinstance(target, OpOverload):
         return args[0][args[1]] if target is operator.getitem else on_sizes(g, target, *args)
     values = [each for each in leaves((args, kwargs)) if isinstance(each, Value)]
@@ -169,22 +169,30 @@ def translate(program: ExportedProgram, options: Options) -> tuple[Any, dict[str
     return model, {name: each for name, each in g.weights.items() if name in needed and name not in left_out}
 
 
-def with_weights(bare: Any, weights: dict[str, Tensor], file: Any = None, location: str = "") -> Any:
-    """A copy of the model that has them. With a file, all but the small ones go there."""
-    model = onnx.ModelProto()
-    model.CopyFrom(bare)
+def _field(number: int, length: int) -> bytes:
+    """The start of a field of protobuf that has so many bytes."""
+    groups = [length >> shift & 127 for shift in range(0, max(length.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(each | 128 for each in groups[:-1]), groups[-1]])
+
+
+def pieces(bare: Any, weights: dict[str, Tensor], file: Any = None, location: str = "") -> list[Any]:
+    """The bytes of the model with its weights, of which protobuf would make three copies. Or they go to a file."""
+    graph, outer = [bare.graph.SerializeToString()], onnx.ModelProto()
     for name, tensor in weights.items():
-        proto = model.graph.initializer.add(name=name, data_type=element_type(tensor.dtype), dims=tensor.shape)
+        proto = onnx.TensorProto(name=name, data_type=element_type(tensor.dtype), dims=tensor.shape)
         data = tensor.resolve_neg().cpu().contiguous().view(-1).view(dtypes.uint8).numpy() if tensor.numel() else b""
-        if file is None or len(data) < _SMALL:
-            proto.raw_data = bytes(data)
-            continue
-        file.write(bytes(-file.tell() % _ALIGNMENT))
-        proto.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in ("location", location), ("offset", file.tell()), ("length", len(data)):
-            proto.external_data.add(key=key, value=str(value))
-        file.write(data)
-    return model
+        rest = [_field(proto.RAW_DATA_FIELD_NUMBER, len(data)), data]
+        if file is not None and len(data) >= _SMALL:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            proto.data_location, rest = onnx.TensorProto.EXTERNAL, []
+            for key, value in ("location", location), ("offset", file.tell()), ("length", len(data)):
+                proto.external_data.add(key=key, value=str(value))
+            file.write(data)
+        own = [proto.SerializeToString(), *rest]
+        graph += [_field(bare.graph.INITIALIZER_FIELD_NUMBER, sum(map(len, own))), *own]
+    outer.CopyFrom(bare)
+    outer.ClearField("graph")
+    return [outer.SerializeToString(), _field(bare.GRAPH_FIELD_NUMBER, sum(map(len, graph))), *graph]
 
 
 def write(bare: Any, weights: dict[str, Tensor], destination: Any, is_apart: bool | None) -> None:
@@ -193,10 +201,10 @@ def write(bare: Any, weights: dict[str, Tensor], destination: Any, is_apart: boo
     if not isinstance(destination, str | os.PathLike):
         if is_large:
             raise UserError("export(): weights of over 2 GB need a file of their own, so give a path")
-        destination.write(with_weights(bare, weights).SerializeToString())
+        destination.writelines(pieces(bare, weights))
         return
     path = Path(os.path.realpath(destination))
     beside = path.with_name(f"{path.name}.data")
     with new_file(path) as file, new_file(beside) if is_large or is_apart else contextlib.nullcontext() as data:
-        file.write(with_weights(bare, weights, data, beside.name).SerializeToString())
+        file.writelines(pieces(bare, weights, data, beside.name))
         file.flush()

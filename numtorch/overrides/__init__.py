@@ -19,10 +19,12 @@ from numtorch.core.overrides import (
     has_torch_function_unary,
     has_torch_function_variadic,
 )
+from numtorch.core.tensor import Tensor as _Tensor
 
 __all__ = [
     "TorchFunctionMode", "handle_torch_function", "has_torch_function", "has_torch_function_unary",
-    "has_torch_function_variadic", "is_tensor_like", "resolve_name", "wrap_torch_function",
+    "has_torch_function_variadic", "is_tensor_like", "is_tensor_method_or_property", "resolve_name",
+    "wrap_torch_function",
 ]  # fmt: skip
 
 
@@ -94,3 +96,9 @@ def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[[A
         return overridable
 
     return decorate
+
+
+def is_tensor_method_or_property(func: Any) -> bool:
+    """Whether a handler was given a member of Tensor, and not a function."""
+    name = getattr(func, "__name__", "")
+    return name == "__get__" or getattr(_Tensor, name, None) is func

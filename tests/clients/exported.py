@@ -40,7 +40,9 @@ def minilm():
 
 def whisper():
     sizes = {"d_model": 384, "encoder_attention_heads": 6, "decoder_attention_heads": 6, "encoder_ffn_dim": 1536}
-    return transformers.WhisperModel(transformers.WhisperConfig(**sizes, encoder_layers=layers(4), decoder_layers=1)).encoder
+    return transformers.WhisperModel(
+        transformers.WhisperConfig(**sizes, encoder_layers=layers(4), decoder_layers=1)
+    ).encoder
 
 
 def vit():
@@ -56,10 +58,17 @@ def tokens(batch, length):
 TEXT = tokens, {"input_ids": {0: DYNAMIC, 1: DYNAMIC}, "attention_mask": {0: DYNAMIC, 1: DYNAMIC}}
 # How to make it, its inputs for a batch and a length, and their dynamic sizes.
 MODELS = {
-    "ResNet-18": (torchvision.models.resnet18, lambda n, length: {"x": torch.randn(n, 3, 4 * length, 224)}, {"x": {0: DYNAMIC, 2: DYNAMIC}}),
+    "ResNet-18": (
+        torchvision.models.resnet18,
+        lambda n, length: {"x": torch.randn(n, 3, 4 * length, 224)},
+        {"x": {0: DYNAMIC, 2: DYNAMIC}},
+    ),
     "ViT": (vit, lambda n, _: {"pixel_values": torch.randn(n, 3, 224, 224)}, {"pixel_values": {0: DYNAMIC}}),
     "MiniLM": (minilm, *TEXT),
-    "DistilGPT2": (lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=layers(6), use_cache=False)), *TEXT),
+    "DistilGPT2": (
+        lambda: transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=layers(6), use_cache=False)),
+        *TEXT,
+    ),
     "Whisper": (whisper, lambda n, _: {"input_features": torch.randn(n, 80, 3000)}, {"input_features": {0: DYNAMIC}}),
     "LSTM": (Recurrent, *TEXT),
 }

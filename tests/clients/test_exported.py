@@ -11,7 +11,9 @@ FIRST_FOUR = "ResNet-18", "ViT", "MiniLM", "DistilGPT2"
 
 def run(library, *arguments):
     command, variables = COMMANDS[library]
-    subprocess.run([*command, Path(__file__).with_name("exported.py"), *arguments], env=variables | {"FEW_LAYERS": "1"}, check=True)
+    subprocess.run(
+        [*command, Path(__file__).with_name("exported.py"), *arguments], env=variables | {"FEW_LAYERS": "1"}, check=True
+    )
 
 
 def test_onnx(tmp_path):

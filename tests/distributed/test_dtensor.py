@@ -62,3 +62,15 @@ def test_it_is_a_wrapper_subclass(rank, size):
         total, product = twice + sharded, twice @ whole.T
     assert total.to_local().shape == (3 - rank, 3) and total.tolist() == (whole * 3).tolist()
     assert product.equal(2 * whole @ whole.T)
+
+
+@on_ranks(2)
+def test_factories_and_modules(rank, size):
+    mesh, spread = dist.init_device_mesh("cpu", (size,)), dist.tensor
+    numtorch.manual_seed(rank)
+    made = [getattr(spread, name)(5, 2, device_mesh=mesh, placements=[Shard(0)]) for name in ("zeros", "ones", "rand")]
+    assert {each.to_local().shape for each in made} == {(3 - rank, 2)} and [x.sum().item() for x in made[:2]] == [0, 10]
+    layer = spread.distribute_module(numtorch.nn.Linear(2, 3), mesh, output_fn=lambda _, y, __: y * 2)
+    numtorch.manual_seed(0)
+    whole, reference = numtorch.rand(5, 2), numtorch.nn.Linear(2, 3)
+    numtorch.testing.assert_close(layer(made[2]), reference(whole) * 2)

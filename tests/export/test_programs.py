@@ -97,7 +97,7 @@ def test_pytorchs_file_is_saved_and_decomposed_again():
     assert_like_eager(copy.deepcopy(program).run_decompositions().module(), numtorch)
 
 
-def test_the_first_releases_file():
+def test_a_stored_file():
     assert_like_eager(numtorch.export.load(FIXTURE).module(), numtorch)
 
 
@@ -353,3 +353,15 @@ def test_large_weights_get_a_file_of_their_own(tmp_path, monkeypatch):
     numtorch.onnx.export(model, x, tmp_path / "m.onnx")
     assert (tmp_path / "m.onnx").stat().st_size < 1000 < (tmp_path / "m.onnx.data").stat().st_size
     assert_close(run_onnx(tmp_path / "m.onnx", x)[0], model(x))
+
+
+def test_make_fx_on_symbols():
+    from numtorch.fx.experimental.proxy_tensor import make_fx
+
+    def function(x, y):
+        return numtorch.func.grad(lambda z: (z @ y).sin().sum() / z.shape[0])(x).add_(1)
+
+    graph = make_fx(function, tracing_mode="symbolic")(numtorch.ones(2, 3), numtorch.ones(3, 4))
+    given = numtorch.randn(5, 6), numtorch.randn(6, 2)
+    assert_close(graph(*given), function(*given))
+    assert "aten.mm.default" in graph.code

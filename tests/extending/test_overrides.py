@@ -157,3 +157,8 @@ def test_handlers_can_tell_methods_by_name(lib, x, y):
     logged.view(-1), logged.float(), logged.cpu(), logged.split(1), logged.where(y > 0, 1), logged.type(lib.int64)
     functions = lib.sin, lib.Tensor.view, lib.nn.functional.softmax, lib.linalg.inv, lib.ops.aten.sin.default, len
     return names[:], list(map(lib.overrides.resolve_name, functions))
+
+
+def test_a_method_is_told_from_a_function():
+    for lib in numtorch, torch:
+        assert list(map(lib.overrides.is_tensor_method_or_property, (lib.Tensor.add, lib.add))) == [True, False]

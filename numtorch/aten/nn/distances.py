@@ -154,7 +154,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _PRODUCT_M
     For p = 2 and more than 25 rows, the default is a matrix product, which is fast but loses digits of small distances.
     """
     if compute_mode in (None, 0, 1, 2):  # as ATen numbers them
-        compute_mode = _PRODUCT_MODES[compute_mode or 0]  # type: ignore[call-overload]
+        compute_mode = _PRODUCT_MODES[compute_mode or 0]  # type: ignore[index]
     if compute_mode not in _PRODUCT_MODES:
         raise ValueError(f"cdist(): compute_mode must be one of {_PRODUCT_MODES}, got {compute_mode!r}")
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:

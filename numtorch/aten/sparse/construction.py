@@ -190,6 +190,19 @@ for _layout, _names in INDEX_NAMES.items():
         _define_reader("_" * (_layout is sparse_coo) + _name, _layout, _place)
 
 
+def _define_copy(name: str) -> None:
+    def copied(input: Tensor) -> Tensor:
+        """A copy of this part of a sparse tensor."""
+        return getattr(input, name)().clone()
+
+    copied.__name__ = copied.__qualname__ = f"{name}_copy"
+    export(copied)
+
+
+for _name in ("values", *(name for names in INDEX_NAMES.values() for name in names)):
+    _define_copy(_name)
+
+
 def _need_coalesced(op: str, tensor: Tensor) -> Any:
     if expect_layout(op, tensor, *INDEX_NAMES).is_sparse and not tensor.is_coalesced():
         raise RuntimeError(f"Cannot get {op} on an uncoalesced tensor, please call .coalesce() first")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numtorch.aten.define import export
+from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.indexing.csr import csr_matmul, sampled_matmul, transposed_csr_matmul
 from numtorch.aten.linalg.matmul import _combined
@@ -203,3 +204,6 @@ def spmm(input: Tensor, mat2: Tensor) -> Tensor:
 def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
     """`mm`, under an older name."""
     return _mm(input, mat2)
+
+
+FUNCTIONS.update(hsmm=hspmm, saddmm=sspaddmm)

@@ -13,6 +13,7 @@ from typing import Any
 
 from numtorch.aten.memory.copying import CAST_METHODS
 from numtorch.aten.shape.cat import stack
+from numtorch.aten.tensor.wrapper_subclasses import _make_wrapper_subclass
 from numtorch.autograd import engine, hooks, is_grad_enabled, no_grad
 from numtorch.autograd.node import Edge, Gradients, Node
 from numtorch.core import Tag, Tensor, shapes, wrap
@@ -61,7 +62,7 @@ def hold(tensor: Any, local: Tensor, layout: Sharding) -> Any:
 
 
 def _wrapper(cls: type[DTensor], local: Tensor, layout: Sharding) -> Any:
-    return hold(Tensor._make_wrapper_subclass(cls, ()), local, layout)
+    return hold(_make_wrapper_subclass(cls, ()), local, layout)
 
 
 def distributed(local: Tensor, layout: Sharding) -> DTensor:

@@ -28,7 +28,7 @@ _MOST_JSON = 1 << 30
 
 def _tensor_records(folder: str, tensors: dict[str, Tensor]) -> Iterator[tuple[str, Any]]:
     """Tensors that share a storage share a file."""
-    config, files = {}, dict[int, str]()
+    config, files = dict[str, Any](), dict[int, str]()
     for path, tensor in tensors.items():
         plain = tensor.resolve_conj().resolve_neg()
         if (key := id(plain._storage._root())) not in files or plain is not tensor:
@@ -55,7 +55,10 @@ def save(
     model["opset_version"] |= opset_version or {}
     if ep.example_inputs is not None:
         serialization.save(ep.example_inputs, examples, pickle_protocol=pickle_protocol)
-    records = {"models/model.json": json.dumps(model), "data/sample_inputs/model.pt": examples.getvalue()}
+    records: dict[str, Any] = {
+        "models/model.json": json.dumps(model),
+        "data/sample_inputs/model.pt": examples.getvalue(),
+    }
     records |= {f"extra/{name}": content for name, content in (extra_files or {}).items()}
     records |= {"archive_format": "pt2", "archive_version": "0", ".data/version": "6\n", "byteorder": "little"}
     opened = new_file(Path(os.path.realpath(f))) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f)
@@ -78,7 +81,7 @@ def _loaded(archive: Archive, name: str) -> Any:
 @no_grad()
 def _tensors(archive: Archive, folder: str) -> dict[str, Tensor]:
     config = json.loads(archive.record(f"data/{folder}/model_{folder}_config.json", _MOST_JSON))["config"]
-    tensors, storages = {}, {}
+    tensors, storages = {}, dict[Any, Any]()
     for path, fields in config.items():
         name, meta = f"data/{folder}/{fields['path_name']}", fields["tensor_meta"]
         if fields["use_pickle"]:

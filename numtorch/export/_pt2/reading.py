@@ -36,7 +36,7 @@ _FUNCTIONS |= {f"torch.ops.higher_order.{name}": each for name, each in HIGHER_O
 _SYNONYMS = {"detach_": "detach", "lift_fresh": "alias"}
 for _python, _own in {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}.items():
     _SYNONYMS |= {f"__{_python}__": f"bitwise_{_own}", f"__i{_python}__": f"bitwise_{_own}_"}
-_KINDS = {field: (kind, target) for kind, (field, target) in SPECS.items()}
+_KINDS: dict[str, Any] = {field: (kind, target) for kind, (field, target) in SPECS.items()}
 
 
 def _takes(overload: OpOverload, names: list[str], keywords: Any) -> bool:
@@ -113,7 +113,10 @@ class _Graph:
             tuple(x for _, x, is_named in given if not is_named),
             {k: x for k, x, is_named in given if is_named},
         )
-        target, outputs = _target(fields["target"], [name for name, _, is_named in given if not is_named], kwargs), fields["outputs"]
+        target, outputs = (
+            _target(fields["target"], [name for name, _, is_named in given if not is_named], kwargs),
+            fields["outputs"],
+        )
         node = self.graph.create_node("call_function", target, args, kwargs, name=fields.get("name") or "node")
         node.meta.update(
             argument_names=[name for name, _, is_named in given if not is_named], spelling=fields["target"]

@@ -166,12 +166,18 @@ def written(program: ExportedProgram) -> Json:
     ranges |= {str(size): bounds for size, bounds in program.range_constraints.items()}
     return {
         "graph_module": {
-            "graph": graph, "signature": specs, "module_call_graph": calls, "metadata": {}, "treespec_namedtuple_fields": {},
+            "graph": graph,
+            "signature": specs,
+            "module_call_graph": calls,
+            "metadata": {},
+            "treespec_namedtuple_fields": {},
         },
         "opset_version": {"aten": 10},
-        "range_constraints": {k: {"min_val": a, "max_val": None if b == math.inf else b} for k, (a, b) in ranges.items()},
+        "range_constraints": {
+            k: {"min_val": a, "max_val": None if b == math.inf else b} for k, (a, b) in ranges.items()
+        },
         "schema_version": {"major": 8, "minor": 20},
         "verifiers": ["TRAINING"],
         "torch_version": "2.13.0",
         "guards_code": [],
-    }  # fmt: skip
+    }

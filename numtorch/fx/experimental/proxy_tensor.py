@@ -119,10 +119,15 @@ def make_fx(
 ) -> Callable[..., GraphModule]:
     """A function that runs `f` on its arguments and returns the graph. Sizes and branches are those of that run.
 
-    An op in `decomposition_table` is recorded as the ops that its function there calls.
+    An op in `decomposition_table` is recorded as the ops that its function there calls. The modes "fake" and
+    "symbolic" use `export`'s tracer, which computes no values, and in which every size that can vary does.
     """
+    if tracing_mode not in ("real", "fake", "symbolic"):
+        raise ValueError(f"make_fx(): tracing_mode must be 'real', 'fake' or 'symbolic', got {tracing_mode!r}")
     if tracing_mode != "real":
-        raise not_supported(f"make_fx(tracing_mode={tracing_mode!r})")
+        from numtorch.export._trace import function_graph
+
+        return lambda *args: function_graph(f, args, decomposition_table or {}, tracing_mode == "symbolic")
 
     def trace(*args: Any) -> GraphModule:
         recorder = _Recorder(decomposition_table or {}, _error_on_data_dependent_ops)

@@ -8,11 +8,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numtorch import cuda, dtypes
+from numtorch import dtypes
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.shape.cat import cat
 from numtorch.aten.shape.padding import constant_pad_nd
 from numtorch.core import Device, Tensor, as_device
+from numtorch.core.device import gpu_count
 from numtorch.kernels.space import ceil_div
 from numtorch.nn.attention._fusion import Grid
 
@@ -154,7 +155,7 @@ class BlockMask:
 
 
 def _home(device: Any) -> Device:
-    return as_device(("cuda" if cuda.is_available() else "cpu") if device is None else device)
+    return as_device(("cuda" if gpu_count() else "cpu") if device is None else device)
 
 
 def mask_of(mask_mod: Mod, ranges: Sequence[range], device: Device) -> Tensor:
