@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from numtorch.aten.define import composite
 from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.aten.memory import copying
 from numtorch.aten.nn.adaptive_pooling import adaptive_avg_pool, adaptive_max_pool
+from numtorch.aten.nn.cross_entropy import cross_entropy
 from numtorch.core import Device, Dims, DType, Number, Tensor
 from numtorch.core.formats import Layout, MemoryFormat, contiguous_format
 
@@ -51,6 +54,64 @@ def item(input: Tensor) -> Number:
 @_in_graphs()
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Dims | None = None) -> Tensor:
     return FUNCTIONS["einsum"](equation, tensors)
+
+
+@_in_graphs()
+def relu6(input: Tensor) -> Tensor:
+    return input.clamp(0, 6)
+
+
+@_in_graphs()
+def broadcast_tensors(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return list(FUNCTIONS["broadcast_tensors"](*tensors))
+
+
+@_in_graphs(overloads="default(tensors); indexing(tensors, *, indexing: str)")
+def meshgrid(tensors: Sequence[Tensor], *, indexing: str = "ij") -> list[Tensor]:
+    return list(FUNCTIONS["meshgrid"](*tensors, indexing=indexing))
+
+
+@_in_graphs()
+def nonzero_numpy(input: Tensor) -> list[Tensor]:
+    return list(input.nonzero(as_tuple=True))
+
+
+@_in_graphs(name="tensordot.default")
+def tensordot(input: Tensor, other: Tensor, dims_self: Dims, dims_other: Dims) -> Tensor:
+    return FUNCTIONS["tensordot"](input, other, (dims_self, dims_other))
+
+
+@_in_graphs()
+def cross_entropy_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = 1, ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+) -> Tensor:  # fmt: skip
+    return cross_entropy(input, target, weight, ignore_index, ("none", "mean", "sum")[reduction], label_smoothing)
+
+
+def _define_member(name: str, get: Callable[[Tensor], Tensor]) -> None:
+    @_in_graphs(name=name)
+    def member(input: Tensor) -> Tensor:
+        return get(input)
+
+
+def _define_cell(name: str) -> None:
+    def cell(
+        input: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None
+    ) -> Any:
+        return FUNCTIONS[name](input, hx, w_ih, w_hh, b_ih, b_hh)
+
+    kinds = ("Sequence[Tensor]", "tuple[Tensor, Tensor]") if name == "lstm_cell" else ("Tensor", "Tensor")
+    cell.__annotations__["hx"], cell.__annotations__["return"] = kinds
+    _in_graphs(name=name, overloads="default(input, ...)")(cell)
+
+
+for _name, _attribute in {"numpy_T": "T", "mT": "mT", "mH": "mH", "matrix_H": "H"}.items():
+    _define_member(_name, operator.attrgetter(_attribute))
+for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
+    _define_member(_name, functools.partial(lambda name, input: FUNCTIONS[name](input), _name))
+for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    _define_cell(f"{_name}_cell")
 
 
 def _define_pooling(rank: int) -> None:

@@ -27,7 +27,7 @@ from numtorch import dtypes
 from numtorch.core import codegen, numpy_exchange, older_forms
 from numtorch.core.device import as_device
 from numtorch.core.dispatch_keys import FUNCTION, local
-from numtorch.core.dispatcher import OperatorEntry
+from numtorch.core.dispatcher import OPERATORS, OperatorEntry
 from numtorch.core.overloads import as_aten_call
 from numtorch.core.overrides import call_handlers, handler_of, has_mode, overriding
 from numtorch.core.return_types import named_results
@@ -75,6 +75,8 @@ def _as_operand(value: Any) -> Any:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray):
         return numpy_exchange.from_numpy(value.copy())
+    if isinstance(value, Symbolic) and local.keys.levels and not local.keys.levels[-1].is_tracer:
+        return OPERATORS["full"].entry((), value)  # a transform inside `export` knows only tensors and plain numbers
     return value if _is_tensor_like(value) else as_number(value)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numtorch as torch
 from numtorch import dtypes, ops
+from numtorch.aten.define import widened
 from numtorch.core import Tensor, wrap_dim
 from numtorch.core.dispatcher import OPERATORS
 
@@ -185,6 +186,35 @@ RULES: Rules = {
 }
 
 
+# Those that ATen lacks.
+RULES |= {
+    "_units_of": lambda x, dim, keepdim: (top := widened(x).abs().amax(dim or (), keepdim)).masked_fill(top == 0, 1),
+    "_huber": lambda x, delta, scale: torch.where(x.abs() < delta, x * x / 2, delta * (x.abs() - delta / 2)) * scale,
+    "_logit_loss": lambda x, y: y * (-x).relu() + (1 - y) * x.relu() + (-x.abs()).exp().log1p(),
+    "_isclose": lambda x, y, rtol, atol, equal_nan: (
+        (x == y) | (((x - y).abs() <= atol + rtol * y.abs()) & ~(x - y).isinf()) | (x.isnan() & y.isnan() & equal_nan)
+    ),
+}
+
+
+@_rule(RULES, "_csr_matmul")
+def _csr_matmul(starts: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
+    """An entry's row is the number of starts up to it. There are two more rows, for the entries that are in none."""
+    marks = starts.new_zeros(columns.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
+    totals = dense.new_zeros(starts.shape[0] + 1, dense.shape[1])
+    return totals.index_add(0, marks.cumsum(0)[:-1], dense[columns] * values[:, None])[1:-1]
+
+
+@_rule(RULES, "chunk", "unsafe_chunk")
+def _chunk(x: Tensor, count: int, dim: int) -> Any:
+    if type(length := x.shape[dim]) is int:
+        return NotImplemented
+    size = (length + count - 1) // count
+    if (count - 1) * size >= length:
+        return NotImplemented
+    return tuple(aten.slice(x, dim, number * size, (number + 1) * size) for number in range(count))
+
+
 def _resized(overload: Any, x: Tensor, size: Any, corners: tuple[bool, ...], scales: Any) -> Tensor:
     return overload(x, size, *corners, None) if None in scales else overload(x, None, *corners, scales)
 
@@ -347,3 +377,24 @@ def _nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: i
     dim = min(x.ndim - 1, 1)
     losses = (-x.gather(dim, target.unsqueeze(dim)).squeeze(dim) * shares).masked_fill(~counts, 0)
     return losses if not reduction else losses.sum() / (shares.sum() if reduction == 1 else 1), shares.sum()
+
+
+def _embedding_bag(
+    weight: Tensor, indices: Tensor, offsets: Tensor, scales: bool, mode: int, sparse: bool, shares: Any,
+    has_last: bool, padding: int | None,
+) -> Any:  # fmt: skip
+    """Only the first result is right. There are two more bags, for the indices that are in none."""
+    marks = offsets.new_zeros(indices.shape[0] + 1).index_add(0, offsets, torch.ones_like(offsets))
+    bags, rows = marks.cumsum(0)[:-1], aten.embedding(weight, indices, -1 if padding is None else padding, scales)
+    bags = bags if padding is None else bags * (indices != padding % weight.shape[0])
+    rows, zeros = (
+        rows if shares is None else rows * shares[:, None],
+        rows.new_zeros(offsets.shape[0] + 1, rows.shape[1]),
+    )
+    how = ("sum", "mean", "amax")[mode]
+    result = zeros.scatter_reduce(0, bags[:, None].expand(rows.shape), rows, how, include_self=False)
+    return result[1 : -1 if has_last else None], bags, offsets, offsets
+
+
+ALWAYS["embedding_bag"] = _embedding_bag
+ALWAYS["nll_loss_forward"] = lambda x, *rest: _nll_loss(x, *rest) if x.ndim > 2 else NotImplemented  # ATen's takes rows

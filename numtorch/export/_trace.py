@@ -209,7 +209,7 @@ def _traced(dialect: Dialect, *arguments: Any) -> ExportedProgram:
         except Retrace as found:
             learned[found.args[0]] = found.args[1]
         except NoForm as error:
-            needs = f", since it needs {error.args[-1]}" * (len(error.args) > 1)
+            needs = f", since it needs {error.args[-1]}" * (error.args[-1] != error.args[0])
             raise refusal(f"{error.args[0]}() has no {dialect.what}{needs}", error) from None
         except (TypeError, IndexError) as error:
             if sizes.refused is None or not _is_about_a_symbol(error):

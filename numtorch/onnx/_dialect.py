@@ -75,6 +75,7 @@ FORMS: _decompositions.Rules = {
         torch.group_norm(x, rest[3], weight, bias, rest[4]),
         *_statistics(x.reshape(x.shape[0], rest[3], -1), (2,), rest[4], False),
     ),
+    "_cdist_forward": lambda a, b, p, _: torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1),
     "_assert_scalar": lambda *_: None,
     "_assert_tensor_metadata": lambda *_: None,
     "_shape_as_tensor": lambda x: torch.tensor(x.shape, dtype=dtypes.int64),

@@ -60,6 +60,9 @@ def _avg_pool(
 ) -> Value:  # fmt: skip
     if divisor is not None:
         raise NoForm("divisor_override")
+    if x.dtype is dtypes.float64:  # which engines lack, and layers widen to
+        mean = _avg_pool(rank, g, g.cast(x, dtypes.float32), kernel, stride, padding, is_ceil, counts_padding)
+        return g.cast(Value(mean.name, dtypes.float32))
     return _pooled(
         "AveragePool",
         rank,
@@ -135,7 +138,7 @@ def _resize(g: Builder, x: Value, sizes: Any, scales: Any, kind: str, aligns: bo
     return g("Resize", x, nothing, *target, coordinate_transformation_mode=place, **options)
 
 
-@rule("grid_sampler", "grid_sampler_2d", "grid_sampler_3d", since=16)
+@rule("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 def _grid_sampler(g: Builder, x: Value, grid: Value, mode: int, padding: int, aligns: bool) -> Value:
     kind = ("bilinear", "nearest", "bicubic")[mode].removeprefix("bi" * (g.opset >= 20))
     return g(
@@ -186,3 +189,11 @@ def _network(
 
 
 RULES.update({f"{mode}.input": functools.partial(_network, mode) for mode in _NETWORKS})
+
+
+@rule("col2im")
+def _col2im(g: Builder, x: Value, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Value:
+    window = {"dilations": _each(dilation, 2), "pads": _each(padding, 2) * 2, "strides": _each(stride, 2)}
+    batch = x if x.ndim == 3 else g("Unsqueeze", x, axes=[0])
+    images = g("Col2Im", batch, g.sizes(_each(size, 2)), g.sizes(_each(kernel, 2)), **window)
+    return images if x.ndim == 3 else g("Squeeze", images, axes=[0])

@@ -365,3 +365,44 @@ def test_make_fx_on_symbols():
     given = numtorch.randn(5, 6), numtorch.randn(6, 2)
     assert_close(graph(*given), function(*given))
     assert "aten.mm.default" in graph.code
+
+
+def cell_and_others(self, x):
+    lib = torch if isinstance(x, torch.Tensor) else numtorch
+    rows, columns = lib.meshgrid(x[0].clip(0, 1), x.T.mT.swapaxes(0, 1)[0], indexing="xy")
+    loss = lib.nn.functional.cross_entropy(x[None], x.argmin(0)[None])
+    return self.cell(x)[0], lib.tensordot(rows, columns, 2), loss
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(numtorch, torch), (torch, numtorch)])
+def test_other_spellings(writer, reader):
+    model, x = of_function(cell_and_others, writer, cell=writer.nn.LSTMCell(3, 2)), writer.randn(4, 3)
+    got = reader.export.load(saved(writer, writer.export.export(model, (x,)))).module()(reader.tensor(x.numpy()))
+    assert_close([to_array(each.detach()) for each in got], [to_array(each.detach()) for each in model(x)])
+
+
+LAYERS = {
+    "LSTM": lambda: nn.LSTM(6, 4),
+    "weight norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 2)),
+    "local response norm": lambda: nn.LocalResponseNorm(2),
+    "chunks": lambda: of_function(lambda self, x: x.chunk(2)[1]),
+    "fold": lambda: nn.Fold((3, 4), 2),
+    "causal": lambda: of_function(
+        lambda self, x: self.encoder(x, nn.Transformer.generate_square_subsequent_mask(x.shape[0])),
+        encoder=nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 8), 1, enable_nested_tensor=False),
+    ),
+} | {
+    f"bags by {mode}": lambda mode=mode: of_function(
+        lambda self, x: self.bags(x.argmax(2)), bags=nn.EmbeddingBag(6, 3, mode=mode, padding_idx=1)
+    )
+    for mode in ("sum", "mean", "max")
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_at_another_length(name):
+    numtorch.manual_seed(0)
+    model, x = LAYERS[name]().eval(), numtorch.randn(9, 4, 6)
+    program = export(model, (numtorch.randn(6, 4, 6),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    for form in program.module(), program.run_decompositions().module(), numtorch.onnx.export(program):
+        assert_close(*(numtorch.utils._pytree.tree_leaves(each(x)) for each in (form, model)))

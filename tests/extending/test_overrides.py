@@ -5,6 +5,7 @@ import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from scenarios import agrees, raises
 
 import numtorch

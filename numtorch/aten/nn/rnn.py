@@ -142,7 +142,7 @@ def _define(mode: str) -> None:
             return tensor.transpose(0, 1) if batch_first else tensor
 
         steps, settings = swapped(input), (has_biases, num_layers, dropout, train, bidirectional)
-        if isinstance(steps.shape[0], Symbolic):  # on meta, where one step gives the other sizes
+        if steps.is_meta and isinstance(steps.shape[0], Symbolic):  # one step gives the other sizes
             first, *states = over_packed(steps[0], steps.shape[1:2], hx, params, *settings)
             return swapped(first.new_empty((steps.shape[0], *first.shape))), *states
         data, *states = over_packed(steps.flatten(0, 1), steps.shape[1:2] * len(steps), hx, params, *settings)

@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from numtorch import _symbolic_numbers
+from numtorch.aten.define.decorators import FUNCTIONS
 from numtorch.core import META, Device, Tensor, allocate, make_spec
 from numtorch.core.dispatcher import BUILT_IN, OPERATORS
 from numtorch.core.overloads import OpOverload, OpOverloadPacket
@@ -33,7 +34,11 @@ _FUNCTIONS |= {f"torch.{name}": each for name, each in vars(_symbolic_numbers).i
 _FUNCTIONS |= {"torch._sym_sqrt": _symbolic_numbers.sym_sqrt}
 _FUNCTIONS |= {f"torch.ops.higher_order.{name}": each for name, each in HIGHER_ORDER.items()}
 # ATen's ops that are others here.
-_SYNONYMS = {"detach_": "detach", "lift_fresh": "alias"}
+_SYNONYMS = {"detach_": "detach", "lift_fresh": "alias", "nll_loss_nd": "nll_loss", "swapaxes": "transpose"}
+_SYNONYMS |= {
+    name: each._op.base_name for name, each in FUNCTIONS.items() if hasattr(each, "_op") and name not in OPERATORS
+}
+_SYNONYMS |= {"divide": "div", "true_divide": "div"}
 for _python, _own in {"and": "and", "or": "or", "xor": "xor", "lshift": "left_shift", "rshift": "right_shift"}.items():
     _SYNONYMS |= {f"__{_python}__": f"bitwise_{_own}", f"__i{_python}__": f"bitwise_{_own}_"}
 _KINDS: dict[str, Any] = {field: (kind, target) for kind, (field, target) in SPECS.items()}
@@ -42,6 +47,7 @@ _KINDS: dict[str, Any] = {field: (kind, target) for kind, (field, target) in SPE
 def _takes(overload: OpOverload, names: list[str], keywords: Any) -> bool:
     """Whether it is the op that the file means. Only the first argument may have another name."""
     own = [each.name for each in overload._signature[0].arguments]
+    names = [name.replace("axis", "dim") for name in names]
     return names[1:] == own[1 : len(names)] and set(keywords) <= set(own)
 
 
@@ -50,7 +56,11 @@ def _target(name: str, names: list[str], keywords: Any) -> Any:
         return _FUNCTIONS[name]
     if match := re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", name):
         namespace, base, overload = match.groups()
-        base = _SYNONYMS.get(base, base) if namespace == BUILT_IN else base
+        base = (
+            _SYNONYMS.get(base, base)
+            if namespace == BUILT_IN and not OpOverloadPacket(namespace, base).overloads()
+            else base
+        )
         found = OpOverloadPacket(namespace, base)._overloads().get(overload)
         if found is None and namespace == BUILT_IN and base in OPERATORS:  # one op here may serve several overloads
             found = OpOverload(OPERATORS[base], overload)

@@ -12,7 +12,7 @@ from numtorch.aten.factories.constants import full
 from numtorch.aten.factories.ranges import arange
 from numtorch.aten.nn.attention import ENABLED_BACKENDS
 from numtorch.autograd import is_grad_enabled
-from numtorch.core import Tensor
+from numtorch.core import Tensor, levels
 from numtorch.nn import functional as F
 from numtorch.nn import init
 from numtorch.nn.modules._attention import MultiheadAttention
@@ -39,7 +39,7 @@ def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
 
 def _is_causal(mask: Mask, promise: bool | None) -> bool:
     """With no promise, the mask is looked at: attention is faster when it is known to be causal."""
-    if promise is not None or mask is None or mask.ndim != 2 or mask.is_meta:
+    if promise is not None or mask is None or mask.ndim != 2 or mask.is_meta or levels.is_tracing():
         return bool(promise)
     return mask.equal(mask.new_full(mask.shape, -math.inf if mask.is_floating_point() else True).triu(1))
 
@@ -168,6 +168,7 @@ class TransformerEncoder(Module):
             or src.ndim != 3
             or padding.shape != src.shape[:2]
             or src.is_meta
+            or levels.is_tracing()
             or is_autocast_enabled(src.device.type)
             or (is_grad_enabled() and any(each.requires_grad for each in (src, *self.layers.parameters())))
         ):
