@@ -679,7 +679,7 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, times that element."""
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, axis: int | None = None, keepdims: bool | None = None, out: Sequence[Tensor] | None = None) -> return_types.kthvalue:
     """The k-th least value along `dim`, counting from 1, and where it stands. NaN counts as greatest."""
-def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, cudnn_enable: bool = True) -> Tensor:
+def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of integers. It is 0 if either is."""

@@ -50,7 +50,7 @@ class _PickledModules:
         namespace = _overloads.OpNamespace(module.__name__.rpartition(".")[2])  # whose place the module takes
 
         def find(name: str) -> _Any:
-            known = {**vars(_Tensor), **{name: op.entry for name, op in _OPERATORS.items()}, **_FUNCTIONS}
+            known = {**{name: op.entry for name, op in _OPERATORS.items()}, **vars(_Tensor), **_FUNCTIONS}
             known["_polygamma_method"] = vars(_Tensor)["polygamma"]  # the one that was pickled under a private name
             is_pickled = callable(known.get(name)) and not hasattr(namespace, name)
             return known[name] if is_pickled else getattr(namespace, name)

@@ -109,7 +109,7 @@ def _var(x: Tensor, dim: Any, correction: Any, keepdim: bool) -> Tensor:
 
 
 @_rule(FORMS, "layer_norm")
-def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float, _: bool) -> Tensor:
+def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Tensor:
     dims = tuple(range(-len(shape), 0))
     centred = x - x.mean(dims, True)
     result = centred / ((centred**2).mean(dims, True) + eps).sqrt()

@@ -104,7 +104,7 @@ def _group_norm(g: Builder, x: Value, groups: int, weight: Any, bias: Any, eps: 
 
 
 @rule("layer_norm", since=17)
-def _layer_norm(g: Builder, x: Value, shape: Any, weight: Any, bias: Any, eps: float, _: bool) -> Value:
+def _layer_norm(g: Builder, x: Value, shape: Any, weight: Any, bias: Any, eps: float) -> Value:
     return g("LayerNormalization", x, *_affine(g, shape, weight, bias), axis=-len(shape), epsilon=eps)
 
 

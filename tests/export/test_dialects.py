@@ -14,7 +14,8 @@ def in_aten(name):
 
 def fits_aten(overload):
     def form(schema):
-        return [(each.name, each.kwarg_only) for each in schema.arguments], [str(x.type) for x in schema.returns]
+        arguments = [(each.name, each.kwarg_only) for each in schema.arguments if each.name != "cudnn_enable"]
+        return arguments, [str(x.type) for x in schema.returns]
 
     theirs = in_aten(overload.__name__)
     return theirs is not None and form(overload._schema) == form(theirs._schema)

@@ -11,7 +11,6 @@ CASES = {
     "per channel": lambda t, x: t.fake_quantize_per_channel_affine(
         x, t.tensor([0.5, 2]), t.tensor([0, 2]).int(), 0, 0, 7
     ),
-    "parts": lambda t, x: t.values_copy(x.to_sparse()) * t.indices_copy(x.to_sparse())[1],
 }
 
 
@@ -22,3 +21,9 @@ def test_against_pytorch(case):
         return (y := case(lib, x)).tolist(), lib.autograd.grad(y.sum(), x)[0].to_dense().tolist()
 
     assert observed(numtorch) == observed(torch)
+
+
+def test_copies_of_a_sparse_tensors_parts():
+    matrix = numtorch.eye(2).to_sparse_csr()
+    assert numtorch.values_copy(matrix).add_(1).tolist() == [2, 2] and matrix.values().tolist() == [1, 1]
+    assert numtorch.crow_indices_copy(matrix).tolist() == [0, 1, 2]

@@ -156,9 +156,8 @@ def fused_backward(input: Spec, normalized_shape: Shape, weight: Spec | None) ->
 
 @composite(method=False, overloads="default(input, ...)")
 def layer_norm(
-    input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5,
-    cudnn_enable: bool = True,
-) -> Tensor:  # fmt: skip
+    input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
     return _layer_norm(input, normalized_shape, weight, bias, eps)[0]
 

@@ -119,6 +119,7 @@ class _Graph:
 
     def _add(self, fields: Json) -> None:
         given = [(each["name"], self.argument(each["arg"]), each["kind"] == 2) for each in fields["inputs"]]
+        given = [each for each in given if each[0] != "cudnn_enable"]  # layer norm's, which changes nothing
         args, kwargs = (
             tuple(x for _, x, is_named in given if not is_named),
             {k: x for k, x, is_named in given if is_named},

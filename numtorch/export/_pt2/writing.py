@@ -154,7 +154,8 @@ def _spec(spec: Any, argument: Json, side: str) -> Json:
 
 
 def written(program: ExportedProgram) -> Json:
-    graph, signature, call = _Graph(program.graph_module, {}).written(), program.graph_signature, program.call_spec
+    others: dict[str, str] = {}
+    graph, signature, call = _Graph(program.graph_module, others).written(), program.graph_signature, program.call_spec
     calls: list[Json] = [{"fqn": each.fqn, "signature": None} for each in program.module_call_graph]
     calls[0]["signature"] = {"inputs": [], "outputs": [], "forward_arg_names": call.forward_arg_names}
     calls[0]["signature"] |= {"in_spec": treespec_dumps(call.in_spec), "out_spec": treespec_dumps(call.out_spec)}
@@ -163,6 +164,7 @@ def written(program: ExportedProgram) -> Json:
         for side, own in (("input", signature.input_specs), ("output", signature.output_specs))
     }
     ranges = {name: (each.lower, each.upper) for name, each in program._sizes.symbols.items()}
+    ranges |= {name: (0, math.inf) for name in others.values() if name.startswith("s")}
     ranges |= {str(size): bounds for size, bounds in program.range_constraints.items()}
     return {
         "graph_module": {

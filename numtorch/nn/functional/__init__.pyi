@@ -188,7 +188,7 @@ def kl_div(input: Tensor, target: Tensor, size_average: bool | None = None, redu
     """`target * (log(target) - input)`. The reduction "batchmean" gives the divergence per sample."""
 def l1_loss(input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
     """The absolute differences."""
-def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05, cudnn_enable: bool = True) -> Tensor:
+def layer_norm(input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """(input - mean) / sqrt(variance + eps) * weight + bias, over the trailing dimensions, `normalized_shape`."""
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` above zero, and `negative_slope * input` below."""

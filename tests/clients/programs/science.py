@@ -191,7 +191,8 @@ def case_torch_geometric_adjacency(folder):
         for layer in layers.GCNConv(4, 3), layers.SAGEConv(4, 3), layers.GATConv(4, 3), layers.GINConv(torch.tanh):
             y = layer(x, graph)
             results += [y, *torch.autograd.grad(y.sin().sum(), x)]
-    by_columns = index.flip(0).sort_by("row", stable=True)[0]
-    products = index @ x, index.matmul(x, reduce="mean"), by_columns.matmul(x, torch.rand(index.size(1)))
+    by_columns = index.flip(0).sort_by("row")[0]
+    weights = torch.rand(12, 12)[by_columns[0], by_columns[1]]  # the order of a row's edges is not specified
+    products = index @ x, index.matmul(x, reduce="mean"), by_columns.matmul(x, weights)
     joined = torch.cat([index, index[:, :5]], 1)
     return results, products, index.get_indptr(), type(joined).__name__, joined.as_tensor(), index.to_dense()
