@@ -85,6 +85,8 @@ def _in_atens_terms(op: OperatorEntry, arguments: Arguments) -> Arguments:
         named["reduction"] = reduction_number(op.name, named["reduction"])
     if op.name.startswith("conv") and type(named.get("padding")) is int:
         named["padding"] = (named["padding"],)
+    if "kernel_size" in named and named.get("stride", ()) is None:
+        named["stride"] = named["kernel_size"]
     if op.name == "arange" and named["end"] is None:
         named |= {"start": 0, "end": named["start"]}
     if op.name in ("scatter", "scatter_") and not isinstance(named["src"], Tensor | None):

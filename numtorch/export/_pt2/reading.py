@@ -45,10 +45,11 @@ _KINDS: dict[str, Any] = {field: (kind, target) for kind, (field, target) in SPE
 
 
 def _takes(overload: OpOverload, names: list[str], keywords: Any) -> bool:
-    """Whether it is the op that the file means. Only the first argument may have another name."""
+    """Whether it is the op that the file means. ATen calls the first argument `self` or `input`."""
     own = [each.name for each in overload._signature[0].arguments]
     names = [name.replace("axis", "dim") for name in names]
-    return names[1:] == own[1 : len(names)] and set(keywords) <= set(own)
+    is_first_alike = not names or names[0] in ("self", "input", *own[:1])
+    return is_first_alike and names[1:] == own[1 : len(names)] and set(keywords) <= set(own)
 
 
 def _target(name: str, names: list[str], keywords: Any) -> Any:
