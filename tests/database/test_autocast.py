@@ -8,9 +8,6 @@ import re
 import warnings
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import ENTRIES, KNOWN, Side, number_of, samples, tensors_in
 from oracle import dtype_name

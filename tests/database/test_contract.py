@@ -4,9 +4,6 @@ import sys
 import warnings
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import ENTRIES, FEW, Side, observe, with_gradients
 

@@ -6,9 +6,6 @@ import warnings
 from pathlib import Path
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 from cases import check, check_error
 from opinfo import ENTRIES, FEW, IN_SCOPE, KNOWN, Side, derivative_cases, observe
 

@@ -7,9 +7,6 @@ entries. `--all` takes everything. `known/` lists the checks that do not apply t
 import re
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import (
     ENTRIES,

@@ -10,10 +10,6 @@ import warnings
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import ENTRIES, Side, leaves, number_of, samples, tensors_in
 from oracle import to_array

@@ -5,9 +5,6 @@ float64 result as PyTorch is.
 """
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from extremes import SCALES, errors, lengthened, scaled
 from opinfo import ENTRIES, KNOWN, samples, some

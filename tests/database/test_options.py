@@ -6,9 +6,6 @@ import math
 import warnings
 
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import ENTRIES, Side, leaves, tensors_in, with_gradients
 

@@ -8,9 +8,6 @@ import warnings
 
 import numpy as np
 import pytest
-
-pytest.importorskip("expecttest", reason="the database imports it")
-
 import torch
 from opinfo import CANONICAL, ENTRIES, FEW, KNOWN, Side, _weights, leaves, number_of, samples, tensors_in
 from oracle import dtype_name, to_array

@@ -48,6 +48,7 @@ ENGINES = {
         Engine("down-converting", [DOWN_CONVERTS]),
         Engine("unplannable"),
         Engine("unrunnable"),
+        Engine("faulty"),
         Engine("tensor core", [TENSOR_CORE], 4096, 16),
         Engine("atomic", [NONDETERMINISTIC], 4096),
     ],
@@ -193,6 +194,7 @@ def cudnnBackendExecute(handle, plan, pack):
     _expect(plan.is_final and pack.is_final and plan[400] == [handle] and driver._objects[handle] == stream.gpu)
     engine, operation, (workspace,) = plan[401][0].engine, plan[401][0].operation, pack[1003]
     _expect(engine.name != "unrunnable", NOT_SUPPORTED)
+    _expect(engine.name != "faulty", INTERNAL_ERROR)
     convolution, *tensors = (each for (each,) in operation.ordered()[2:])
     addresses = [pack[1001][pack[1000].index(tensor[906][0])] for tensor in tensors]
     _expect(not any(address % tensor[900][0] for address, tensor in zip(addresses, tensors, strict=True)))

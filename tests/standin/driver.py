@@ -34,6 +34,9 @@ _streams = [[Stream(gpu)] for gpu in range(GPUS)]  # the default one first
 _explanation = ctypes.create_string_buffer(1 << 14)  # of the last failure
 
 
+PEERS = set()  # each pair of a GPU and one whose memory it may reach
+
+
 def c_function(signature, failure=CUresult.CUDA_ERROR_LAUNCH_FAILED):
     """An exception cannot pass through C, so it becomes a status, and its text that of cuGetErrorString."""
 
@@ -114,6 +117,8 @@ for _row in [
     ("cuDriverGetVersion", "I", lambda: 13000),
     ("cuInit", "i", lambda _: None),
     ("cuDeviceGetCount", "I", lambda: GPUS),
+    ("cuDeviceCanAccessPeer", "Iii", lambda gpu, peer: gpu != peer),
+    ("cuCtxEnablePeerAccess", "pi", lambda peer, _: PEERS.add((current_gpu(), _objects[peer]))),
     ("cuDeviceGet", "Ii", lambda gpu: range(GPUS)[gpu]),
     ("cuDeviceGetAttribute", "Iii", _attribute),
     ("cuDeviceGetName", "pii", lambda to, *_: ctypes.memmove(to, NAME, len(NAME) + 1)),
@@ -205,6 +210,8 @@ def cuMemcpyDtoHAsync(to, source, nbytes, handle):
 @c_function("pppppp")
 def cuMemcpyPeerAsync(to, to_context, source, source_context, nbytes, handle):
     ends = (_objects[to_context], to), (_objects[source_context], source)
+    if ends[0][0] != ends[1][0] and (ends[1][0], ends[0][0]) not in PEERS:  # a real one would go through the host
+        raise Refusal(CUresult.CUDA_ERROR_PEER_ACCESS_NOT_ENABLED)
     own_stream(handle).add(lambda: _copy(*(memory.view(*end, nbytes) for end in ends)))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numtorch import dtypes
 from numtorch.dtypes import DType
-from numtorch.errors import OutOfMemoryError
+from numtorch.errors import AcceleratorError, OutOfMemoryError
 from numtorch.kernels import switches
 from numtorch.kernels.cuda import cudnn
 from numtorch.kernels.cuda.cudnn import Declined, Descriptor
@@ -121,7 +121,7 @@ def _working(gpu: Gpu, work: Convolution, alignments: Shape, unwanted: set[int],
                 yield engine
         except OutOfMemoryError:
             yield None
-        except Declined:
+        except AcceleratorError:  # an engine may fail in any way. A fault of the GPU itself shows at the next call.
             pass
 
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+
+from numtorch.errors import AcceleratorError
 from numtorch.kernels.cuda import failures
 from numtorch.kernels.cuda.gpu import Gpu
 from numtorch.kernels.cuda.memory import Lease
@@ -34,7 +38,16 @@ def copy_bytes(
     return 0
 
 
+@functools.cache
+def _enable_peer_access(source: Gpu, to: Gpu) -> None:
+    """Without it a copy goes through the host, which it also may if this fails, as it does for too many peers."""
+    if source is not to and source.call("cuDeviceCanAccessPeer", source.handle, to.handle):
+        with contextlib.suppress(AcceleratorError):
+            source.call("cuCtxEnablePeerAccess", to.context, 0)
+
+
 def _copy_between(to: Gpu, to_address: int, source: Gpu, source_address: int, nbytes: int) -> None:
+    _enable_peer_access(source, to)
     receiver, sender = to.current_stream(), source.current_stream()
     sender.follow(receiver)
     source.call("cuMemcpyPeerAsync", to_address, to.context, source_address, source.context, nbytes, sender.handle)
