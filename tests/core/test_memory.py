@@ -86,6 +86,8 @@ def test_training_holds_no_more_memory_with_each_step():
     after(1)
     gc.collect()  # compiling leaves cycles
     assert after(2) == after(50)
+    gc.collect()  # and so does making replays, once, unless an earlier test has made them
+    after(50)
     assert gc.collect() == 0
 
 
