@@ -10,6 +10,7 @@ from typing import Any
 import numtorch as torch
 from numtorch import dtypes, ops
 from numtorch.aten.define import widened
+from numtorch.aten.nn.cross_entropy import reduced
 from numtorch.core import Tensor, wrap_dim
 from numtorch.core.dispatcher import OPERATORS
 
@@ -178,7 +179,7 @@ RULES: Rules = {
         0
     ],
     "_safe_softmax": lambda x, dim, dtype: x.softmax(dim, dtype).masked_fill((x == -math.inf).all(dim, True), 0),
-    "mse_loss.default": lambda x, y, reduction: _reduced((x - y) ** 2, reduction),
+    "mse_loss.default": lambda x, y, reduction: reduced("mse_loss", (x - y) ** 2, reduction),
     "tril": lambda x, diagonal: x.masked_fill(_above(x) > diagonal, 0),
     "triu": lambda x, diagonal: x.masked_fill(_above(x) < diagonal, 0),
     "upsample_nearest2d": lambda x, *rest: _resized(aten.upsample_nearest2d.vec, x, rest[0], (), rest[3:]),
@@ -197,12 +198,16 @@ RULES |= {
 }
 
 
+def _rows_of(starts: Tensor, count: int) -> Tensor:
+    """For each of so many entries, the number of starts up to it: its row, counted from 1."""
+    return starts.new_zeros(count + 1).index_add(0, starts, torch.ones_like(starts)).cumsum(0)[:-1]
+
+
 @_rule(RULES, "_csr_matmul")
 def _csr_matmul(starts: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
-    """An entry's row is the number of starts up to it. There are two more rows, for the entries that are in none."""
-    marks = starts.new_zeros(columns.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
+    """There are two more rows, for the entries that are in none."""
     totals = dense.new_zeros(starts.shape[0] + 1, dense.shape[1])
-    return totals.index_add(0, marks.cumsum(0)[:-1], dense[columns] * values[:, None])[1:-1]
+    return totals.index_add(0, _rows_of(starts, columns.shape[0]), dense[columns] * values[:, None])[1:-1]
 
 
 @_rule(RULES, "chunk", "unsafe_chunk")
@@ -217,10 +222,6 @@ def _chunk(x: Tensor, count: int, dim: int) -> Any:
 
 def _resized(overload: Any, x: Tensor, size: Any, corners: tuple[bool, ...], scales: Any) -> Tensor:
     return overload(x, size, *corners, None) if None in scales else overload(x, None, *corners, scales)
-
-
-def _reduced(losses: Tensor, reduction: int) -> Tensor:
-    return losses if not reduction else losses.mean() if reduction == 1 else losses.sum()
 
 
 def _above(x: Tensor) -> Tensor:
@@ -384,8 +385,8 @@ def _embedding_bag(
     has_last: bool, padding: int | None,
 ) -> Any:  # fmt: skip
     """Only the first result is right. There are two more bags, for the indices that are in none."""
-    marks = offsets.new_zeros(indices.shape[0] + 1).index_add(0, offsets, torch.ones_like(offsets))
-    bags, rows = marks.cumsum(0)[:-1], aten.embedding(weight, indices, -1 if padding is None else padding, scales)
+    bags = _rows_of(offsets, indices.shape[0])
+    rows = aten.embedding(weight, indices, -1 if padding is None else padding, scales)
     bags = bags if padding is None else bags * (indices != padding % weight.shape[0])
     rows, zeros = (
         rows if shares is None else rows * shares[:, None],

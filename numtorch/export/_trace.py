@@ -132,9 +132,9 @@ class _Trace:
     def add_weights(self, module: nn.Module) -> None:
         tracer = self.tracer
         for kind, path, tensor, persistent in _weights(module):
-            is_known = tracer.dialect.has_constant_weights or path in getattr(module, "_constant_paths", ())
             if path in getattr(module, "_constant_paths", ()):
                 kind, persistent = InputKind.CONSTANT_TENSOR, None
+            is_known = tracer.dialect.has_constant_weights or kind is InputKind.CONSTANT_TENSOR
             fake = tracer.input(f"{_PREFIXES[kind]}_{path}".lower(), tensor._spec, tensor if is_known else None)
             tracer.weights.setdefault(place_of(tensor), fake)
             (self._state if persistent or kind is InputKind.PARAMETER else self._constants)[path] = tensor

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numtorch.autograd import no_grad
 from numtorch.core import Tensor
-from numtorch.export._dialects import CustomDecompTable, Decomposed, Dialect
+from numtorch.export._dialects import CustomDecompTable, Decomposed
 from numtorch.export._sizes import Sizes, as_linear
 from numtorch.export.graph_signature import ConstantArgument, ExportGraphSignature, InputKind, InputSpec, OutputKind
 from numtorch.fx import Graph, GraphModule, Node
@@ -207,16 +207,13 @@ class ExportedProgram:
         module.graph = graph
         return module
 
-    def _traced_again(self, dialect: Dialect) -> ExportedProgram:
-        from numtorch.export._trace import retrace
-
-        return retrace(self, dialect)
-
     def run_decompositions(
         self, decomp_table: Mapping[Any, Any] | None = None, decompose_custom_triton_ops: bool = False
     ) -> ExportedProgram:
         """A program with no writes, in ATen's core ops. With a table, only its ops are taken apart."""
-        return self._traced_again(Decomposed(CustomDecompTable() if decomp_table is None else decomp_table))
+        from numtorch.export._trace import retrace  # which makes programs
+
+        return retrace(self, Decomposed(CustomDecompTable() if decomp_table is None else decomp_table))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError("an ExportedProgram cannot be called. Call its module().")
